@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+
+#include "base/buffer.h"
+#include "base/geometry.h"
+
+namespace stoker::jpeg {
+
+// Thrown for a file that the fast decoder does not take, or has any doubt about. It is not an
+// error: Pillow then decides what the file holds.
+struct Declined {
+  const char* reason;
+};
+
+constexpr int kBlockSide = 8;
+constexpr int kBlockSize = 64;
+constexpr int kMaxComponents = 3;
+constexpr int kMaxMcuBlocks = 10;
+constexpr int kMaxCodeLength = 16;
+
+// A Huffman table as the file states it: the number of codes of each length, then their symbols.
+struct CodeSpec {
+  const uint8_t* counts = nullptr;
+  Bytes symbols;
+};
+
+struct Component {
+  Size blocks;                                 // in one MCU
+  std::array<int16_t, kBlockSize> quantisers;  // in zigzag order
+  CodeSpec dc;
+  CodeSpec ac;
+
+  int block_count() const { return blocks.width * blocks.height; }
+};
+
+// A JPEG of a kind that the fast decoder takes. It points into the file's bytes.
+// An MCU is the unit in which the scan interleaves the components: 8 or 16 pixels a side.
+struct Header {
+  Size size;
+  int component_count = 0;
+  std::array<Component, kMaxComponents> components;
+  int restart_interval = 0;  // in MCUs; 0 for none
+  Bytes scan;                // from the first coded byte to the end of the file
+
+  Size mcu_size;  // in pixels
+  Size mcus;      // in the image
+  int mcu_blocks = 0;
+  std::array<uint8_t, kMaxMcuBlocks> block_component{};
+};
+
+// Throws Declined unless Pillow and libjpeg would both read these headers as we do.
+Header parse_header(Bytes file);
+
+}  // namespace stoker::jpeg

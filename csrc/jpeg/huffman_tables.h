@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "jpeg/header.h"
+
+namespace stoker::jpeg {
+
+// What one table lookup decodes: up to two leading coefficients that lie wholly inside the key,
+// then one last symbol, of which the key needs only the code and the sign.
+struct alignas(8) Entry {
+  // The bits used are in the low six. The sign is negative unless the entry ends the block.
+  // Zero means that the code is too long for the table.
+  int8_t length;
+  // Places from the coefficient before this lookup to that of the last symbol.
+  uint8_t advance;
+  // The last symbol's value is the used bits, read as a number, plus this, modulo 2^16.
+  uint16_t addend;
+  // The first two places as two int16, with zeros where no leading coefficient goes.
+  uint32_t leading;
+};
+
+// No entry uses more bits than this, so one 57-bit read serves kLookupsPerRead lookups.
+constexpr int kLookupsPerRead = 3;
+constexpr int kMaxEntryBits = 57 / kLookupsPerRead;
+constexpr int kLeadingPlaces = 2;
+
+// A canonical Huffman code, in the form that decodes symbols of any length.
+struct Code {
+  // A code of length n, padded to 16 bits, is less than limits[n].
+  std::array<int32_t, kMaxCodeLength + 2> limits;
+  // Its symbol is symbols[code + offsets[n]].
+  std::array<int32_t, kMaxCodeLength + 1> offsets;
+  const uint8_t* symbols;
+};
+
+// Names a table: its first entry, chosen so that the low six bits are also the shift that turns 64
+// bits of the stream into a key. One load then gives both.
+using Selector = uint16_t;
+
+// The lookup tables for one image.
+class HuffmanTables {
+ public:
+  // A component has a table for the start of a block, one for its body, and one without leading
+  // coefficients for its last places, where they could run over into the next block.
+  enum Part { kStart, kBody, kEnd, kParts };
+  static constexpr int kKeyBits[kParts] = {9, 11, 7};
+  static constexpr int kFirstEndPlace = kBlockSize - kLeadingPlaces;
+
+  // The lockstep decoder takes at most this many blocks of a segment at a time.
+  static constexpr int kRunBlocks = 48;
+  static constexpr int kRunEnd = kRunBlocks * kBlockSize;
+
+  // Throws Declined if a code is not valid.
+  void build(const Header& header);
+
+  Selector selector(int component, Part part) const { return selector_in(slots_[component], part); }
+  const Entry& look_up(size_t selector, uint64_t bits) const {
+    return entries_[(bits >> (selector & 63)) + selector];
+  }
+  const Code& code(int component, bool dc) const { return codes_[slots_[component]][dc]; }
+
+  // The table for each place of a run of MCUs that ends at kRunEnd. Past the end lies a table of
+  // empty entries, so that one test finds both a long code and the end of the run.
+  Selector selector_at(ptrdiff_t place) const { return run_selectors_[place]; }
+  int component_at(ptrdiff_t place) const { return run_components_[place / kBlockSize]; }
+
+ private:
+  // Tables are displaced by their shift, and filling them may write a few entries too many.
+  static constexpr int kGap = 128;
+  static constexpr int kPartOffsets[kParts + 1] = {
+      0, (1 << kKeyBits[kStart]) + kGap,
+      (1 << kKeyBits[kStart]) + (1 << kKeyBits[kBody]) + 2 * kGap,
+      (1 << kKeyBits[kStart]) + (1 << kKeyBits[kBody]) + (1 << kKeyBits[kEnd]) + 3 * kGap};
+  static constexpr Selector kEmptyTable = 63;
+
+  static constexpr Selector selector_in(int slot, Part part) {
+    return static_cast<Selector>(kGap + slot * kPartOffsets[kParts] + kPartOffsets[part] + 64 -
+                                 kKeyBits[part]);
+  }
+
+  void build_slot(int slot, const Component& component);
+  void lay_out_run(const Header& header);
+
+  std::array<Entry, kGap + kMaxComponents * kPartOffsets[kParts]> entries_{};
+  std::array<Selector, kRunEnd + kBlockSize> run_selectors_{};
+  std::array<uint8_t, kRunBlocks> run_components_{};
+  std::array<std::array<Code, 2>, kMaxComponents> codes_{};
+  std::array<int, kMaxComponents> slots_{};  // Components with the same codes share tables.
+};
+
+}  // namespace stoker::jpeg

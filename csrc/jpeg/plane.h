@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "jpeg/band_decoder.h"
+
+namespace stoker::jpeg {
+
+// The samples of one component under a window. It holds the current band and the row of MCUs above
+// it, which upsampling may still need.
+class Plane {
+ public:
+  // The samples of `component` that the pixels in `window` depend on.
+  static Box samples_under(const Header& header, int component, Box window);
+
+  void open(const Header& header, int component, Box window, const BandDecoder& bands);
+
+  // Runs the inverse DCT on the band just decoded. Throws Declined at absurd coefficients.
+  void add_band(const Kernels& kernels, const BandDecoder& bands, Range mcu_rows);
+
+  // Sample (x, y) of the component; rows beyond its top and bottom repeat the edge.
+  uint8_t* at(int x, int y) const;
+
+ private:
+  void extend_edges(Range rows) const;
+  void queue_block_row(const int16_t* blocks, uint8_t* pixels);
+
+  const Component* component_ = nullptr;
+  Size size_;
+  bool upsampled_across_ = false;
+  Box blocks_;
+  int ring_rows_ = 0;
+  ptrdiff_t stride_ = 0;
+  Buffer<uint8_t> samples_;
+  std::vector<int> left_offsets_, right_offsets_;  // of each pair in a row of coefficients
+  Buffer<const int16_t*> left_, right_;
+  Buffer<uint8_t*> pixels_;
+  size_t queued_ = 0;
+};
+
+}  // namespace stoker::jpeg

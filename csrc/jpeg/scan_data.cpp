@@ -1,0 +1,62 @@
+#include "jpeg/scan_data.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace stoker::jpeg {
+namespace {
+
+constexpr int kFirstRestart = 0xD0;
+constexpr int kEndOfImage = 0xD9;
+
+// Copies up to the next 0xFF and drops that much from `coded`. False if no byte follows the 0xFF.
+bool copy_plain_bytes(Bytes& coded, uint8_t*& to) {
+  const auto* found = static_cast<const uint8_t*>(std::memchr(coded.data(), 0xFF, coded.size()));
+  const size_t count = found ? found - coded.data() : coded.size();
+  std::memcpy(to, coded.data(), count);
+  to += count;
+  coded = coded.subspan(count);
+  return coded.size() >= 2;
+}
+
+void check_end_of_image(Bytes rest) {
+  const auto marker = std::ranges::find_if(rest, [](int byte) { return byte != 0xFF; });
+  if (marker == rest.end()) throw Declined{"truncated JPEG"};
+  if (*marker != kEndOfImage) throw Declined{"unexpected marker in the JPEG scan"};
+}
+
+}  // namespace
+
+uint8_t* unstuff(Bytes coded, uint8_t* to) {
+  for (; copy_plain_bytes(coded, to); coded = coded.subspan(2)) {
+    *to = 0xFF;
+    to += coded[1] == 0;
+  }
+  return to;
+}
+
+void ScanData::read(const Header& header) {
+  constexpr size_t kPadding = (kMaxMcuBlocks + 1) * kMaxBlockBytes;
+  Bytes coded = header.scan;
+  uint8_t* const start = bytes.reserve(coded.size() + kPadding);
+  uint8_t* to = start;
+  restarts.clear();
+  removed.clear();
+  for (; copy_plain_bytes(coded, to); coded = coded.subspan(2)) {
+    const auto at = static_cast<uint32_t>(to - start);
+    if (coded[1] == 0) {
+      *to++ = 0xFF;
+      removed.push_back(at + 1);
+    } else if (coded[1] == kFirstRestart + restarts.size() % 8) {
+      restarts.push_back(at);
+      removed.insert(removed.end(), 2, at);
+    } else {
+      break;
+    }
+  }
+  check_end_of_image(coded);
+  size = to - start;
+  std::memset(to, 0, kPadding);
+}
+
+}  // namespace stoker::jpeg

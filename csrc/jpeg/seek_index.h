@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "jpeg/header.h"
+
+namespace stoker {
+struct Kernels;
+}
+
+namespace stoker::jpeg {
+
+class HuffmanTables;
+struct ScanData;
+
+// All that is needed to start decoding at an MCU: where it is, and the DC values before it.
+struct Checkpoint {
+  static constexpr size_t kMaxScanBytes = (1 << 25) - 1;
+  static constexpr int kMaxDc = 2047;
+
+  uint64_t bit : 28;
+  int64_t y : 12;
+  int64_t cb : 12;
+  int64_t cr : 12;
+};
+static_assert(sizeof(Checkpoint) == 8);
+
+// Checkpoints every few MCUs along every row, and one at the end of the scan.
+// That a file has an index also means that its whole scan was found to be sound.
+class SeekIndex {
+ public:
+  // The spacing, in MCUs, is the smallest whose index fits `max_bytes`; at worst one for each row.
+  // It follows from the header and `max_bytes`, so it is not stored.
+  void lay_out(const Header& header, size_t max_bytes);
+
+  // Walks the whole scan. Throws Declined if it is not sound.
+  void build(const Header& header, const HuffmanTables& tables, const Kernels& kernels,
+             ScanData& scratch);
+
+  // The stored form, to save or to load into.
+  std::span<uint8_t> bytes() {
+    return {reinterpret_cast<uint8_t*>(checkpoints_.data()),
+            checkpoints_.size() * sizeof(Checkpoint)};
+  }
+
+  int spacing() const { return spacing_; }
+
+  // The checkpoint at MCU `column * spacing()`. One column past a row's last is the next row's
+  // first.
+  Checkpoint at(int row, int column) const { return checkpoints_[size_t(row) * columns_ + column]; }
+
+ private:
+  std::vector<Checkpoint> checkpoints_;
+  int spacing_ = 0;
+  int columns_ = 0;
+};
+
+}  // namespace stoker::jpeg

@@ -1,0 +1,21 @@
+#if defined(__x86_64__)
+
+#include <immintrin.h>
+
+#include "simd/kernel_includes.h"
+
+STOKER_TARGET_BEGIN("avx2,bmi,bmi2,fma,movbe")
+
+namespace stoker::avx2 {
+
+constexpr char kName[] = "avx2";
+
+#include "simd/avx2-inl.h"
+
+#include "simd/kernels-inl.h"
+
+}  // namespace stoker::avx2
+
+STOKER_TARGET_END
+
+#endif

@@ -1,0 +1,33 @@
+#if defined(__x86_64__)
+
+#include "simd/kernel_includes.h"
+
+#if defined(STOKER_EMULATE_AVX512)
+// Test builds swap in SIMDe's portable intrinsics, so these kernels are checked on any x86 CPU.
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#define _mm512_stream_si512 _mm512_storeu_si512
+STOKER_TARGET_BEGIN("sse2")
+#else
+#if !defined(__clang__)
+// gcc 12 mistakes the undefined operands inside its own AVX-512 intrinsics for ours.
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
+#include <immintrin.h>
+STOKER_TARGET_BEGIN("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,bmi,bmi2,fma,movbe")
+#endif
+
+namespace stoker::avx512 {
+
+constexpr char kName[] = "avx512";
+
+#include "simd/avx512-inl.h"
+
+#include "simd/kernels-inl.h"
+
+}  // namespace stoker::avx512
+
+STOKER_TARGET_END
+
+#endif

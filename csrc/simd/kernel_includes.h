@@ -1,0 +1,25 @@
+#pragma once
+
+// All that the *-inl.h files use. They are included inside a namespace and a target region, so they
+// cannot include headers themselves.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <functional>
+#include <utility>
+
+#include "base/random.h"
+#include "jpeg/blocks.h"
+#include "jpeg/header.h"
+#include "jpeg/huffman_tables.h"
+#include "jpeg/scan_data.h"
+#include "jpeg/seek_index.h"
+#include "pixels/output.h"
+#include "pixels/taps.h"
+#include "simd/kernels.h"
+#include "simd/portability.h"
+
+static_assert(std::endian::native == std::endian::little);

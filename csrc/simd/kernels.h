@@ -1,0 +1,58 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/digest.h"
+#include "pixels/image.h"
+
+namespace stoker {
+
+class Taps;
+struct OutputFormat;
+enum class Filter;
+
+namespace jpeg {
+struct BlockPairs;
+struct Checkpoint;
+struct Header;
+class HuffmanTables;
+struct ScanData;
+struct Segment;
+}  // namespace jpeg
+
+// The hot loops, compiled once for each instruction set from the *-inl.h files, where they are
+// described. Every set gives the same bytes.
+struct Kernels {
+  const char* name;
+  int strip_rows;  // how many rows resample_columns takes at once
+
+  Digest (*digest)(Bytes);
+
+  void (*walk_scan)(const jpeg::Header&, const jpeg::HuffmanTables&, const jpeg::ScanData&,
+                    int spacing, jpeg::Checkpoint*);
+  void (*decode_segments)(const jpeg::Header&, const jpeg::HuffmanTables&, const uint8_t* bits,
+                          std::span<const jpeg::Segment>);
+  bool (*inverse_dct)(const jpeg::BlockPairs&, const int16_t* quantisers, ptrdiff_t stride);
+  void (*upsample_across)(const uint8_t* near, const uint8_t* far, int count, uint8_t* to);
+  void (*upsample_down)(const uint8_t* near, const uint8_t* far, bool lower, int count,
+                        uint8_t* to);
+  void (*ycc_to_rgb)(const uint8_t* y, const uint8_t* cb, const uint8_t* cr, Image row);
+
+  void (*compute_taps)(Filter, int from, int to, Range window, Taps&);
+  void (*resample_rows)(Image from, const Taps&, Image to);
+  void (*resample_columns)(Image from, const Taps&, Image to, Buffer<uint8_t>& scratch);
+  void (*mirror)(Image from, Image to);
+  void (*split_channels)(const uint8_t* rgb, Image to);
+  void (*write_output)(Image from, const OutputFormat&, void* to);
+};
+
+// The instruction sets that this CPU runs, fastest first.
+std::vector<std::string> instruction_sets();
+
+// Throws std::invalid_argument unless `name` is one of those.
+const Kernels& kernels_for(std::string_view name);
+
+}  // namespace stoker

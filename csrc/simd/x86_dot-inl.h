@@ -1,0 +1,54 @@
+// Dot products for both x86 widths. Their instructions multiply neighbouring elements, so a pair of
+// vectors is held zipped.
+
+template <int kHalf>
+STOKER_INLINE Vec widen(Vec v) {
+  return zip<1, kHalf>(v, splat16(0));
+}
+
+struct WordPairs {
+  Vec front, back;
+};
+
+struct Sums {
+  Vec front, back;
+};
+
+struct BytePairs {
+  Vec zipped;
+};
+
+STOKER_INLINE WordPairs pair_words(Vec a, Vec b) { return {zip<2, 0>(a, b), zip<2, 1>(a, b)}; }
+STOKER_INLINE WordPairs pair_words(BytePairs p) { return {widen<0>(p.zipped), widen<1>(p.zipped)}; }
+
+template <int kHalf>
+STOKER_INLINE BytePairs pair_bytes(Vec a, Vec b) {
+  return {zip<1, kHalf>(a, b)};
+}
+
+STOKER_INLINE Vec dot(BytePairs p, ByteWeights w) {
+  return dot_bytes(p.zipped, splat32(std::bit_cast<int32_t>(w)));
+}
+
+STOKER_INLINE Sums dot(WordPairs p, WordWeights w) {
+  const Vec weights = splat32(std::bit_cast<int32_t>(w));
+  return {dot_words(p.front, weights), dot_words(p.back, weights)};
+}
+
+STOKER_INLINE Sums add_dot(Sums sums, WordPairs p, WordWeights w) {
+  const Vec weights = splat32(std::bit_cast<int32_t>(w));
+  return {add_dot_words(sums.front, p.front, weights), add_dot_words(sums.back, p.back, weights)};
+}
+
+STOKER_INLINE Sums splat_sums(int32_t value) { return {splat32(value), splat32(value)}; }
+STOKER_INLINE Sums add_sums(Sums a, Sums b) {
+  return {add32(a.front, b.front), add32(a.back, b.back)};
+}
+STOKER_INLINE Sums subtract_sums(Sums a, Sums b) {
+  return {subtract32(a.front, b.front), subtract32(a.back, b.back)};
+}
+
+template <int kBits>
+STOKER_INLINE Vec narrow(Sums sums) {
+  return pack_words(shift_right32<kBits>(sums.front), shift_right32<kBits>(sums.back));
+}
