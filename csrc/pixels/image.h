@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/buffer.h"
+#include "base/geometry.h"
+
+namespace stoker {
+
+constexpr int kChannels = 3;
+
+// A view of 8-bit RGB pixels. Each row holds a line of red, one of green and one of blue, so a
+// vertical filter can treat a row as one long line.
+struct Image {
+  uint8_t* data = nullptr;
+  Size size;
+  ptrdiff_t line_stride = 0;
+  ptrdiff_t row_stride = 0;
+
+  uint8_t* line(int y, int channel) const { return data + y * row_stride + channel * line_stride; }
+  Image rows(int first, int count) const {
+    return {line(first, 0), {size.width, count}, line_stride, row_stride};
+  }
+  Image upside_down() const { return {line(size.height - 1, 0), size, line_stride, -row_stride}; }
+};
+
+// Transposes work in squares of this many pixels a side.
+constexpr int kTileSide = 16;
+
+// Lines are padded to a multiple of `line_step`; the default lets kernels write whole vectors.
+// Spare rows follow, up to a whole tile and one more, for filters that take rows in pairs.
+inline Image allocate_image(Buffer<uint8_t>& buffer, Size size, int line_step = kMaxVector) {
+  const ptrdiff_t line_stride = round_up<ptrdiff_t>(size.width, line_step);
+  // An odd number of cache lines, so that a column does not crowd into a few cache sets.
+  const ptrdiff_t row_stride =
+      round_up<ptrdiff_t>(kChannels * line_stride, kMaxVector) | kMaxVector;
+  const size_t rows = round_up(size.height, kTileSide) + 1;
+  return {buffer.reserve(rows * row_stride), size, line_stride, row_stride};
+}
+
+// Gives the rows of a picture from top to bottom, so that a large one need never be held whole.
+class RowReader {
+ public:
+  // Fills `rows`, whose lines are padded to whole vectors, with the next rows.
+  virtual void read(Image rows) = 0;
+
+ protected:
+  ~RowReader() = default;
+};
+
+}  // namespace stoker

@@ -1,0 +1,155 @@
+// Pillow's two resampling passes, bit for bit.
+//
+// Both are weighted sums of whole lines. The horizontal pass transposes a strip first, which makes
+// it work alike for every scale and filter, with no shuffle tables to prepare.
+
+constexpr int kStripRows = kTileSide * kLanes;
+
+// The running sum for the bytes in one half of each lane.
+template <int kHalf>
+struct WeightedSum {
+  STOKER_INLINE WeightedSum(Vec a, Vec b, TapPair weights) {
+    const BytePairs pixels = pair_bytes<kHalf>(a, b);
+    high = dot(pixels, weights.high);
+    low = dot(pair_words(pixels), weights.low);
+  }
+
+  STOKER_INLINE void add(Vec a, Vec b, TapPair weights) {
+    const BytePairs pixels = pair_bytes<kHalf>(a, b);
+    high = add16(high, dot(pixels, weights.high));
+    low = add_dot(low, pair_words(pixels), weights.low);
+  }
+
+  // (sum + 2^21) >> 22. The low 16 bits of the sum cannot affect it.
+  STOKER_INLINE Vec rounded() const { return scale16(add16(high, narrow<16>(low)), 1 << 9); }
+
+  Vec high;
+  Sums low;
+};
+
+STOKER_INLINE void blend_lines(const uint8_t* from, ptrdiff_t stride, const TapPair* weights,
+                               int pairs, ptrdiff_t length, uint8_t* __restrict to) {
+  for (ptrdiff_t x = 0; x < length; x += kVectorBytes) {
+    const uint8_t* line = from + x;
+    WeightedSum<0> front(load(line), load(line + stride), weights[0]);
+    WeightedSum<1> back(load(line), load(line + stride), weights[0]);
+    for (int i = 1; i < pairs; ++i) {
+      line += 2 * stride;
+      front.add(load(line), load(line + stride), weights[i]);
+      back.add(load(line), load(line + stride), weights[i]);
+    }
+    store(to + x, pack_bytes(front.rounded(), back.rounded()));
+  }
+}
+
+// Line 0 of `from` is input taps.inputs.begin.
+STOKER_INLINE void resample_lines(const uint8_t* from, ptrdiff_t from_stride, const Taps& taps,
+                                  ptrdiff_t length, uint8_t* to, ptrdiff_t to_stride) {
+  const TapPair* weights = taps.pairs.data();
+  const int origin = taps.inputs.begin;
+  for (const auto [first, pairs] : taps.outputs) {
+    const uint8_t* lines = from + (first - origin) * from_stride;
+    // The usual counts get loops of their own, with the weights in registers.
+    if (pairs == 1) {
+      blend_lines(lines, from_stride, weights, 1, length, to);
+    } else if (pairs == 2) {
+      blend_lines(lines, from_stride, weights, 2, length, to);
+    } else if (pairs == 3) {
+      blend_lines(lines, from_stride, weights, 3, length, to);
+    } else {
+      blend_lines(lines, from_stride, weights, pairs, length, to);
+    }
+    weights += pairs;
+    to += to_stride;
+  }
+}
+
+// The vertical pass. Both images must have the same line_stride.
+void resample_rows(Image from, const Taps& taps, Image to) {
+  const ptrdiff_t length = (kChannels - 1) * from.line_stride + from.size.width;
+  resample_lines(from.data, from.row_stride, taps, length, to.data, to.row_stride);
+}
+
+// The top left corners of a strip's bands: 16 rows of one channel, which fill one lane when
+// transposed. Lanes beyond a short strip's last band repeat it.
+STOKER_INLINE std::array<uint8_t*, kChannels * kLanes> bands_of(Image strip, int count) {
+  std::array<uint8_t*, kChannels * kLanes> bands;
+  for (int i = 0; i < kChannels * kLanes; ++i) {
+    const int band = std::min(i, count - 1);
+    bands[i] = strip.line(band / kChannels * kTileSide, band % kChannels);
+  }
+  return bands;
+}
+
+constexpr int kColumnBytes = kChannels * kVectorBytes;
+
+// Transposes 8 rows of 16 bytes in each lane into 8 vectors that each hold two half columns.
+STOKER_INLINE void transpose_half(Vec (&v)[8]) {
+  zip_halves<1>(v);
+  zip_halves<1>(v);
+  zip_halves<1>(v);
+}
+
+// Transposes the 16 x 16 bytes in each lane. Going by halves keeps AVX2 within its 16 registers.
+template <class Rows, class Columns>
+STOKER_INLINE void transpose_tile(const Rows& from, const Columns& to) {
+  Vec top[8], bottom[8];
+  STOKER_UNROLL
+  for (int i = 0; i < 8; ++i) top[i] = from.get(i);
+  transpose_half(top);
+  STOKER_UNROLL
+  for (int i = 0; i < 8; ++i) bottom[i] = from.get(8 + i);
+  transpose_half(bottom);
+  STOKER_UNROLL
+  for (int i = 0; i < 8; ++i) {
+    to.set(2 * i, zip<8, 0>(top[i], bottom[i]));
+    to.set(2 * i + 1, zip<8, 1>(top[i], bottom[i]));
+  }
+}
+
+struct TileRows {
+  STOKER_INLINE TileRows(uint8_t* const* bands, int x, ptrdiff_t row_stride) : stride(row_stride) {
+    for (int lane = 0; lane < kLanes; ++lane) corners[lane] = bands[lane] + x;
+  }
+  STOKER_INLINE Vec get(int y) const { return load_lanes(corners, y * stride); }
+  STOKER_INLINE void set(int y, Vec v) const { store_lanes(corners, y * stride, v); }
+
+  uint8_t* corners[kLanes];
+  ptrdiff_t stride;
+};
+
+struct TileColumns {
+  STOKER_INLINE Vec get(int x) const { return load(first + x * kColumnBytes); }
+  STOKER_INLINE void set(int x, Vec v) const { store(first + x * kColumnBytes, v); }
+
+  uint8_t* first;
+};
+
+// The horizontal pass, for at most kStripRows rows. It writes whole tiles.
+void resample_columns(Image from, const Taps& taps, Image to, Buffer<uint8_t>& scratch) {
+  const size_t input_columns = round_up(from.size.width, kTileSide) + 1;
+  const size_t output_columns = round_up(to.size.width, kTileSide);
+  uint8_t* const input = scratch.reserve((input_columns + output_columns) * kColumnBytes);
+  uint8_t* const output = input + input_columns * kColumnBytes;
+  const int band_count = divide_up(from.size.height, kTileSide) * kChannels;
+  const int vectors = divide_up(band_count, kLanes);
+  const auto from_bands = bands_of(from, band_count), to_bands = bands_of(to, band_count);
+
+  for (int i = 0; i < vectors; ++i) {
+    for (int x = 0; x < from.size.width; x += kTileSide) {
+      transpose_tile(TileRows(&from_bands[i * kLanes], x, from.row_stride),
+                     TileColumns{input + size_t(x) * kColumnBytes + i * kVectorBytes});
+    }
+  }
+  if (vectors == kChannels) {
+    resample_lines(input, kColumnBytes, taps, kColumnBytes, output, kColumnBytes);
+  } else {
+    resample_lines(input, kColumnBytes, taps, vectors * kVectorBytes, output, kColumnBytes);
+  }
+  for (int i = 0; i < vectors; ++i) {
+    for (int x = 0; x < to.size.width; x += kTileSide) {
+      transpose_tile(TileColumns{output + size_t(x) * kColumnBytes + i * kVectorBytes},
+                     TileRows(&to_bands[i * kLanes], x, to.row_stride));
+    }
+  }
+}

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "base/geometry.h"
+#include "simd/portability.h"
+
+namespace stoker {
+
+enum class Filter { kBilinear, kBicubic };
+
+// Two neighbouring weights. Pillow's have 22 fractional bits, too many for a word, so each is split
+// as high * 2^16 + low. The high parts fit bytes, of which x86 multiplies twice as many at once.
+struct TapPair {
+  WordWeights low;
+  ByteWeights high;
+};
+
+// The weights of a resize along one axis, for a window of its output.
+class Taps {
+ public:
+  struct Output {
+    int first;  // input, counted from the start of the whole axis
+    int pairs;  // an odd number of taps is padded with a zero weight
+  };
+
+  Range inputs;  // all that the outputs depend on
+  std::vector<Output> outputs;
+  std::vector<TapPair> pairs;  // of each output in turn
+
+  std::vector<double> scratch;
+};
+
+}  // namespace stoker
