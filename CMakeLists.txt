@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.18)
+project(stoker LANGUAGES CXX)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+add_subdirectory(csrc)
+
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS
+  csrc/bindings/engine.cpp
+  csrc/bindings/module.cpp
+  csrc/bindings/plan.cpp
+)
+target_link_libraries(_core PRIVATE stoker_core)
+install(TARGETS _core LIBRARY DESTINATION stoker)

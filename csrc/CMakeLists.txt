@@ -1,0 +1,59 @@
+# The core, with no Python in it. The extension and the native test program both link it.
+
+option(STOKER_WERROR "Treat warnings as errors" OFF)
+option(STOKER_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(STOKER_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, for tests" OFF)
+
+add_library(stoker_core STATIC
+  cache/disk_budget.cpp
+  cache/index_store.cpp
+  engine/batch.cpp
+  engine/renderer.cpp
+  engine/work_queue.cpp
+  engine/worker.cpp
+  jpeg/band_decoder.cpp
+  jpeg/decoder.cpp
+  jpeg/header.cpp
+  jpeg/huffman_tables.cpp
+  jpeg/metadata.cpp
+  jpeg/plane.cpp
+  jpeg/scan_data.cpp
+  jpeg/seek_index.cpp
+  pixels/resizer.cpp
+  plan/pipeline.cpp
+  plan/steps.cpp
+  simd/avx2.cpp
+  simd/avx512.cpp
+  simd/kernels.cpp
+  simd/neon.cpp
+  simd/plain.cpp
+)
+find_package(Threads REQUIRED)
+target_link_libraries(stoker_core PUBLIC Threads::Threads)
+target_include_directories(stoker_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_features(stoker_core PUBLIC cxx_std_20)
+set_target_properties(stoker_core PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden
+)
+target_compile_options(stoker_core PUBLIC
+  -Wall -Wextra
+  -ffp-contract=off  # A fused multiply-add rounds differently from Pillow.
+  -fno-trapping-math -fno-math-errno  # Let loops with conditions and square roots vectorise.
+)
+# gcc would move the Huffman decoder's state into vector registers, at a third of its speed.
+target_compile_options(stoker_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
+
+if(STOKER_WERROR)
+  target_compile_options(stoker_core PUBLIC -Werror)
+endif()
+if(STOKER_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(stoker_core PUBLIC ${sanitizers} -fno-omit-frame-pointer)
+  target_compile_definitions(stoker_core PUBLIC _GLIBCXX_ASSERTIONS)
+  target_link_options(stoker_core PUBLIC ${sanitizers})
+endif()
+if(STOKER_EMULATE_AVX512)
+  target_compile_definitions(stoker_core PRIVATE STOKER_EMULATE_AVX512)
+  target_compile_options(stoker_core PRIVATE -Wno-psabi)
+endif()

@@ -1,0 +1,76 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.h"
+#include "plan/steps.h"
+
+namespace stoker {
+namespace {
+
+using HeightWidth = std::pair<int, int>;
+using Bounds = std::pair<double, double>;
+
+Size to_size(HeightWidth size) { return {size.second, size.first}; }
+
+void set_output(Plan& plan, bool channels_last, const nb::bytes& table) {
+  const auto* data = static_cast<const uint8_t*>(table.data());
+  plan.output = {channels_last, {data, data + table.size()}};
+  const size_t item = plan.output.item_bytes();
+  if (table.size() != 0 &&
+      ((item != 2 && item != 4 && item != 8) || table.size() != item * kChannels * 256)) {
+    throw std::invalid_argument("a table has 3 x 256 items of 2, 4 or 8 bytes");
+  }
+}
+
+// For each op, the box that it cropped (top, left, height, width) and whether it flipped.
+auto draws(const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t position, HeightWidth size) {
+  std::vector<Step> steps;
+  draw_steps(plan.ops, {seed, epoch, position}, to_size(size), steps);
+  std::vector<std::pair<std::tuple<int, int, int, int>, bool>> result(plan.ops.size());
+  for (const Step& step : steps) {
+    if (const auto* crop = std::get_if<steps::Crop>(&step.action)) {
+      const auto& [x, y] = crop->box;
+      result[step.op].first = {y.begin, x.begin, y.size(), x.size()};
+    }
+    result[step.op].second |= std::holds_alternative<steps::Flip>(step.action);
+  }
+  return result;
+}
+
+}  // namespace
+
+void bind_plan(nb::module_& module) {
+  nb::enum_<Filter>(module, "Filter")
+      .value("bilinear", Filter::kBilinear)
+      .value("bicubic", Filter::kBicubic);
+
+  nb::class_<Plan>(module, "Plan")
+      .def(nb::init<>())
+      .def("add_random_resized_crop",
+           [](Plan& plan, HeightWidth size, Bounds scale, Bounds ratio, Filter filter) {
+             plan.ops.push_back(ops::RandomResizedCrop{to_size(size), scale.first, scale.second,
+                                                       ratio.first, ratio.second, filter});
+           })
+      .def("add_resize",
+           [](Plan& plan, HeightWidth size, Filter filter) {
+             plan.ops.push_back(ops::Resize{to_size(size), filter});
+           })
+      .def(
+          "add_resize_shorter_side",
+          [](Plan& plan, std::optional<int> side, std::optional<int> max_side, Filter filter) {
+            plan.ops.push_back(ops::ResizeShorterSide{side, max_side, filter});
+          },
+          nb::arg().none(), nb::arg().none(), nb::arg())
+      .def("add_center_crop",
+           [](Plan& plan, HeightWidth size) { plan.ops.push_back(ops::CenterCrop{to_size(size)}); })
+      .def("add_random_flip",
+           [](Plan& plan, bool horizontal, double probability) {
+             plan.ops.push_back(ops::RandomFlip{horizontal, probability});
+           })
+      .def("set_output", &set_output)
+      .def("draws", &draws);
+}
+
+}  // namespace stoker

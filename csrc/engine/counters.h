@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/stage_clock.h"
+
+namespace stoker {
+
+// What one sample, or one batch, took.
+struct Counters {
+  int64_t index_hits = 0;
+  int64_t index_misses = 0;
+  StageClock::Nanoseconds nanoseconds{};
+
+  void add(const Counters& other) {
+    index_hits += other.index_hits;
+    index_misses += other.index_misses;
+    for (int stage = 0; stage < kStages; ++stage) nanoseconds[stage] += other.nanoseconds[stage];
+  }
+};
+
+}  // namespace stoker

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <utility>
+
+#include "cache/index_store.h"
+#include "engine/counters.h"
+#include "jpeg/decoder.h"
+#include "jpeg/scan_data.h"
+#include "plan/pipeline.h"
+
+namespace stoker {
+
+// Takes one sample at a time from its bytes to its final pixels. It owns one thread's scratch
+// memory, in which each result lives until the next call.
+class Renderer {
+ public:
+  // `store` may be null. Images of over `max_pixels` are declined, for Pillow to warn or refuse.
+  Renderer(const Kernels& kernels, IndexStore* store, int64_t max_pixels);
+  Renderer(const Renderer&) = delete;
+
+  // Throws jpeg::Declined for any bytes that the fast decoder does not take.
+  Image render_jpeg(Bytes file, const Plan& plan, SampleKey key);
+  Image render_pixels(const uint8_t* rgb, Size size, const Plan& plan, SampleKey key);
+
+  StageClock& clock() { return clock_; }
+
+  // Those of the sample just finished.
+  Counters take_counters();
+
+ private:
+  void find_or_build_index(Bytes file);
+
+  const Kernels& kernels_;
+  IndexStore* store_;
+  int64_t max_pixels_;
+  StageClock clock_;
+  Counters counters_;
+  jpeg::IndexedFile file_;
+  jpeg::ScanData scan_;
+  jpeg::Decoder decoder_;
+  Pipeline pipeline_;
+};
+
+}  // namespace stoker

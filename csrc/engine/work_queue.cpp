@@ -1,0 +1,62 @@
+#include "engine/work_queue.h"
+
+#include <stdexcept>
+
+namespace stoker {
+
+uint64_t WorkQueue::submit(Batch& batch) {
+  const size_t samples = batch.size();
+  if (samples == 0) throw std::invalid_argument("a batch needs a sample");
+  std::unique_lock lock(mutex_);
+  const uint64_t ticket = first_unfinished_ + entries_.size();
+  entries_.push_back({&batch});
+  lock.unlock();
+  if (samples == 1) {
+    work_added_.notify_one();
+  } else {
+    work_added_.notify_all();
+  }
+  return ticket;
+}
+
+std::optional<WorkQueue::Task> WorkQueue::take(bool wait) {
+  std::unique_lock lock(mutex_);
+  const auto has_work = [&] { return first_untaken_ < first_unfinished_ + entries_.size(); };
+  if (wait) work_added_.wait(lock, [&] { return stopped_ || has_work(); });
+  if (stopped_ || !has_work()) return std::nullopt;
+  Entry& entry = entries_[first_untaken_ - first_unfinished_];
+  Task task{entry.batch, first_untaken_, entry.taken++};
+  if (entry.taken == entry.batch->size()) ++first_untaken_;
+  return task;
+}
+
+void WorkQueue::finish(const Task& task, const Counters& counters) {
+  std::unique_lock lock(mutex_);
+  task.batch->counters.add(counters);
+  ++entries_[task.ticket - first_unfinished_].finished;
+  const uint64_t before = first_unfinished_;
+  while (!entries_.empty() && entries_.front().finished == entries_.front().batch->size()) {
+    entries_.pop_front();
+    ++first_unfinished_;
+  }
+  if (first_unfinished_ == before) return;
+  lock.unlock();
+  batch_finished_.notify_all();
+}
+
+bool WorkQueue::wait_for(uint64_t ticket, std::chrono::duration<double> timeout) {
+  std::unique_lock lock(mutex_);
+  batch_finished_.wait_for(lock, timeout, [&] { return stopped_ || first_unfinished_ > ticket; });
+  return first_unfinished_ > ticket;
+}
+
+void WorkQueue::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+  }
+  work_added_.notify_all();
+  batch_finished_.notify_all();
+}
+
+}  // namespace stoker

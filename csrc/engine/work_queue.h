@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+
+#include "engine/batch.h"
+
+namespace stoker {
+
+// Hands out samples one at a time, oldest batch first. A slow sample holds up only its own thread:
+// the others move on to later batches.
+class WorkQueue {
+ public:
+  struct Task {
+    Batch* batch;
+    uint64_t ticket;
+    size_t slot;
+  };
+
+  // Tickets count up from 0. The batch must live until it is finished or the workers have stopped.
+  uint64_t submit(Batch& batch);
+
+  // Nothing once stopped; and, unless `wait`, when there is no work.
+  std::optional<Task> take(bool wait);
+  void finish(const Task& task, const Counters& counters);
+
+  // True as soon as this batch and all before it are finished; false after `timeout`, or once
+  // stopped.
+  bool wait_for(uint64_t ticket, std::chrono::duration<double> timeout);
+
+  void stop();
+
+ private:
+  struct Entry {
+    Batch* batch;
+    size_t taken = 0;
+    size_t finished = 0;
+  };
+
+  std::mutex mutex_;
+  std::condition_variable work_added_;
+  std::condition_variable batch_finished_;
+  std::deque<Entry> entries_;
+  uint64_t first_unfinished_ = 0;  // the ticket of entries_.front()
+  uint64_t first_untaken_ = 0;
+  bool stopped_ = false;
+};
+
+}  // namespace stoker

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "engine/renderer.h"
+#include "engine/work_queue.h"
+
+namespace stoker {
+
+// One thread's loop over the queue.
+//
+// The core never calls into Python. Where a sample needs it, `run` returns, and its caller finishes
+// that sample with `supply_bytes`, `supply_pixels` or `skip` before running again.
+class Worker {
+ public:
+  struct Request {
+    uint64_t ticket;
+    size_t slot;
+  };
+
+  Worker(WorkQueue& queue, const Kernels& kernels, IndexStore* store, int64_t max_pixels)
+      : queue_(queue), kernels_(kernels), renderer_(kernels, store, max_pixels) {}
+
+  // Returns nothing once the queue is stopped. Unless `wait`, it also does so when there is no
+  // work, and now and then in between, so that the caller can answer Ctrl-C.
+  std::optional<Request> run(bool wait);
+
+  // False if the fast decoder declines them; the request then stays open.
+  bool supply_bytes(Bytes encoded);
+  void supply_pixels(const uint8_t* rgb, Size size);
+  void skip();
+
+  // Why the fast decoder declined the open request; null if it has not seen the bytes.
+  const char* declined() const { return declined_; }
+
+ private:
+  bool render_file();
+  const WorkQueue::Task& task() const { return task_.value(); }
+  void deliver(Image image);
+
+  WorkQueue& queue_;
+  const Kernels& kernels_;
+  Renderer renderer_;
+  Buffer<uint8_t> file_;
+  std::optional<WorkQueue::Task> task_;
+  const char* declined_ = nullptr;
+};
+
+}  // namespace stoker
