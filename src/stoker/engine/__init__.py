@@ -1,0 +1,1 @@
+"""Runs a plan ahead of the consumer. It knows nothing of formats."""

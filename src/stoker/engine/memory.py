@@ -1,0 +1,48 @@
+"""Memory for batches."""
+
+import contextlib
+import mmap
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+
+# Below this, malloc recycles memory well enough by itself.
+_POOLED_BYTES = 1 << 20
+_SPARES = 2
+
+
+class BatchMemory:
+    """Hands out byte tensors, and reuses one only when the last reference to it is gone.
+
+    Fresh memory costs a page fault and a clearing for every page, which is more than it costs to
+    fill it with pixels.
+    """
+
+    def __init__(self, pinned: bool) -> None:
+        self._pinned = pinned
+        self._spares: deque[mmap.mmap] = deque(maxlen=_SPARES)
+
+    def allocate(self, size: int, capacity: int) -> torch.Tensor:
+        """`size` bytes out of a block of `capacity`, which is the same in every call."""
+        if self._pinned or capacity < _POOLED_BYTES:
+            # torch's pinned allocator also waits for copies in flight before it reuses a block.
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._pinned)
+        block = self._spares.pop() if self._spares else _map(capacity)
+        # The tensor's storage, which all its views share, keeps this array alive.
+        lease = np.frombuffer(block, np.uint8, size)
+        weakref.finalize(lease, _give_back, weakref.ref(self._spares), block).atexit = False
+        return torch.from_numpy(lease)
+
+
+def _give_back(spares: "weakref.ref[deque[mmap.mmap]]", block: mmap.mmap) -> None:
+    if (pool := spares()) is not None:
+        pool.append(block)
+
+
+def _map(size: int) -> mmap.mmap:
+    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block

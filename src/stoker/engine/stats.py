@@ -1,0 +1,91 @@
+"""What a loader has done so far."""
+
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from stoker.engine.job import Job
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Totals over the batches delivered since the loader was made."""
+
+    batches: int
+    samples: int
+    loop_seconds: float  # from each loop's first request to its latest batch
+    wait_seconds: float  # the part of that which the consumer spent inside the loader
+    workers: int
+    index_hits: int
+    index_misses: int  # JPEGs whose whole scan had to be walked first
+    index_problem: str  # why new indexes are not being kept; empty if they are
+    pillow_reasons: dict[str, int]  # samples that the fast decoder declined, by reason
+    stage_seconds: dict[str, float]  # summed over the workers
+
+    @property
+    def samples_per_second(self) -> float:
+        return self.samples / self.loop_seconds if self.loop_seconds else 0.0
+
+    @property
+    def wait_share(self) -> float:
+        return self.wait_seconds / self.loop_seconds if self.loop_seconds else 0.0
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self) | {
+            "samples_per_second": self.samples_per_second,
+            "wait_share": self.wait_share,
+        }
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.samples:,} samples in {self.batches:,} batches, "
+            f"{self.samples_per_second:,.0f} a second, with {self.workers} worker(s)",
+            f"the consumer waited {self.wait_share:.0%} of the time",
+            f"seek index: {self.index_hits:,} hits, {self.index_misses:,} misses",
+        ]
+        if self.index_problem:
+            lines.append(f"new indexes are not kept: {self.index_problem}")
+        lines += [f"decoded by Pillow: {n:,} ({why})" for why, n in self.pillow_reasons.items()]
+        if self.samples and self.stage_seconds:
+            times = (f"{k} {v / self.samples * 1e6:.0f}" for k, v in self.stage_seconds.items())
+            lines.append(f"microseconds a sample: {', '.join(times)}")
+        return "\n".join(lines)
+
+
+class Tally:
+    """The running counts behind Stats."""
+
+    def __init__(self) -> None:
+        self._batches = self._samples = self._index_hits = self._index_misses = 0
+        self._loop_seconds = self._wait_seconds = 0.0
+        self._index_problem = ""
+        self._pillow_reasons: Counter[str] = Counter()
+        self._stage_seconds: defaultdict[str, float] = defaultdict(float)
+
+    def count_job(self, job: Job, index_problem: str) -> None:
+        self._index_hits += job.batch.index_hits
+        self._index_misses += job.batch.index_misses
+        self._index_problem = index_problem
+        self._pillow_reasons.update(job.declined.values())
+        for stage, seconds in job.batch.stage_seconds.items():
+            self._stage_seconds[stage] += seconds
+
+    def count_delivery(self, samples: int, waited: float, since_last: float) -> None:
+        self._batches += 1
+        self._samples += samples
+        self._wait_seconds += waited
+        self._loop_seconds += since_last
+
+    def snapshot(self, workers: int) -> Stats:
+        return Stats(
+            batches=self._batches,
+            samples=self._samples,
+            loop_seconds=self._loop_seconds,
+            wait_seconds=self._wait_seconds,
+            workers=workers,
+            index_hits=self._index_hits,
+            index_misses=self._index_misses,
+            index_problem=self._index_problem,
+            pillow_reasons=dict(self._pillow_reasons),
+            stage_seconds=dict(self._stage_seconds),
+        )

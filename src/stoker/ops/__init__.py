@@ -1,0 +1,1 @@
+"""Native ops as frozen values. They know nothing of threads or files."""

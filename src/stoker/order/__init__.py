@@ -1,0 +1,1 @@
+"""Which samples come when: arithmetic that knows nothing of files, pixels or threads."""

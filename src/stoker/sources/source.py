@@ -1,0 +1,61 @@
+"""What a source is."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Record(NamedTuple):
+    """One sample before any transform.
+
+    `image` is the bytes of an image file, or H x W x 3 uint8 pixels. A `target` of None is
+    delivered as -1. `name` appears in errors and traces.
+    """
+
+    image: bytes | NDArray[np.uint8]
+    target: Any = None
+    name: str = ""
+
+
+@runtime_checkable
+class Source(Protocol):
+    """Any object with these two methods feeds the native pipeline."""
+
+    def __len__(self) -> int: ...
+
+    def record(self, index: int) -> Record: ...
+
+
+def is_source(dataset: object) -> TypeGuard[Source]:
+    return isinstance(dataset, Source) and callable(dataset.record)
+
+
+class FileSource(ABC):
+    """A source with a file for each sample, which the core can then read by itself."""
+
+    root: str
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def locate(self, indices: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+        """The paths and the targets of some samples."""
+
+    def name(self, index: int) -> str:
+        (path,), _ = self.locate([range(len(self))[index]])
+        return os.fsdecode(path)
+
+    def record(self, index: int) -> Record:
+        (path,), (target,) = self.locate([range(len(self))[index]])
+        with open(path, "rb", opener=_open_without_blocking) as file:
+            return Record(file.read() or b"", target, os.fsdecode(path))
+
+
+def _open_without_blocking(path: str, flags: int) -> int:
+    """A pipe under an image's name then reads as empty, instead of hanging."""
+    return os.open(path, flags | os.O_NONBLOCK)
