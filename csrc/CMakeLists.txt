@@ -19,6 +19,7 @@ add_library(stoker_core STATIC
   jpeg/plane.cpp
   jpeg/scan_data.cpp
   jpeg/seek_index.cpp
+  pixels/output.cpp
   pixels/resizer.cpp
   plan/pipeline.cpp
   plan/steps.cpp

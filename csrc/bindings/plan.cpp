@@ -1,3 +1,4 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
@@ -14,14 +15,8 @@ using Bounds = std::pair<double, double>;
 
 Size to_size(HeightWidth size) { return {size.second, size.first}; }
 
-void set_output(Plan& plan, bool channels_last, const nb::bytes& table) {
-  const auto* data = static_cast<const uint8_t*>(table.data());
-  plan.output = {channels_last, {data, data + table.size()}};
-  const size_t item = plan.output.item_bytes();
-  if (table.size() != 0 &&
-      ((item != 2 && item != 4 && item != 8) || table.size() != item * kChannels * 256)) {
-    throw std::invalid_argument("a table has 3 x 256 items of 2, 4 or 8 bytes");
-  }
+void set_table(Plan& plan, const nb::bytes& table, PerChannel mean, PerChannel deviation) {
+  plan.output.set_table({static_cast<const uint8_t*>(table.data()), table.size()}, mean, deviation);
 }
 
 // For each op, the box that it cropped (top, left, height, width) and whether it flipped.
@@ -69,7 +64,9 @@ void bind_plan(nb::module_& module) {
            [](Plan& plan, bool horizontal, double probability) {
              plan.ops.push_back(ops::RandomFlip{horizontal, probability});
            })
-      .def("set_output", &set_output)
+      .def("set_channels_last", [](Plan& plan, bool last) { plan.output.channels_last = last; })
+      .def("set_table", &set_table)
+      .def_prop_ro("has_formula", [](const Plan& plan) { return plan.output.formula.has_value(); })
       .def("draws", &draws);
 }
 

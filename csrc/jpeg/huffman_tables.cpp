@@ -1,7 +1,8 @@
 #include "jpeg/huffman_tables.h"
 
 #include <algorithm>
-#include <bit>
+#include <cstring>
+#include <limits>
 
 namespace stoker::jpeg {
 namespace {
@@ -69,12 +70,24 @@ struct Prefix {
   Entry alone{};  // for keys in which no further symbol fits
 };
 
+template <class T>
+void fill_eight(T* to, T value) {
+  using Bits = std::make_unsigned_t<T>;
+  const uint64_t repeated =
+      static_cast<Bits>(value) * (UINT64_MAX / std::numeric_limits<Bits>::max());
+  for (size_t i = 0; i < sizeof(T); ++i)
+    std::memcpy(to + i * 8 / sizeof(T), &repeated, sizeof repeated);
+}
+
 // Fills a table from its first key to its last.
+template <class Table>
 class TableWriter {
  public:
-  TableWriter(Entry* table, int key_bits, int leading_places, const ShortSymbols& followers)
+  TableWriter(Table& table, int first, int key_bits, int leading_places,
+              const ShortSymbols& followers)
       : table_(table),
-        next_(table),
+        first_(first),
+        next_(first),
         key_bits_(key_bits),
         leading_places_(leading_places),
         followers_(followers) {}
@@ -96,7 +109,7 @@ class TableWriter {
         repeat(entry(prefix, symbol, false), 1 << (spare - 1));
       }
     }
-    repeat(prefix.alone, static_cast<int>(table_ + ((prefix.bits + 1) << room) - next_));
+    repeat(prefix.alone, first_ + ((prefix.bits + 1) << room) - next_);
   }
 
  private:
@@ -123,22 +136,28 @@ class TableWriter {
   static Entry entry(const Prefix& prefix, const Symbol& symbol, bool negative) {
     const int length = prefix.length + symbol.length + symbol.size;
     const int known_bits = (prefix.bits << symbol.length | symbol.code) << symbol.size;
-    return {.length = static_cast<int8_t>(symbol.ends_block ? length : length - 64),
+    return {.shift = Entry::shift_for(length, symbol.ends_block),
             .advance = static_cast<uint8_t>(prefix.advance + symbol.advance),
             .addend = static_cast<uint16_t>((negative ? 1 - (1 << symbol.size) : 0) - known_bits),
             .leading = prefix.leading};
   }
 
-  // Most runs are short. Always writing four avoids a badly predicted loop; the next run mends it.
+  // Most runs are short. Always writing eight avoids a badly predicted loop; the next run mends it.
   void repeat(Entry entry, int count) {
-    int done = 0;
-    do std::fill_n(next_ + done, 4, entry);
-    while ((done += 4) < count);
-    next_ += count;
+    Table& table = table_;
+    int at = next_;
+    const int end = next_ += count;
+    do {
+      fill_eight(table.shifts + at, entry.shift);
+      fill_eight(table.advances + at, entry.advance);
+      fill_eight(table.addends + at, entry.addend);
+      fill_eight(table.leadings + at, entry.leading);
+    } while ((at += 8) < end);
   }
 
-  Entry* table_;
-  Entry* next_;
+  Table& table_;
+  int first_;
+  int next_;
   int key_bits_;
   int leading_places_;
   const ShortSymbols& followers_;
@@ -159,9 +178,17 @@ void HuffmanTables::build(const Header& header) {
 
 void HuffmanTables::build_slot(int slot, const Component& component) {
   codes_[slot] = {make_code(component.ac, false), make_code(component.dc, true)};
+  wanted_.clear();
+  for (const CodeSpec& spec : {component.dc, component.ac}) {
+    wanted_.insert(wanted_.end(), spec.counts, spec.counts + kMaxCodeLength);
+    wanted_.insert(wanted_.end(), spec.symbols.begin(), spec.symbols.end());
+  }
+  if (wanted_ == built_from_[slot]) return;
+  wanted_.swap(built_from_[slot]);
+
   const ShortSymbols dc(component.dc, true), ac(component.ac, false);
   for (Part part : {kStart, kBody, kEnd}) {
-    TableWriter writer(&entries_[selector_in(slot, part)], kKeyBits[part],
+    TableWriter writer(entries_, selector_in(slot, part), kKeyBits[part],
                        part == kEnd ? 0 : kLeadingPlaces, ac);
     writer.write({}, part == kStart ? dc : ac);
   }

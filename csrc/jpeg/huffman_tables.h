@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "jpeg/header.h"
 
@@ -9,16 +10,32 @@ namespace stoker::jpeg {
 
 // What one table lookup decodes: up to two leading coefficients that lie wholly inside the key,
 // then one last symbol, of which the key needs only the code and the sign.
-struct alignas(8) Entry {
-  // The bits used are in the low six. The sign is negative unless the entry ends the block.
-  // Zero means that the code is too long for the table.
-  int8_t length;
+struct Entry {
+  // The low six bits are 64 less the bits used. Negative if the entry ends the block, and zero if
+  // the code is too long for the table.
+  int8_t shift;
   // Places from the coefficient before this lookup to that of the last symbol.
   uint8_t advance;
   // The last symbol's value is the used bits, read as a number, plus this, modulo 2^16.
   uint16_t addend;
-  // The first two places as two int16, with zeros where no leading coefficient goes.
+  // The first two places as int16, with zeros where no leading coefficient goes.
   uint32_t leading;
+
+  static constexpr int8_t shift_for(int length, bool ends_block) {
+    return static_cast<int8_t>((ends_block ? 0 : 64) - length);
+  }
+};
+
+// Entries, kept field by field. The next lookup waits only for the first two fields, and by
+// themselves those fit the nearest cache.
+template <size_t kCount>
+struct Entries {
+  Entry operator[](size_t i) const { return {shifts[i], advances[i], addends[i], leadings[i]}; }
+
+  int8_t shifts[kCount];
+  uint8_t advances[kCount];
+  uint16_t addends[kCount];
+  uint32_t leadings[kCount];
 };
 
 // No entry uses more bits than this, so one 57-bit read serves kLookupsPerRead lookups.
@@ -49,14 +66,14 @@ class HuffmanTables {
   static constexpr int kFirstEndPlace = kBlockSize - kLeadingPlaces;
 
   // The lockstep decoder takes at most this many blocks of a segment at a time.
-  static constexpr int kRunBlocks = 48;
+  static constexpr int kRunBlocks = 36;
   static constexpr int kRunEnd = kRunBlocks * kBlockSize;
 
   // Throws Declined if a code is not valid.
   void build(const Header& header);
 
   Selector selector(int component, Part part) const { return selector_in(slots_[component], part); }
-  const Entry& look_up(size_t selector, uint64_t bits) const {
+  Entry look_up(size_t selector, uint64_t bits) const {
     return entries_[(bits >> (selector & 63)) + selector];
   }
   const Code& code(int component, bool dc) const { return codes_[slots_[component]][dc]; }
@@ -83,11 +100,14 @@ class HuffmanTables {
   void build_slot(int slot, const Component& component);
   void lay_out_run(const Header& header);
 
-  std::array<Entry, kGap + kMaxComponents * kPartOffsets[kParts]> entries_{};
+  Entries<kGap + kMaxComponents * kPartOffsets[kParts]> entries_{};
   std::array<Selector, kRunEnd + kBlockSize> run_selectors_{};
   std::array<uint8_t, kRunBlocks> run_components_{};
   std::array<std::array<Code, 2>, kMaxComponents> codes_{};
   std::array<int, kMaxComponents> slots_{};  // Components with the same codes share tables.
+  // What each slot was last built from. Most encoders use the standard's codes for every image.
+  std::array<std::vector<uint8_t>, kMaxComponents> built_from_;
+  std::vector<uint8_t> wanted_;
 };
 
 }  // namespace stoker::jpeg

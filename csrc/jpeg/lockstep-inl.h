@@ -30,18 +30,17 @@ STOKER_INLINE void refill(Position& position, Track& track, const uint8_t* strea
 }
 
 STOKER_INLINE void apply(const Entry& entry, Position& position, int16_t* run_end) {
-  const int length = entry.length;
   const ptrdiff_t before = position.place, last = before + entry.advance;
   const uint16_t value = last_value(entry, position.bits);
-  position = {position.bits << (length & 63), last | end_mask(entry)};
+  position = {position.bits << bits_used(entry), last | end_mask(entry)};
   std::memcpy(run_end + (before + 1 - HuffmanTables::kRunEnd), &entry.leading,
               sizeof entry.leading);
   run_end[last - HuffmanTables::kRunEnd] = static_cast<int16_t>(value);
 }
 
 STOKER_INLINE bool step(const HuffmanTables& tables, Position& position, const Track& track) {
-  const Entry& entry = tables.look_up(tables.selector_at(position.place + 1), position.bits);
-  if (entry.length == 0) [[unlikely]]
+  const Entry entry = tables.look_up(tables.selector_at(position.place + 1), position.bits);
+  if (entry.shift == 0) [[unlikely]]
     return false;
   apply(entry, position, track.run_end);
   return true;
@@ -111,7 +110,7 @@ class Lockstep {
     const Code& code = tables_.code(tables_.component_at(track.place + 1), dc);
     const Entry entry = decode_long_symbol(code, dc, position.bits);
     apply(entry, position, track.run_end);
-    track.bit += entry.length & 63;
+    track.bit += bits_used(entry);
     track.place = position.place;
   }
 

@@ -1,5 +1,7 @@
 #include "jpeg/plane.h"
 
+#include <bit>
+
 namespace stoker::jpeg {
 namespace {
 
@@ -50,7 +52,7 @@ void Plane::open(const Header& header, int component, Box window, const BandDeco
 
   const size_t pairs = left_offsets_.size();
   stride_ = round_up<ptrdiff_t>(pairs * 2 * kBlockSide + 2, kMaxVector) | kMaxVector;
-  ring_rows_ = (bands.band_height() + 1) * per_mcu.height * kBlockSide;
+  ring_rows_ = std::bit_ceil<unsigned>((bands.band_height() + 1) * per_mcu.height * kBlockSide);
   samples_.reserve(ring_rows_ * stride_);
   const size_t most_queued = pairs * bands.band_height() * per_mcu.height + BlockPairs::kGroup;
   left_.reserve(most_queued);
@@ -90,11 +92,6 @@ void Plane::queue_block_row(const int16_t* blocks, uint8_t* pixels) {
     to[i] = pixels + i * 2 * kBlockSide;
   }
   queued_ += count;
-}
-
-uint8_t* Plane::at(int x, int y) const {
-  const int ring_row = std::clamp(y, 0, size_.height - 1) % ring_rows_;
-  return samples_.data() + ring_row * stride_ + (x - blocks_.x.begin * kBlockSide);
 }
 
 // Upsampling reads one sample beyond each end of a row, and libjpeg repeats the edge there.

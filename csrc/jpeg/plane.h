@@ -19,7 +19,10 @@ class Plane {
   void add_band(const Kernels& kernels, const BandDecoder& bands, Range mcu_rows);
 
   // Sample (x, y) of the component; rows beyond its top and bottom repeat the edge.
-  uint8_t* at(int x, int y) const;
+  uint8_t* at(int x, int y) const {
+    const int ring_row = std::clamp(y, 0, size_.height - 1) & (ring_rows_ - 1);
+    return samples_.data() + ring_row * stride_ + (x - blocks_.x.begin * kBlockSide);
+  }
 
  private:
   void extend_edges(Range rows) const;

@@ -7,13 +7,15 @@ STOKER_INLINE uint64_t read_bits(const uint8_t* stream, size_t bit) {
   return __builtin_bswap64(bits) << (bit % 8);
 }
 
+STOKER_INLINE int bits_used(const Entry& entry) { return -entry.shift & 63; }
+
 STOKER_INLINE uint16_t last_value(const Entry& entry, uint64_t bits) {
-  return static_cast<uint16_t>((bits >> (-entry.length & 63)) + entry.addend);
+  return static_cast<uint16_t>((bits >> (entry.shift & 63)) + entry.addend);
 }
 
 // 63 if the entry ends the block, else 0: or-ing it into a place moves to the block's last.
 STOKER_INLINE uint32_t end_mask(const Entry& entry) {
-  return static_cast<uint32_t>(-entry.length) >> 26;
+  return static_cast<uint32_t>(entry.shift) >> 26;
 }
 
 // Decodes one symbol that the tables do not hold. Throws Declined if the bits are no code.
@@ -27,7 +29,7 @@ STOKER_INLINE Entry decode_long_symbol(const Code& code, bool dc, uint64_t bits)
   const int run = symbol >> 4, size = symbol & 15;
   const bool ends_block = !dc && size == 0 && run != 15;
   const int negative = static_cast<int>(static_cast<int64_t>(~bits << length) >> 63);
-  return {.length = static_cast<int8_t>(ends_block ? length : length + size - 64),
+  return {.shift = Entry::shift_for(length + size, ends_block),
           .advance = static_cast<uint8_t>(ends_block ? 1 : run + 1),
           .addend = static_cast<uint16_t>((negative & (1 - (1 << size))) - (word << size)),
           .leading = 0};

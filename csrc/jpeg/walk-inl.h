@@ -36,17 +36,17 @@ class Walker {
  private:
   STOKER_INLINE Entry look_up(Selector selector, int component, bool dc) {
     // The key is taken from the bits left over, so the top-up is off the critical path.
-    const Entry* entry = &tables_.look_up(selector, bits_);
+    const Entry entry = tables_.look_up(selector, bits_);
     top_up();
-    if (entry->length == 0) [[unlikely]] {
+    if (entry.shift == 0) [[unlikely]] {
       return decode_long_symbol(tables_.code(component, dc), dc, bits_);
     }
-    return *entry;
+    return entry;
   }
 
   STOKER_INLINE int consume(const Entry& entry, int place) {
-    bits_ <<= entry.length & 63;
-    held_ -= entry.length & 63;
+    bits_ <<= bits_used(entry);
+    held_ -= bits_used(entry);
     return (place + entry.advance) | static_cast<int>(end_mask(entry));
   }
 

@@ -24,9 +24,10 @@ void split_channels(const uint8_t* __restrict rgb, Image row) {
   }
 }
 
-STOKER_INLINE void join_channels(Image from, int y, uint8_t* __restrict rgb) {
-  const uint8_t *red = from.line(y, 0), *green = from.line(y, 1), *blue = from.line(y, 2);
-  for (ptrdiff_t x = 0; x < from.size.width; ++x) {
+STOKER_INLINE void join_channels(const uint8_t* red, ptrdiff_t line_stride, int count,
+                                 uint8_t* __restrict rgb) {
+  const uint8_t *green = red + line_stride, *blue = green + line_stride;
+  for (ptrdiff_t x = 0; x < count; ++x) {
     rgb[3 * x] = red[x];
     rgb[3 * x + 1] = green[x];
     rgb[3 * x + 2] = blue[x];

@@ -1,48 +1,126 @@
 // Writes a finished image into a batch. Nothing outside the image is touched, since other threads
 // are writing its neighbours.
 
-void write_bytes(Image from, bool channels_last, uint8_t* to) {
-  const size_t width = from.size.width;
-  if (channels_last) {
-    for (int y = 0; y < from.size.height; ++y, to += kChannels * width) join_channels(from, y, to);
-    return;
+// Channels-last output is joined this many pixels at a time, and then converted.
+constexpr int kPiecePixels = 256;
+constexpr int kPieceItems = kPiecePixels * kChannels;
+
+// A converter turns the levels of one line, or of joined pixels, into items.
+template <Formula::Encoding kEncoding>
+class ByFormula {
+ public:
+  using Item = decltype(Formula::item<kEncoding>(0, {}, 0, 1));
+
+  explicit ByFormula(const Formula& formula) : scale_(formula.scale) {
+    for (int i = 0; i < kPieceItems; i += kChannels) {
+      std::copy_n(formula.mean.begin(), kChannels, means_ + i);
+      std::copy_n(formula.deviation.begin(), kChannels, deviations_ + i);
+    }
   }
+
+  STOKER_INLINE void line(const uint8_t* levels, int channel, int count,
+                          Item* __restrict to) const {
+    const float mean = means_[channel], deviation = deviations_[channel];
+    for (int i = 0; i < count; ++i)
+      to[i] = Formula::item<kEncoding>(levels[i], scale_, mean, deviation);
+  }
+
+  STOKER_INLINE void joined(const uint8_t* levels, int count, Item* __restrict to) const {
+    for (int i = 0; i < count; ++i)
+      to[i] = Formula::item<kEncoding>(levels[i], scale_, means_[i], deviations_[i]);
+  }
+
+ private:
+  alignas(kMaxVector) float means_[kPieceItems];
+  alignas(kMaxVector) float deviations_[kPieceItems];
+  Formula::Scale scale_;
+};
+
+template <class T>
+class ByTable {
+ public:
+  using Item = T;
+
+  explicit ByTable(const OutputFormat& format) {
+    std::memcpy(table_, format.table.data(), sizeof table_);
+  }
+
+  STOKER_INLINE void line(const uint8_t* levels, int channel, int count, Item* to) const {
+    for (int i = 0; i < count; ++i) to[i] = table_[channel][levels[i]];
+  }
+
+  STOKER_INLINE void joined(const uint8_t* levels, int count, Item* to) const {
+    for (int i = 0; i < count; i += kChannels) {
+      for (int c = 0; c < kChannels; ++c) to[i + c] = table_[c][levels[i + c]];
+    }
+  }
+
+ private:
+  Item table_[kChannels][256];
+};
+
+struct Unchanged {
+  using Item = uint8_t;
+
+  STOKER_INLINE void line(const uint8_t* levels, int, int count, Item* to) const {
+    joined(levels, count, to);
+  }
+
+  STOKER_INLINE void joined(const uint8_t* levels, int count, Item* to) const {
+    if (count < kVectorBytes) return void(std::memcpy(to, levels, count));
+    const int last = count - kVectorBytes;
+    for (int i = 0; i < last; i += kVectorBytes) store(to + i, load(levels + i));
+    store(to + last, load(levels + last));
+  }
+};
+
+template <class Converter>
+void write_planes(const Converter& convert, Image from, typename Converter::Item* to) {
   for (int c = 0; c < kChannels; ++c) {
-    for (int y = 0; y < from.size.height; ++y, to += width) std::memcpy(to, from.line(y, c), width);
+    for (int y = 0; y < from.size.height; ++y, to += from.size.width)
+      convert.line(from.line(y, c), c, from.size.width, to);
   }
 }
 
-template <class Item>
-void write_items(Image from, const OutputFormat& format, Item* __restrict to) {
-  Item table[kChannels][256];
-  std::memcpy(table, format.table.data(), sizeof table);
-  if (format.channels_last) {
-    for (int y = 0; y < from.size.height; ++y) {
-      const uint8_t* row = from.line(y, 0);
-      for (int x = 0; x < from.size.width; ++x) {
-        for (int c = 0; c < kChannels; ++c) *to++ = table[c][row[c * from.line_stride + x]];
-      }
-    }
-    return;
-  }
-  for (int c = 0; c < kChannels; ++c) {
-    for (int y = 0; y < from.size.height; ++y) {
-      const uint8_t* line = from.line(y, c);
-      STOKER_UNROLL
-      for (int x = 0; x < from.size.width; ++x) *to++ = table[c][line[x]];
+template <class Converter>
+void write_pixels(const Converter& convert, Image from, typename Converter::Item* to) {
+  alignas(kMaxVector) uint8_t levels[kPieceItems];
+  for (int y = 0; y < from.size.height; ++y) {
+    for (int x = 0; x < from.size.width; x += kPiecePixels) {
+      const int count = std::min(kPiecePixels, from.size.width - x);
+      join_channels(from.line(y, 0) + x, from.line_stride, count, levels);
+      convert.joined(levels, kChannels * count, to);
+      to += kChannels * count;
     }
   }
+}
+
+template <class Converter>
+void write_with(const Converter& convert, Image from, bool channels_last, void* to) {
+  auto* const items = static_cast<typename Converter::Item*>(to);
+  channels_last ? write_pixels(convert, from, items) : write_planes(convert, from, items);
 }
 
 void write_output(Image from, const OutputFormat& format, void* to) {
+  const bool last = format.channels_last;
+  if (const auto& formula = format.formula) {
+    switch (formula->encoding) {
+      case Formula::kFloat32:
+        return write_with(ByFormula<Formula::kFloat32>(*formula), from, last, to);
+      case Formula::kFloat16:
+        return write_with(ByFormula<Formula::kFloat16>(*formula), from, last, to);
+      case Formula::kBfloat16:
+        return write_with(ByFormula<Formula::kBfloat16>(*formula), from, last, to);
+    }
+  }
   switch (format.item_bytes()) {
     case 2:
-      return write_items(from, format, static_cast<uint16_t*>(to));
+      return write_with(ByTable<uint16_t>(format), from, last, to);
     case 4:
-      return write_items(from, format, static_cast<uint32_t*>(to));
+      return write_with(ByTable<uint32_t>(format), from, last, to);
     case 8:
-      return write_items(from, format, static_cast<uint64_t*>(to));
+      return write_with(ByTable<uint64_t>(format), from, last, to);
     default:
-      return write_bytes(from, format.channels_last, static_cast<uint8_t*>(to));
+      return write_with(Unchanged(), from, last, to);
   }
 }

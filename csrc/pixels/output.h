@@ -1,23 +1,66 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "pixels/image.h"
+#include "simd/portability.h"
 
 namespace stoker {
 
+using PerChannel = std::array<float, kChannels>;
+
+// The usual way from levels to floats: scale, subtract a mean, divide by a deviation, and round.
+struct Formula {
+  enum Encoding { kFloat32, kFloat16, kBfloat16 };
+
+  // A scale in two parts can give what dividing by 255 gives, and much faster.
+  struct Scale {
+    float high, low;
+  };
+
+  // The bits of one item. The 16-bit encodings cut corners, which comparing with the table catches.
+  template <Encoding kEncoding>
+  static STOKER_INLINE auto item(uint8_t level, Scale scale, float mean, float deviation) {
+    const auto x = static_cast<float>(level);
+    const auto bits = std::bit_cast<uint32_t>((x * scale.high + x * scale.low - mean) / deviation);
+    if constexpr (kEncoding == kFloat32) {
+      return bits;
+    } else if constexpr (kEncoding == kBfloat16) {
+      return static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+    } else {
+      constexpr uint32_t kRebiasAndRound = 0x1000 - ((127u - 15) << 23);
+      return static_cast<uint16_t>((bits >> 16 & 0x8000) |
+                                   ((bits + kRebiasAndRound) >> 13 & 0x7FFF));
+    }
+  }
+
+  Encoding encoding;
+  Scale scale;
+  PerChannel mean;
+  PerChannel deviation;
+};
+
 // How a finished image is written into a batch.
 struct OutputFormat {
-  bool channels_last = false;
-  // For each channel, the output's bits for each of the 256 levels; empty for plain bytes. Any
-  // chain of casts, scaling and normalising is such a table, so its result is torch's own.
-  std::vector<uint8_t> table;
+  // `items` has, for each channel, the output for each of the 256 levels. Any chain of casts,
+  // scaling and normalising is such a table, so the result can be torch's own. The other two are a
+  // guess at how it was made. Throws std::invalid_argument unless items are of 2, 4 or 8 bytes.
+  void set_table(Bytes items, PerChannel mean, PerChannel deviation);
 
   size_t item_bytes() const { return table.empty() ? 1 : table.size() / (kChannels * 256); }
   size_t image_bytes(Size size) const {
     return item_bytes() * kChannels * size.width * size.height;
   }
+
+  bool channels_last = false;
+  std::vector<uint8_t> table;  // empty for plain bytes
+  // Arithmetic vectorises and lookups do not, so it is used where it gives exactly the table.
+  std::optional<Formula> formula;
 };
 
 }  // namespace stoker

@@ -42,6 +42,23 @@ STOKER_INLINE void blend_lines(const uint8_t* from, ptrdiff_t stride, const TapP
   }
 }
 
+// For two weights whose low parts cancel, as they do when the weights sum to one. The low sum is
+// then a single product, and everything stays in words.
+template <int kHalf>
+STOKER_INLINE Vec interpolate(Vec a, Vec b, TapPair weights) {
+  const BytePairs pixels = pair_bytes<kHalf>(a, b);
+  const Vec low = scale_down16(dot(pixels, ByteWeights(-1, 1)), weights.low.second);
+  return scale16(add16(dot(pixels, weights.high), low), 1 << 9);
+}
+
+STOKER_INLINE void interpolate_lines(const uint8_t* from, ptrdiff_t stride, TapPair weights,
+                                     ptrdiff_t length, uint8_t* __restrict to) {
+  for (ptrdiff_t x = 0; x < length; x += kVectorBytes) {
+    const Vec a = load(from + x), b = load(from + stride + x);
+    store(to + x, pack_bytes(interpolate<0>(a, b, weights), interpolate<1>(a, b, weights)));
+  }
+}
+
 // Line 0 of `from` is input taps.inputs.begin.
 STOKER_INLINE void resample_lines(const uint8_t* from, ptrdiff_t from_stride, const Taps& taps,
                                   ptrdiff_t length, uint8_t* to, ptrdiff_t to_stride) {
@@ -50,8 +67,8 @@ STOKER_INLINE void resample_lines(const uint8_t* from, ptrdiff_t from_stride, co
   for (const auto [first, pairs] : taps.outputs) {
     const uint8_t* lines = from + (first - origin) * from_stride;
     // The usual counts get loops of their own, with the weights in registers.
-    if (pairs == 1) {
-      blend_lines(lines, from_stride, weights, 1, length, to);
+    if (pairs == 1 && weights->low.first == -weights->low.second) {
+      interpolate_lines(lines, from_stride, *weights, length, to);
     } else if (pairs == 2) {
       blend_lines(lines, from_stride, weights, 2, length, to);
     } else if (pairs == 3) {

@@ -42,6 +42,9 @@ STOKER_INLINE Vec multiply16(Vec a, Vec b) { return _mm256_mullo_epi16(a, b); }
 STOKER_INLINE Vec scale16(Vec v, int16_t fraction) {
   return _mm256_mulhrs_epi16(v, splat16(fraction));
 }
+STOKER_INLINE Vec scale_down16(Vec v, int16_t fraction) {
+  return _mm256_mulhi_epi16(v, splat16(fraction));
+}
 STOKER_INLINE Vec multiply_halves(Vec v) { return _mm256_mul_epu32(v, _mm256_srli_epi64(v, 32)); }
 STOKER_INLINE Vec bit_or(Vec a, Vec b) { return _mm256_or_si256(a, b); }
 STOKER_INLINE Vec bit_xor(Vec a, Vec b) { return _mm256_xor_si256(a, b); }
@@ -82,8 +85,5 @@ STOKER_INLINE Vec reverse_bytes(Vec v) {
   const Vec lanes = _mm256_shuffle_epi8(v, load_each_lane(kBackwards));
   return _mm256_permute2x128_si256(lanes, lanes, 0x01);
 }
-
-STOKER_INLINE void stream(void* to, Vec v) { _mm256_stream_si256(static_cast<Vec*>(to), v); }
-STOKER_INLINE void finish_streaming() { _mm_sfence(); }
 
 #include "simd/x86_dot-inl.h"

@@ -46,6 +46,9 @@ STOKER_INLINE Vec multiply16(Vec a, Vec b) { return _mm512_mullo_epi16(a, b); }
 STOKER_INLINE Vec scale16(Vec v, int16_t fraction) {
   return _mm512_mulhrs_epi16(v, splat16(fraction));
 }
+STOKER_INLINE Vec scale_down16(Vec v, int16_t fraction) {
+  return _mm512_mulhi_epi16(v, splat16(fraction));
+}
 STOKER_INLINE Vec multiply_halves(Vec v) { return _mm512_mul_epu32(v, _mm512_srli_epi64(v, 32)); }
 STOKER_INLINE Vec bit_or(Vec a, Vec b) { return _mm512_or_si512(a, b); }
 STOKER_INLINE Vec bit_xor(Vec a, Vec b) { return _mm512_xor_si512(a, b); }
@@ -88,8 +91,5 @@ STOKER_INLINE Vec reverse_bytes(Vec v) {
   const Vec lanes = _mm512_shuffle_epi8(v, load_each_lane(kBackwards));
   return _mm512_permutexvar_epi64(_mm512_setr_epi64(6, 7, 4, 5, 2, 3, 0, 1), lanes);
 }
-
-STOKER_INLINE void stream(void* to, Vec v) { _mm512_stream_si512(static_cast<Vec*>(to), v); }
-STOKER_INLINE void finish_streaming() { _mm_sfence(); }
 
 #include "simd/x86_dot-inl.h"

@@ -6,7 +6,6 @@
 // Test builds swap in SIMDe's portable intrinsics, so these kernels are checked on any x86 CPU.
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
-#define _mm512_stream_si512 _mm512_storeu_si512
 STOKER_TARGET_BEGIN("sse2")
 #else
 #if !defined(__clang__)

@@ -40,6 +40,9 @@ STOKER_INLINE Vec add16(Vec a, Vec b) { return vaddq_s16(a, b); }
 STOKER_INLINE Vec subtract16(Vec a, Vec b) { return vsubq_s16(a, b); }
 STOKER_INLINE Vec multiply16(Vec a, Vec b) { return vmulq_s16(a, b); }
 STOKER_INLINE Vec scale16(Vec v, int16_t fraction) { return vqrdmulhq_n_s16(v, fraction); }
+STOKER_INLINE Vec scale_down16(Vec v, int16_t fraction) {
+  return vshrq_n_s16(vqdmulhq_n_s16(v, fraction), 1);
+}
 STOKER_INLINE Vec bit_or(Vec a, Vec b) { return vorrq_s16(a, b); }
 STOKER_INLINE Vec bit_xor(Vec a, Vec b) { return veorq_s16(a, b); }
 STOKER_INLINE bool share_bits(Vec a, Vec b) { return vmaxvq_u32(as_32(vandq_s16(a, b))) != 0; }
@@ -124,6 +127,3 @@ STOKER_INLINE Vec narrow(Sums sums) {
            (kBits - 16);
   }
 }
-
-STOKER_INLINE void stream(void* to, Vec v) { store(to, v); }
-STOKER_INLINE void finish_streaming() {}

@@ -75,6 +75,11 @@ STOKER_INLINE Vec scale16(Vec v, int16_t fraction) {
   return combine<int16_t>(v, splat16(fraction), [](int x, int y) { return (x * y + 16384) >> 15; });
 }
 
+// v * fraction / 2^16, rounded down.
+STOKER_INLINE Vec scale_down16(Vec v, int16_t fraction) {
+  return combine<int16_t>(v, splat16(fraction), [](int x, int y) { return (x * y) >> 16; });
+}
+
 template <int kBits>
 STOKER_INLINE Vec shift_right16(Vec v) {
   return combine<int16_t>(v, v, [](int x, int) { return x >> kBits; });
@@ -175,7 +180,3 @@ STOKER_INLINE WordPairs pair_words(BytePairs p) { return pair_words(p.first, p.s
 STOKER_INLINE Vec dot(BytePairs p, ByteWeights w) {
   return add16(multiply16(p.first, splat16(w.first)), multiply16(p.second, splat16(w.second)));
 }
-
-// As `store`, for aligned memory that will not be read soon. End with `finish_streaming`.
-STOKER_INLINE void stream(void* to, Vec v) { store(to, v); }
-STOKER_INLINE void finish_streaming() {}

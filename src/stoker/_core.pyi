@@ -1,6 +1,7 @@
 """The C++ core. Sizes are (height, width)."""
 
 import enum
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,8 +34,13 @@ class Plan:
     ) -> None: ...
     def add_center_crop(self, size: tuple[int, int], /) -> None: ...
     def add_random_flip(self, horizontal: bool, probability: float, /) -> None: ...
-    def set_output(self, channels_last: bool, table: bytes, /) -> None:
-        """`table` holds 3 x 256 output items, or nothing for plain bytes."""
+    def set_channels_last(self, last: bool, /) -> None: ...
+    def set_table(self, table: bytes, mean: Sequence[float], std: Sequence[float], /) -> None:
+        """`table` holds 3 x 256 output items; the others are a guess at how it was made."""
+
+    @property
+    def has_formula(self) -> bool:
+        """Whether the guess was right, so that the table can be computed instead of looked up."""
 
     def draws(
         self, seed: int, epoch: int, position: int, size: tuple[int, int], /

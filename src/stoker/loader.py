@@ -37,7 +37,7 @@ class Loader:
             a length. All but the last are decoded natively.
         transform: torchvision v1 or v2 transforms, any callable, or a list of these, for a data set
             that has none of its own. `explain` shows which steps are native.
-        seed: Decides the order and every draw. None takes one from `generator`, or from torch's own.
+        seed: Decides the order and every draw. None takes one from `generator`, or else from torch.
         distributed: False confirms that every rank of a process group is to get all the samples.
         num_workers: Threads. None fits them to the cores allowed; 0 uses the caller's thread.
         dtype: Casts float output; uint8 output stays as it is.
@@ -134,7 +134,7 @@ class Loader:
         self.close()
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop run `epoch` from its start, unless a loaded state is in that epoch."""
+        """Makes the next loop run `epoch`: from its start, or from a loaded state inside it."""
         self._run.progress.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:

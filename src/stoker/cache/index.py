@@ -31,7 +31,7 @@ def index_budget() -> int:
 
 
 def open_index_store(source: Source, simd: str) -> _core.IndexStore:
-    """Indexes are found by content, so data sets that share a file here can only compete for room."""
+    """Indexes are found by content, so it does no harm if two data sets get the same file."""
     if isinstance(source, FileSource):
         identity = os.path.realpath(source.root)
     else:

@@ -4,13 +4,13 @@ The user's own steps are run on a picture of all levels. What comes out is the t
 applies, so float output is torchvision's to the last bit.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from PIL import Image
 from torchvision import tv_tensors
 
-from stoker.plan.plan import Form, Transform
+from stoker.plan.plan import Form, Table, Transform
 from stoker.plan.torchvision import NotNative
 
 _ALL_LEVELS = bytes(level for level in range(256) for _ in range(3))
@@ -22,6 +22,8 @@ class Levels:
     picture: Image.Image | torch.Tensor = field(
         default_factory=lambda: Image.frombytes("RGB", (256, 1), _ALL_LEVELS)
     )
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
 
     @property
     def form(self) -> Form:
@@ -37,11 +39,13 @@ class Levels:
         # A copy, since a step may work in place.
         picture = self.picture if isinstance(self.picture, Image.Image) else self.picture.clone()
         try:
-            result = Levels(step(picture))
+            result = replace(self, picture=step(picture))
         except (TypeError, ValueError, RuntimeError) as error:
             raise NotNative(f"it fails on its input: {error}") from error
         if isinstance(result.picture, torch.Tensor) and not _is_writable(result.picture):
             raise NotNative(f"the core cannot write this kind of {result.dtype}")
+        if hasattr(step, "mean") and hasattr(step, "std"):
+            return replace(result, mean=_per_channel(step.mean), std=_per_channel(step.std))
         return result
 
     def cast(self, dtype: torch.dtype | None) -> "Levels":
@@ -52,12 +56,17 @@ class Levels:
             or not self.dtype.is_floating_point
         ):
             return self
-        return Levels(self.picture.to(dtype))
+        return replace(self, picture=self.picture.to(dtype))
 
-    def table(self) -> bytes:
+    def table(self) -> Table | None:
         if isinstance(self.picture, Image.Image) or self.dtype == torch.uint8:
-            return b""
-        return self.picture.detach().contiguous().view(torch.uint8).numpy().tobytes()
+            return None
+        items = self.picture.detach().contiguous().view(torch.uint8).numpy().tobytes()
+        return Table(items, self.mean, self.std)
+
+
+def _per_channel(values: object) -> tuple[float, ...]:
+    return tuple(torch.as_tensor(values, dtype=torch.float32).flatten().expand(3).tolist())
 
 
 def _is_writable(levels: torch.Tensor) -> bool:

@@ -22,12 +22,22 @@ class Form(enum.Enum):
 
 
 @dataclass(frozen=True)
+class Table:
+    """The output for each of the 256 levels of each channel."""
+
+    items: bytes = field(repr=False)
+    # Of the last Normalize. With these the core can often compute the very same items, faster.
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True)
 class NativePlan:
     """All that decides the bytes which the core writes."""
 
     ops: tuple[Op, ...]
     dtype: torch.dtype
-    table: bytes = field(repr=False)  # 3 x 256 items of `dtype`; empty for uint8
+    table: Table | None  # None for uint8
     channels_last: bool
     stacked: bool  # Samples go straight into the batch, not through Python one by one.
 
@@ -40,7 +50,9 @@ class NativePlan:
         plan = _core.Plan()
         for op in self.ops:
             op.add_to(plan)
-        plan.set_output(self.channels_last, self.table)
+        plan.set_channels_last(self.channels_last)
+        if self.table is not None:
+            plan.set_table(self.table.items, self.table.mean, self.table.std)
         return plan
 
 

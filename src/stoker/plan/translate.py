@@ -44,7 +44,7 @@ def make_plan(
 def python_plan(steps: Sequence[Transform]) -> Plan:
     """For a data set that makes its own samples."""
     verdicts = [Verdict(_step_name(step), False, "its input is made in Python") for step in steps]
-    nothing = NativePlan((), torch.uint8, b"", channels_last=False, stacked=False)
+    nothing = NativePlan((), torch.uint8, None, channels_last=False, stacked=False)
     return Plan(nothing, Form.PIL, tuple(steps), tuple(verdicts))
 
 
