@@ -1,0 +1,107 @@
+"""stoker beside DataLoader and whichever rivals are installed, in one interleaved run.
+
+Usage: python benchmarks/compare.py FOLDER [--workers N] [--rounds N]
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import rivals
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+from torchvision.datasets.folder import pil_loader
+from torchvision.transforms import Compose
+
+import stoker
+from stoker.cli.timing import empty_cache, first_epoch_rate, medians, steady_rate
+from stoker.cli.workloads import EVALUATE, TRAIN, TRAIN_FLOAT, Samples, Workload, list_samples
+
+BATCH_SIZE = 64
+
+
+def report(title: str, peer: str, theirs: float, ours: float) -> None:
+    print(f"| {title} | {peer} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.2f}x |", flush=True)
+
+
+def compare_main_job(samples: Samples, workers: int, rounds: int, scratch: Path) -> None:
+    peers = {"DataLoader": TRAIN.dataloader(samples, BATCH_SIZE, workers)}
+    peers |= {
+        name: make(samples, BATCH_SIZE, workers, scratch)
+        for name, make in rivals.installed().items()
+    }
+    peers["stoker, one thread"] = TRAIN.stoker(samples, BATCH_SIZE, 1)
+    make_ours = partial(TRAIN.stoker, samples, BATCH_SIZE, workers)
+    measurements = {name: partial(steady_rate, peer) for name, peer in peers.items()}
+    measurements |= {
+        "indexed": partial(steady_rate, make_ours()),
+        "first": partial(first_epoch_rate, make_ours),
+    }
+    rates = medians(measurements, rounds)
+    for name in peers:
+        report(TRAIN.title, name, rates[name], rates["indexed"])
+    report("the same, first epoch with no index", "DataLoader", rates["DataLoader"], rates["first"])
+
+
+def compare(title: str, workload: Workload, samples: Samples, workers: int, rounds: int) -> None:
+    loaders = {
+        "theirs": workload.dataloader(samples, BATCH_SIZE, workers),
+        "ours": workload.stoker(samples, BATCH_SIZE, workers),
+    }
+    rates = medians(
+        {name: partial(steady_rate, loader) for name, loader in loaders.items()}, rounds
+    )
+    report(title, "DataLoader", rates["theirs"], rates["ours"])
+
+
+def resaved(samples: Samples, folder: Path) -> Samples:
+    copies = [(str(folder / f"{i}.jpg"), label) for i, (_, label) in enumerate(samples)]
+    for (original, _), (copy, _) in zip(samples, copies, strict=True):
+        pil_loader(original).save(copy, quality=75, subsampling="4:2:0")
+    return copies
+
+
+def seconds_to_first_batch(make_loader: Callable[[], Iterable[Any]]) -> float:
+    with empty_cache():
+        start = time.perf_counter()
+        batches = iter(make_loader())
+        next(batches)
+        return time.perf_counter() - start
+
+
+def compare_start(folder: Path, workers: int, rounds: int) -> None:
+    dataset = ImageFolder(folder, Compose(TRAIN.steps))
+    options = {"batch_size": BATCH_SIZE, "shuffle": True, "num_workers": workers}
+    makers = {
+        "theirs": partial(DataLoader, dataset, persistent_workers=True, **options),
+        "ours": partial(stoker.Loader, dataset, **options),
+    }
+    seconds = medians(
+        {k: partial(seconds_to_first_batch, make) for k, make in makers.items()}, rounds
+    )
+    print("\nTo the first batch: DataLoader {theirs:.3f} s, stoker {ours:.3f} s".format(**seconds))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="of class folders")
+    parser.add_argument("--workers", type=int, default=stoker.Loader([]).num_workers)
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+    samples, settings = list_samples(arguments.folder), (arguments.workers, arguments.rounds)
+    print("| Work | Peer | Its images a second | stoker's | Ratio |\n|---|---|--:|--:|--:|")
+    with empty_cache(), tempfile.TemporaryDirectory() as scratch:
+        compare_main_job(samples, *settings, Path(scratch))
+        for workload in (TRAIN_FLOAT, EVALUATE):
+            compare(workload.title, workload, samples, *settings)
+        smaller = resaved(samples, Path(scratch))
+        compare("crop and flip, re-saved at quality 75, 4:2:0", TRAIN, smaller, *settings)
+        compare_start(arguments.folder, *settings)
+
+
+if __name__ == "__main__":
+    main()
