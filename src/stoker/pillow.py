@@ -1,6 +1,7 @@
 """Every image that the fast decoder declines."""
 
 import io
+from typing import Any
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -27,6 +28,11 @@ def decode_rgb(encoded: bytes) -> Image.Image:
         # The high byte, which is also what Pillow keeps of 16-bit colour.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def jpeg_info(path: bytes) -> dict[Any, Any]:
+    with open(path, "rb") as file:
+        return Image.open(file, formats=["JPEG"]).info
 
 
 def pixel_limit() -> int:

@@ -23,7 +23,7 @@ def batch_from_job(work: Work, job: Job) -> Any:
         return _pinned([_stacked_images(work.plan, job), _targets(work, job)], work.output)
 
     def sample(slot: int) -> Any:
-        return _transformed(work, (_loose_image(work.plan, job, slot), job.targets[slot]))
+        return _transformed(work, (_loose_image(work, job, slot), job.targets[slot]))
 
     return _batch_in_python(work.output, job.span, job.indices, job.name, sample)
 
@@ -53,10 +53,14 @@ def _targets(work: Work, job: Job) -> Any:
     return default_collate(targets)
 
 
-def _loose_image(plan: Plan, job: Job, slot: int) -> Any:
+def _loose_image(work: Work, job: Job, slot: int) -> Any:
+    plan = work.plan
     data, (height, width) = job.batch.take_loose(slot)
     if plan.form is Form.PIL:
-        return Image.fromarray(data.reshape(height, width, 3))
+        image = Image.fromarray(data.reshape(height, width, 3))
+        if plan.rest or work.output.collate_fn:
+            image.info = job.info(slot)  # The user's code may be ImageOps.exif_transpose.
+        return image
     tensor = torch.from_numpy(data).view(plan.native.dtype).view(3, height, width)
     return tv_tensors.Image(tensor) if plan.form is Form.TV_IMAGE else tensor
 

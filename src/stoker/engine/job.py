@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from stoker import _core
+from stoker import _core, pillow
 from stoker.errors import DataError
 from stoker.order.schedule import Span
 
@@ -25,6 +25,16 @@ class Job:
     names: dict[int, str] = field(default_factory=dict)
     declined: dict[int, str] = field(default_factory=dict)
     errors: dict[int, DataError] = field(default_factory=dict)
+    infos: dict[int, dict[Any, Any]] = field(default_factory=dict)  # of images that Pillow decoded
+    encoded: dict[int, bytes] = field(default_factory=dict)  # JPEGs that have no file
 
     def name(self, slot: int) -> str:
         return self.names.get(slot) or os.fsdecode(self.paths[slot])
+
+    def info(self, slot: int) -> dict[Any, Any]:
+        """Pillow's `Image.info` for a sample: EXIF data, colour profile and so on."""
+        if slot in self.infos:
+            return self.infos[slot]
+        if slot in self.encoded:
+            return pillow.open_image(self.encoded[slot]).info
+        return pillow.jpeg_info(self.paths[slot]) if self.paths[slot] else {}

@@ -138,9 +138,13 @@ class Threads:
         if isinstance(image, np.ndarray):
             return worker.supply_pixels(_checked_pixels(image))
         encoded = image if isinstance(image, bytes) else memoryview(image).tobytes()
-        if worker.declined or not worker.supply_bytes(encoded):
-            job.declined[slot] = worker.declined
-            worker.supply_pixels(_checked_pixels(np.asarray(pillow.decode_rgb(encoded))))
+        if not worker.declined:
+            job.encoded[slot] = encoded
+            if worker.supply_bytes(encoded):
+                return
+        decoded = pillow.decode_rgb(encoded)
+        job.declined[slot], job.infos[slot] = worker.declined, decoded.info
+        worker.supply_pixels(_checked_pixels(np.asarray(decoded)))
 
     def _record(self, job: Job, slot: int) -> Record:
         if isinstance(self._source, FileSource):

@@ -1,0 +1,173 @@
+"""Test data, and torchvision as the oracle."""
+
+import io
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from PIL import Image
+from torchvision import transforms as T
+from torchvision.transforms import functional as F
+
+import stoker
+from stoker.cli.synthetic import photo_like
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED_DATA = ROOT.parent / "shared" / "data"
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CROP_AND_FLIP = (T.RandomResizedCrop(32), T.RandomHorizontalFlip())
+SUBSAMPLINGS = ("4:4:4", "4:2:2", "4:2:0", "4:4:0", "grey")
+
+
+def examples(count):
+    """Settings for a seeded property test."""
+    return settings(
+        max_examples=count,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def skip_or_fail_in_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def noise(width, height, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def encode(image, format="JPEG", **options):
+    file = io.BytesIO()
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(
+        file, format, **options
+    )
+    return file.getvalue()
+
+
+def make_jpeg(width, height, subsampling="4:2:0", seed=0, noisy=False, **options):
+    if subsampling == "4:4:0":
+        # Pillow cannot write it. A 4:2:2 file of the transposed size has as many MCUs and blocks,
+        # so only the frame header needs changing; the picture comes out in shuffled tiles.
+        data = bytearray(make_jpeg(height, width, "4:2:2", seed, noisy, **options))
+        frame = data.index(b"\xff\xc0\x00\x11\x08")
+        data[frame + 5 : frame + 9] = height.to_bytes(2, "big") + width.to_bytes(2, "big")
+        data[frame + 11] = 0x12
+        return bytes(data)
+    if noisy:
+        image = Image.fromarray(noise(width, height, seed))
+    else:
+        image = photo_like(width, height, np.random.default_rng(seed))
+    if subsampling == "grey":
+        return encode(image.convert("L"), **options)
+    return encode(image, subsampling=subsampling, **options)
+
+
+def write_photos(root, count, seed=0):
+    for i in range(count):
+        folder = root / "abc"[i % 3]
+        folder.mkdir(parents=True, exist_ok=True)
+        data = make_jpeg(200 + 3 * i, 180 - i, SUBSAMPLINGS[i % 4], seed * 1000 + i, quality=95)
+        (folder / f"{i:03}.jpg").write_bytes(data)
+    return root
+
+
+class Records:
+    """A source of images held in memory; the label is the index."""
+
+    def __init__(self, images):
+        self.images = list(images)
+
+    def __len__(self):
+        return len(self.images)
+
+    def record(self, index):
+        return stoker.Record(self.images[index], index, f"record {index}")
+
+
+def pillow_image(image):
+    if isinstance(image, np.ndarray):
+        return Image.fromarray(image)
+    data = image if isinstance(image, bytes) else Path(image).read_bytes()
+    decoded = Image.open(io.BytesIO(data))
+    if decoded.mode.startswith("I;16"):
+        decoded = Image.fromarray((np.asarray(decoded) // 256).astype(np.uint8))
+    return decoded.convert("RGB")
+
+
+def redo(image, steps, draws):
+    """What torchvision makes of an image, given a trace's draws."""
+    image, draws = pillow_image(image), list(draws)
+    for step in steps:
+        kind = type(step).__name__
+        if not kind.startswith("Random"):
+            image = step(image)
+            continue
+        name, drawn = draws.pop(0)
+        assert name == kind
+        if kind == "RandomResizedCrop":
+            mode = step.interpolation
+            mode = T.InterpolationMode(mode) if isinstance(mode, str) else mode
+            image = F.resized_crop(image, **drawn, size=step.size, interpolation=mode)
+        elif drawn["applied"]:
+            image = F.hflip(image) if kind == "RandomHorizontalFlip" else F.vflip(image)
+    assert not draws
+    return F.pil_to_tensor(image) if isinstance(image, Image.Image) else image
+
+
+def check_epoch(loader, steps):
+    """Runs an epoch, and demands torchvision's bytes for every sample."""
+    epoch, count = loader.epoch, 0
+    for step, (images, _) in enumerate(loader):
+        for ours, trace in zip(images, loader.trace(epoch, step), strict=True):
+            held = isinstance(loader.dataset, Records)
+            theirs = redo(
+                loader.dataset.images[trace.index] if held else trace.name, steps, trace.draws
+            )
+            assert ours.dtype == theirs.dtype
+            assert torch.equal(ours, theirs), trace
+            count += 1
+    assert count == len(loader.dataset)
+
+
+def photo_loader(root, batch_size=4, **options):
+    options = {"shuffle": True, "transform": CROP_AND_FLIP, "seed": 7, "num_workers": 2, **options}
+    return stoker.Loader(root, batch_size, **options)
+
+
+def frozen(batches):
+    """Batches as plain values that compare exactly."""
+    return [(images.numpy().tobytes(), labels.tolist()) for images, labels in batches]
+
+
+def loader_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("stoker")]
+
+
+def start_python(code, *arguments):
+    prelude = "import sys, stoker, support\n"
+    return subprocess.Popen(
+        [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)],
+        cwd=ROOT / "tests",
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, timeout=120):
+    """Its output, provided that it ended well."""
+    try:
+        output, errors = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return output

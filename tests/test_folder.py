@@ -1,0 +1,150 @@
+"""Folders, and sources in general."""
+
+import os
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from support import Records, frozen, make_jpeg, noise, photo_loader
+from torch.utils.data import DataLoader
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
+
+import stoker
+
+JPEG = make_jpeg(16, 16)
+
+
+def tree(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(JPEG)
+    return root
+
+
+def samples(source):
+    return [(source.record(i).name, source.record(i).target) for i in range(len(source))]
+
+
+def test_classes_and_order_are_torchvisions(tmp_path):
+    names = [
+        "10/x.jpg",
+        "2/b.JPEG",
+        "2/a.png",
+        "2/B.jpg",
+        "2/notes.txt",
+        "2/a/z.jpg",
+        "2/a-b/y.jpg",
+    ]
+    names += ["2/a/deep/w.webp", "Z/é ü.jpg", "猫/写真.jpg", os.fsdecode(b"Z/\xff.jpg")]
+    root = tree(tmp_path / "data", *names)
+    (root / "linked").symlink_to(tree(tmp_path / "elsewhere", "q.jpg"))
+    ours, theirs = stoker.open(root), ImageFolder(root)
+    assert ours.classes == theirs.classes
+    assert samples(ours) == theirs.samples
+    assert len(list(stoker.Loader(root))) == len(theirs)
+
+
+def test_a_flat_folder_has_no_labels(tmp_path):
+    source = stoker.open(tree(tmp_path, "b.jpg", "a.jpg", "docs/readme.txt"))
+    assert source.classes == []
+    _, labels = next(iter(stoker.Loader(source, 2)))
+    assert labels.dtype == torch.int64
+    assert labels.tolist() == [-1, -1]
+
+
+def test_hidden_files_and_folders_are_ignored(tmp_path):
+    hidden = ["a/._x.jpg", ".ipynb_checkpoints/x.jpg", "a/.thumbs/x.jpg", "__MACOSX/a/._x.jpg"]
+    source = stoker.open(tree(tmp_path / ".dotted root", "a/x.jpg", *hidden))
+    assert (source.classes, len(source)) == (["a"], 1)
+
+
+def test_a_link_that_leads_back_up_is_not_followed(tmp_path):
+    (tree(tmp_path, "a/x.jpg") / "a/up").symlink_to(tmp_path)
+    assert len(stoker.open(tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("extra", "warning"),
+    [
+        ("stray.jpg", "outside the class folders.*stray.jpg"),
+        ("b/x.txt", "no images: b"),
+        ("a/y.avif", "avif"),
+    ],
+)
+def test_what_is_left_out_is_said(tmp_path, extra, warning):
+    with pytest.warns(UserWarning, match=warning):
+        assert len(stoker.open(tree(tmp_path, "a/x.jpg", extra))) == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "found"),
+    [
+        ([], "missing", "nothing at that path"),
+        ([], "", "an empty folder"),
+        (["x.jpg"], "x.jpg", "a file"),
+        (
+            ["a/1.txt", "a/2.txt", ".x.jpg"],
+            "",
+            "1 folder(s) without images, 2 .txt file(s), 1 hidden",
+        ),
+    ],
+)
+def test_a_folder_without_images_says_what_was_expected_and_found(tmp_path, files, path, found):
+    with pytest.raises(stoker.DataError) as caught:
+        stoker.Loader(tree(tmp_path, *files) / path)
+    assert isinstance(caught.value, FileNotFoundError)
+    for part in (str(tmp_path), "expected", ".jpg", f"found {found}"):
+        assert part in str(caught.value)
+
+
+def test_names_take_little_more_than_their_bytes(tmp_path):
+    (tmp_path / "a").mkdir()
+    for i in range(5000):
+        (tmp_path / "a" / f"{i:08}.jpg").touch()
+    tracemalloc.start()
+    source = stoker.open(tmp_path)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held / len(source) < 40  # A Python string alone takes over 60.
+
+
+def test_an_opened_folder_is_also_a_dataset(photos):
+    ours, theirs = pickle.loads(pickle.dumps(stoker.open(photos))), ImageFolder(photos)
+    assert isinstance(ours, stoker.Source)
+    for index in (0, 22, -1):
+        assert np.array_equal(ours[index][0], theirs[index][0])
+        assert ours[index][1] == theirs[index][1]
+    assert sum(DataLoader(ours, 5, collate_fn=len)) == len(list(ours)) == 23
+
+
+def test_a_relative_path_survives_a_change_of_directory(photos, monkeypatch, tmp_path):
+    monkeypatch.chdir(photos.parent)
+    loader = photo_loader(photos.name)
+    monkeypatch.chdir(tmp_path)
+    assert frozen(loader) == frozen(photo_loader(photos))
+
+
+def test_two_methods_make_a_source():
+    class Captioned:
+        def __len__(self):
+            return 3
+
+        def record(self, index):
+            return stoker.Record(
+                [JPEG, bytearray(JPEG), noise(20, 9)[::-1]][index], f"caption {index}"
+            )
+
+    images, captions = next(iter(stoker.Loader(Captioned(), 3, transform=T.CenterCrop(8))))
+    assert images.shape == (3, 3, 8, 8)
+    assert list(captions) == ["caption 0", "caption 1", "caption 2"]
+
+
+@pytest.mark.parametrize(
+    "image", [np.zeros((4, 4, 3)), np.zeros((3, 4, 4), np.uint8), noise(0, 4), "x"]
+)
+def test_a_record_of_the_wrong_kind_is_named(image):
+    with pytest.raises(stoker.DataError, match="record 0"):
+        list(stoker.Loader(Records([image])))

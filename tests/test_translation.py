@@ -1,0 +1,179 @@
+"""What runs natively, what runs in Python, and that the result is the same either way."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image, ImageOps
+from support import MEAN, STD, Records, frozen, make_jpeg, photo_loader
+from torch.utils.data import DataLoader, Subset, TensorDataset
+from torchvision import transforms as T
+from torchvision import tv_tensors
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+import stoker
+
+
+class OffCentre(T.CenterCrop):
+    def forward(self, image):
+        return image.crop((0, 0, *self.size))
+
+
+class Backwards(T.Compose):
+    def __call__(self, image):
+        return T.Compose(self.transforms[::-1])(image)
+
+
+def hooked(step):
+    step.register_forward_hook(lambda module, inputs, image: image.rotate(90))
+    return step
+
+
+def patched(step):
+    step.forward = lambda image: image.resize((9, 9))
+    return step
+
+
+def assert_same_as_dataloader(dataset, atol=0):
+    for ours, theirs in zip(stoker.Loader(dataset, 5), DataLoader(dataset, 5), strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=atol)
+
+
+CROP = T.CenterCrop(24)
+IN_PYTHON = {
+    "no native op": [CROP, T.Grayscale(), T.ToTensor()],
+    "subclass": [OffCentre(24), T.ToTensor()],
+    "Backwards: Python": [Backwards([T.ToTensor(), T.Resize(9), CROP])],
+    "hooks": [hooked(T.CenterCrop(24)), T.ToTensor()],
+    "replaced methods": [patched(T.CenterCrop(24)), T.ToTensor()],
+    "'nearest'": [T.Resize((9, 9), T.InterpolationMode.NEAREST), T.ToTensor()],
+    "float32; move it": [CROP, T.ToTensor(), T.Resize(9)],
+    "CenterCrop: Python": [CROP, T.ToTensor(), T.Normalize(MEAN, STD), T.CenterCrop(30)],
+    "antialias=True": [v2.ToImage(), v2.Resize((9, 9), antialias=False)],
+    "each channel": [CROP, T.ToTensor(), T.Normalize(torch.rand(3, 24, 24), 1.0)],
+    "cannot write": [CROP, v2.ToImage(), v2.ToDtype(torch.int8)],
+    "<lambda>: Python": [CROP, T.ToTensor(), lambda x: {"image": x, "mean": x.mean()}],
+}
+
+
+@pytest.mark.parametrize("reason", IN_PYTHON)
+def test_other_steps_run_as_they_are_and_say_why(photos, reason):
+    dataset = ImageFolder(photos, T.Compose(IN_PYTHON[reason]))
+    assert reason in stoker.Loader(dataset).explain()
+    assert_same_as_dataloader(dataset)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        v2.Compose([v2.ToImage(), v2.CenterCrop(300), v2.RandomVerticalFlip(1)]),
+        T.Compose([T.Compose([CROP, T.ToTensor()]), T.RandomHorizontalFlip(1)]),
+        T.Compose([T.ToTensor(), T.Normalize(MEAN, STD), T.RandomHorizontalFlip(1), T.Compose([])]),
+        torch.nn.Sequential(CROP, v2.Identity(), v2.ToImage()),
+    ],
+)
+def test_native_in_any_nesting_and_after_a_conversion(photos, transform):
+    dataset = ImageFolder(photos, transform)
+    assert "Python" not in stoker.Loader(dataset).explain()
+    for ours, theirs in zip(stoker.Loader(dataset), DataLoader(dataset), strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_resizing_a_byte_tensor_is_the_stated_exception(photos):
+    dataset = ImageFolder(photos, v2.Compose([v2.ToImage(), v2.Resize((50, 60))]))
+    assert "Resize: native (gives Pillow's pixels" in stoker.Loader(dataset).explain()
+    assert_same_as_dataloader(dataset, atol=2)
+
+
+@pytest.mark.parametrize(
+    ("steps", "kind"),
+    [([], Image.Image), ([T.ToTensor()], torch.Tensor), ([v2.ToImage()], tv_tensors.Image)],
+)
+def test_a_callable_gets_the_kind_of_input_it_would_have_had(photos, steps, kind):
+    seen = set()
+    list(stoker.Loader(photos, 4, transform=[CROP, *steps, lambda x: seen.add(type(x)) or x]))
+    assert seen == {kind}
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}])
+def test_a_callable_sees_the_images_metadata(tmp_path, options):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/turned.jpg").write_bytes(data := make_jpeg(40, 24, exif=exif, **options))
+    steps = [T.Resize(12), ImageOps.exif_transpose, T.PILToTensor()]
+    assert_same_as_dataloader(ImageFolder(tmp_path, T.Compose(steps)))
+    assert next(iter(stoker.Loader(Records([data]), transform=steps)))[0].shape == (1, 3, 20, 12)
+
+
+def random_python_step(image):
+    return image + random.random() + 10 * np.random.rand() + 100 * torch.rand(())
+
+
+def test_python_randomness_is_a_function_of_position(photos):
+    def images(epoch=0, batch_size=4, **options):
+        steps = [T.RandomResizedCrop(8), T.ColorJitter(0.5), T.ToTensor(), random_python_step]
+        loader = photo_loader(photos, batch_size, transform=steps, **options)
+        loader.set_epoch(epoch)
+        return torch.cat([batch for batch, _ in loader])
+
+    first = images()
+    assert torch.equal(first, images(batch_size=7, num_workers=0))
+    assert len(torch.cat([first, images(epoch=1)])[:, 0, 0, 0].unique()) == 46
+
+
+def test_the_callers_generators_are_left_alone(photos):
+    def next_draws(run):
+        random.seed(1), np.random.seed(1), torch.manual_seed(1)
+        run()
+        return random.random(), np.random.rand(), torch.rand(()).item()
+
+    loader = photo_loader(photos, transform=[CROP, T.ToTensor(), random_python_step])
+    assert next_draws(lambda: list(loader)) == next_draws(lambda: None)
+
+
+def test_an_error_in_a_callable_keeps_its_type_and_names_the_sample(photos):
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(stoker.Loader(photos, transform=lambda image: 1 / 0))
+    assert "000.jpg (sample 0)" in caught.value.__notes__[0]
+
+
+def test_stop_iteration_in_a_callable_does_not_end_the_epoch_silently(photos):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(stoker.Loader(photos, transform=lambda image: next(iter([]))))
+
+
+@pytest.mark.parametrize("rest", [[], [lambda x: x]])
+def test_target_transform(photos, rest):
+    steps = T.Compose([CROP, T.ToTensor(), *rest])
+    assert_same_as_dataloader(ImageFolder(photos, steps, lambda label: torch.eye(3)[label]))
+
+
+def test_data_sets_that_are_not_understood_make_their_own_samples(photos):
+    class WithIndex(ImageFolder):
+        def __getitem__(self, index):
+            return *super().__getitem__(index), index
+
+    steps = T.Compose([CROP, T.ToTensor()])
+    for dataset in (
+        WithIndex(photos, steps),
+        ImageFolder(photos, steps, loader=lambda path: Image.open(path).convert("L")),
+        Subset(ImageFolder(photos, steps), [5, 1, 9]),
+        TensorDataset(torch.rand(7, 2), torch.arange(7)),
+    ):
+        assert "made in Python" in stoker.Loader(dataset).explain()
+        assert_same_as_dataloader(dataset)
+
+
+def test_transform_applies_to_such_a_data_set_too(photos):
+    subset = Subset(ImageFolder(photos), range(23))
+    assert frozen(stoker.Loader(subset, 4, transform=CROP)) == frozen(
+        stoker.Loader(photos, 4, transform=CROP)
+    )
+
+
+def test_two_transforms_are_refused(photos):
+    with pytest.raises(ValueError, match="already has a transform"):
+        stoker.Loader(ImageFolder(photos, CROP), transform=CROP)
