@@ -42,8 +42,11 @@ target_compile_options(stoker_core PUBLIC
   -ffp-contract=off  # A fused multiply-add rounds differently from Pillow.
   -fno-trapping-math -fno-math-errno  # Let loops with conditions and square roots vectorise.
 )
-# gcc would move the Huffman decoder's state into vector registers, at a third of its speed.
-target_compile_options(stoker_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>)
+# gcc may move the Huffman decoder's state into vector registers, which is much slower. The plain
+# kernels gain far more from that pass than they lose.
+set_source_files_properties(simd/avx2.cpp simd/avx512.cpp simd/neon.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>
+)
 
 if(STOKER_WERROR)
   target_compile_options(stoker_core PUBLIC -Werror)

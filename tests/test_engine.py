@@ -119,6 +119,24 @@ def test_changes_between_loops_take_effect(photos):
     check()
 
 
+@pytest.mark.parametrize(
+    "call", [stoker.Loader.state_dict, lambda it: it.trace(0, 3), lambda it: it.batch_at(0, 3)]
+)
+def test_a_source_that_shares_a_buffer_is_never_read_twice_at_once(call):
+    class OneBuffer(Records):
+        buffer = noise(4, 4)
+
+        def record(self, index):
+            self.buffer[:] = index
+            time.sleep(0.001)
+            return stoker.Record(self.buffer, index)
+
+    loader = stoker.Loader(OneBuffer(range(120)), 8, num_workers=2)
+    for images, labels in loader:
+        call(loader)
+        assert images[:, 0, 0, 0].tolist() == labels.tolist()
+
+
 def test_two_iterators_each_run_their_own_epoch(photos):
     loader, unbroken = photo_loader(photos), photo_loader(photos)
     first, second = zip(*zip(loader, loader, strict=True), strict=True)
@@ -225,6 +243,25 @@ def test_the_interpreter_exits_cleanly_with_work_in_flight(photos):
     process = start_python(code, photos)
     assert process.communicate(timeout=120) == ("", "")
     assert process.returncode == 0
+
+
+def test_a_thread_that_outlasts_its_join_does_not_abort_the_exit(photos):
+    code = """
+        import time
+        from torchvision import transforms as T
+        from stoker.engine import threads
+
+        class SlowToDie:
+            def __del__(self, sleep=time.sleep):
+                sleep(2)
+
+        threads._JOIN_SECONDS = 0
+        sys.modules["lingering"] = SlowToDie()  # It dies while the interpreter is exiting.
+        steps = [T.Resize((7000, 7000)), T.Resize((2, 2))]
+        batches = iter(support.photo_loader(sys.argv[1], 1, transform=steps))
+        next(batches)
+    """
+    assert finish(start_python(code, photos)) == ""
 
 
 def test_a_forked_child_can_use_or_drop_the_loader(photos):

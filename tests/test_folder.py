@@ -122,7 +122,7 @@ def test_an_opened_folder_is_also_a_dataset(photos):
 
 def test_a_relative_path_survives_a_change_of_directory(photos, monkeypatch, tmp_path):
     monkeypatch.chdir(photos.parent)
-    loader = photo_loader(photos.name)
+    loader = photo_loader(os.fsencode(photos.name))
     monkeypatch.chdir(tmp_path)
     assert frozen(loader) == frozen(photo_loader(photos))
 

@@ -71,6 +71,17 @@ def test_a_batch_keeps_its_memory_while_any_view_lives(photos):
     assert len(set(addresses)) < len(addresses)
 
 
+@pytest.mark.parametrize("views", [lambda x: (x, x), lambda x: {"a": x, "b": x}])
+def test_every_view_gets_the_dtype_and_layout(photos, views):
+    steps = [T.CenterCrop(8), T.ToTensor(), views]
+    batch, _ = next(
+        iter(stoker.Loader(photos, 2, transform=steps, dtype=torch.float16, channels_last=True))
+    )
+    first, second = batch.values() if isinstance(batch, dict) else batch
+    assert first.dtype == second.dtype == torch.float16
+    assert first.stride(1) == second.stride(1) == 1
+
+
 def test_images_of_different_sizes_are_named(photos):
     with pytest.raises(stoker.DataError, match=r"different sizes.*000\.jpg.*003\.jpg"):
         list(stoker.Loader(photos, 2))

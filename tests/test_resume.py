@@ -105,6 +105,17 @@ def test_a_state_follows_the_data_to_another_place_and_form(photos, tmp_path):
     assert frozen(moved) == frozen(photo_loader(photos))[2:]
 
 
+def test_a_state_describes_the_data_set_as_it_was_edited(photos):
+    dataset = ImageFolder(photos)
+    loader = photo_loader(dataset)
+    loader.state_dict()
+    dataset.samples.reverse()
+    state = after(loader, 1)
+    photo_loader(dataset).load_state_dict(state)
+    with pytest.raises(ValueError, match="their order"):
+        photo_loader(photos).load_state_dict(state)
+
+
 def test_a_run_resumes_at_the_batch_that_failed_once_the_file_is_mended(photos, tmp_path):
     root = shutil.copytree(photos, tmp_path / "copy")
     (root / "b/013.jpg").write_bytes(b"damaged")

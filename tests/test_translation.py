@@ -52,6 +52,7 @@ IN_PYTHON = {
     "float32; move it": [CROP, T.ToTensor(), T.Resize(9)],
     "CenterCrop: Python": [CROP, T.ToTensor(), T.Normalize(MEAN, STD), T.CenterCrop(30)],
     "antialias=True": [v2.ToImage(), v2.Resize((9, 9), antialias=False)],
+    "overshoots": [T.PILToTensor(), T.Resize((9, 9), T.InterpolationMode.BICUBIC)],
     "each channel": [CROP, T.ToTensor(), T.Normalize(torch.rand(3, 24, 24), 1.0)],
     "cannot write": [CROP, v2.ToImage(), v2.ToDtype(torch.int8)],
     "<lambda>: Python": [CROP, T.ToTensor(), lambda x: {"image": x, "mean": x.mean()}],

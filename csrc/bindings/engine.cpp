@@ -6,12 +6,13 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
+#include "bindings/released_gil.h"
 #include "engine/worker.h"
 
 namespace stoker {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<ReleasedGil>;
 using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Pixels =
     nb::ndarray<const uint8_t, nb::shape<-1, -1, kChannels>, nb::c_contig, nb::device::cpu>;
@@ -107,7 +108,7 @@ void bind_worker(nb::module_& module) {
       .def("supply_bytes",
            [](Worker& worker, const nb::bytes& encoded) {
              const Bytes bytes(static_cast<const uint8_t*>(encoded.data()), encoded.size());
-             const nb::gil_scoped_release release;
+             const ReleasedGil release;
              return worker.supply_bytes(bytes);
            })
       .def(

@@ -4,11 +4,10 @@
 
 namespace stoker {
 
-uint64_t WorkQueue::submit(Batch& batch) {
+void WorkQueue::submit(Batch& batch) {
   const size_t samples = batch.size();
   if (samples == 0) throw std::invalid_argument("a batch needs a sample");
   std::unique_lock lock(mutex_);
-  const uint64_t ticket = first_unfinished_ + entries_.size();
   entries_.push_back({&batch});
   lock.unlock();
   if (samples == 1) {
@@ -16,7 +15,6 @@ uint64_t WorkQueue::submit(Batch& batch) {
   } else {
     work_added_.notify_all();
   }
-  return ticket;
 }
 
 std::optional<WorkQueue::Task> WorkQueue::take(bool wait) {

@@ -20,8 +20,9 @@ class WorkQueue {
     size_t slot;
   };
 
-  // Tickets count up from 0. The batch must live until it is finished or the workers have stopped.
-  uint64_t submit(Batch& batch);
+  // Batches get tickets from 0 up. A batch must live until it is finished or the workers have
+  // stopped.
+  void submit(Batch& batch);
 
   // Nothing once stopped; and, unless `wait`, when there is no work.
   std::optional<Task> take(bool wait);

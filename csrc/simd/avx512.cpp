@@ -3,9 +3,7 @@
 #include "simd/kernel_includes.h"
 
 #if defined(STOKER_EMULATE_AVX512)
-// Test builds swap in SIMDe's portable intrinsics, so these kernels are checked on any x86 CPU.
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512.h>
+#include "simd/avx512_emulation.h"
 STOKER_TARGET_BEGIN("sse2")
 #else
 #if !defined(__clang__)

@@ -8,7 +8,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <functional>
+#include <tuple>
 #include <utility>
 
 #include "base/random.h"

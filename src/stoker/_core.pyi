@@ -71,8 +71,8 @@ class Batch:
 
 class WorkQueue:
     def __init__(self) -> None: ...
-    def submit(self, batch: Batch, /) -> int:
-        """Returns its ticket. The caller keeps the batch alive while workers may reach it."""
+    def submit(self, batch: Batch, /) -> None:
+        """Tickets count up from 0. The caller keeps the batch alive for the workers."""
 
     def wait_for(self, ticket: int, seconds: float, /) -> bool: ...
     def stop(self) -> None: ...

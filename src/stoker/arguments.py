@@ -9,7 +9,8 @@ import torch
 from torch.utils.data import IterableDataset
 
 from stoker import sources
-from stoker.sources.source import is_source
+from stoker.sources.serial import SerialSource
+from stoker.sources.source import FileSource, Source, is_source
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -34,8 +35,8 @@ def whole_number(name: str, value: Any, minimum: int) -> int:
 
 
 def opened(dataset: Any) -> Any:
-    if isinstance(dataset, str | os.PathLike):
-        return sources.open(dataset)
+    if isinstance(dataset, str | bytes | os.PathLike):
+        return sources.open(os.fsdecode(dataset))
     indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
     if isinstance(dataset, IterableDataset) or not (indexed or is_source(dataset)):
         raise TypeError(
@@ -43,6 +44,12 @@ def opened(dataset: Any) -> Any:
             f"not {type(dataset).__name__}"
         )
     return dataset
+
+
+def as_source(dataset: Any) -> Source | None:
+    if isinstance(dataset, FileSource):
+        return dataset
+    return SerialSource(dataset) if is_source(dataset) else None
 
 
 def chosen_seed(seed: int | None, generator: torch.Generator | None) -> int:

@@ -32,7 +32,7 @@ def _data(work: Work) -> str:
         return f"{samples}, made in Python: {why_not_a_source(work.dataset)}"
     if isinstance(work.source, FileSource):
         return f"{samples} in {printable(work.source.root)}"
-    return f"{samples} from {type(work.source).__name__}.record"
+    return f"{samples} from {type(work.dataset).__name__}.record"
 
 
 def _steps(work: Work) -> list[str]:

@@ -20,7 +20,7 @@ from stoker.plan.plan import Transform
 from stoker.plan.torchvision import flatten
 from stoker.plan.translate import make_plan, python_plan
 from stoker.sources.fingerprint import Fingerprint, take_fingerprint
-from stoker.sources.source import Source, is_source
+from stoker.sources.source import FileSource, Source
 from stoker.sources.torchvision import ImageFolderView, why_not_a_source
 from stoker.state import State
 from stoker.trace import Trace, trace_batch
@@ -84,6 +84,7 @@ class Loader:
         )
         self._given = {"transform": transform, "target_transform": target_transform}
         self._dataset = arguments.opened(dataset)
+        self._own_source = arguments.as_source(self._dataset)
         self._fingerprint: Fingerprint | None = None
         self._run = Run(arguments.chosen_seed(seed, generator))
         self._sampler = EpochSampler(self._dataset, self._shuffle, self._run.progress)
@@ -184,8 +185,8 @@ class Loader:
         return self._schedule().span_at(self._run.progress.seed, checked_epoch(epoch), step)
 
     def _source(self) -> Source | None:
-        if is_source(self._dataset):
-            return self._dataset
+        if self._own_source is not None:
+            return self._own_source
         return None if why_not_a_source(self._dataset) else ImageFolderView(self._dataset)
 
     def _chosen(self, name: str, source: Source | None) -> Any:
@@ -199,6 +200,8 @@ class Loader:
     def _work_for_loop(self) -> Work:
         if not self._alone_in_group:
             arguments.refuse_process_group()
+        if not isinstance(self._dataset, FileSource):
+            self._fingerprint = None  # The user's data set may have been edited.
         return self._work()
 
     def _work(self) -> Work:

@@ -72,6 +72,8 @@ def _transformed(work: Work, sample: Any) -> Any:
     for step in work.plan.rest:
         image = step(image)
     if work.target_transform is not None:
+        if not others:
+            raise ValueError("there is a target_transform, but the samples have no target")
         others[0] = work.target_transform(others[0])
     return (image, *others) if others else image
 
@@ -104,14 +106,11 @@ def _batch_in_python(
         with borrowed_generators():
             seed_for_batch(span)
             batch = output.collate_fn(samples)
-    return _pinned(_with_first(batch, lambda images: _formatted(images, output)), output)
-
-
-def _with_first(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Changes the images of a sample or batch: the value itself, or its first item."""
-    if type(value) in (tuple, list) and value:
-        return type(value)([_with_first(value[0], change), *value[1:]])
-    return change(value)
+    if type(batch) in (tuple, list) and batch:
+        batch = type(batch)([_formatted(batch[0], output), *batch[1:]])
+    else:
+        batch = _formatted(batch, output)
+    return _pinned(batch, output)
 
 
 def _with_tensors(value: Any) -> Any:
@@ -133,8 +132,13 @@ def _check_sizes(samples: list[Any], label: Callable[[int], str]) -> None:
             )
 
 
-def _formatted(images: Any, output: Output) -> Any:
-    if not isinstance(images, torch.Tensor):
+def _formatted(images: Any, output: Output, nested: bool = False) -> Any:
+    """Inside a container, only tensors of three or more dimensions are taken for images."""
+    if type(images) in (tuple, list):
+        return type(images)(_formatted(item, output, nested=True) for item in images)
+    if type(images) is dict:
+        return {key: _formatted(item, output, nested=True) for key, item in images.items()}
+    if not isinstance(images, torch.Tensor) or (nested and images.ndim < 3):
         return images
     if output.dtype is not None and images.is_floating_point():
         images = images.to(output.dtype)

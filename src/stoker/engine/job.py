@@ -31,6 +31,11 @@ class Job:
     def name(self, slot: int) -> str:
         return self.names.get(slot) or os.fsdecode(self.paths[slot])
 
+    def take_error(self) -> DataError:
+        """The first. Their tracebacks lead back here, and a cycle would keep the memory."""
+        errors, self.errors = self.errors, {}
+        return errors.pop(min(errors))
+
     def info(self, slot: int) -> dict[Any, Any]:
         """Pillow's `Image.info` for a sample: EXIF data, colour profile and so on."""
         if slot in self.infos:

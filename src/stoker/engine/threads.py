@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from stoker.engine.memory import BatchMemory
 from stoker.errors import sample_error
 from stoker.order.schedule import Span
 from stoker.plan.plan import NativePlan
-from stoker.sources.source import FileSource, Record, Source
+from stoker.sources.source import FileSource, Source, read_file
 
 # Python handles signals only between calls, so no wait in the core is longer than this.
 _POLL_SECONDS = 0.05
@@ -50,7 +51,6 @@ class Threads:
         self._tickets = itertools.count()
         # The core has bare pointers into these. Every running thread keeps them alive through self.
         self._jobs: dict[int, Job] = {}
-        self._source_lock = threading.Lock()
         self._process = os.getpid()
         self._stopped = False
 
@@ -100,7 +100,7 @@ class Threads:
                 self._work(self._inline, wait=False)
         del self._jobs[job.ticket]
         if job.errors:
-            raise job.errors[min(job.errors)]
+            raise job.take_error()
 
     def is_stale(self, job: Job) -> bool:
         """Whether the job's samples have changed since it was submitted."""
@@ -134,30 +134,24 @@ class Threads:
             worker.skip()
 
     def _supply(self, worker: _core.Worker, job: Job, slot: int) -> None:
-        image = self._record(job, slot).image
-        if isinstance(image, np.ndarray):
+        if job.paths[slot]:
+            image: Any = read_file(job.paths[slot])
+        else:
+            image, job.targets[slot], job.names[slot] = self._source.record(job.indices[slot])
+        if not isinstance(image, bytes):
             return worker.supply_pixels(_checked_pixels(image))
-        encoded = image if isinstance(image, bytes) else memoryview(image).tobytes()
         if not worker.declined:
-            job.encoded[slot] = encoded
-            if worker.supply_bytes(encoded):
+            job.encoded[slot] = image
+            if worker.supply_bytes(image):
                 return
-        decoded = pillow.decode_rgb(encoded)
+        decoded = pillow.decode_rgb(image)
         job.declined[slot], job.infos[slot] = worker.declined, decoded.info
         worker.supply_pixels(_checked_pixels(np.asarray(decoded)))
 
-    def _record(self, job: Job, slot: int) -> Record:
-        if isinstance(self._source, FileSource):
-            return self._source.record(job.indices[slot])
-        # A user's source may share one file handle among its records.
-        with self._source_lock:
-            record = self._source.record(job.indices[slot])
-        job.targets[slot] = -1 if record.target is None else record.target
-        job.names[slot] = record.name
-        return record
 
-
-def _checked_pixels(pixels: np.ndarray) -> np.ndarray:
+def _checked_pixels(pixels: object) -> np.ndarray:
+    if not isinstance(pixels, np.ndarray):
+        raise TypeError(f"a Record's image is bytes or a NumPy array, not {type(pixels).__name__}")
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.size == 0:
         raise ValueError(f"expected H x W x 3 uint8 pixels, not {pixels.shape} {pixels.dtype}")
     return np.ascontiguousarray(pixels)

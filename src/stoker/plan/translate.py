@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from torchvision.transforms import v2
 
 from stoker.ops.geometry import CenterCrop, Op, RandomFlip
 from stoker.plan.levels import Levels
@@ -66,4 +67,8 @@ def _check_input(step: Transform, op: Op, levels: Levels) -> str:
         return ""
     if not getattr(step, "antialias", False):
         raise NotNative("it resizes a tensor without antialiasing; pass antialias=True")
-    return "gives Pillow's pixels, within two levels of torchvision's resize of a uint8 tensor"
+    if getattr(op, "interpolation", None) == "bilinear":
+        return "gives Pillow's pixels, within two levels of torchvision's for a uint8 tensor"
+    if not isinstance(step, v2.Transform):
+        raise NotNative("v1 resizes a tensor in floats, and bicubic then overshoots; resize first")
+    return "gives Pillow's pixels, usually within two levels of torchvision's for a uint8 tensor"

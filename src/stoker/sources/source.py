@@ -52,8 +52,12 @@ class FileSource(ABC):
 
     def record(self, index: int) -> Record:
         (path,), (target,) = self.locate([range(len(self))[index]])
-        with open(path, "rb", opener=_open_without_blocking) as file:
-            return Record(file.read() or b"", target, os.fsdecode(path))
+        return Record(read_file(path), target, os.fsdecode(path))
+
+
+def read_file(path: bytes) -> bytes:
+    with open(path, "rb", opener=_open_without_blocking) as file:
+        return file.read() or b""
 
 
 def _open_without_blocking(path: str, flags: int) -> int:
