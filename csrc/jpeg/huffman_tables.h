@@ -73,6 +73,7 @@ class HuffmanTables {
   void build(const Header& header);
 
   Selector selector(int component, Part part) const { return selector_in(slots_[component], part); }
+  Entry entry(size_t index) const { return entries_[index]; }
   Entry look_up(size_t selector, uint64_t bits) const {
     return entries_[(bits >> (selector & 63)) + selector];
   }

@@ -1,8 +1,31 @@
 // The first visit to a file: one pass over the whole scan that checks it and notes checkpoints.
 
+constexpr int kBodyBits = HuffmanTables::kKeyBits[HuffmanTables::kBody];
+constexpr size_t kBodyKeys = 1 << kBodyBits;
+constexpr int kEndOfBlock = 96, kLongCode = 192;
+
+// The body tables cut down to what skipping needs. One stream alone is bound by the latency of a
+// lookup, and here that is just a shift, a load and a shift.
+struct Strides {
+  uint8_t bits[kBodyKeys];
+  uint8_t places[kBodyKeys];  // or one of the two markers, which are out of any block's reach
+};
+
+void fill_strides(const HuffmanTables& tables, int component, Strides& __restrict strides) {
+  const size_t body = tables.selector(component, HuffmanTables::kBody);
+  for (size_t key = 0; key < kBodyKeys; ++key) {
+    const Entry entry = tables.entry(body + key);
+    strides.bits[key] = static_cast<uint8_t>(bits_used(entry));
+    strides.places[key] = entry.shift == 0  ? kLongCode
+                          : entry.shift < 0 ? kEndOfBlock
+                                            : entry.advance;
+  }
+}
+
 class Walker {
  public:
-  Walker(const HuffmanTables& tables, const uint8_t* stream) : tables_(tables), stream_(stream) {
+  Walker(const HuffmanTables& tables, const uint8_t* stream, const Strides* strides)
+      : tables_(tables), stream_(stream), strides_(strides) {
     seek(0);
   }
 
@@ -20,11 +43,7 @@ class Walker {
         look_up(tables_.selector(component, HuffmanTables::kStart), component, true);
     const auto dc =
         static_cast<int16_t>(first.advance > 1 ? first.leading : last_value(first, bits_));
-    int place = consume(first, -1);
-    const Selector body = tables_.selector(component, HuffmanTables::kBody);
-    while (place < HuffmanTables::kFirstEndPlace - 1) {
-      place = consume(look_up(body, component, false), place);
-    }
+    int place = skip_body(component, consume(first, -1));
     while (place < kBlockSize - 1) {
       const Selector end = tables_.selector(component, HuffmanTables::kEnd);
       place = consume(look_up(end, component, false), place);
@@ -34,6 +53,22 @@ class Walker {
   }
 
  private:
+  STOKER_INLINE int skip_body(int component, int place) {
+    const Strides& strides = strides_[component];
+    while (place < HuffmanTables::kFirstEndPlace - 1) {
+      const size_t key = bits_ >> (64 - kBodyBits);
+      top_up();
+      bits_ <<= strides.bits[key];
+      held_ -= strides.bits[key];
+      place += strides.places[key];
+      if (place >= kLongCode) [[unlikely]] {
+        place = consume(decode_long_symbol(tables_.code(component, false), false, bits_),
+                        place - kLongCode);
+      }
+    }
+    return place >= kEndOfBlock ? kBlockSize - 1 : place;
+  }
+
   STOKER_INLINE Entry look_up(Selector selector, int component, bool dc) {
     // The key is taken from the bits left over, so the top-up is off the critical path.
     const Entry entry = tables_.look_up(selector, bits_);
@@ -59,6 +94,7 @@ class Walker {
 
   const HuffmanTables& tables_;
   const uint8_t* stream_;
+  const Strides* strides_;
   size_t next_byte_;
   uint64_t bits_;
   uint64_t held_;
@@ -72,7 +108,9 @@ void require_sound(bool condition) {
 // anything that libjpeg would have to repair, since we do not copy its repairs.
 void walk_scan(const Header& header, const HuffmanTables& tables, const ScanData& scan, int spacing,
                Checkpoint* checkpoints) {
-  Walker walker(tables, scan.bytes.data());
+  Strides strides[kMaxComponents];
+  for (int c = 0; c < header.component_count; ++c) fill_strides(tables, c, strides[c]);
+  Walker walker(tables, scan.bytes.data(), strides);
   std::array<int, kMaxComponents> dc{};
   size_t restarts = 0;
   int until_restart = header.restart_interval ? header.restart_interval : INT32_MAX;
