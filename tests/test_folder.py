@@ -59,6 +59,7 @@ def test_hidden_files_and_folders_are_ignored(tmp_path):
     hidden = ["a/._x.jpg", ".ipynb_checkpoints/x.jpg", "a/.thumbs/x.jpg", "__MACOSX/a/._x.jpg"]
     source = stoker.open(tree(tmp_path / ".dotted root", "a/x.jpg", *hidden))
     assert (source.classes, len(source)) == (["a"], 1)
+    assert "4 hidden" in stoker.Loader(source).explain()
 
 
 def test_a_link_that_leads_back_up_is_not_followed(tmp_path):

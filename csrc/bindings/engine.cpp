@@ -3,8 +3,6 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
 #include "bindings/bindings.h"
 #include "bindings/released_gil.h"
 #include "engine/worker.h"
@@ -17,14 +15,18 @@ using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Pixels =
     nb::ndarray<const uint8_t, nb::shape<-1, -1, kChannels>, nb::c_contig, nb::device::cpu>;
 
-// Paths cross as bytes, since they need not be valid text.
-std::string to_path(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+// os.fsencode, without a call in Python for every sample.
+std::string to_path(nb::handle path) {
+  PyObject* encoded = nullptr;
+  if (!PyUnicode_FSConverter(path.ptr(), &encoded)) throw nb::python_error();
+  return nb::steal<nb::bytes>(encoded).c_str();
+}
 
 void make_batch(Batch* batch, const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t position,
-                const std::vector<nb::bytes>& paths, Memory output) {
+                const nb::list& paths, Memory output) {
   std::vector<std::string> copies;
   copies.reserve(paths.size());
-  for (const nb::bytes& path : paths) copies.push_back(to_path(path));
+  for (nb::handle path : paths) copies.push_back(to_path(path));
   new (batch)
       Batch(plan, {seed, epoch, position}, std::move(copies), {output.data(), output.size()});
 }
@@ -81,7 +83,7 @@ void bind_queue(nb::module_& module) {
 void bind_store(nb::module_& module) {
   nb::class_<IndexStore>(module, "IndexStore")
       .def("__init__",
-           [](IndexStore* store, const std::string& simd, const nb::bytes& stem, uint64_t samples,
+           [](IndexStore* store, const std::string& simd, nb::handle stem, uint64_t samples,
               uint64_t budget) {
              new (store) IndexStore(kernels_for(simd), to_path(stem), samples, budget);
            })

@@ -87,10 +87,11 @@ class HuffmanTables {
  private:
   // Tables are displaced by their shift, and filling them may write a few entries too many.
   static constexpr int kGap = 128;
-  static constexpr int kPartOffsets[kParts + 1] = {
-      0, (1 << kKeyBits[kStart]) + kGap,
-      (1 << kKeyBits[kStart]) + (1 << kKeyBits[kBody]) + 2 * kGap,
-      (1 << kKeyBits[kStart]) + (1 << kKeyBits[kBody]) + (1 << kKeyBits[kEnd]) + 3 * kGap};
+  static constexpr std::array<int, kParts + 1> kPartOffsets = [] {
+    std::array<int, kParts + 1> offsets{};
+    for (int i = 0; i < kParts; ++i) offsets[i + 1] = offsets[i] + (1 << kKeyBits[i]) + kGap;
+    return offsets;
+  }();
   static constexpr Selector kEmptyTable = 63;
 
   static constexpr Selector selector_in(int slot, Part part) {

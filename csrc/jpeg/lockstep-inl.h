@@ -40,8 +40,9 @@ STOKER_INLINE void apply(const Entry& entry, Position& position, int16_t* run_en
 
 STOKER_INLINE bool step(const HuffmanTables& tables, Position& position, const Track& track) {
   const Entry entry = tables.look_up(tables.selector_at(position.place + 1), position.bits);
-  if (entry.shift == 0) [[unlikely]]
+  if (entry.shift == 0) [[unlikely]] {
     return false;
+  }
   apply(entry, position, track.run_end);
   return true;
 }

@@ -54,7 +54,7 @@ class Batch:
         seed: int,
         epoch: int,
         position: int,
-        paths: list[bytes],
+        paths: list[str | bytes],
         output: NDArray[np.uint8],
         /,
     ) -> None:
@@ -78,7 +78,7 @@ class WorkQueue:
     def stop(self) -> None: ...
 
 class IndexStore:
-    def __init__(self, simd: str, stem: bytes, samples: int, budget: int, /) -> None: ...
+    def __init__(self, simd: str, stem: str, samples: int, budget: int, /) -> None: ...
     @property
     def problem(self) -> str: ...
 

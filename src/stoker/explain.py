@@ -3,6 +3,7 @@
 from stoker.cache.index import index_folder
 from stoker.engine.work import Work
 from stoker.errors import printable
+from stoker.sources.folder import Folder
 from stoker.sources.source import FileSource
 from stoker.sources.torchvision import why_not_a_source
 
@@ -31,7 +32,9 @@ def _data(work: Work) -> str:
     if work.source is None:
         return f"{samples}, made in Python: {why_not_a_source(work.dataset)}"
     if isinstance(work.source, FileSource):
-        return f"{samples} in {printable(work.source.root)}"
+        hidden = work.source.hidden if isinstance(work.source, Folder) else 0
+        ignored = f" ({hidden:,} hidden files and folders ignored)" if hidden else ""
+        return f"{samples} in {printable(work.source.root)}{ignored}"
     return f"{samples} from {type(work.dataset).__name__}.record"
 
 

@@ -30,7 +30,7 @@ def decode_rgb(encoded: bytes) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def jpeg_info(path: bytes) -> dict[Any, Any]:
+def jpeg_info(path: str | bytes) -> dict[Any, Any]:
     with open(path, "rb") as file:
         return Image.open(file, formats=["JPEG"]).info
 

@@ -38,4 +38,4 @@ def open_index_store(source: Source, simd: str) -> _core.IndexStore:
         kind = type(getattr(source, "inner", source))
         identity = f"{kind.__module__}.{kind.__qualname__} of {len(source)}"
     stem = os.path.join(index_folder(), hashlib.sha256(os.fsencode(identity)).hexdigest()[:16])
-    return _core.IndexStore(simd, os.fsencode(stem), len(source), index_budget())
+    return _core.IndexStore(simd, stem, len(source), index_budget())

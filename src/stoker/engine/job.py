@@ -10,13 +10,14 @@ import torch
 from stoker import _core, pillow
 from stoker.errors import DataError
 from stoker.order.schedule import Span
+from stoker.sources.source import FilePath
 
 
 @dataclass
 class Job:
     span: Span
     indices: Sequence[int]
-    paths: list[bytes]  # empty ones where the source has no files
+    paths: list[FilePath]  # empty ones where the source has no files
     targets: list[Any]
     memory: torch.Tensor  # bytes; none if the samples are not stacked
     batch: _core.Batch

@@ -45,7 +45,7 @@ def _hash_listing(source: FileSource) -> str:
     digest = hashlib.sha256()
     for start in range(0, len(source), _CHUNK):
         paths, targets = source.locate(range(start, min(start + _CHUNK, len(source))))
-        digest.update(b"\0".join([path.removeprefix(prefix) for path in paths]))
+        digest.update(b"\0".join([os.fsencode(path).removeprefix(prefix) for path in paths]))
         # Other kinds of target have no form that is sure to be the same in the next process.
         labels = [target if isinstance(target, int | np.integer) else -1 for target in targets]
         digest.update(np.array(labels, "<i8").tobytes())

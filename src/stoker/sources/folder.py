@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 from stoker import pillow
 from stoker.errors import sample_error
 from stoker.sources.listing import list_folder
-from stoker.sources.source import FileSource
+from stoker.sources.source import FilePath, FileSource
 
 
 class Folder(FileSource, Dataset[tuple[Image.Image, int]]):
@@ -29,6 +29,11 @@ class Folder(FileSource, Dataset[tuple[Image.Image, int]]):
     def __len__(self) -> int:
         return len(self._listing.labels)
 
+    @property
+    def hidden(self) -> int:
+        """How many hidden files and folders were ignored."""
+        return self._listing.hidden
+
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
         name = self.name(index)
         try:
@@ -40,7 +45,7 @@ class Folder(FileSource, Dataset[tuple[Image.Image, int]]):
     def __repr__(self) -> str:
         return f"Folder({self.root!r}, {len(self)} images, {len(self.classes)} classes)"
 
-    def locate(self, indices: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+    def locate(self, indices: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
         names, starts, labels = self._listing.names, self._listing.starts, self._listing.labels
-        paths = [self._prefix + names[starts[i] : starts[i + 1]] for i in indices]
+        paths: list[FilePath] = [self._prefix + names[starts[i] : starts[i + 1]] for i in indices]
         return paths, [labels[i] for i in indices]

@@ -24,6 +24,7 @@ class Listing:
     names: bytearray = field(default_factory=bytearray)  # relative paths, end to end
     starts: "array[int]" = field(default_factory=lambda: array("q", [0]))
     labels: "array[int]" = field(default_factory=lambda: array("i"))
+    hidden: int = 0  # files and folders that were ignored
 
     def add(self, folder: str, files: list[str], label: int) -> None:
         prefix = os.path.join(folder, "")
@@ -58,6 +59,7 @@ def list_folder(root: str) -> Listing:
         raise NoImagesError(f"{printable(root)}: expected {_EXPECTED}; found {scanner.summary()}")
     others = [kind for kind in _OTHER_IMAGE_EXTENSIONS if scanner.passed_over[kind]]
     _warn_of(root, "kinds of image are left out, as ImageFolder leaves them out", others)
+    listing.hidden = scanner.hidden
     return listing
 
 

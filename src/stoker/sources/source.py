@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+FilePath = str | bytes
+
 
 class Record(NamedTuple):
     """One sample before any transform.
@@ -43,7 +45,7 @@ class FileSource(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def locate(self, indices: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+    def locate(self, indices: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
         """The paths and the targets of some samples."""
 
     def name(self, index: int) -> str:
@@ -55,7 +57,7 @@ class FileSource(ABC):
         return Record(read_file(path), target, os.fsdecode(path))
 
 
-def read_file(path: bytes) -> bytes:
+def read_file(path: FilePath) -> bytes:
     with open(path, "rb", opener=_open_without_blocking) as file:
         return file.read() or b""
 

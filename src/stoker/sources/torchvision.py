@@ -8,7 +8,7 @@ import torchvision
 from torchvision.datasets import DatasetFolder, ImageFolder, ImageNet
 from torchvision.datasets.folder import default_loader, pil_loader
 
-from stoker.sources.source import FileSource
+from stoker.sources.source import FilePath, FileSource
 
 
 class ImageFolderView(FileSource):
@@ -21,9 +21,9 @@ class ImageFolderView(FileSource):
     def __len__(self) -> int:
         return len(self._dataset.samples)
 
-    def locate(self, indices: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+    def locate(self, indices: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
         samples = [self._dataset.samples[i] for i in indices]
-        return [os.fsencode(path) for path, _ in samples], [target for _, target in samples]
+        return [path for path, _ in samples], [target for _, target in samples]
 
 
 def why_not_a_source(dataset: object) -> str | None:
