@@ -58,6 +58,13 @@ def test_the_usual_normalising_is_computed_not_looked_up(ending, dtype):
     assert plan.native.compile().has_formula
 
 
+def test_floats_are_never_cast_to_bytes(photos):
+    images, _ = next(iter(stoker.Loader(photos, transform=T.CenterCrop(8), dtype=torch.uint8)))
+    assert images.dtype == torch.uint8
+    with pytest.raises(ValueError, match="PILToTensor"):
+        stoker.Loader(photos, transform=[T.CenterCrop(8), T.ToTensor()], dtype=torch.uint8)
+
+
 def test_a_batch_keeps_its_memory_while_any_view_lives(photos):
     loader = stoker.Loader(photos, 8, True, transform=T.RandomResizedCrop(224), drop_last=True)
     views, copies, addresses = [], [], []

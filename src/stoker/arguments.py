@@ -12,7 +12,7 @@ from stoker import sources
 from stoker.sources.serial import SerialSource
 from stoker.sources.source import FileSource, Source, is_source
 
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 # A thread that is held up by a slow file leaves the others this many samples each to go on with.
 _SAMPLES_AHEAD = 32
@@ -59,12 +59,9 @@ def chosen_seed(seed: int | None, generator: torch.Generator | None) -> int:
     return operator.index(seed) % (1 << 64)
 
 
-def float_dtype(dtype: torch.dtype | None) -> torch.dtype | None:
-    if dtype is not None and dtype not in _FLOATS:
-        raise ValueError(
-            f"dtype casts float output, so it must be one of {_FLOATS}, not {dtype!r}; "
-            "for uint8, end the transform with PILToTensor() or with no conversion"
-        )
+def output_dtype(dtype: torch.dtype | None) -> torch.dtype | None:
+    if dtype is not None and dtype not in _DTYPES:
+        raise ValueError(f"dtype must be one of {_DTYPES}, not {dtype!r}")
     return dtype
 
 

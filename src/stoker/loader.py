@@ -78,7 +78,7 @@ class Loader:
         self._depth = arguments.depth(self._workers, self._batch_size, prefetch_factor)
         self._output = Output(
             collate_fn,
-            arguments.float_dtype(dtype),
+            arguments.output_dtype(dtype),
             bool(channels_last),
             arguments.can_pin(pin_memory),
         )

@@ -15,6 +15,7 @@ from stoker.engine.seeding import borrowed_generators, seed_for_batch, seed_for_
 from stoker.engine.work import Output, Work
 from stoker.errors import DataError, noting_sample, sample_label
 from stoker.order.schedule import Span
+from stoker.plan.levels import cast_floats
 from stoker.plan.plan import Form, Plan
 
 
@@ -140,8 +141,7 @@ def _formatted(images: Any, output: Output, nested: bool = False) -> Any:
         return {key: _formatted(item, output, nested=True) for key, item in images.items()}
     if not isinstance(images, torch.Tensor) or (nested and images.ndim < 3):
         return images
-    if output.dtype is not None and images.is_floating_point():
-        images = images.to(output.dtype)
+    images = cast_floats(images, output.dtype)
     if output.channels_last and images.ndim == 4:
         images = images.contiguous(memory_format=torch.channels_last)
     return images

@@ -49,20 +49,27 @@ class Levels:
         return result
 
     def cast(self, dtype: torch.dtype | None) -> "Levels":
-        """Casts floats only."""
-        if (
-            dtype is None
-            or isinstance(self.picture, Image.Image)
-            or not self.dtype.is_floating_point
-        ):
+        if isinstance(self.picture, Image.Image):
             return self
-        return replace(self, picture=self.picture.to(dtype))
+        return replace(self, picture=cast_floats(self.picture, dtype))
 
     def table(self) -> Table | None:
         if isinstance(self.picture, Image.Image) or self.dtype == torch.uint8:
             return None
         items = self.picture.detach().contiguous().view(torch.uint8).numpy().tobytes()
         return Table(items, self.mean, self.std)
+
+
+def cast_floats(images: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
+    """What the loader's `dtype` does."""
+    if dtype is None or not images.is_floating_point():
+        return images
+    if not dtype.is_floating_point:
+        raise ValueError(
+            f"dtype is {dtype}, but the transform makes {images.dtype}; "
+            "for bytes, end it with PILToTensor() or with no conversion"
+        )
+    return images.to(dtype)
 
 
 def _per_channel(values: object) -> tuple[float, ...]:
