@@ -34,7 +34,6 @@ def compare_main_job(samples: Samples, workers: int, rounds: int, scratch: Path)
         name: make(samples, BATCH_SIZE, workers, scratch)
         for name, make in rivals.installed().items()
     }
-    peers["stoker, one thread"] = TRAIN.stoker(samples, BATCH_SIZE, 1)
     make_ours = partial(TRAIN.stoker, samples, BATCH_SIZE, workers)
     measurements = {name: partial(steady_rate, peer) for name, peer in peers.items()}
     measurements |= {
@@ -90,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of class folders")
     parser.add_argument("--workers", type=int, default=stoker.Loader([]).num_workers)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     samples, settings = list_samples(arguments.folder), (arguments.workers, arguments.rounds)
     print("| Work | Peer | Its images a second | stoker's | Ratio |\n|---|---|--:|--:|--:|")

@@ -29,14 +29,15 @@ def medians(
     return {name: statistics.median(values) for name, values in results.items()}
 
 
-def steady_rate(loader: Iterable[Any]) -> float:
+def steady_rate(loader: Iterable[Any], seconds: float | None = None) -> float:
     """Images a second over whole epochs.
 
     Untimed epochs come first. They start the workers, and use up any batches that were made ahead
     while the loader was idle, which would otherwise count as free.
     """
-    _run_epochs(loader, _MIN_SECONDS / 4)
-    return _run_epochs(loader, _MIN_SECONDS)
+    seconds = seconds or _MIN_SECONDS
+    _run_epochs(loader, seconds / 4)
+    return _run_epochs(loader, seconds)
 
 
 def first_epoch_rate(make_loader: Callable[[], stoker.Loader]) -> float:
