@@ -220,6 +220,15 @@ def test_no_memory_or_descriptor_is_left_behind(photos):
     assert later_memory - memory < 20e6  # One batch is 5 MB.
 
 
+@pytest.fixture
+def _ctrl_c_raises():
+    """A shell starts background jobs with SIGINT ignored, and Python then leaves it so."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_ctrl_c_raises")
 @pytest.mark.parametrize("workers", [0, 2])
 def test_ctrl_c_interrupts_a_batch_that_would_take_minutes(photos, workers):
     dataset = ImageFolder(photos)
