@@ -8,7 +8,9 @@ add_subdirectory(csrc)
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS
   csrc/bindings/engine.cpp
+  csrc/bindings/mixing.cpp
   csrc/bindings/module.cpp
+  csrc/bindings/ops.cpp
   csrc/bindings/plan.cpp
 )
 target_link_libraries(_core PRIVATE stoker_core)

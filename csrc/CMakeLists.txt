@@ -5,8 +5,16 @@ option(STOKER_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(STOKER_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, for tests" OFF)
 
 add_library(stoker_core STATIC
+  base/distributions.cpp
   cache/disk_budget.cpp
   cache/index_store.cpp
+  draws/crops.cpp
+  draws/drawer.cpp
+  draws/effects.cpp
+  draws/erasing.cpp
+  draws/matrices.cpp
+  draws/mixing.cpp
+  draws/policies.cpp
   engine/batch.cpp
   engine/renderer.cpp
   engine/work_queue.cpp
@@ -19,10 +27,16 @@ add_library(stoker_core STATIC
   jpeg/plane.cpp
   jpeg/scan_data.cpp
   jpeg/seek_index.cpp
+  pixels/blurrer.cpp
+  pixels/mixer.cpp
   pixels/output.cpp
+  pixels/patch.cpp
+  pixels/recolourer.cpp
   pixels/resizer.cpp
+  pixels/warper.cpp
+  plan/chain_mixer.cpp
   plan/pipeline.cpp
-  plan/steps.cpp
+  plan/plan_runner.cpp
   simd/avx2.cpp
   simd/avx512.cpp
   simd/kernels.cpp

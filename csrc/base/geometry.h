@@ -8,6 +8,7 @@ struct Size {
   int width = 0;
   int height = 0;
 
+  Size transposed() const { return {height, width}; }
   bool operator==(const Size&) const = default;
 };
 
@@ -22,6 +23,7 @@ struct Range {
     const int first = std::max(begin, other.begin);
     return {first, std::max(first, std::min(end, other.end))};
   }
+  Range hull(Range other) const { return {std::min(begin, other.begin), std::max(end, other.end)}; }
   bool operator==(const Range&) const = default;
 };
 
@@ -30,7 +32,13 @@ struct Box {
   Range y;
 
   static Box whole(Size size) { return {{0, size.width}, {0, size.height}}; }
+  static Box at(int left, int top, Size size) { return whole(size).shifted(left, top); }
   Size size() const { return {x.size(), y.size()}; }
+  Box shifted(int across, int down) const { return {x.shifted(across), y.shifted(down)}; }
+  // The same box in the coordinates of a window.
+  Box within(Box window) const { return shifted(-window.x.begin, -window.y.begin); }
+  Box intersection(Box other) const { return {x.intersection(other.x), y.intersection(other.y)}; }
+  Box hull(Box other) const { return {x.hull(other.x), y.hull(other.y)}; }
   bool operator==(const Box&) const = default;
 };
 

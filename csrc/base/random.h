@@ -18,14 +18,22 @@ constexpr uint64_t scramble(uint64_t x) {
 }
 
 // Parts are chained, never added: seed 1 at epoch 0 must not equal seed 0 at epoch 1.
+constexpr uint64_t extend_key(uint64_t key, uint64_t part) {
+  return scramble((key ^ part) + kGoldenRatio);
+}
+
 constexpr uint64_t make_key(std::initializer_list<uint64_t> parts) {
   uint64_t key = 0;
-  for (uint64_t part : parts) key = scramble((key ^ part) + kGoldenRatio);
+  for (uint64_t part : parts) key = extend_key(key, part);
   return key;
 }
 
 // Keeps the uses of one seed apart.
-enum Purpose : uint64_t { kShuffling = 1, kDrawing = 2, kSeedingPython = 3 };
+enum Purpose : uint64_t { kShuffling = 1, kDrawing = 2, kSeedingPython = 3, kMixing = 4 };
+
+struct Interval {
+  double low, high;
+};
 
 class Random {
  public:
@@ -36,6 +44,8 @@ class Random {
   // In [0, 1).
   double uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
   double uniform(double low, double high) { return low + (high - low) * uniform(); }
+
+  bool chance(double probability) { return uniform() < probability; }
 
   // In [0, count).
   int below(int count) { return static_cast<int>(bits() % static_cast<uint64_t>(count)); }

@@ -1,8 +1,10 @@
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/arrays.h"
 #include "bindings/bindings.h"
 #include "bindings/released_gil.h"
 #include "engine/worker.h"
@@ -11,9 +13,7 @@ namespace stoker {
 namespace {
 
 using WithoutGil = nb::call_guard<ReleasedGil>;
-using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using Pixels =
-    nb::ndarray<const uint8_t, nb::shape<-1, -1, kChannels>, nb::c_contig, nb::device::cpu>;
+using Indices = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 // os.fsencode, without a call in Python for every sample.
 std::string to_path(nb::handle path) {
@@ -22,24 +22,37 @@ std::string to_path(nb::handle path) {
   return nb::steal<nb::bytes>(encoded).c_str();
 }
 
-void make_batch(Batch* batch, const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t position,
-                const nb::list& paths, Memory output) {
-  std::vector<std::string> copies;
-  copies.reserve(paths.size());
-  for (nb::handle path : paths) copies.push_back(to_path(path));
-  new (batch)
-      Batch(plan, {seed, epoch, position}, std::move(copies), {output.data(), output.size()});
+Batch::Outputs to_outputs(const std::vector<Memory>& outputs) {
+  Batch::Outputs spans;
+  for (const Memory& output : outputs) spans.emplace_back(output.data(), output.size());
+  return spans;
 }
 
-auto take_loose(Batch& batch, size_t slot) {
-  Batch::Loose loose = batch.take_loose(slot);
+void make_from_files(Batch* batch, const Plan& plan, uint64_t seed, uint64_t epoch,
+                     uint64_t position, const std::vector<Memory>& outputs, const nb::list& paths) {
+  Batch::Inputs inputs;
+  inputs.paths.reserve(paths.size());
+  for (nb::handle path : paths) inputs.paths.push_back(to_path(path));
+  new (batch) Batch(plan, {seed, epoch, position}, std::move(inputs), to_outputs(outputs));
+}
+
+void make_from_array(Batch* batch, const Plan& plan, uint64_t seed, uint64_t epoch,
+                     uint64_t position, const std::vector<Memory>& outputs, const Pixels& images,
+                     const Indices& indices) {
+  if (images.ndim() != 4) throw std::invalid_argument("expected N x H x W x C pixels");
+  const PixelView first = to_view(images);
+  Batch::Inputs inputs{{}, std::vector(indices.size(), first)};
+  for (size_t slot = 0; slot < indices.size(); ++slot) {
+    if (size_t(indices(slot)) >= images.shape(0)) throw std::out_of_range("no such image");
+    inputs.pixels[slot].data += indices(slot) * images.stride(0);
+  }
+  new (batch) Batch(plan, {seed, epoch, position}, std::move(inputs), to_outputs(outputs));
+}
+
+nb::tuple take_loose(Batch& batch, size_t slot, size_t view) {
+  Batch::Loose loose = batch.take_loose(slot, view);
   if (!loose.data) throw std::invalid_argument("the slot holds no sample");
-  uint8_t* const data = loose.data.release();
-  const nb::capsule owner(data,
-                          [](void* memory) noexcept { delete[] static_cast<uint8_t*>(memory); });
-  const size_t bytes = batch.plan().output.image_bytes(loose.size);
-  return std::pair(nb::ndarray<nb::numpy, uint8_t>(data, {bytes}, owner),
-                   std::pair(loose.size.height, loose.size.width));
+  return to_python(std::move(loose.data), loose.size, batch.plan().views.at(view).output);
 }
 
 nb::dict stage_seconds(const Batch& batch) {
@@ -58,8 +71,15 @@ std::shared_ptr<WorkQueue> make_queue() {
 
 void bind_batch(nb::module_& module) {
   nb::class_<Batch>(module, "Batch")
-      .def("__init__", &make_batch, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().noconvert())
+      .def("__init__", &make_from_files, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().noconvert(), nb::arg(), nb::keep_alive<1, 2>())
+      .def("__init__", &make_from_array, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(), nb::keep_alive<1, 2>(),
+           nb::keep_alive<1, 7>())
+      .def("mix_when_done",
+           [](Batch& batch, const Mixing& mixing) {
+             batch.mix_when_done(mixing.blends, mixing.size);
+           })
       .def("take_loose", &take_loose)
       .def("is_stale", &Batch::is_stale, WithoutGil())
       .def_prop_ro("index_hits", [](const Batch& batch) { return batch.counters.index_hits; })
@@ -94,11 +114,12 @@ void bind_worker(nb::module_& module) {
   nb::class_<Worker>(module, "Worker")
       .def(
           "__init__",
-          [](Worker* worker, WorkQueue& queue, IndexStore& store, const std::string& simd,
+          [](Worker* worker, WorkQueue& queue, IndexStore* store, const std::string& simd,
              int64_t max_pixels) {
-            new (worker) Worker(queue, kernels_for(simd), &store, max_pixels);
+            new (worker) Worker(queue, kernels_for(simd), store, max_pixels);
           },
-          nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
+          nb::keep_alive<1, 3>())
       .def(
           "run",
           [](Worker& worker, bool wait) -> std::optional<std::pair<uint64_t, size_t>> {
@@ -115,9 +136,7 @@ void bind_worker(nb::module_& module) {
            })
       .def(
           "supply_pixels",
-          [](Worker& worker, const Pixels& pixels) {
-            worker.supply_pixels(pixels.data(), {int(pixels.shape(1)), int(pixels.shape(0))});
-          },
+          [](Worker& worker, const Pixels& pixels) { worker.supply_pixels(to_view(pixels)); },
           WithoutGil())
       .def("skip", &Worker::skip)
       .def_prop_ro("declined",

@@ -1,3 +1,4 @@
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -8,13 +9,11 @@
 namespace stoker {
 namespace {
 
-std::vector<uint64_t> shuffled(uint64_t size, uint64_t seed, uint64_t epoch, uint64_t start,
-                               uint64_t stop) {
-  if (stop > size) throw std::out_of_range("position past the end of the epoch");
+void shuffle_into(nb::ndarray<int64_t, nb::ndim<1>, nb::device::cpu> indices, uint64_t size,
+                  uint64_t seed, uint64_t epoch, uint64_t start) {
+  if (start + indices.size() > size) throw std::out_of_range("position past the end of the epoch");
   const Permutation order(size, make_key({kShuffling, seed, epoch}));
-  std::vector<uint64_t> indices;
-  for (uint64_t position = start; position < stop; ++position) indices.push_back(order[position]);
-  return indices;
+  for (size_t i = 0; i < indices.size(); ++i) indices(i) = order[start + i];
 }
 
 uint64_t python_seed(uint64_t seed, uint64_t epoch, uint64_t position, uint64_t use) {
@@ -28,8 +27,9 @@ NB_MODULE(_core, module) {
   // A daemon thread, or the copy of one after a fork, may rightly hold objects at exit.
   nanobind::set_leak_warnings(false);
   module.def("instruction_sets", &stoker::instruction_sets);
-  module.def("shuffled", &stoker::shuffled);
+  module.def("shuffle_into", &stoker::shuffle_into);
   module.def("python_seed", &stoker::python_seed);
   stoker::bind_plan(module);
+  stoker::bind_mixing(module);
   stoker::bind_engine(module);
 }

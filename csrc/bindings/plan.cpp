@@ -1,73 +1,101 @@
-#include <nanobind/stl/array.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
+#include <nanobind/stl/string.h>
 
-#include "bindings/bindings.h"
-#include "plan/steps.h"
+#include "bindings/arrays.h"
+#include "bindings/released_gil.h"
+#include "plan/plan_runner.h"
 
 namespace stoker {
 namespace {
 
-using HeightWidth = std::pair<int, int>;
-using Bounds = std::pair<double, double>;
+nb::object to_python(const Note& note);
 
-Size to_size(HeightWidth size) { return {size.second, size.first}; }
+struct NoteConverter {
+  nb::object operator()(std::monostate) const { return nb::none(); }
 
-void set_table(Plan& plan, const nb::bytes& table, PerChannel mean, PerChannel deviation) {
-  plan.output.set_table({static_cast<const uint8_t*>(table.data()), table.size()}, mean, deviation);
-}
-
-// For each op, the box that it cropped (top, left, height, width) and whether it flipped.
-auto draws(const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t position, HeightWidth size) {
-  std::vector<Step> steps;
-  draw_steps(plan.ops, {seed, epoch, position}, to_size(size), steps);
-  std::vector<std::pair<std::tuple<int, int, int, int>, bool>> result(plan.ops.size());
-  for (const Step& step : steps) {
-    if (const auto* crop = std::get_if<steps::Crop>(&step.action)) {
-      const auto& [x, y] = crop->box;
-      result[step.op].first = {y.begin, x.begin, y.size(), x.size()};
-    }
-    result[step.op].second |= std::holds_alternative<steps::Flip>(step.action);
+  template <class T>
+  nb::object operator()(const T& value) const {
+    return nb::cast(value);
   }
+
+  nb::object operator()(const Note::List& items) const {
+    nb::list list;
+    for (const Note& item : items) list.append(to_python(item));
+    return list;
+  }
+
+  nb::object operator()(const Note::Fields& fields) const {
+    nb::dict dict;
+    for (const auto& [name, value] : fields) dict[name] = to_python(value);
+    return dict;
+  }
+
+  nb::object operator()(const Note::Noise& noise) const {
+    const auto [width, height] = noise.patch.box.size();
+    Buffer<float> values;
+    nb::list planes;
+    for (int c = 0; c < noise.channels; ++c) {
+      nb::list lines;
+      for (int y = 0; y < height; ++y) {
+        noise.patch.line_values(kernels_for("plain"), c, y, values.reserve(width));
+        nb::list line;
+        for (int x = 0; x < width; ++x) line.append(values.data()[x]);
+        lines.append(line);
+      }
+      planes.append(lines);
+    }
+    return planes;
+  }
+};
+
+nb::object to_python(const Note& note) { return std::visit(NoteConverter(), note.value); }
+
+nb::list draws(const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t start, int slot,
+               int batch_size, std::pair<int, int> size) {
+  Routes routes;
+  Draws trace;
+  draw_routes(plan, {seed, epoch, start + slot, slot, batch_size}, {size.second, size.first},
+              routes, &trace);
+  nb::list result;
+  for (const auto& [name, fields] : trace)
+    result.append(nb::make_tuple(name, NoteConverter()(fields)));
   return result;
 }
+
+// Runs plans on single images, on the caller's thread.
+class Runner {
+ public:
+  explicit Runner(const std::string& simd) : runner_(kernels_for(simd), clock_) {}
+
+  nb::list run(const Plan& plan, uint64_t seed, const Pixels& pixels) {
+    {
+      const ReleasedGil release;
+      runner_.run(plan, {seed, 0, 0}, to_view(pixels));
+    }
+    nb::list images;
+    for (size_t view = 0; view < plan.views.size(); ++view) {
+      const OutputFormat& format = plan.views[view].output;
+      std::unique_ptr<uint8_t[]> image(new uint8_t[format.image_bytes(runner_.size(view))]);
+      runner_.write(view, format, image.get());
+      images.append(stoker::to_python(std::move(image), runner_.size(view), format));
+    }
+    return images;
+  }
+
+ private:
+  StageClock clock_;
+  PlanRunner runner_;
+};
 
 }  // namespace
 
 void bind_plan(nb::module_& module) {
-  nb::enum_<Filter>(module, "Filter")
-      .value("bilinear", Filter::kBilinear)
-      .value("bicubic", Filter::kBicubic);
-
   nb::class_<Plan>(module, "Plan")
-      .def(nb::init<>())
-      .def("add_random_resized_crop",
-           [](Plan& plan, HeightWidth size, Bounds scale, Bounds ratio, Filter filter) {
-             plan.ops.push_back(ops::RandomResizedCrop{to_size(size), scale.first, scale.second,
-                                                       ratio.first, ratio.second, filter});
-           })
-      .def("add_resize",
-           [](Plan& plan, HeightWidth size, Filter filter) {
-             plan.ops.push_back(ops::Resize{to_size(size), filter});
-           })
-      .def(
-          "add_resize_shorter_side",
-          [](Plan& plan, std::optional<int> side, std::optional<int> max_side, Filter filter) {
-            plan.ops.push_back(ops::ResizeShorterSide{side, max_side, filter});
-          },
-          nb::arg().none(), nb::arg().none(), nb::arg())
-      .def("add_center_crop",
-           [](Plan& plan, HeightWidth size) { plan.ops.push_back(ops::CenterCrop{to_size(size)}); })
-      .def("add_random_flip",
-           [](Plan& plan, bool horizontal, double probability) {
-             plan.ops.push_back(ops::RandomFlip{horizontal, probability});
-           })
-      .def("set_channels_last", [](Plan& plan, bool last) { plan.output.channels_last = last; })
-      .def("set_table", &set_table)
-      .def_prop_ro("has_formula", [](const Plan& plan) { return plan.output.formula.has_value(); })
+      .def("__init__", [](Plan* plan, nb::handle program) { new (plan) Plan(read_plan(program)); })
+      .def_prop_ro("has_formula",
+                   [](const Plan& plan) { return plan.views[0].output.formula.has_value(); })
       .def("draws", &draws);
+  nb::class_<Runner>(module, "Runner").def(nb::init<std::string>()).def("run", &Runner::run);
 }
 
 }  // namespace stoker

@@ -10,6 +10,9 @@ namespace {
 
 constexpr uint64_t kUnreadable = 2;
 
+// Of input and output together: about a tenth of a millisecond of work.
+constexpr size_t kBytesPerTask = 1 << 19;
+
 // The change time moves even when a file is rewritten with its old size and modification time.
 uint64_t stamp_of(const struct stat& status) {
 #if defined(__APPLE__)
@@ -24,17 +27,37 @@ uint64_t stamp_of(const struct stat& status) {
 
 }  // namespace
 
-Batch::Batch(Plan plan, SampleKey first, std::vector<std::string> paths, std::span<uint8_t> output)
-    : plan_(std::move(plan)),
+Batch::Batch(const Plan& plan, SampleKey first, Inputs inputs, Outputs outputs)
+    : plan_(plan),
       first_(first),
-      paths_(std::move(paths)),
-      output_(output),
-      loose_(output.empty() ? size() : 0),
-      stamps_(size()) {}
+      inputs_(std::move(inputs)),
+      outputs_(std::move(outputs)),
+      loose_(outputs_.empty() ? size() * plan.views.size() : 0),
+      stamps_(inputs_.paths.size()) {
+  if (!outputs_.empty() && outputs_.size() != plan.views.size())
+    throw std::invalid_argument("each view needs an output");
+}
+
+void Batch::mix_when_done(std::vector<Blend> blends, Size size) {
+  const OutputFormat& format = plan_.views[0].output;
+  if (outputs_.size() != 1 || format.type == ItemType::kOther ||
+      blends.size() * format.image_bytes(size) != outputs_[0].size())
+    throw std::invalid_argument("only one view of floats or bytes can be mixed");
+  blends_ = std::move(blends);
+  mixed_size_ = size;
+}
+
+size_t Batch::samples_per_task() const {
+  if (inputs_.pixels.empty() || outputs_.empty()) return 1;
+  const Size input = inputs_.pixels[0].size;
+  size_t bytes = size_t(input.width) * input.height * kChannels;
+  for (const std::span<uint8_t> output : outputs_) bytes += output.size() / size();
+  return std::clamp<size_t>(kBytesPerTask / bytes, 1, 64);
+}
 
 std::optional<Bytes> Batch::read(size_t slot, Buffer<uint8_t>& buffer) {
-  if (paths_[slot].empty()) return std::nullopt;
-  const File file(paths_[slot].c_str(), O_RDONLY);
+  if (inputs_.paths[slot].empty()) return std::nullopt;
+  const File file(inputs_.paths[slot].c_str(), O_RDONLY);
   const auto status = file.status();
   stamps_[slot] = status ? stamp_of(*status) : kUnreadable;
   if (!status || !S_ISREG(status->st_mode)) return std::nullopt;
@@ -43,21 +66,40 @@ std::optional<Bytes> Batch::read(size_t slot, Buffer<uint8_t>& buffer) {
   return Bytes(buffer.data(), size);
 }
 
-void Batch::write(size_t slot, Image image, const Kernels& kernels) {
-  const size_t bytes = plan_.output.image_bytes(image.size);
-  if (output_.empty()) {
-    loose_[slot] = {image.size, std::unique_ptr<uint8_t[]>(new uint8_t[bytes])};
-    return kernels.write_output(image, plan_.output, loose_[slot].data.get());
+void Batch::write(size_t slot, PlanRunner& result) {
+  for (size_t view = 0; view < plan_.views.size(); ++view) {
+    const OutputFormat& format = plan_.views[view].output;
+    const size_t bytes = format.image_bytes(result.size(view));
+    if (outputs_.empty()) {
+      Loose& loose = loose_[view * size() + slot];
+      loose = {result.size(view), std::unique_ptr<uint8_t[]>(new uint8_t[bytes])};
+      result.write(view, format, loose.data.get());
+    } else if (bytes * size() == outputs_[view].size()) {
+      result.write(view, format, &outputs_[view][slot * bytes]);
+    } else {
+      throw std::logic_error("a sample does not fit its batch");
+    }
   }
-  if (bytes * size() != output_.size()) throw std::logic_error("a sample does not fit its batch");
-  kernels.write_output(image, plan_.output, &output_[slot * bytes]);
+}
+
+void Batch::finish_samples(size_t count, const Kernels& kernels, StageClock& clock) {
+  if (blends_.empty() || (finished_ += count) < size()) return;
+  clock.enter(kMix);
+  const OutputFormat& format = plan_.views[0].output;
+  const Layout layout{format.channels, mixed_size_, format.channels_last};
+  mix_batch(kernels, blends_, layout, format.type, outputs_[0]);
+}
+
+Batch::Loose Batch::take_loose(size_t slot, size_t view) {
+  return std::move(loose_.at(view * size() + slot));
 }
 
 bool Batch::is_stale() const {
-  for (size_t slot = 0; slot < size(); ++slot) {
+  for (size_t slot = 0; slot < stamps_.size(); ++slot) {
     const uint64_t stamp = stamps_[slot];
     struct stat status;
-    if (stamp != 0 && (stat(paths_[slot].c_str(), &status) != 0 || stamp_of(status) != stamp))
+    if (stamp != 0 &&
+        (stat(inputs_.paths[slot].c_str(), &status) != 0 || stamp_of(status) != stamp))
       return true;
   }
   return false;

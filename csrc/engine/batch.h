@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "engine/counters.h"
-#include "plan/steps.h"
-#include "simd/kernels.h"
+#include "pixels/mixer.h"
+#include "plan/plan_runner.h"
 
 namespace stoker {
 
@@ -16,26 +16,52 @@ namespace stoker {
 // Different threads may work on different slots at once.
 class Batch {
  public:
+  // A batch has one or the other. An empty path means that the caller will supply the sample.
+  struct Inputs {
+    std::vector<std::string> paths;
+    std::vector<PixelView> pixels;
+  };
+
+  // For each view, memory in which its images lie side by side. If there is none, because their
+  // sizes are not known ahead, each image gets memory of its own.
+  using Outputs = std::vector<std::span<uint8_t>>;
+
   struct Loose {
     Size size;
     std::unique_ptr<uint8_t[]> data;
   };
 
-  // Slot i has position `first.position + i`. An empty path means that the caller will supply the
-  // sample. Samples are written side by side into `output`, which must outlive the work on them; if
-  // that is empty, because their sizes are not known ahead, each gets memory of its own.
-  Batch(Plan plan, SampleKey first, std::vector<std::string> paths, std::span<uint8_t> output);
+  // Slot i has position `first.position + i`. The plan, the pixels and the outputs must outlive the
+  // work on the batch.
+  Batch(const Plan& plan, SampleKey first, Inputs inputs, Outputs outputs);
 
   Batch(const Batch&) = delete;
 
-  size_t size() const { return paths_.size(); }
+  // Has the images, which are of this size, mixed once they are all there.
+  void mix_when_done(std::vector<Blend> blends, Size size);
+
+  size_t size() const { return inputs_.paths.size() + inputs_.pixels.size(); }
   const Plan& plan() const { return plan_; }
-  SampleKey key(size_t slot) const { return {first_.seed, first_.epoch, first_.position + slot}; }
+  SampleKey key(size_t slot) const {
+    return {first_.seed, first_.epoch, first_.position + slot, int(slot), int(size())};
+  }
+
+  // How many samples are worth a thread's visit to the queue.
+  size_t samples_per_task() const;
+
+  // Null unless the slot's pixels are in memory.
+  const PixelView* pixels(size_t slot) const {
+    return slot < inputs_.pixels.size() ? &inputs_.pixels[slot] : nullptr;
+  }
 
   // The slot's file, or nothing if it has none or that cannot be read.
   std::optional<Bytes> read(size_t slot, Buffer<uint8_t>& buffer);
-  void write(size_t slot, Image image, const Kernels& kernels);
-  Loose take_loose(size_t slot) { return std::move(loose_.at(slot)); }
+  void write(size_t slot, PlanRunner& result);
+
+  // Whoever reports the last samples does what is left for the batch as a whole.
+  void finish_samples(size_t count, const Kernels& kernels, StageClock& clock);
+
+  Loose take_loose(size_t slot, size_t view);
 
   // Whether any file read so far has been written to, replaced or removed since.
   bool is_stale() const;
@@ -43,12 +69,15 @@ class Batch {
   Counters counters;  // The queue adds to these until the batch is finished.
 
  private:
-  Plan plan_;
+  const Plan& plan_;
   SampleKey first_;
-  std::vector<std::string> paths_;
-  std::span<uint8_t> output_;
+  Inputs inputs_;
+  Outputs outputs_;
   std::vector<Loose> loose_;
   std::vector<std::atomic<uint64_t>> stamps_;  // 0 until read
+  std::vector<Blend> blends_;
+  Size mixed_size_;
+  std::atomic<size_t> finished_ = 0;
 };
 
 }  // namespace stoker

@@ -1,7 +1,5 @@
 #include "engine/renderer.h"
 
-#include "pixels/readers.h"
-
 namespace stoker {
 namespace {
 
@@ -18,9 +16,9 @@ Renderer::Renderer(const Kernels& kernels, IndexStore* store, int64_t max_pixels
       store_(store),
       max_pixels_(max_pixels),
       decoder_(kernels, clock_),
-      pipeline_(kernels, clock_) {}
+      runner_(kernels, clock_) {}
 
-Image Renderer::render_jpeg(Bytes file, const Plan& plan, SampleKey key) {
+PlanRunner& Renderer::render_jpeg(Bytes file, const Plan& plan, SampleKey key) {
   clock_.enter(kTables);
   file_.header = jpeg::parse_header(file);
   const Size size = file_.header.size;
@@ -29,14 +27,15 @@ Image Renderer::render_jpeg(Bytes file, const Plan& plan, SampleKey key) {
   file_.tables.build(file_.header);
   find_or_build_index(file);
   clock_.enter(kResize);
-  decoder_.open(file_, pipeline_.prepare(plan, key, size));
-  return pipeline_.run(decoder_);
+  decoder_.open(file_, runner_.prepare(plan, key, size));
+  runner_.run(decoder_);
+  return runner_;
 }
 
-Image Renderer::render_pixels(const uint8_t* rgb, Size size, const Plan& plan, SampleKey key) {
+PlanRunner& Renderer::render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key) {
   clock_.enter(kResize);
-  PackedReader reader(kernels_, rgb, size.width, pipeline_.prepare(plan, key, size));
-  return pipeline_.run(reader);
+  runner_.run(plan, key, pixels);
+  return runner_;
 }
 
 void Renderer::find_or_build_index(Bytes file) {

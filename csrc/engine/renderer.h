@@ -6,7 +6,7 @@
 #include "engine/counters.h"
 #include "jpeg/decoder.h"
 #include "jpeg/scan_data.h"
-#include "plan/pipeline.h"
+#include "plan/plan_runner.h"
 
 namespace stoker {
 
@@ -19,8 +19,8 @@ class Renderer {
   Renderer(const Renderer&) = delete;
 
   // Throws jpeg::Declined for any bytes that the fast decoder does not take.
-  Image render_jpeg(Bytes file, const Plan& plan, SampleKey key);
-  Image render_pixels(const uint8_t* rgb, Size size, const Plan& plan, SampleKey key);
+  PlanRunner& render_jpeg(Bytes file, const Plan& plan, SampleKey key);
+  PlanRunner& render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key);
 
   StageClock& clock() { return clock_; }
 
@@ -38,7 +38,7 @@ class Renderer {
   jpeg::IndexedFile file_;
   jpeg::ScanData scan_;
   jpeg::Decoder decoder_;
-  Pipeline pipeline_;
+  PlanRunner runner_;
 };
 
 }  // namespace stoker

@@ -5,12 +5,12 @@
 namespace stoker {
 
 void WorkQueue::submit(Batch& batch) {
-  const size_t samples = batch.size();
-  if (samples == 0) throw std::invalid_argument("a batch needs a sample");
+  const size_t tasks = divide_up(batch.size(), batch.samples_per_task());
+  if (tasks == 0) throw std::invalid_argument("a batch needs a sample");
   std::unique_lock lock(mutex_);
   entries_.push_back({&batch});
   lock.unlock();
-  if (samples == 1) {
+  if (tasks == 1) {
     work_added_.notify_one();
   } else {
     work_added_.notify_all();
@@ -23,7 +23,9 @@ std::optional<WorkQueue::Task> WorkQueue::take(bool wait) {
   if (wait) work_added_.wait(lock, [&] { return stopped_ || has_work(); });
   if (stopped_ || !has_work()) return std::nullopt;
   Entry& entry = entries_[first_untaken_ - first_unfinished_];
-  Task task{entry.batch, first_untaken_, entry.taken++};
+  const size_t count = std::min(entry.batch->samples_per_task(), entry.batch->size() - entry.taken);
+  const Task task{entry.batch, first_untaken_, entry.taken, count};
+  entry.taken += count;
   if (entry.taken == entry.batch->size()) ++first_untaken_;
   return task;
 }
@@ -31,7 +33,7 @@ std::optional<WorkQueue::Task> WorkQueue::take(bool wait) {
 void WorkQueue::finish(const Task& task, const Counters& counters) {
   std::unique_lock lock(mutex_);
   task.batch->counters.add(counters);
-  ++entries_[task.ticket - first_unfinished_].finished;
+  entries_[task.ticket - first_unfinished_].finished += task.count;
   const uint64_t before = first_unfinished_;
   while (!entries_.empty() && entries_.front().finished == entries_.front().batch->size()) {
     entries_.pop_front();

@@ -10,14 +10,15 @@
 
 namespace stoker {
 
-// Hands out samples one at a time, oldest batch first. A slow sample holds up only its own thread:
-// the others move on to later batches.
+// Hands out samples, oldest batch first: one at a time, or tiny ones a few together. A slow sample
+// holds up only its own thread: the others move on to later batches.
 class WorkQueue {
  public:
   struct Task {
     Batch* batch;
     uint64_t ticket;
-    size_t slot;
+    size_t first;  // slot
+    size_t count;
   };
 
   // Batches get tickets from 0 up. A batch must live until it is finished or the workers have

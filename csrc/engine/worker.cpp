@@ -1,23 +1,49 @@
 #include "engine/worker.h"
 
 namespace stoker {
+namespace {
+
+constexpr ptrdiff_t kCacheLine = 64;
+
+// A small image is over before the CPU has noticed that it is being read in order.
+void prefetch(const PixelView& image) {
+  const ptrdiff_t plane = image.row_stride * image.size.height;
+  for (int c = 0; c < (image.channel_stride >= plane ? kChannels : 1); ++c) {
+    for (ptrdiff_t offset = 0; offset < std::min<ptrdiff_t>(plane, 4096); offset += kCacheLine)
+      __builtin_prefetch(image.data + c * image.channel_stride + offset);
+  }
+}
+
+}  // namespace
 
 std::optional<Worker::Request> Worker::run(bool wait) {
   using std::chrono::steady_clock;
   const auto pause_at = steady_clock::now() + std::chrono::milliseconds(50);
-  while ((wait || steady_clock::now() < pause_at) && (task_ = queue_.take(wait))) {
+  while (task_ || ((wait || steady_clock::now() < pause_at) && take_task(wait))) {
     declined_ = nullptr;
-    renderer_.clock().start(kRead);
-    if (render_file()) continue;
+    if (render()) continue;
     renderer_.clock().enter(kPython);
-    return Request{task().ticket, task().slot};
+    return Request{task().ticket, slot_};
   }
   return std::nullopt;
 }
 
-bool Worker::render_file() {
+bool Worker::take_task(bool wait) {
+  if (!(task_ = queue_.take(wait))) return false;
+  slot_ = task_->first;
+  renderer_.clock().start(task_->count > 1 ? kAugment : kRead, task_->count == 1);
+  return true;
+}
+
+bool Worker::render() {
+  Batch& batch = *task().batch;
   try {
-    const std::optional<Bytes> file = task().batch->read(task().slot, file_);
+    if (const PixelView* pixels = batch.pixels(slot_)) {
+      if (const PixelView* next = batch.pixels(slot_ + 1)) prefetch(*next);
+      supply_pixels(*pixels);
+      return true;
+    }
+    const std::optional<Bytes> file = batch.read(slot_, file_);
     return file && supply_bytes(*file);
   } catch (const std::exception&) {
     return false;  // The caller tries again, and gets the error where it can name the sample.
@@ -27,7 +53,7 @@ bool Worker::render_file() {
 bool Worker::supply_bytes(Bytes encoded) {
   const Batch& batch = *task().batch;
   try {
-    deliver(renderer_.render_jpeg(encoded, batch.plan(), batch.key(task().slot)));
+    deliver(renderer_.render_jpeg(encoded, batch.plan(), batch.key(slot_)));
     return true;
   } catch (const jpeg::Declined& declined) {
     declined_ = declined.reason;
@@ -36,18 +62,20 @@ bool Worker::supply_bytes(Bytes encoded) {
   }
 }
 
-void Worker::supply_pixels(const uint8_t* rgb, Size size) {
+void Worker::supply_pixels(const PixelView& pixels) {
   const Batch& batch = *task().batch;
-  deliver(renderer_.render_pixels(rgb, size, batch.plan(), batch.key(task().slot)));
+  deliver(renderer_.render_pixels(pixels, batch.plan(), batch.key(slot_)));
 }
 
-void Worker::deliver(Image image) {
+void Worker::deliver(PlanRunner& result) {
   renderer_.clock().enter(kOutput);
-  task().batch->write(task().slot, image, kernels_);
+  task().batch->write(slot_, result);
   skip();
 }
 
 void Worker::skip() {
+  if (++slot_ < task().first + task().count) return;
+  task().batch->finish_samples(task().count, kernels_, renderer_.clock());
   queue_.finish(task(), renderer_.take_counters());
   task_.reset();
 }

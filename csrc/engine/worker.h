@@ -25,22 +25,24 @@ class Worker {
 
   // False if the fast decoder declines them; the request then stays open.
   bool supply_bytes(Bytes encoded);
-  void supply_pixels(const uint8_t* rgb, Size size);
+  void supply_pixels(const PixelView& pixels);
   void skip();
 
   // Why the fast decoder declined the open request; null if it has not seen the bytes.
   const char* declined() const { return declined_; }
 
  private:
-  bool render_file();
+  bool take_task(bool wait);
+  bool render();
   const WorkQueue::Task& task() const { return task_.value(); }
-  void deliver(Image image);
+  void deliver(PlanRunner& result);
 
   WorkQueue& queue_;
   const Kernels& kernels_;
   Renderer renderer_;
   Buffer<uint8_t> file_;
   std::optional<WorkQueue::Task> task_;
+  size_t slot_ = 0;
   const char* declined_ = nullptr;
 };
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "base/buffer.h"
 #include "base/geometry.h"
@@ -10,8 +12,10 @@ namespace stoker {
 
 constexpr int kChannels = 3;
 
+using Colour = std::array<uint8_t, kChannels>;
+
 // A view of 8-bit RGB pixels. Each row holds a line of red, one of green and one of blue, so a
-// vertical filter can treat a row as one long line.
+// vertical filter can treat a row as one long line. A grey image is three equal channels.
 struct Image {
   uint8_t* data = nullptr;
   Size size;
@@ -22,20 +26,38 @@ struct Image {
   Image rows(int first, int count) const {
     return {line(first, 0), {size.width, count}, line_stride, row_stride};
   }
+  Image window(Box box) const {
+    return {line(box.y.begin, 0) + box.x.begin, box.size(), line_stride, row_stride};
+  }
   Image upside_down() const { return {line(size.height - 1, 0), size, line_stride, -row_stride}; }
 };
+
+// Pixels in a user's array or from Pillow, in any layout. Grey has a channel_stride of zero.
+struct PixelView {
+  const uint8_t* data;
+  Size size;
+  ptrdiff_t row_stride, column_stride, channel_stride;
+
+  const uint8_t* at(int x, int y) const { return data + y * row_stride + x * column_stride; }
+};
+
+inline void copy_image(Image from, Image to) {
+  for (int y = 0; y < to.size.height; ++y) {
+    for (int c = 0; c < kChannels; ++c) std::memcpy(to.line(y, c), from.line(y, c), to.size.width);
+  }
+}
 
 // Transposes work in squares of this many pixels a side.
 constexpr int kTileSide = 16;
 
 // Lines are padded to a multiple of `line_step`; the default lets kernels write whole vectors.
-// Spare rows follow, up to a whole tile and one more, for filters that take rows in pairs.
+// Spare rows follow, so that a tile or a pair of rows can start at any row.
 inline Image allocate_image(Buffer<uint8_t>& buffer, Size size, int line_step = kMaxVector) {
   const ptrdiff_t line_stride = round_up<ptrdiff_t>(size.width, line_step);
   // An odd number of cache lines, so that a column does not crowd into a few cache sets.
   const ptrdiff_t row_stride =
       round_up<ptrdiff_t>(kChannels * line_stride, kMaxVector) | kMaxVector;
-  const size_t rows = round_up(size.height, kTileSide) + 1;
+  const size_t rows = size_t(size.height) + kTileSide;
   return {buffer.reserve(rows * row_stride), size, line_stride, row_stride};
 }
 

@@ -1,6 +1,7 @@
-// Kernels that move pixels without changing them.
+// Kernels that move pixels without changing them. The lines of `to` must be padded to whole
+// vectors, and may be written past their ends.
 
-// Flips left to right. The lines of `to` must be padded to whole vectors.
+// Flips left to right.
 void mirror(Image from, Image to) {
   for (int y = 0; y < from.size.height; ++y) {
     for (int c = 0; c < kChannels; ++c) {
@@ -12,12 +13,94 @@ void mirror(Image from, Image to) {
   }
 }
 
-// Fills one row from packed RGB. Compilers vectorise this loop and the next well.
-void split_channels(const uint8_t* __restrict rgb, Image row) {
-  uint8_t* const __restrict red = row.line(0, 0);
-  uint8_t* const __restrict green = row.line(0, 1);
-  uint8_t* const __restrict blue = row.line(0, 2);
-  for (ptrdiff_t x = 0; x < row.size.width; ++x) {
+// It works in whole tiles, so both images must come from allocate_image, or be windows of such.
+void transpose_image(Image from, Image to) {
+  for (int c = 0; c < kChannels; ++c) {
+    for (int y = 0; y < from.size.height; y += kTileSide) {
+      for (int x = 0; x < from.size.width; x += kLanes * kTileSide) {
+        uint8_t *inputs[kLanes], *outputs[kLanes];
+        for (int lane = 0; lane < kLanes; ++lane) {
+          const int left = x + lane * kTileSide < from.size.width ? x + lane * kTileSide : x;
+          inputs[lane] = from.line(y, c) + left;
+          outputs[lane] = to.line(left, c) + y;
+        }
+        transpose_tile(TileRows(inputs, 0, from.row_stride), TileRows(outputs, 0, to.row_stride));
+      }
+    }
+  }
+}
+
+STOKER_INLINE void copy_vectors(const uint8_t* from, int count, uint8_t* to) {
+  for (int x = 0; x < count; x += kVectorBytes) store(to + x, load(from + x));
+}
+
+STOKER_INLINE void fill_vectors(Vec fill, int count, uint8_t* to) {
+  for (int x = 0; x < count; x += kVectorBytes) store(to + x, fill);
+}
+
+// The columns of a crop that lie inside its picture, counted from the crop's left edge.
+STOKER_INLINE Range inner_columns(const PaddedCrop& crop) {
+  const Range picture{-crop.box.x.begin, crop.picture.width - crop.box.x.begin};
+  const int width = crop.box.x.size();
+  return {std::clamp(picture.begin, 0, width), std::clamp(picture.end, 0, width)};
+}
+
+void crop_filled(const Image from, const PaddedCrop crop, const Image to) {
+  const Range inner = inner_columns(crop);
+  const int first = crop.box.x.begin + inner.begin - crop.window.x.begin;
+  for (int y = 0; y < to.size.height; ++y) {
+    const int row = crop.box.y.begin + y;
+    const bool inside = row >= 0 && row < crop.picture.height && inner.size() > 0;
+    for (int c = 0; c < kChannels; ++c) {
+      const Vec fill = splat16(static_cast<int16_t>(crop.border.fill[c] * 0x101));
+      uint8_t* const line = to.line(y, c);
+      fill_vectors(fill, inside ? inner.begin : to.size.width, line);
+      if (!inside) continue;
+      copy_vectors(from.line(row - crop.window.y.begin, c) + first, inner.size(),
+                   line + inner.begin);
+      fill_vectors(fill, to.size.width - inner.end, line + inner.end);
+    }
+  }
+}
+
+STOKER_INLINE void repeat_columns(const Image from, const PaddedCrop& crop, Range columns,
+                                  const Image to) {
+  for (int x = columns.begin; x < columns.end; ++x) {
+    const int source =
+        crop.border.source(crop.box.x.begin + x, crop.picture.width) - crop.window.x.begin;
+    for (int y = 0; y < to.size.height; ++y) {
+      for (int c = 0; c < kChannels; ++c) to.line(y, c)[x] = from.line(y, c)[source];
+    }
+  }
+}
+
+void crop_repeating(const Image from, const PaddedCrop crop, const Image to) {
+  const Range inner = inner_columns(crop);
+  const int first = crop.box.x.begin + inner.begin - crop.window.x.begin;
+  // The rows inside the picture go together, so that each column's source is worked out once.
+  for (int y = 0, count; y < to.size.height; y += count) {
+    const int row = crop.box.y.begin + y;
+    count = row < 0 ? 1 : std::clamp(crop.picture.height - row, 1, to.size.height - y);
+    const int source = crop.border.source(row, crop.picture.height) - crop.window.y.begin;
+    const Image input = from.rows(source, count), output = to.rows(y, count);
+    for (int i = 0; i < count && inner.size() > 0; ++i) {
+      for (int c = 0; c < kChannels; ++c)
+        copy_vectors(input.line(i, c) + first, inner.size(), output.line(i, c) + inner.begin);
+    }
+    repeat_columns(input, crop, {0, inner.begin}, output);
+    repeat_columns(input, crop, {inner.end, to.size.width}, output);
+  }
+}
+
+// `from` is crop.window, and `to` becomes crop.box.
+void crop_padded(Image from, const PaddedCrop& crop, Image to) {
+  (crop.border.mode == Padding::kConstant ? crop_filled : crop_repeating)(from, crop, to);
+}
+
+// Compilers vectorise this loop and the one that joins channels well.
+STOKER_INLINE void split_channels(const uint8_t* __restrict rgb, int count, uint8_t* __restrict red,
+                                  uint8_t* __restrict green, uint8_t* __restrict blue) {
+  for (ptrdiff_t x = 0; x < count; ++x) {
     red[x] = rgb[3 * x];
     green[x] = rgb[3 * x + 1];
     blue[x] = rgb[3 * x + 2];
@@ -31,5 +114,32 @@ STOKER_INLINE void join_channels(const uint8_t* red, ptrdiff_t line_stride, int 
     rgb[3 * x] = red[x];
     rgb[3 * x + 1] = green[x];
     rgb[3 * x + 2] = blue[x];
+  }
+}
+
+// Fills `to` with the pixels of `from` that start at (left, top). Short lines are read as whole
+// vectors wherever that stays inside `from`.
+void read_pixels(const PixelView& view, int left, int top, const Image to) {
+  const PixelView from = view;
+  const int width = to.size.width, rounded = round_up(width, kVectorBytes);
+  const bool packed = from.column_stride == kChannels && from.channel_stride == 1;
+  for (int y = 0; y < to.size.height; ++y) {
+    const uint8_t* const row = from.at(left, top + y);
+    const ptrdiff_t spare = from.row_stride * (from.size.height - 1 - top - y) +
+                            from.column_stride * (from.size.width - left - rounded);
+    const bool has_room = from.row_stride > 0 && spare >= 0;
+    if (packed) {
+      split_channels(row, has_room ? rounded : width, to.line(y, 0), to.line(y, 1), to.line(y, 2));
+      continue;
+    }
+    for (int c = 0; c < kChannels; ++c) {
+      const uint8_t* const source = row + c * from.channel_stride;
+      uint8_t* const line = to.line(y, c);
+      if (from.column_stride == 1 && has_room) {
+        copy_vectors(source, width, line);
+      } else {
+        for (int x = 0; x < width; ++x) line[x] = source[x * from.column_stride];
+      }
+    }
   }
 }

@@ -11,8 +11,9 @@ class ByFormula {
  public:
   using Item = decltype(Formula::item<kEncoding>(0, {}, 0, 1));
 
-  explicit ByFormula(const Formula& formula) : scale_(formula.scale) {
-    for (int i = 0; i < kPieceItems; i += kChannels) {
+  // Joined pixels need the channels' numbers repeated in their order.
+  ByFormula(const Formula& formula, int pixels) : scale_(formula.scale) {
+    for (int i = 0; i < pixels * kChannels; i += kChannels) {
       std::copy_n(formula.mean.begin(), kChannels, means_ + i);
       std::copy_n(formula.deviation.begin(), kChannels, deviations_ + i);
     }
@@ -75,8 +76,9 @@ struct Unchanged {
 };
 
 template <class Converter>
-void write_planes(const Converter& convert, Image from, typename Converter::Item* to) {
-  for (int c = 0; c < kChannels; ++c) {
+void write_planes(const Converter& convert, Image from, int channels,
+                  typename Converter::Item* to) {
+  for (int c = 0; c < channels; ++c) {
     for (int y = 0; y < from.size.height; ++y, to += from.size.width)
       convert.line(from.line(y, c), c, from.size.width, to);
   }
@@ -96,31 +98,32 @@ void write_pixels(const Converter& convert, Image from, typename Converter::Item
 }
 
 template <class Converter>
-void write_with(const Converter& convert, Image from, bool channels_last, void* to) {
+void write_with(const Converter& convert, Image from, const OutputFormat& format, void* to) {
   auto* const items = static_cast<typename Converter::Item*>(to);
-  channels_last ? write_pixels(convert, from, items) : write_planes(convert, from, items);
+  if (format.channels_last && format.channels > 1) return write_pixels(convert, from, items);
+  write_planes(convert, from, format.channels, items);
 }
 
 void write_output(Image from, const OutputFormat& format, void* to) {
-  const bool last = format.channels_last;
   if (const auto& formula = format.formula) {
+    const int pixels = format.channels_last ? std::min(from.size.width, kPiecePixels) : 1;
     switch (formula->encoding) {
       case Formula::kFloat32:
-        return write_with(ByFormula<Formula::kFloat32>(*formula), from, last, to);
+        return write_with(ByFormula<Formula::kFloat32>(*formula, pixels), from, format, to);
       case Formula::kFloat16:
-        return write_with(ByFormula<Formula::kFloat16>(*formula), from, last, to);
+        return write_with(ByFormula<Formula::kFloat16>(*formula, pixels), from, format, to);
       case Formula::kBfloat16:
-        return write_with(ByFormula<Formula::kBfloat16>(*formula), from, last, to);
+        return write_with(ByFormula<Formula::kBfloat16>(*formula, pixels), from, format, to);
     }
   }
   switch (format.item_bytes()) {
     case 2:
-      return write_with(ByTable<uint16_t>(format), from, last, to);
+      return write_with(ByTable<uint16_t>(format), from, format, to);
     case 4:
-      return write_with(ByTable<uint32_t>(format), from, last, to);
+      return write_with(ByTable<uint32_t>(format), from, format, to);
     case 8:
-      return write_with(ByTable<uint64_t>(format), from, last, to);
+      return write_with(ByTable<uint64_t>(format), from, format, to);
     default:
-      return write_with(Unchanged(), from, last, to);
+      return write_with(Unchanged(), from, format, to);
   }
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pixels/image.h"
+#include "pixels/items.h"
 #include "simd/portability.h"
 
 namespace stoker {
@@ -45,6 +46,21 @@ struct Formula {
   PerChannel deviation;
 };
 
+// Where the items of one image lie in a batch.
+struct Layout {
+  int channels;
+  Size size;
+  bool channels_last;
+
+  size_t items() const { return size_t(channels) * size.width * size.height; }
+  ptrdiff_t column_stride() const { return channels_last ? channels : 1; }
+  size_t offset(int channel, int x, int y) const {
+    const size_t pixel = size_t(y) * size.width + x;
+    return channels_last ? pixel * channels + channel
+                         : size_t(channel) * size.width * size.height + pixel;
+  }
+};
+
 // How a finished image is written into a batch.
 struct OutputFormat {
   // `items` has, for each channel, the output for each of the 256 levels. Any chain of casts,
@@ -53,11 +69,14 @@ struct OutputFormat {
   void set_table(Bytes items, PerChannel mean, PerChannel deviation);
 
   size_t item_bytes() const { return table.empty() ? 1 : table.size() / (kChannels * 256); }
-  size_t image_bytes(Size size) const {
-    return item_bytes() * kChannels * size.width * size.height;
-  }
+  size_t image_bytes(Size size) const { return item_bytes() * channels * size.width * size.height; }
 
+  int channels = kChannels;  // or 1, for just the first
   bool channels_last = false;
+  ItemType type = ItemType::kUint8;
+  // Of a Normalize that comes after erasing, and so applies to the patches too.
+  PerChannel patch_mean{0, 0, 0};
+  PerChannel patch_deviation{1, 1, 1};
   std::vector<uint8_t> table;  // empty for plain bytes
   // Arithmetic vectorises and lookups do not, so it is used where it gives exactly the table.
   std::optional<Formula> formula;

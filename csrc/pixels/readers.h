@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstring>
-
 #include "pixels/image.h"
 #include "simd/kernels.h"
 
@@ -12,10 +10,8 @@ class ImageReader final : public RowReader {
   explicit ImageReader(Image image) : image_(image) {}
 
   void read(Image rows) override {
-    for (int y = 0; y < rows.size.height; ++y, ++next_) {
-      for (int c = 0; c < kChannels; ++c)
-        std::memcpy(rows.line(y, c), image_.line(next_, c), rows.size.width);
-    }
+    copy_image(image_.rows(next_, rows.size.height), rows);
+    next_ += rows.size.height;
   }
 
  private:
@@ -23,24 +19,22 @@ class ImageReader final : public RowReader {
   int next_ = 0;
 };
 
-// Reads a window of packed RGB, as Pillow gives it.
-class PackedReader final : public RowReader {
+// Reads a window of pixels that belong to someone else.
+class PixelReader final : public RowReader {
  public:
-  PackedReader(const Kernels& kernels, const uint8_t* rgb, int width, Box window)
-      : kernels_(kernels),
-        stride_(size_t(width) * kChannels),
-        corner_(rgb + window.y.begin * stride_ + size_t(window.x.begin) * kChannels) {}
+  PixelReader(const Kernels& kernels, const PixelView& pixels, Box window)
+      : kernels_(kernels), pixels_(pixels), left_(window.x.begin), next_(window.y.begin) {}
 
   void read(Image rows) override {
-    for (int y = 0; y < rows.size.height; ++y, ++next_)
-      kernels_.split_channels(corner_ + next_ * stride_, rows.rows(y, 1));
+    kernels_.read_pixels(pixels_, left_, next_, rows);
+    next_ += rows.size.height;
   }
 
  private:
   const Kernels& kernels_;
-  size_t stride_;
-  const uint8_t* corner_;
-  int next_ = 0;
+  const PixelView& pixels_;
+  int left_;
+  int next_;
 };
 
 }  // namespace stoker

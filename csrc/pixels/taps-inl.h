@@ -3,13 +3,29 @@
 
 constexpr int kTapGroup = 16;
 
+STOKER_INLINE double sinc(double x) {
+  x *= std::numbers::pi;
+  return x == 0 ? 1 : std::sin(x) / x;
+}
+
 template <Filter kFilter>
 STOKER_INLINE double filter_weight(double x) {
+  if (kFilter == Filter::kBox) return x > -0.5 && x <= 0.5 ? 1 : 0;
+  if (kFilter == Filter::kLanczos) return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0;
   x = std::fabs(x);
   if (kFilter == Filter::kBilinear) return x < 1 ? 1 - x : 0;
+  if (kFilter == Filter::kHamming)
+    return x == 0 ? 1 : x < 1 ? sinc(x) * (0.54f + 0.46f * std::cos(x * std::numbers::pi)) : 0;
   const double inner = (1.5 * x - 2.5) * x * x + 1;
   const double outer = (((x - 5) * x + 8) * x - 4) * -0.5;
   return x < 1 ? inner : x < 2 ? outer : 0;
+}
+
+constexpr double filter_radius(Filter filter) {
+  return filter == Filter::kBox       ? 0.5
+         : filter == Filter::kBicubic ? 2
+         : filter == Filter::kLanczos ? 3
+                                      : 1;
 }
 
 struct Axis {
@@ -46,7 +62,7 @@ STOKER_INLINE void weigh_group(const Axis axis, int first_output, TapGroup& grou
   }
   for (int tap = 0; tap < axis.max_taps; ++tap) {
     for (int i = 0; i < kTapGroup; ++i) {
-      const double weight = weights[tap * kTapGroup + i] / total[i];
+      const double weight = weights[tap * kTapGroup + i] / (total[i] == 0 ? 1 : total[i]);
       weights[tap * kTapGroup + i] = weight * (1 << 22) + std::copysign(0.5, weight);
     }
   }
@@ -60,7 +76,7 @@ STOKER_INLINE TapPair split_weights(int a, int b) {
 template <Filter kFilter>
 void compute_taps_for(int from, int to, Range window, Taps& taps) {
   const double scale = static_cast<double>(from) / to, stretch = std::max(scale, 1.0);
-  const double support = (kFilter == Filter::kBilinear ? 1 : 2) * stretch;
+  const double support = filter_radius(kFilter) * stretch;
   // One more than the width of the support, for rounding errors at its two ends.
   const int max_taps = round_up(static_cast<int>(2 * support) + 1, 2);
   taps.scratch.resize(size_t(max_taps) * kTapGroup);
@@ -86,7 +102,16 @@ void compute_taps_for(int from, int to, Range window, Taps& taps) {
 
 // The weights that take `from` pixels to `to`, for the outputs in `window`.
 void compute_taps(Filter filter, int from, int to, Range window, Taps& taps) {
-  if (filter == Filter::kBilinear)
-    return compute_taps_for<Filter::kBilinear>(from, to, window, taps);
-  compute_taps_for<Filter::kBicubic>(from, to, window, taps);
+  switch (filter) {
+    case Filter::kBicubic:
+      return compute_taps_for<Filter::kBicubic>(from, to, window, taps);
+    case Filter::kBox:
+      return compute_taps_for<Filter::kBox>(from, to, window, taps);
+    case Filter::kHamming:
+      return compute_taps_for<Filter::kHamming>(from, to, window, taps);
+    case Filter::kLanczos:
+      return compute_taps_for<Filter::kLanczos>(from, to, window, taps);
+    default:
+      return compute_taps_for<Filter::kBilinear>(from, to, window, taps);
+  }
 }

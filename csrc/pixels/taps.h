@@ -7,7 +7,13 @@
 
 namespace stoker {
 
-enum class Filter { kBilinear, kBicubic };
+// Nearest has no weights: it is a Warp.
+enum class Filter { kNearest, kBilinear, kBicubic, kBox, kHamming, kLanczos };
+
+inline constexpr const char* kFilterNames[] = {"nearest", "bilinear", "bicubic",
+                                               "box",     "hamming",  "lanczos"};
+
+inline const char* filter_name(Filter filter) { return kFilterNames[static_cast<int>(filter)]; }
 
 // Two neighbouring weights. Pillow's have 22 fractional bits, too many for a word, so each is split
 // as high * 2^16 + low. The high parts fit bytes, of which x86 multiplies twice as many at once.

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
 #include <variant>
 #include <vector>
 
+#include "pixels/patch.h"
+#include "pixels/warp.h"
 #include "plan/ops.h"
 
 // What to do to one image, once the draws are made and the sizes are known.
@@ -13,13 +13,12 @@ namespace stoker {
 
 namespace steps {
 
-// Whatever lies outside the image is black.
 struct Crop {
   Box box;
+  Border border;
 };
 
 struct Resize {
-  Size size;
   Filter filter;
 };
 
@@ -27,24 +26,58 @@ struct Flip {
   bool horizontal;
 };
 
+struct Fill {
+  Box box;
+  Colour colour;
+};
+
+struct Sharpen {
+  double factor;
+  Arithmetic arithmetic;
+};
+
+struct BoxBlur {
+  double sigma;
+};
+
+struct GaussianBlur {
+  Size kernel;
+  double sigma;
+};
+
+// AugMix: the steps of each chain start from the image that BeginMix saw.
+struct BeginMix {
+  ops::Blending blending;
+  float share;  // of all the chains together
+};
+
+struct EndChain {
+  float weight;
+  bool last;
+};
+
 }  // namespace steps
 
 struct Step {
-  std::variant<steps::Crop, steps::Resize, steps::Flip> action;
-  size_t op;  // which op of the plan it comes from
+  using Action = std::variant<steps::Crop, steps::Resize, steps::Flip, Adjustment, Warp,
+                              steps::Fill, steps::Sharpen, steps::BoxBlur, steps::GaussianBlur,
+                              steps::BeginMix, steps::EndChain>;
+
+  Action action;
   Size input;
   Size output;
 };
 
-// Identifies a sample's draws. Nothing else goes into them but the size of the image.
-struct SampleKey {
-  uint64_t seed;
-  uint64_t epoch;
-  uint64_t position;  // in the epoch's order
+struct Route {
+  std::vector<Step> steps;
+  std::vector<Patch> patches;
+  Size size;  // of the result
 };
 
-// The one implementation of the random draws, for pixels and for traces alike.
-// Throws std::invalid_argument if an op would leave no pixels.
-void draw_steps(std::span<const ops::Op> ops, SampleKey key, Size image, std::vector<Step>& steps);
+// The routes of one sample through a plan.
+struct Routes {
+  Route shared;
+  std::vector<Route> views;
+};
 
 }  // namespace stoker

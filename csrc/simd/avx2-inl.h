@@ -49,6 +49,8 @@ STOKER_INLINE Vec multiply_halves(Vec v) { return _mm256_mul_epu32(v, _mm256_srl
 STOKER_INLINE Vec bit_or(Vec a, Vec b) { return _mm256_or_si256(a, b); }
 STOKER_INLINE Vec bit_xor(Vec a, Vec b) { return _mm256_xor_si256(a, b); }
 STOKER_INLINE bool share_bits(Vec a, Vec b) { return !_mm256_testz_si256(a, b); }
+STOKER_INLINE Vec shuffle(Vec bytes, Vec indices) { return _mm256_shuffle_epi8(bytes, indices); }
+STOKER_INLINE Vec subtract_saturating8(Vec a, Vec b) { return _mm256_subs_epi8(a, b); }
 STOKER_INLINE Vec pack_bytes(Vec first, Vec second) { return _mm256_packus_epi16(first, second); }
 STOKER_INLINE Vec pack_words(Vec first, Vec second) { return _mm256_packs_epi32(first, second); }
 STOKER_INLINE Vec dot_bytes(Vec pairs, Vec weights) { return _mm256_maddubs_epi16(pairs, weights); }
@@ -87,3 +89,4 @@ STOKER_INLINE Vec reverse_bytes(Vec v) {
 }
 
 #include "simd/x86_dot-inl.h"
+#include "simd/x86_table-inl.h"

@@ -53,6 +53,8 @@ STOKER_INLINE Vec multiply_halves(Vec v) { return _mm512_mul_epu32(v, _mm512_srl
 STOKER_INLINE Vec bit_or(Vec a, Vec b) { return _mm512_or_si512(a, b); }
 STOKER_INLINE Vec bit_xor(Vec a, Vec b) { return _mm512_xor_si512(a, b); }
 STOKER_INLINE bool share_bits(Vec a, Vec b) { return _mm512_test_epi64_mask(a, b) != 0; }
+STOKER_INLINE Vec shuffle(Vec bytes, Vec indices) { return _mm512_shuffle_epi8(bytes, indices); }
+STOKER_INLINE Vec subtract_saturating8(Vec a, Vec b) { return _mm512_subs_epi8(a, b); }
 STOKER_INLINE Vec pack_bytes(Vec first, Vec second) { return _mm512_packus_epi16(first, second); }
 STOKER_INLINE Vec pack_words(Vec first, Vec second) { return _mm512_packs_epi32(first, second); }
 STOKER_INLINE Vec dot_bytes(Vec pairs, Vec weights) { return _mm512_maddubs_epi16(pairs, weights); }
@@ -93,3 +95,4 @@ STOKER_INLINE Vec reverse_bytes(Vec v) {
 }
 
 #include "simd/x86_dot-inl.h"
+#include "simd/x86_table-inl.h"

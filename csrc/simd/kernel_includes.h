@@ -8,6 +8,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 #include <tuple>
 #include <utility>
 
@@ -17,8 +18,11 @@
 #include "jpeg/huffman_tables.h"
 #include "jpeg/scan_data.h"
 #include "jpeg/seek_index.h"
+#include "pixels/adjustment.h"
+#include "pixels/border.h"
 #include "pixels/output.h"
 #include "pixels/taps.h"
+#include "pixels/warp.h"
 #include "simd/kernels.h"
 #include "simd/portability.h"
 

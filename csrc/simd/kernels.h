@@ -6,13 +6,17 @@
 
 #include "base/buffer.h"
 #include "base/digest.h"
+#include "pixels/adjustment.h"
 #include "pixels/image.h"
 
 namespace stoker {
 
 class Taps;
 struct OutputFormat;
+struct PaddedCrop;
+struct Warp;
 enum class Filter;
+enum class ItemType;
 
 namespace jpeg {
 struct BlockPairs;
@@ -45,8 +49,29 @@ struct Kernels {
   void (*resample_rows)(Image from, const Taps&, Image to);
   void (*resample_columns)(Image from, const Taps&, Image to, Buffer<uint8_t>& scratch);
   void (*mirror)(Image from, Image to);
-  void (*split_channels)(const uint8_t* rgb, Image to);
+  void (*transpose_image)(Image from, Image to);
+  void (*crop_padded)(Image from, const PaddedCrop&, Image to);
+  void (*read_pixels)(const PixelView&, int left, int top, Image to);
+
+  void (*map_levels)(const LevelMap&, Image);
+  Range (*levels_used)(Image, int channel);
+  void (*blend)(Image other, float share, Image);
+  void (*add_weighted)(Image, float weight, float* sums);
+  void (*truncate_sums)(const float* sums, Image);
+  uint64_t (*sum_grey)(Image, Arithmetic);
+  void (*saturate)(double factor, Arithmetic, Image);
+  void (*sharpen)(Image from, double factor, Arithmetic, Image to);
+  void (*turn_hue)(double shift, Arithmetic, Image);
+
+  void (*warp_smoothly)(Image from, const Warp&, Image to);
+  void (*warp_as_tensor)(Image from, const Warp&, Image to);
+  void (*box_blur_down)(Image from, float radius, uint32_t* sums, Image to);
+  void (*gaussian_blur)(Image from, std::span<const float> across, std::span<const float> down,
+                        Buffer<float>& scratch, Image to);
+
   void (*write_output)(Image from, const OutputFormat&, void* to);
+  void (*normal_noise)(uint64_t key, uint32_t first, int count, float* to);
+  void (*mix_items)(ItemType, const void* partner, double share, size_t count, void* image);
 };
 
 // The instruction sets that this CPU runs, fastest first.

@@ -127,3 +127,20 @@ STOKER_INLINE Vec narrow(Sums sums) {
            (kBits - 16);
   }
 }
+
+class ByteTable {
+ public:
+  STOKER_INLINE explicit ByteTable(const uint8_t* bytes) {
+    for (int i = 0; i < 4; ++i) quarters_[i] = vld1q_u8_x4(bytes + 64 * i);
+  }
+
+  STOKER_INLINE Vec look_up(Vec levels) const {
+    uint8x16_t result = vqtbl4q_u8(quarters_[0], as_bytes(levels));
+    for (int i = 1; i < 4; ++i)
+      result = vqtbx4q_u8(result, quarters_[i], vsubq_u8(as_bytes(levels), vdupq_n_u8(64 * i)));
+    return as_vec(result);
+  }
+
+ private:
+  uint8x16x4_t quarters_[4];
+};

@@ -170,3 +170,19 @@ STOKER_INLINE WordPairs pair_words(BytePairs p) { return {p.first, p.second}; }
 STOKER_INLINE Vec dot(BytePairs p, ByteWeights w) {
   return add16(multiply16(p.first, splat16(w.first)), multiply16(p.second, splat16(w.second)));
 }
+
+// Maps each byte of a vector through a table of 256, which must outlive it.
+class ByteTable {
+ public:
+  explicit ByteTable(const uint8_t* bytes) : bytes_(bytes) {}
+
+  STOKER_INLINE Vec look_up(Vec levels) const {
+    uint8_t bytes[kVectorBytes];
+    store(bytes, levels);
+    for (uint8_t& byte : bytes) byte = bytes_[byte];
+    return load(bytes);
+  }
+
+ private:
+  const uint8_t* bytes_;
+};

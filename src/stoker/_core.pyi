@@ -1,66 +1,94 @@
 """The C++ core. Sizes are (height, width)."""
 
-import enum
-from collections.abc import Sequence
+from typing import Any, overload
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+
+from stoker.native.mixing import Mix
+from stoker.native.program import Program
+
+_Bytes = NDArray[np.uint8]
+_Image = tuple[_Bytes, int, int]  # its bytes, height and width
 
 def instruction_sets() -> list[str]:
     """Those that this CPU runs, fastest first."""
 
-def shuffled(size: int, seed: int, epoch: int, start: int, stop: int, /) -> list[int]:
-    """The indices at positions `start` to `stop` of an epoch's permutation."""
+def shuffle_into(
+    indices: NDArray[np.int64], size: int, seed: int, epoch: int, start: int, /
+) -> None:
+    """Writes an epoch's permutation from position `start` on."""
 
 def python_seed(seed: int, epoch: int, position: int, use: int, /) -> int: ...
 
-class Filter(enum.Enum):
-    bilinear = 0
-    bicubic = 1
-
 class Plan:
-    def __init__(self) -> None: ...
-    def add_random_resized_crop(
-        self,
-        size: tuple[int, int],
-        scale: tuple[float, float],
-        ratio: tuple[float, float],
-        filter: Filter,
-        /,
-    ) -> None: ...
-    def add_resize(self, size: tuple[int, int], filter: Filter, /) -> None: ...
-    def add_resize_shorter_side(
-        self, side: int | None, max_side: int | None, filter: Filter, /
-    ) -> None: ...
-    def add_center_crop(self, size: tuple[int, int], /) -> None: ...
-    def add_random_flip(self, horizontal: bool, probability: float, /) -> None: ...
-    def set_channels_last(self, last: bool, /) -> None: ...
-    def set_table(self, table: bytes, mean: Sequence[float], std: Sequence[float], /) -> None:
-        """`table` holds 3 x 256 output items; the others are a guess at how it was made."""
-
+    def __init__(self, program: Program, /) -> None: ...
     @property
     def has_formula(self) -> bool:
-        """Whether the guess was right, so that the table can be computed instead of looked up."""
+        """Whether the first view's table can be computed instead of looked up."""
 
     def draws(
-        self, seed: int, epoch: int, position: int, size: tuple[int, int], /
-    ) -> list[tuple[tuple[int, int, int, int], bool]]:
-        """For each op, its crop (top, left, height, width) and whether it flipped."""
+        self,
+        seed: int,
+        epoch: int,
+        start: int,
+        slot: int,
+        batch_size: int,
+        size: tuple[int, int],
+        /,
+    ) -> list[tuple[str, dict[str, Any]]]: ...
+
+class Runner:
+    def __init__(self, simd: str, /) -> None: ...
+    def run(self, plan: Plan, seed: int, pixels: _Bytes, /) -> list[_Image]:
+        """The views of one H x W x C image."""
+
+class Mixing:
+    """The draws for one batch."""
+
+    def __init__(
+        self, mix: Mix, seed: int, epoch: int, start: int, count: int, size: tuple[int, int], /
+    ) -> None: ...
+    @property
+    def partners(self) -> list[int]: ...
+    @property
+    def shares(self) -> list[float]: ...
+    def box(self, slot: int, /) -> tuple[int, int, int, int] | None:
+        """Top, left, height and width, if the sample is cut."""
+
+    def apply(
+        self, simd: str, images: _Bytes, dtype: torch.dtype, channels: int, channels_last: bool, /
+    ) -> None: ...
 
 class Batch:
+    """The caller keeps `outputs` alive. If there are none, samples are kept for `take_loose`."""
+
+    @overload
     def __init__(
         self,
         plan: Plan,
         seed: int,
         epoch: int,
-        position: int,
+        start: int,
+        outputs: list[_Bytes],
         paths: list[str | bytes],
-        output: NDArray[np.uint8],
         /,
-    ) -> None:
-        """The caller keeps `output` alive. If it is empty, samples are kept for `take_loose`."""
-
-    def take_loose(self, slot: int, /) -> tuple[NDArray[np.uint8], tuple[int, int]]: ...
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        plan: Plan,
+        seed: int,
+        epoch: int,
+        start: int,
+        outputs: list[_Bytes],
+        images: _Bytes,
+        indices: NDArray[np.int64],
+        /,
+    ) -> None: ...
+    def mix_when_done(self, mixing: Mixing, /) -> None: ...
+    def take_loose(self, slot: int, view: int, /) -> _Image: ...
     def is_stale(self) -> bool: ...
     @property
     def index_hits(self) -> int: ...
@@ -84,7 +112,7 @@ class IndexStore:
 
 class Worker:
     def __init__(
-        self, queue: WorkQueue, store: IndexStore, simd: str, max_pixels: int, /
+        self, queue: WorkQueue, store: IndexStore | None, simd: str, max_pixels: int, /
     ) -> None: ...
     def run(self, wait: bool, /) -> tuple[int, int] | None:
         """Works until a sample needs Python, and returns its ticket and slot."""

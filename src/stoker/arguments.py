@@ -9,8 +9,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 from stoker import sources
-from stoker.sources.serial import SerialSource
-from stoker.sources.source import FileSource, Source, is_source
+from stoker.sources.source import is_source
 
 _DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -44,12 +43,6 @@ def opened(dataset: Any) -> Any:
             f"not {type(dataset).__name__}"
         )
     return dataset
-
-
-def as_source(dataset: Any) -> Source | None:
-    if isinstance(dataset, FileSource):
-        return dataset
-    return SerialSource(dataset) if is_source(dataset) else None
 
 
 def chosen_seed(seed: int | None, generator: torch.Generator | None) -> int:

@@ -13,15 +13,16 @@ from stoker.engine.stats import Stats
 from stoker.engine.work import Output, Work
 from stoker.explain import explain_work
 from stoker.loop import Loop, Run
+from stoker.native.program import instruction_set
 from stoker.order.progress import checked_epoch
 from stoker.order.sampler import EpochSampler
 from stoker.order.schedule import Schedule, Span
+from stoker.plan.mixing import plan_mix
 from stoker.plan.plan import Transform
-from stoker.plan.torchvision import flatten
-from stoker.plan.translate import make_plan, python_plan
+from stoker.planning import check_mix_fits, plan_transform
+from stoker.recognise import Recognised, own_source, recognise
 from stoker.sources.fingerprint import Fingerprint, take_fingerprint
 from stoker.sources.source import FileSource, Source
-from stoker.sources.torchvision import ImageFolderView, why_not_a_source
 from stoker.state import State
 from stoker.trace import Trace, trace_batch
 
@@ -33,15 +34,17 @@ class Loader:
     its position in that epoch.
 
     Args:
-        dataset: A folder's path, a torchvision ImageFolder, a `stoker.Source`, or any Dataset with
-            a length. All but the last are decoded natively.
-        transform: torchvision v1 or v2 transforms, any callable, or a list of these, for a data set
-            that has none of its own. `explain` shows which steps are native.
+        dataset: A folder's path, a `stoker.Source`, torchvision's ImageFolder, CIFAR, MNIST or
+            SVHN, or any Dataset with a length. All but the last are read natively.
+        transform: torchvision, timm or `stoker.ops` transforms, any callable, or a list of these,
+            for a data set that has none of its own. `explain` shows which steps are native.
         seed: Decides the order and every draw. None takes one from `generator`, or else from torch.
         distributed: False confirms that every rank of a process group is to get all the samples.
         num_workers: Threads. None fits them to the cores allowed; 0 uses the caller's thread.
         dtype: Casts float output; uint8 output stays as it is.
         channels_last: Gives images in `torch.channels_last` memory format.
+        mix: v2.MixUp, v2.CutMix, a v2.RandomChoice of them, timm's Mixup, or any function of
+            (images, labels). It is applied to each batch.
         prefetch_factor: Batches made ahead for each worker. By default there are two in all, or
             enough for 32 samples a worker.
         persistent_workers: Changes nothing: threads always stay from one epoch to the next.
@@ -63,6 +66,7 @@ class Loader:
         num_workers: int | None = None,
         dtype: torch.dtype | None = None,
         channels_last: bool = False,
+        mix: Callable[..., Any] | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         pin_memory: bool = False,
         prefetch_factor: int | None = None,
@@ -84,7 +88,9 @@ class Loader:
         )
         self._given = {"transform": transform, "target_transform": target_transform}
         self._dataset = arguments.opened(dataset)
-        self._own_source = arguments.as_source(self._dataset)
+        self._own_source = own_source(self._dataset)
+        self._mix = mix
+        self._mixup_enabled = True
         self._fingerprint: Fingerprint | None = None
         self._run = Run(arguments.chosen_seed(seed, generator))
         self._sampler = EpochSampler(self._dataset, self._shuffle, self._run.progress)
@@ -120,6 +126,19 @@ class Loader:
     def epoch(self) -> int:
         """The epoch in progress; once a loop has run to its end, the next one."""
         return self._run.progress.current_epoch
+
+    @property
+    def mixup_enabled(self) -> bool:
+        """Whether the next loop mixes. For timm's mixers this is their own switch."""
+        if switch := self._mix_switch():
+            return bool(switch.mixup_enabled)
+        return self._mix is not None and self._mixup_enabled
+
+    @mixup_enabled.setter
+    def mixup_enabled(self, enabled: bool) -> None:
+        self._mixup_enabled = bool(enabled)
+        if switch := self._mix_switch():
+            switch.mixup_enabled = bool(enabled)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, also after a resume."""
@@ -184,18 +203,20 @@ class Loader:
     def _span(self, epoch: int, step: int) -> Span:
         return self._schedule().span_at(self._run.progress.seed, checked_epoch(epoch), step)
 
-    def _source(self) -> Source | None:
-        if self._own_source is not None:
-            return self._own_source
-        return None if why_not_a_source(self._dataset) else ImageFolderView(self._dataset)
+    def _mix_switch(self) -> Any:
+        mixers = (self._mix, self._output.collate_fn)
+        return next((mixer for mixer in mixers if hasattr(mixer, "mixup_enabled")), None)
 
-    def _chosen(self, name: str, source: Source | None) -> Any:
+    def _source(self) -> Source | None:
+        return recognise(self._dataset, self._own_source).source
+
+    def _chosen(self, name: str, data: Recognised) -> Any:
         """The transform or target_transform that the loader has to apply."""
-        given, own = self._given[name], getattr(self._dataset, name, None)
+        given, own = self._given[name], getattr(data, name)
         if given is not None and own is not None:
             raise ValueError(f"the data set already has a {name}; give it in one place only")
         # A data set that makes its own samples applies its own.
-        return own if given is None and source is not None else given
+        return own if given is None and data.source is not None else given
 
     def _work_for_loop(self) -> Work:
         if not self._alone_in_group:
@@ -206,26 +227,20 @@ class Loader:
 
     def _work(self) -> Work:
         """Made anew for every loop, since the data set or its transform may have been changed."""
-        source = self._source()
-        steps = list(flatten(self._chosen("transform", source)))
-        output = self._output
-        if source is None:
-            plan = python_plan(steps)
-        else:
-            plan = make_plan(
-                steps,
-                dtype=output.dtype,
-                channels_last=output.channels_last,
-                can_stack=output.collate_fn is None,
-            )
+        data = recognise(self._dataset, self._own_source)
+        plan = plan_transform(self._chosen("transform", data), data.source, self._output)
+        mix = plan_mix(self._mix, self.mixup_enabled)
+        check_mix_fits(mix, plan)
         return Work(
             dataset=self._dataset,
-            source=source,
+            source=data.source,
+            why_no_source=data.why_not,
             plan=plan,
-            target_transform=self._chosen("target_transform", source),
+            target_transform=self._chosen("target_transform", data),
+            mix=mix,
             schedule=self._schedule(),
-            output=output,
+            output=self._output,
             workers=self._workers,
             depth=self._depth,
-            simd=host.instruction_set(),
+            simd=instruction_set(),
         )

@@ -1,15 +1,18 @@
 """Which samples a batch holds, and what was drawn for each."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from stoker import pillow
+from stoker import _core, pillow
+from stoker.engine.lookahead import make_one_batch
+from stoker.engine.mixing import draw_mixing, mixed_size
 from stoker.engine.work import Work
 from stoker.errors import sample_error
-from stoker.ops.geometry import Draw, Size
+from stoker.native.op import Draw, Size
 from stoker.order.schedule import Span
-from stoker.sources.source import FileSource, Record
+from stoker.sources.source import FileSource, Record, Source
 
 
 class Trace(NamedTuple):
@@ -26,20 +29,29 @@ class Trace(NamedTuple):
 def trace_batch(work: Work, span: Span) -> list[Trace]:
     indices = work.schedule.indices(span)
     if work.source is None:
-        return [Trace(index, "", []) for index in indices]
-    ops, plan = work.plan.native.ops, work.plan.native.compile()
-    traces = []
-    for position, index in enumerate(indices, span.start):
-        name = work.source.name(index) if isinstance(work.source, FileSource) else ""
-        try:
-            record = work.source.record(index)
-            name = record.name
-            drawn = plan.draws(span.seed, span.epoch, position, _size(record))
-        except Exception as error:
-            raise sample_error(index, name, error) from error
-        draws = [op.describe_draw(*draw) for op, draw in zip(ops, drawn, strict=True)]
-        traces.append(Trace(index, name, [draw for draw in draws if draw]))
+        traces = [Trace(index, "", []) for index in indices]
+    else:
+        plan = work.plan.program.compile()
+        traces = [_trace(work.source, plan, span, *place) for place in enumerate(indices)]
+    if work.mix and work.mix.native:
+        mixing = draw_mixing(work.mix.native, span, _size_when_mixed(work, span))
+        for slot, (partner, share) in enumerate(zip(mixing.partners, mixing.shares, strict=True)):
+            drawn = {"partner": partner, "lam": share}
+            if box := mixing.box(slot):
+                drawn |= dict(zip(("top", "left", "height", "width"), box, strict=True))
+            traces[slot].draws.append(("CutMix" if box else "MixUp", drawn))
     return traces
+
+
+def _trace(source: Source, plan: _core.Plan, span: Span, slot: int, index: int) -> Trace:
+    name = source.name(index) if isinstance(source, FileSource) else ""
+    try:
+        record = source.record(index)
+        name, count = record.name, span.stop - span.start
+        draws = plan.draws(span.seed, span.epoch, span.start, slot, count, _size(record))
+    except Exception as error:
+        raise sample_error(index, name, error) from error
+    return Trace(index, name, draws)
 
 
 def _size(record: Record) -> Size:
@@ -49,3 +61,9 @@ def _size(record: Record) -> Size:
     if image.format != "JPEG":
         image.load()  # Some formats only then know their size, after turning the picture.
     return image.height, image.width
+
+
+def _size_when_mixed(work: Work, span: Span) -> Size:
+    if sizes := work.plan.stacked_sizes:
+        return sizes[0]
+    return mixed_size(make_one_batch(replace(work, mix=None), span)[0])

@@ -16,8 +16,8 @@ import stoker
 
 Samples = list[tuple[str, int]]
 
-_CROP_AND_FLIP = (T.RandomResizedCrop(224), T.RandomHorizontalFlip())
-_NORMALISE = (T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
+CROP_AND_FLIP = (T.RandomResizedCrop(224), T.RandomHorizontalFlip())
+NORMALISE = (T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Workload:
         return image
 
 
-TRAIN = Workload("crop and flip, uint8", (*_CROP_AND_FLIP, T.PILToTensor()))
-TRAIN_FLOAT = Workload("crop and flip, normalised float32", (*_CROP_AND_FLIP, *_NORMALISE))
+TRAIN = Workload("crop and flip, uint8", (*CROP_AND_FLIP, T.PILToTensor()))
+TRAIN_FLOAT = Workload("crop and flip, normalised float32", (*CROP_AND_FLIP, *NORMALISE))
 EVALUATE = Workload(
     "resize and centre crop, uint8",
     (T.Resize(256), T.CenterCrop(224), T.PILToTensor()),

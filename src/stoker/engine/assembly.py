@@ -4,66 +4,101 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from PIL import Image
-from torch.utils.data import default_collate
+from torch.utils.data import TensorDataset, default_collate
 from torch.utils.data._utils.pin_memory import pin_memory
-from torchvision import tv_tensors
-from torchvision.transforms.functional import pil_to_tensor
 
+from stoker.engine import collating, stacking
 from stoker.engine.job import Job
+from stoker.engine.mixing import mixed, with_mixed_labels
 from stoker.engine.seeding import borrowed_generators, seed_for_batch, seed_for_sample
-from stoker.engine.work import Output, Work
-from stoker.errors import DataError, noting_sample, sample_label
+from stoker.engine.work import Work
+from stoker.errors import noting_sample, sample_label
 from stoker.order.schedule import Span
-from stoker.plan.levels import cast_floats
-from stoker.plan.plan import Form, Plan
+from stoker.plan.plan import Form
+from stoker.sources.arrays import Arrays, collated_targets, targets_at
 
 
 def batch_from_job(work: Work, job: Job) -> Any:
-    if work.plan.native.stacked:
-        return _pinned([_stacked_images(work.plan, job), _targets(work, job)], work.output)
-
-    def sample(slot: int) -> Any:
-        return _transformed(work, (_loose_image(work, job, slot), job.targets[slot]))
-
-    return _batch_in_python(work.output, job.span, job.indices, job.name, sample)
+    if not job.stacks:
+        return _pinned(work, mixed(work, job.span, _loose_batch(work, job)))
+    batch = _stacked_batch(work, job)
+    if job.mixing is None:
+        return _pinned(work, mixed(work, job.span, batch))
+    return _pinned(work, with_mixed_labels(work, job.mixing, *batch))
 
 
 def batch_from_dataset(work: Work, span: Span) -> Any:
+    if gathers_tensors(work):
+        rows = torch.from_numpy(work.schedule.index_array(span))
+        parts = [tensor.index_select(0, rows.to(tensor.device)) for tensor in work.dataset.tensors]
+        return _pinned(work, mixed(work, span, collating.formatted(parts, work.output)))
     indices = work.schedule.indices(span)
 
     def sample(slot: int) -> Any:
         return _transformed(work, work.dataset[indices[slot]])
 
-    return _batch_in_python(work.output, span, indices, lambda _: "", sample)
+    batch = _batch_in_python(work, span, indices, lambda _: "", sample)
+    return _pinned(work, mixed(work, span, batch))
 
 
-def _stacked_images(plan: Plan, job: Job) -> torch.Tensor:
-    assert plan.native.size is not None
-    height, width = plan.native.size
-    items = job.memory.view(plan.native.dtype)
-    if plan.native.channels_last:
-        return items.view(-1, height, width, 3).permute(0, 3, 1, 2)
-    return items.view(-1, 3, height, width)
+def gathers_tensors(work: Work) -> bool:
+    """Whether a batch is just some rows of each of a TensorDataset's tensors."""
+    untouched = not (work.plan.rest or work.target_transform or work.output.collate_fn)
+    return (
+        untouched
+        and type(work.dataset) is TensorDataset
+        and all(type(t) is torch.Tensor and t.layout == torch.strided for t in work.dataset.tensors)
+    )
 
 
-def _targets(work: Work, job: Job) -> Any:
-    if (transform := work.target_transform) is None:
-        return default_collate(job.targets)
-    targets = _each_sample(job.span, job.indices, job.name, lambda i: transform(job.targets[i]))
-    return default_collate(targets)
+def _stacked_batch(work: Work, job: Job) -> list[Any]:
+    targets = _collated_targets(work, job)
+    if work.plan.joins_views and (whole := stacking.joined(job.stacks)):
+        return [whole.images(job.memory), collating.repeated(targets, len(job.stacks))]
+    views = [stack.images(job.memory) for stack in job.stacks]
+    batch = [views if work.plan.forks else views[0], targets]
+    return collating.with_views_joined(batch) if work.plan.joins_views else batch
+
+
+def _targets(job: Job) -> list[Any]:
+    return targets_at(job.source, job.indices) if isinstance(job.source, Arrays) else job.targets
+
+
+def _collated_targets(work: Work, job: Job) -> Any:
+    transform = work.target_transform
+    if transform is None and isinstance(job.source, Arrays):
+        return collated_targets(job.source, job.indices)
+    targets = _targets(job)
+    if transform is None:
+        return default_collate(targets)
+    indices = job.indices.tolist()
+    return default_collate(
+        _each_sample(job.span, indices, job.name, lambda i: transform(targets[i]))
+    )
+
+
+def _loose_batch(work: Work, job: Job) -> Any:
+    targets = _targets(job)
+
+    def sample(slot: int) -> Any:
+        return _transformed(work, (_loose_image(work, job, slot), targets[slot]))
+
+    return _batch_in_python(work, job.span, job.indices.tolist(), job.name, sample)
 
 
 def _loose_image(work: Work, job: Job, slot: int) -> Any:
-    plan = work.plan
-    data, (height, width) = job.batch.take_loose(slot)
-    if plan.form is Form.PIL:
-        image = Image.fromarray(data.reshape(height, width, 3))
-        if plan.rest or work.output.collate_fn:
-            image.info = job.info(slot)  # The user's code may be ImageOps.exif_transpose.
-        return image
-    tensor = torch.from_numpy(data).view(plan.native.dtype).view(3, height, width)
-    return tv_tensors.Image(tensor) if plan.form is Form.TV_IMAGE else tensor
+    plan, images = work.plan, []
+    shown = plan.has_python_steps or work.output.collate_fn is not None
+    # The user's code may be ImageOps.exif_transpose.
+    info = job.info(slot) if shown and any(tail.form is Form.PIL for tail in plan.tails) else {}
+    for index, (view, tail) in enumerate(zip(plan.program.views, plan.tails, strict=True)):
+        image = tail.form.image(view, *job.batch.take_loose(slot, index))
+        if tail.form is Form.PIL:
+            image.info = info.copy()
+        for step in tail.steps:
+            image = step(image)
+        images.append(image)
+    return tuple(images) if plan.forks else images[0]
 
 
 def _transformed(work: Work, sample: Any) -> Any:
@@ -92,60 +127,22 @@ def _each_sample(
 
 
 def _batch_in_python(
-    output: Output,
+    work: Work,
     span: Span,
     indices: Sequence[int],
     name: Callable[[int], str],
     make: Callable[[int], Any],
 ) -> Any:
     samples = _each_sample(span, indices, name, make)
-    if output.collate_fn is None:
-        samples = [_with_tensors(sample) for sample in samples]
-        _check_sizes(samples, lambda slot: sample_label(indices[slot], name(slot)))
-        batch = default_collate(samples)
+    if work.output.collate_fn is None:
+        batch = collating.collate(samples, lambda slot: sample_label(indices[slot], name(slot)))
+        batch = collating.with_views_joined(batch) if work.plan.joins_views else batch
     else:
         with borrowed_generators():
             seed_for_batch(span)
-            batch = output.collate_fn(samples)
-    if type(batch) in (tuple, list) and batch:
-        batch = type(batch)([_formatted(batch[0], output), *batch[1:]])
-    else:
-        batch = _formatted(batch, output)
-    return _pinned(batch, output)
+            batch = work.output.collate_fn(samples)
+    return collating.formatted(batch, work.output)
 
 
-def _with_tensors(value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(_with_tensors(item) for item in value)
-    return pil_to_tensor(value) if isinstance(value, Image.Image) else value
-
-
-def _check_sizes(samples: list[Any], label: Callable[[int], str]) -> None:
-    images = [sample[0] if isinstance(sample, tuple) and sample else sample for sample in samples]
-    if not all(isinstance(image, torch.Tensor) for image in images):
-        return
-    for slot, image in enumerate(images):
-        if image.shape != images[0].shape:
-            raise DataError(
-                f"images of different sizes cannot share a batch: {label(0)} is "
-                f"{tuple(images[0].shape)} and {label(slot)} is {tuple(image.shape)}; "
-                "resize or crop them to one size, or pass a collate_fn"
-            )
-
-
-def _formatted(images: Any, output: Output, nested: bool = False) -> Any:
-    """Inside a container, only tensors of three or more dimensions are taken for images."""
-    if type(images) in (tuple, list):
-        return type(images)(_formatted(item, output, nested=True) for item in images)
-    if type(images) is dict:
-        return {key: _formatted(item, output, nested=True) for key, item in images.items()}
-    if not isinstance(images, torch.Tensor) or (nested and images.ndim < 3):
-        return images
-    images = cast_floats(images, output.dtype)
-    if output.channels_last and images.ndim == 4:
-        images = images.contiguous(memory_format=torch.channels_last)
-    return images
-
-
-def _pinned(batch: Any, output: Output) -> Any:
-    return pin_memory(batch) if output.pinned else batch
+def _pinned(work: Work, batch: Any) -> Any:
+    return pin_memory(batch) if work.output.pinned else batch

@@ -5,19 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from stoker import _core
-
 # Enough for about 100,000 photos a second, which is more than any one GPU takes.
 _MAX_DEFAULT_WORKERS = 32
-
-
-def instruction_set() -> str:
-    available = _core.instruction_sets()
-    wanted = os.environ.get("STOKER_SIMD", "").strip().lower() or available[0]
-    wanted = "plain" if wanted == "scalar" else wanted
-    if wanted not in available:
-        raise ValueError(f"STOKER_SIMD is {wanted!r}, but this CPU runs: {', '.join(available)}")
-    return wanted
 
 
 def default_workers() -> int:

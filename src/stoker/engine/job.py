@@ -1,26 +1,31 @@
 """One batch on its way through the core."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from stoker import _core, pillow
+from stoker.engine.stacking import Stack
 from stoker.errors import DataError
 from stoker.order.schedule import Span
-from stoker.sources.source import FilePath
+from stoker.sources.source import FilePath, Source
 
 
 @dataclass
 class Job:
     span: Span
-    indices: Sequence[int]
+    source: Source
+    indices: NDArray[np.int64]
     paths: list[FilePath]  # empty ones where the source has no files
-    targets: list[Any]
+    targets: list[Any]  # Arrays keeps its own, to give them a batch at a time.
     memory: torch.Tensor  # bytes; none if the samples are not stacked
+    stacks: list[Stack]
     batch: _core.Batch
+    mixing: _core.Mixing | None
     ticket: int
     # By slot, from the workers:
     names: dict[int, str] = field(default_factory=dict)

@@ -21,18 +21,10 @@ class Lookahead:
     """
 
     def __init__(self, work: Work, first: Span) -> None:
-        assert work.source is not None
         self._work = work
         self._upcoming: Span | None = first
         self._pending: deque[Job] = deque()
-        self._threads = Threads(
-            work.source,
-            work.plan.native,
-            count=work.workers,
-            batch_size=work.schedule.batch_size,
-            simd=work.simd,
-            pinned=work.output.pinned,
-        )
+        self._threads = Threads(work)
         self.close = weakref.finalize(self, self._threads.stop)
         self._threads.start()
 
@@ -56,7 +48,7 @@ class Lookahead:
         # One more than the depth: the batch about to be delivered is not ahead.
         while self._upcoming and len(self._pending) <= self._work.depth:
             span = self._upcoming
-            self._pending.append(self._threads.submit(span, self._work.schedule.indices(span)))
+            self._pending.append(self._threads.submit(self._work, span))
             self._upcoming = self._after(span)
         job = self._pending.popleft()
         self._threads.wait_for(job)

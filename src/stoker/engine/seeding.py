@@ -10,7 +10,7 @@ import torch
 from stoker import _core
 from stoker.order.schedule import Span
 
-_SAMPLE, _BATCH = range(2)
+_SAMPLE, _BATCH, _MIXING = range(3)
 
 
 @contextmanager
@@ -32,6 +32,10 @@ def seed_for_sample(span: Span, slot: int) -> None:
 
 def seed_for_batch(span: Span) -> None:
     _seed(_core.python_seed(span.seed, span.epoch, span.start, _BATCH))
+
+
+def seed_for_mixing(span: Span) -> None:
+    _seed(_core.python_seed(span.seed, span.epoch, span.start, _MIXING))
 
 
 def _seed(seed: int) -> None:

@@ -4,7 +4,6 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,13 @@ from stoker import _core, pillow
 from stoker.cache.index import open_index_store
 from stoker.engine.job import Job
 from stoker.engine.memory import BatchMemory
+from stoker.engine.mixing import draw_mixing
+from stoker.engine.stacking import stacks
+from stoker.engine.work import Work
 from stoker.errors import sample_error
 from stoker.order.schedule import Span
-from stoker.plan.plan import NativePlan
-from stoker.sources.source import FileSource, Source, read_file
+from stoker.sources.arrays import Arrays, pixels_of
+from stoker.sources.source import FilePath, FileSource, read_file
 
 # Python handles signals only between calls, so no wait in the core is longer than this.
 _POLL_SECONDS = 0.05
@@ -30,23 +32,17 @@ class Threads:
     on. With no threads, `wait_for` does the same on the caller's.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        plan: NativePlan,
-        *,
-        count: int,
-        batch_size: int,
-        simd: str,
-        pinned: bool,
-    ) -> None:
-        self._source = source
-        self._plan = plan.compile()
-        height, width = (plan.stacked and plan.size) or (0, 0)
-        self._sample_bytes = 3 * height * width * plan.dtype.itemsize
-        self._batch_bytes = self._sample_bytes * min(batch_size, len(source))
-        self._memory = BatchMemory(pinned)
-        self._store = open_index_store(source, simd)
+    def __init__(self, work: Work) -> None:
+        """It can then serve any work that shares batches with this."""
+        assert work.source is not None
+        count, simd = work.workers, work.simd
+        self._plan = work.plan.program.compile()
+        largest = stacks(work.plan, min(work.schedule.batch_size, work.schedule.size))
+        self._batch_bytes = largest[-1].stop if largest else 0
+        self._memory = BatchMemory(work.output.pinned)
+        self._store = (
+            None if isinstance(work.source, Arrays) else open_index_store(work.source, simd)
+        )
         self._queue = _core.WorkQueue()
         self._tickets = itertools.count()
         # The core has bare pointers into these. Every running thread keeps them alive through self.
@@ -73,20 +69,32 @@ class Threads:
 
     @property
     def index_problem(self) -> str:
-        return self._store.problem
+        return self._store.problem if self._store else ""
 
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, span: Span, indices: Sequence[int]) -> Job:
-        if isinstance(self._source, FileSource):
-            paths, targets = self._source.locate(indices)
+    def submit(self, work: Work, span: Span) -> Job:
+        source, indices = work.source, work.schedule.index_array(span)
+        assert source is not None
+        paths: list[FilePath] = [b""] * len(indices)
+        targets: list[Any] = [None] * len(indices)
+        if isinstance(source, FileSource):
+            paths, targets = source.locate(indices.tolist())
+        parts = stacks(work.plan, len(indices))
+        memory = self._memory.allocate(parts[-1].stop if parts else 0, self._batch_bytes)
+        outputs = [memory.numpy()[part.start : part.stop] for part in parts]
+        common = (self._plan, span.seed, span.epoch, span.start, outputs)
+        if isinstance(source, Arrays):
+            batch = _core.Batch(*common, pixels_of(source), indices)
         else:
-            paths, targets = [b""] * len(indices), [None] * len(indices)
-        memory = self._memory.allocate(self._sample_bytes * len(indices), self._batch_bytes)
-        batch = _core.Batch(self._plan, span.seed, span.epoch, span.start, paths, memory.numpy())
-        job = Job(span, indices, paths, targets, memory, batch, next(self._tickets))
+            batch = _core.Batch(*common, paths)
+        mixing = draw_mixing(work.mix_ahead, span, parts[0].size) if work.mix_ahead else None
+        if mixing:
+            batch.mix_when_done(mixing)
+        ticket = next(self._tickets)
+        job = Job(span, source, indices, paths, targets, memory, parts, batch, mixing, ticket)
         self._jobs[job.ticket] = job
         self._queue.submit(batch)
         return job
@@ -104,8 +112,9 @@ class Threads:
 
     def is_stale(self, job: Job) -> bool:
         """Whether the job's samples have changed since it was submitted."""
-        assert isinstance(self._source, FileSource)
-        paths, job.targets = self._source.locate(job.indices)
+        if not isinstance(job.source, FileSource):
+            return True
+        paths, job.targets = job.source.locate(job.indices.tolist())
         return paths != job.paths or job.batch.is_stale()
 
     def stop(self) -> None:
@@ -130,14 +139,16 @@ class Threads:
         except BaseException as error:
             if self._inline and not isinstance(error, Exception):
                 raise
-            job.errors[slot] = sample_error(job.indices[slot], job.name(slot), error)
+            job.errors[slot] = sample_error(int(job.indices[slot]), job.name(slot), error)
             worker.skip()
 
     def _supply(self, worker: _core.Worker, job: Job, slot: int) -> None:
         if job.paths[slot]:
             image: Any = read_file(job.paths[slot])
+        elif isinstance(job.source, Arrays):  # It has failed in the core; this gets the error.
+            return worker.supply_pixels(pixels_of(job.source)[job.indices[slot]])
         else:
-            image, job.targets[slot], job.names[slot] = self._source.record(job.indices[slot])
+            image, job.targets[slot], job.names[slot] = job.source.record(int(job.indices[slot]))
         if not isinstance(image, bytes):
             return worker.supply_pixels(_checked_pixels(image))
         if not worker.declined:
@@ -154,4 +165,4 @@ def _checked_pixels(pixels: object) -> np.ndarray:
         raise TypeError(f"a Record's image is bytes or a NumPy array, not {type(pixels).__name__}")
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.size == 0:
         raise ValueError(f"expected H x W x 3 uint8 pixels, not {pixels.shape} {pixels.dtype}")
-    return np.ascontiguousarray(pixels)
+    return pixels

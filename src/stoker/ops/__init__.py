@@ -1,1 +1,20 @@
-"""Native ops as frozen values. They know nothing of threads or files."""
+"""Transforms that torchvision lacks: timm's recipes without timm, Cutout, and several views.
+
+They go in a list or a Compose like any other. Each is also an ordinary callable.
+"""
+
+from stoker.ops.crops import RandomResizedCrop
+from stoker.ops.erasing import Cutout, RandomErasing
+from stoker.ops.policies import AugMix, AutoAugment, RandAugment
+from stoker.ops.views import Splits, Views
+
+__all__ = [
+    "AugMix",
+    "AutoAugment",
+    "Cutout",
+    "RandAugment",
+    "RandomErasing",
+    "RandomResizedCrop",
+    "Splits",
+    "Views",
+]

@@ -1,8 +1,10 @@
 """From (seed, epoch, step) to indices."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from stoker import _core
 
@@ -44,5 +46,12 @@ class Schedule:
         """The next batch of the same epoch."""
         return self.span_from(span.seed, span.epoch, span.stop)
 
-    def indices(self, span: Span) -> Sequence[int]:
-        return _core.shuffled(self.size, *span) if self.shuffle else range(span.start, span.stop)
+    def index_array(self, span: Span) -> NDArray[np.int64]:
+        indices = np.arange(span.start, span.stop, dtype=np.int64)
+        if self.shuffle:
+            _core.shuffle_into(indices, self.size, span.seed, span.epoch, span.start)
+        return indices
+
+    def indices(self, span: Span) -> list[int]:
+        indices: list[int] = self.index_array(span).tolist()
+        return indices

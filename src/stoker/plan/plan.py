@@ -2,15 +2,22 @@
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
+from torchvision import tv_tensors
 
-from stoker import _core
-from stoker.ops.geometry import Op, Size
+from stoker.native.op import Size
+from stoker.native.program import Program, View
 
 Transform = Callable[[Any], Any]
+
+
+class NotNative(Exception):
+    """A step has to run in Python. The message says why, and what would change that."""
 
 
 class Form(enum.Enum):
@@ -20,40 +27,13 @@ class Form(enum.Enum):
     TENSOR = enum.auto()
     TV_IMAGE = enum.auto()
 
-
-@dataclass(frozen=True)
-class Table:
-    """The output for each of the 256 levels of each channel."""
-
-    items: bytes = field(repr=False)
-    # Of the last Normalize. With these the core can often compute the very same items, faster.
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-
-@dataclass(frozen=True)
-class NativePlan:
-    """All that decides the bytes which the core writes."""
-
-    ops: tuple[Op, ...]
-    dtype: torch.dtype
-    table: Table | None  # None for uint8
-    channels_last: bool
-    stacked: bool  # Samples go straight into the batch, not through Python one by one.
-
-    @property
-    def size(self) -> Size | None:
-        """That of every sample, if it does not depend on the image."""
-        return output_size(self.ops)
-
-    def compile(self) -> _core.Plan:
-        plan = _core.Plan()
-        for op in self.ops:
-            op.add_to(plan)
-        plan.set_channels_last(self.channels_last)
-        if self.table is not None:
-            plan.set_table(self.table.items, self.table.mean, self.table.std)
-        return plan
+    def image(self, view: View, data: np.ndarray, height: int, width: int) -> Any:
+        """The bytes that the core wrote for one view, in this form."""
+        if self is Form.PIL:
+            shape = (height, width, 3) if view.channels == 3 else (height, width)
+            return Image.fromarray(data.reshape(shape))
+        tensor = torch.from_numpy(data).view(view.dtype).view(view.channels, height, width)
+        return tv_tensors.Image(tensor) if self is Form.TV_IMAGE else tensor
 
 
 @dataclass(frozen=True)
@@ -66,15 +46,24 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Tail:
+    """What is left for Python to do to one view."""
+
+    form: Form  # in which its first step expects the image
+    steps: tuple[Transform, ...]
+
+
+@dataclass(frozen=True)
 class Plan:
-    native: NativePlan
-    form: Form  # in which the first Python step expects its input
-    rest: tuple[Transform, ...]
+    program: Program
+    # Of each view, if samples go straight into the batch, and not through Python one by one.
+    stacked_sizes: tuple[Size, ...] | None
+    tails: tuple[Tail, ...]  # one for each view
+    forks: bool  # A sample's image is then a tuple of its views.
+    rest: tuple[Transform, ...]  # for that image, after the tails
+    joins_views: bool  # The batch has them one after another in one tensor, as timm's splits.
     verdicts: tuple[Verdict, ...]
 
-
-def output_size(ops: tuple[Op, ...]) -> Size | None:
-    size = None
-    for op in ops:
-        size = op.output_size(size)
-    return size
+    @property
+    def has_python_steps(self) -> bool:
+        return bool(self.rest) or any(tail.steps for tail in self.tails)

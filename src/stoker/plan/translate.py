@@ -1,74 +1,139 @@
 """Splits a transform into the longest native prefix and the rest."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import torch
 from torchvision.transforms import v2
 
-from stoker.ops.geometry import CenterCrop, Op, RandomFlip
-from stoker.plan.levels import Levels
-from stoker.plan.plan import Form, NativePlan, Plan, Transform, Verdict, output_size
-from stoker.plan.torchvision import NotNative, is_value_step, to_op
+from stoker.native.op import Op
+from stoker.native.program import Program
+from stoker.plan.chain import Chain
+from stoker.plan.given import Given
+from stoker.plan.inline import NativeIfPil
+from stoker.plan.plan import Form, NotNative, Plan, Tail, Transform, Verdict
+from stoker.plan.steps import OwnFork, branches, is_fork, is_known, is_value_step, step_name
+
+_AFTER_PYTHON = "it follows a Python step; move it before that"
+_IF_PIL = "one image at a time, if it is handed a PIL image"
+
+
+@dataclass(frozen=True)
+class _Python:
+    """Steps that are called from Python."""
+
+    steps: tuple[Transform, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Split:
+    shared: tuple[Op, ...]
+    views: list[tuple[Chain, _Python]]
+    rest: _Python
+    verdicts: tuple[Verdict, ...]  # of all but the rest
+    forks: bool
 
 
 def make_plan(
-    steps: Sequence[Transform], *, dtype: torch.dtype | None, channels_last: bool, can_stack: bool
+    steps: Sequence[Transform],
+    given: Given,
+    *,
+    dtype: torch.dtype | None,
+    channels_last: bool,
+    can_stack: bool,
 ) -> Plan:
     """`can_stack` is false if Python needs the samples one by one even after a native transform."""
-    ops: list[Op] = []
-    levels = Levels()
-    verdicts = []
-    for step in steps:
-        try:
-            remark = ""
-            if is_value_step(step):
-                levels = levels.after(step)
-            else:
-                op = to_op(step)
-                remark = _check_input(step, op, levels)
-                ops.append(op)
-        except NotNative as reason:
-            verdicts.append(Verdict(_step_name(step), False, str(reason)))
-            break
-        verdicts.append(Verdict(_step_name(step), True, remark))
-    rest = tuple(steps[sum(verdict.native for verdict in verdicts) :])
-    verdicts += [Verdict(_step_name(step), False, "it follows a Python step") for step in rest[1:]]
-
-    stacked = can_stack and not rest and output_size(tuple(ops)) is not None
-    if stacked:
-        levels = levels.cast(dtype)
-    packed = channels_last if stacked else levels.form is Form.PIL
-    native = NativePlan(tuple(ops), levels.dtype, levels.table(), packed, stacked)
-    return Plan(native, levels.form, rest, tuple(verdicts))
+    split = _split(steps, given)
+    sizes = [chain.given.size for chain, _ in split.views]
+    native = not split.rest.steps and not any(python.steps for _, python in split.views)
+    stacked = can_stack and native and None not in sizes
+    views = [
+        chain.view(dtype, channels_last) if stacked else chain.view() for chain, _ in split.views
+    ]
+    return Plan(
+        program=Program(split.shared, tuple(views)),
+        stacked_sizes=tuple(size for size in sizes if size) if stacked else None,
+        tails=tuple(Tail(chain.given.levels.form, python.steps) for chain, python in split.views),
+        forks=split.forks,
+        rest=split.rest.steps,
+        joins_views=_joins_views(steps),
+        verdicts=split.verdicts + split.rest.verdicts,
+    )
 
 
 def python_plan(steps: Sequence[Transform]) -> Plan:
     """For a data set that makes its own samples."""
-    verdicts = [Verdict(_step_name(step), False, "its input is made in Python") for step in steps]
-    nothing = NativePlan((), torch.uint8, None, channels_last=False, stacked=False)
-    return Plan(nothing, Form.PIL, tuple(steps), tuple(verdicts))
+    rest = _in_python(steps, "", pil=True)
+    return Plan(Program((), ()), None, (), False, rest.steps, _joins_views(steps), rest.verdicts)
 
 
-def _step_name(step: Transform) -> str:
-    return str(getattr(step, "__name__", type(step).__name__))
+def _joins_views(steps: Sequence[Transform]) -> bool:
+    return any(isinstance(step, OwnFork) and step._joins_views for step in steps)
 
 
-def _check_input(step: Transform, op: Op, levels: Levels) -> str:
-    """Raises NotNative if the op would differ on this input. Returns a remark for `explain`.
+def _split(steps: Sequence[Transform], given: Given) -> _Split:
+    trunk, reason = Chain(given).extended(steps)
+    rest = steps[len(trunk.verdicts) :]
+    if rest and is_fork(rest[0]):
+        try:
+            return _split_at_fork(trunk, rest[0], rest[1:])
+        except NotNative as refusal:
+            reason = str(refusal)
+    python = _in_python(rest, reason, pil=not trunk.given.is_tensor)
+    return _Split((), [(trunk, _Python())], python, trunk.verdicts, forks=False)
 
-    The core moves pixels first and converts them last. A flip does not mind that, but padding and
-    resizing would be done on other values.
+
+def _split_at_fork(trunk: Chain, fork: Transform, following: Sequence[Transform]) -> _Split:
+    if trunk.erased:
+        raise NotNative("erasing floats is native only at the end; move that into the views")
+    verdicts = [*trunk.verdicts, Verdict(step_name(fork), True)]
+    views = []
+    for index, (ops, steps) in enumerate(branches(fork, trunk.given)):
+        chain, reason = reduce(Chain.with_op, ops, Chain(trunk.given)).extended(steps)
+        python = _in_python(steps[len(chain.verdicts) :], reason, pil=not chain.given.is_tensor)
+        views.append((chain, python))
+        for verdict in chain.verdicts + python.verdicts:
+            verdicts.append(replace(verdict, step=f"view {index}: {verdict.step}"))
+    for done, step in enumerate(following):
+        try:
+            views = [(_for_each_view(step, chain, python), python) for chain, python in views]
+        except NotNative as reason:
+            rest = _in_python(following[done:], str(reason), pil=False)
+            return _Split(trunk.ops, views, rest, tuple(verdicts), forks=True)
+        verdicts.append(Verdict(step_name(step), True))
+    return _Split(trunk.ops, views, _Python(), tuple(verdicts), forks=True)
+
+
+def _for_each_view(step: Transform, chain: Chain, python: _Python) -> Chain:
+    """v2 transforms every image of a tuple, but of plain tensors only the first."""
+    if python.steps:
+        raise NotNative(_AFTER_PYTHON)
+    reaches_all = isinstance(step, v2.Transform) and chain.given.levels.form is not Form.TENSOR
+    if not (reaches_all and is_value_step(step)):
+        raise NotNative("it takes a tuple of views; v2's ToImage, ToDtype and Normalize are native")
+    return chain.with_step(step)
+
+
+def _in_python(steps: Sequence[Transform], reason: str, pil: bool) -> _Python:
+    """`reason` is why the first is not native, if that is known.
+
+    While the image may still be a PIL image, runs of known steps go back into the core.
     """
-    if levels.form is Form.PIL or isinstance(op, RandomFlip):
-        return ""
-    if levels.dtype != torch.uint8:
-        raise NotNative(f"its input is {levels.dtype}; move it before the conversion")
-    if isinstance(op, CenterCrop):
-        return ""
-    if not getattr(step, "antialias", False):
-        raise NotNative("it resizes a tensor without antialiasing; pass antialias=True")
-    if getattr(op, "interpolation", None) == "bilinear":
-        return "gives Pillow's pixels, within two levels of torchvision's for a uint8 tensor"
-    if not isinstance(step, v2.Transform):
-        raise NotNative("v1 resizes a tensor in floats, and bicubic then overshoots; resize first")
-    return "gives Pillow's pixels, usually within two levels of torchvision's for a uint8 tensor"
+    calls: list[Transform] = []
+    verdicts: list[Verdict] = []
+    while rest := steps[len(verdicts) :]:
+        chain, refusal = Chain(Given.pil_image()).extended(rest if pil else rest[:1])
+        if pil and chain.verdicts and not reason:
+            calls.append(NativeIfPil(rest[: len(chain.verdicts)]))
+            verdicts += [replace(v, remark=v.remark or _IF_PIL) for v in chain.verdicts]
+            pil = not chain.given.is_tensor
+            continue
+        known = is_known(type(rest[0])) and (not pil or is_value_step(rest[0]))
+        calls.append(rest[0])
+        verdicts.append(
+            Verdict(step_name(rest[0]), False, reason or (_AFTER_PYTHON if known else refusal))
+        )
+        reason, pil = "", pil and not is_value_step(rest[0]) and not is_fork(rest[0])
+    return _Python(tuple(calls), tuple(verdicts))

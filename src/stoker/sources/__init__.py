@@ -2,10 +2,11 @@
 
 import os
 
+from stoker.sources.arrays import Arrays
 from stoker.sources.folder import Folder
 from stoker.sources.source import Record, Source
 
-__all__ = ["Record", "Source", "open"]
+__all__ = ["Arrays", "Record", "Source", "open"]
 
 
 def open(path: str | os.PathLike[str]) -> Folder:

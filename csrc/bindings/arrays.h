@@ -1,0 +1,38 @@
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include <memory>
+
+#include "bindings/bindings.h"
+
+namespace stoker {
+
+using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Pixels = nb::ndarray<const uint8_t, nb::device::cpu>;
+
+// The last three dimensions are height, width and channels.
+inline PixelView to_view(const Pixels& pixels) {
+  const size_t channel = pixels.ndim() - 1;
+  if (pixels.ndim() < 3 || pixels.size() == 0 ||
+      (pixels.shape(channel) != 1 && pixels.shape(channel) != kChannels) ||
+      std::max(pixels.shape(channel - 1), pixels.shape(channel - 2)) >= 1 << 28)
+    throw std::invalid_argument("expected pixels of one or three channels");
+  return {pixels.data(),
+          {int(pixels.shape(channel - 1)), int(pixels.shape(channel - 2))},
+          pixels.stride(channel - 2),
+          pixels.stride(channel - 1),
+          pixels.shape(channel) == 1 ? 0 : pixels.stride(channel)};
+}
+
+// A finished image as (bytes, height, width).
+inline nb::tuple to_python(std::unique_ptr<uint8_t[]> image, Size size,
+                           const OutputFormat& format) {
+  uint8_t* const data = image.release();
+  const nb::capsule owner(data,
+                          [](void* memory) noexcept { delete[] static_cast<uint8_t*>(memory); });
+  const nb::ndarray<nb::numpy, uint8_t> bytes(data, {format.image_bytes(size)}, owner);
+  return nb::make_tuple(bytes, size.height, size.width);
+}
+
+}  // namespace stoker

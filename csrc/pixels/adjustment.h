@@ -1,0 +1,92 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "pixels/image.h"
+#include "simd/portability.h"
+
+namespace stoker {
+
+// torchvision has one implementation of each colour op for PIL images, and two for uint8 tensors.
+// They round differently.
+enum class Arithmetic { kPillow, kTensorV1, kTensorV2 };
+
+// The things that an op or a policy can do with one number.
+enum class Effect {
+  kIdentity,
+  kBrightness,
+  kContrast,
+  kSaturation,
+  kHue,
+  kGrey,
+  kPosterize,
+  kSolarize,
+  kSolarizeAdd,
+  kInvert,
+  kAutocontrast,
+  kEqualize,
+  kSharpness,
+  kBoxBlur,
+  kRotate,
+  kShearX,
+  kShearY,
+  kTranslateX,
+  kTranslateY,
+};
+
+// In the order of Effect, and in torchvision's words where it has them.
+inline constexpr const char* kEffectNames[] = {
+    "Identity", "Brightness",  "Contrast", "Color",        "Hue",       "Grayscale", "Posterize",
+    "Solarize", "SolarizeAdd", "Invert",   "AutoContrast", "Equalize",  "Sharpness", "GaussianBlur",
+    "Rotate",   "ShearX",      "ShearY",   "TranslateX",   "TranslateY"};
+
+// An effect by which each pixel keeps its place, and does not depend on its neighbours.
+struct Adjustment {
+  Effect effect;
+  double value;
+  Arithmetic arithmetic;
+  bool single_channel;  // Such an image is held as three equal channels.
+
+  bool depends_on_all_pixels() const {
+    return effect == Effect::kContrast || effect == Effect::kAutocontrast ||
+           effect == Effect::kEqualize;
+  }
+};
+
+// What each level of each channel becomes.
+using LevelMap = std::array<std::array<uint8_t, 256>, kChannels>;
+
+STOKER_INLINE uint8_t clip_to_level(int value) {
+  return static_cast<uint8_t>(value < 0 ? 0 : value > 255 ? 255 : value);
+}
+
+// Moves a level towards a base, or with a factor above one away from it.
+template <Arithmetic kArithmetic>
+class Enhancement {
+ public:
+  explicit Enhancement(double factor)
+      : factor_(static_cast<float>(factor)), rest_(static_cast<float>(1 - factor)) {}
+
+  STOKER_INLINE uint8_t operator()(float level, float base) const {
+    if (kArithmetic == Arithmetic::kPillow) return finished(base + factor_ * (level - base));
+    if (kArithmetic == Arithmetic::kTensorV1) return finished(factor_ * level + rest_ * base);
+    return finished(__builtin_fmaf(base, rest_, level * factor_));
+  }
+
+  STOKER_INLINE uint8_t sharpened(float level, float smooth) const {
+    if (kArithmetic != Arithmetic::kTensorV2) return (*this)(level, smooth);
+    return finished(__builtin_fmaf(smooth - level, rest_, level));
+  }
+
+ private:
+  static STOKER_INLINE uint8_t finished(float value) {
+    return clip_to_level(static_cast<int>(value));
+  }
+
+  float factor_;
+  float rest_;
+};
+
+}  // namespace stoker

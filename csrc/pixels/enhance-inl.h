@@ -1,0 +1,99 @@
+// Grey, saturation and sharpness, in each of the three arithmetics.
+
+template <Arithmetic kArithmetic>
+STOKER_INLINE int grey_of(int red, int green, int blue) {
+  if (kArithmetic == Arithmetic::kPillow)
+    return (19595 * red + 38470 * green + 7471 * blue + 32768) >> 16;
+  if (kArithmetic == Arithmetic::kTensorV1)
+    return static_cast<int>(0.2989f * red + 0.587f * green + 0.114f * blue);
+  return static_cast<int>(
+      __builtin_fmaf(blue, 0.114f, __builtin_fmaf(green, 0.587f, 0.2989f * red)));
+}
+
+template <Arithmetic kArithmetic>
+uint64_t sum_grey_with(Image image) {
+  constexpr int kMostInOneSum = 1 << 23;
+  uint64_t total = 0;
+  for (int y = 0; y < image.size.height; ++y) {
+    const uint8_t *red = image.line(y, 0), *green = image.line(y, 1), *blue = image.line(y, 2);
+    for (int first = 0; first < image.size.width; first += kMostInOneSum) {
+      uint32_t sum = 0;
+      for (int x = first; x < std::min(image.size.width, first + kMostInOneSum); ++x)
+        sum += grey_of<kArithmetic>(red[x], green[x], blue[x]);
+      total += sum;
+    }
+  }
+  return total;
+}
+
+template <Arithmetic kArithmetic>
+STOKER_INLINE void saturate_line(Enhancement<kArithmetic> enhance, uint8_t* __restrict red,
+                                 uint8_t* __restrict green, uint8_t* __restrict blue, int count) {
+  for (int x = 0; x < count; ++x) {
+    const auto grey = static_cast<float>(grey_of<kArithmetic>(red[x], green[x], blue[x]));
+    red[x] = enhance(red[x], grey);
+    green[x] = enhance(green[x], grey);
+    blue[x] = enhance(blue[x], grey);
+  }
+}
+
+template <Arithmetic kArithmetic>
+void saturate_with(double factor, Image image) {
+  for (int y = 0; y < image.size.height; ++y) {
+    saturate_line(Enhancement<kArithmetic>(factor), image.line(y, 0), image.line(y, 1),
+                  image.line(y, 2), image.size.width);
+  }
+}
+
+// 3 x 3 ones with a five in the centre, over 13. It fills `to` from 1 to count - 2.
+STOKER_INLINE void smooth_line(const uint8_t* line, ptrdiff_t stride, int count,
+                               uint8_t* __restrict to) {
+  const uint8_t *above = line - stride, *below = line + stride;
+  // Whole vectors, to spare the compiler's loop its slow tail.
+  for (int x = 1; x < 1 + round_up(count - 2, kVectorBytes); ++x) {
+    const uint16_t sum = above[x - 1] + above[x] + above[x + 1] + line[x - 1] + 5 * line[x] +
+                         line[x + 1] + below[x - 1] + below[x] + below[x + 1] + 6;
+    to[x] = static_cast<uint8_t>(sum / 13);
+  }
+}
+
+template <Arithmetic kArithmetic>
+void sharpen_with(Image from, double factor, Image to) {
+  const Enhancement<kArithmetic> enhance(factor);
+  const auto [width, height] = from.size;
+  for (int y = 0; y < height; ++y) {
+    for (int c = 0; c < kChannels; ++c) {
+      const uint8_t* const __restrict line = from.line(y, c);
+      uint8_t* const __restrict result = to.line(y, c);
+      if (y == 0 || y == height - 1) {
+        std::memcpy(result, line, width);
+      } else {
+        smooth_line(line, from.row_stride, width, result);
+        result[0] = line[0];
+        result[width - 1] = line[width - 1];
+      }
+      for (int x = 0; x < width; ++x) result[x] = enhance.sharpened(line[x], result[x]);
+    }
+  }
+}
+
+#define STOKER_FOR_ARITHMETIC(function)                                    \
+  (arithmetic == Arithmetic::kPillow     ? function<Arithmetic::kPillow>   \
+   : arithmetic == Arithmetic::kTensorV1 ? function<Arithmetic::kTensorV1> \
+                                         : function<Arithmetic::kTensorV2>)
+
+uint64_t sum_grey(Image image, Arithmetic arithmetic) {
+  return STOKER_FOR_ARITHMETIC(sum_grey_with)(image);
+}
+
+// A factor of zero gives grey.
+void saturate(double factor, Arithmetic arithmetic, Image image) {
+  STOKER_FOR_ARITHMETIC(saturate_with)(factor, image);
+}
+
+// Both sides must be of three pixels or more.
+void sharpen(Image from, double factor, Arithmetic arithmetic, Image to) {
+  STOKER_FOR_ARITHMETIC(sharpen_with)(from, factor, to);
+}
+
+#undef STOKER_FOR_ARITHMETIC

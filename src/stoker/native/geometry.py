@@ -1,0 +1,151 @@
+"""Crops, pads, resizes, flips and affine transforms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stoker.native.op import Colour, Filters, Interval, Library, Op, Size
+
+Point = tuple[float, float]  # x, y
+
+
+class Border(NamedTuple):
+    mode: str = "constant"
+    fill: Colour = (0, 0, 0)
+
+
+class Margins(NamedTuple):
+    """Negative ones cut."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+@dataclass(frozen=True)
+class _ToSize(Op):
+    size: Size
+
+    def output_size(self, size: Size | None) -> Size:
+        return self.size
+
+
+class _ToAnySize(Op):
+    def output_size(self, size: Size | None) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(_ToSize):
+    scale: Interval
+    ratio: Interval
+    filters: Filters
+
+
+@dataclass(frozen=True)
+class Resize(_ToSize):
+    filter: str
+
+
+@dataclass(frozen=True)
+class ResizeShorterSide(_ToAnySize):
+    """Keeps the aspect ratio. With no `side`, the longer side becomes `max_side`."""
+
+    side: int | None
+    max_side: int | None
+    filter: str
+
+
+@dataclass(frozen=True)
+class ResizeKeepRatio(_ToAnySize):
+    """timm's. `longest` goes from 0, to cover `size`, to 1, to fit inside it."""
+
+    size: Size
+    longest: float
+    filters: Filters
+    scale_probability: float
+    scale: Interval
+    scales_area: bool
+    aspect_probability: float
+    aspect: Interval
+
+
+@dataclass(frozen=True)
+class ResizeToSequence(_ToAnySize):
+    """timm's, for NaFlex: as large as `max_patches` allows, perhaps after a random crop."""
+
+    patch: Size
+    max_patches: int
+    whole_patches: bool
+    max_ratio: float | None
+    filters: Filters
+    crop_scale: Interval | None
+    crop_ratio: Interval | None  # relative to the image's own
+
+
+@dataclass(frozen=True)
+class CenterCrop(_ToSize):
+    border: Border
+
+
+@dataclass(frozen=True)
+class CornerCrop(_ToSize):
+    right: bool
+    bottom: bool
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    margins: Margins
+    border: Border
+
+    def output_size(self, size: Size | None) -> Size | None:
+        if size is None:
+            return None
+        left, top, right, bottom = self.margins
+        height, width = size[0] + top + bottom, size[1] + left + right
+        return (height, width) if height > 0 and width > 0 else None
+
+
+@dataclass(frozen=True)
+class RandomCrop(_ToSize):
+    margins: Margins
+    border: Border
+    pad_if_needed: bool
+    library: Library
+
+
+@dataclass(frozen=True)
+class RandomCropOrPad(_ToSize):
+    border: Border
+
+
+@dataclass(frozen=True)
+class Flip(Op):
+    horizontal: bool
+    probability: float | None  # None: always, with no draw
+
+
+@dataclass(frozen=True)
+class RandomRotation(Op):
+    degrees: Interval
+    filter: str
+    expand: bool
+    centre: Point | None
+    fill: Colour
+
+    def output_size(self, size: Size | None) -> Size | None:
+        return None if self.expand else size
+
+
+@dataclass(frozen=True)
+class RandomAffine(Op):
+    degrees: Interval
+    translate: Point  # the most, as fractions of the sides
+    scale: Interval
+    shear_x: Interval
+    shear_y: Interval
+    filter: str
+    centre: Point | None
+    fill: Colour
+    library: Library

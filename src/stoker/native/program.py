@@ -1,0 +1,59 @@
+"""All that decides the bytes which the core writes for a sample."""
+
+import os
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+from stoker import _core
+from stoker.native.op import Op, Size, size_after
+
+
+class Normalising(NamedTuple):
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Table:
+    """The output for each of the 256 levels of three channels."""
+
+    items: bytes = field(repr=False)
+    # The last Normalize. With it the core can often compute the very same items, faster.
+    guess: Normalising
+
+
+@dataclass(frozen=True)
+class View:
+    """One image made from each sample."""
+
+    ops: tuple[Op, ...]
+    channels: int
+    dtype: torch.dtype
+    table: Table | None  # None for uint8
+    after_erasing: Normalising  # what the table does after the point where floats are erased
+    channels_last: bool
+
+
+@dataclass(frozen=True)
+class Program:
+    shared: tuple[Op, ...]  # These run once, and each view goes on from their result.
+    views: tuple[View, ...]
+
+    def sizes(self, image: Size | None) -> tuple[Size, ...] | None:
+        """That of each view, unless one depends on the image or the draws."""
+        sizes = [size_after((*self.shared, *view.ops), image) for view in self.views]
+        return None if None in sizes else tuple(size for size in sizes if size)
+
+    def compile(self) -> _core.Plan:
+        return _core.Plan(self)
+
+
+def instruction_set() -> str:
+    available = _core.instruction_sets()
+    wanted = os.environ.get("STOKER_SIMD", "").strip().lower() or available[0]
+    wanted = "plain" if wanted == "scalar" else wanted
+    if wanted not in available:
+        raise ValueError(f"STOKER_SIMD is {wanted!r}, but this CPU runs: {', '.join(available)}")
+    return wanted

@@ -1,0 +1,33 @@
+"""timm's random crop."""
+
+from dataclasses import dataclass
+
+from stoker.native import geometry
+from stoker.native.op import Filters, Op
+from stoker.ops.step import PilStep
+from stoker.plan import settings
+from stoker.plan.given import Given
+
+
+def filters_named(interpolation: str, allowed: Filters) -> Filters:
+    names = ("bilinear", "bicubic") if interpolation == "random" else interpolation
+    return settings.filters(names, allowed)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(PilStep):
+    """As torchvision's, but `interpolation` may be "random": bilinear or bicubic for each image."""
+
+    size: int | tuple[int, int]
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    interpolation: str = "bilinear"
+
+    def _lower(self, given: Given) -> Op:
+        given.require_pil()
+        return geometry.RandomResizedCrop(
+            settings.size(self.size),
+            settings.interval(self.scale, 0),
+            settings.positive_interval(self.ratio),
+            filters_named(self.interpolation, settings.RESIZE_FILTERS),
+        )

@@ -1,0 +1,119 @@
+"""timm's random erasing, and Cutout."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from stoker import _core
+from stoker.native import erasing
+from stoker.native.op import Op
+from stoker.native.program import Normalising, Program
+from stoker.ops.step import PilStep
+from stoker.plan import settings
+from stoker.plan.given import Given
+from stoker.plan.inline import draw_seed
+from stoker.plan.levels import Levels
+from stoker.plan.plan import NotNative
+
+
+def _tensor_input(channels: int, dtype: torch.dtype) -> Given:
+    return Given(Levels(torch.zeros(channels, 1, 256, dtype=dtype), Normalising()), None)
+
+
+class _Erasing(PilStep):
+    """Also takes a tensor, C x H x W or N x C x H x W, and leaves it as it was."""
+
+    def __call__(self, image: Any) -> Any:
+        if getattr(self, "splits", 0) > 1 and getattr(image, "ndim", 0) != 4:
+            raise ValueError(
+                "erasing with splits has to know each image's place in the batch; "
+                "make all the steps before it native, or call it on the whole batch"
+            )
+        if not isinstance(image, torch.Tensor):
+            return super().__call__(image)
+        if image.ndim not in (3, 4) or image.shape[-3] not in (1, 3):
+            shape = tuple(image.shape)
+            raise ValueError(f"{type(self).__name__} takes one or three channels, not {shape}")
+        result = image.clone()
+        batch = result if result.ndim == 4 else result.unsqueeze(0)
+        count, channels, height, width = batch.shape
+        plan, seed = _plan(self, channels, image.dtype), draw_seed()
+        for slot in range(count):
+            ((_, drawn),) = plan.draws(seed, 0, 0, slot, count, (height, width))
+            for region in drawn["regions"]:
+                _overwrite(batch[slot], **region)
+        return result
+
+    def _usual_input(self) -> Given:
+        return _tensor_input(3, torch.float32)
+
+
+@lru_cache(maxsize=64)
+def _plan(step: _Erasing, channels: int, dtype: torch.dtype) -> _core.Plan:
+    return Program((), (step._check(_tensor_input(channels, dtype)).view(),)).compile()
+
+
+def _overwrite(
+    image: torch.Tensor, top: int, left: int, height: int, width: int, value: Any
+) -> None:
+    values = torch.tensor(value, dtype=torch.float32, device=image.device)
+    image[:, top : top + height, left : left + width] = (
+        values[:, None, None] if values.ndim == 1 else values
+    )
+
+
+@dataclass(frozen=True)
+class RandomErasing(_Erasing):
+    """timm's, for the end of a transform.
+
+    Args:
+        mode: "const" writes zeros, "rand" a normal draw for each channel, and "pixel" one for each
+            value. The last two need floats.
+        max_count: From one to this many rectangles share the area.
+        splits: With two or more, the first of that many parts of each batch is not erased.
+    """
+
+    p: float = 0.5
+    _: KW_ONLY
+    mode: str = "const"
+    max_count: int = 1
+    splits: int = 0
+    scale: tuple[float, float] = (0.02, 1 / 3)
+    ratio: tuple[float, float] = (0.3, 1 / 0.3)
+
+    def _lower(self, given: Given) -> Op:
+        if self.mode not in ("const", "rand", "pixel"):
+            raise NotNative(f"the mode is 'const', 'rand' or 'pixel', not {self.mode!r}")
+        return erasing.RandomErasing(
+            settings.number(self.p, 0, 1),
+            settings.interval(self.scale, 0, 1),
+            settings.positive_interval(self.ratio),
+            counts=(1, settings.whole(self.max_count, 1) + 1),
+            splits=settings.whole(self.splits, 0),
+            eraser=given.eraser(self.mode),
+        )
+
+
+@dataclass(frozen=True)
+class Cutout(_Erasing):
+    """Fills squares around random pixels, cut off at the edges (DeVries and Taylor, 2017).
+
+    As in the paper's code, a square reaches `length // 2` each way. `fill` is in the units of the
+    image at that point, so after Normalize the default is the mean colour.
+    """
+
+    length: int
+    _: KW_ONLY
+    count: int = 1
+    p: float = 1.0
+    fill: float | tuple[float, ...] = 0
+
+    def _lower(self, given: Given) -> Op:
+        return erasing.Cutout(
+            settings.number(self.p, 0, 1),
+            settings.whole(self.length, 0),
+            settings.whole(self.count, 0),
+            given.eraser("const", self.fill),
+        )

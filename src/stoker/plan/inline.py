@@ -1,0 +1,70 @@
+"""Runs native steps on one PIL image, from Python.
+
+This serves the steps that follow an unknown callable, and stoker.ops used outside a loader.
+"""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from stoker import _core
+from stoker.native.program import Program, instruction_set
+from stoker.plan.chain import Chain
+from stoker.plan.given import Given
+from stoker.plan.plan import Form, Transform
+
+CHANNELS = {"L": 1, "RGB": 3}  # of the modes that the core takes
+
+_this_thread = threading.local()
+
+
+def draw_seed() -> int:
+    """From torch's global generator, which a loader seeds for each sample."""
+    return int(torch.randint(1 << 62, (), device="cpu"))
+
+
+class CompiledChain:
+    def __init__(self, chain: Chain) -> None:
+        self._form = chain.given.levels.form
+        self._view = chain.view()
+        self._plan = Program((), (self._view,)).compile()
+
+    def __call__(self, image: Image.Image) -> Any:
+        pixels = np.asarray(image).reshape(image.height, image.width, -1)
+        (made,) = _runner().run(self._plan, draw_seed(), pixels)
+        result = self._form.image(self._view, *made)
+        if self._form is Form.PIL:
+            result.info = image.info.copy()
+        return result
+
+
+class NativeIfPil:
+    """Steps whose input is only known when it comes. They are native if it is a PIL image."""
+
+    def __init__(self, steps: Sequence[Transform]) -> None:
+        self._steps = tuple(steps)
+        self._by_mode: dict[str, tuple[Transform, ...]] = {}
+
+    def __call__(self, image: Any) -> Any:
+        known = isinstance(image, Image.Image) and image.mode in CHANNELS and min(image.size) > 0
+        for step in self._for_mode(image.mode) if known else self._steps:
+            image = step(image)
+        return image
+
+    def _for_mode(self, mode: str) -> tuple[Transform, ...]:
+        if mode not in self._by_mode:
+            chain, _ = Chain(Given.pil_image(CHANNELS[mode])).extended(self._steps)
+            self._by_mode[mode] = (CompiledChain(chain), *self._steps[len(chain.verdicts) :])
+        return self._by_mode[mode]
+
+
+def _runner() -> _core.Runner:
+    runners, simd = vars(_this_thread), instruction_set()
+    if simd not in runners:
+        runners[simd] = _core.Runner(simd)
+    runner: _core.Runner = runners[simd]
+    return runner

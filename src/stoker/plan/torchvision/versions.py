@@ -1,0 +1,26 @@
+"""Where v1 and v2 keep the same setting differently."""
+
+from typing import Any
+
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from stoker.native.op import Library
+from stoker.plan.given import Given
+from stoker.plan.plan import Form
+
+_TYPES = {Form.PIL: Image.Image, Form.TENSOR: torch.Tensor, Form.TV_IMAGE: tv_tensors.Image}
+
+CPU_DEPENDENT = "torch's result on a tensor depends on the CPU"
+
+
+def library(step: Any) -> Library:
+    return "v2" if isinstance(step, v2.Transform) else "v1"
+
+
+def fill_of(step: Any, given: Given) -> Any:
+    if library(step) == "v1":
+        return step.fill
+    return step._fill.get(_TYPES[given.levels.form], step._fill.get("others"))
