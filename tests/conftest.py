@@ -28,6 +28,13 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
+def real_photos(shared_data):
+    """A tenth of the ImageNet files."""
+    files = sorted(shared_data.glob("imagenet/*/*"))[::10]
+    return support.Records(file.read_bytes() for file in files)
+
+
+@pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """23 JPEGs of different sizes in three classes. Tests must not change them."""
     return support.write_photos(tmp_path_factory.mktemp("photos"), 23)

@@ -14,7 +14,6 @@ import torch
 from hypothesis import HealthCheck, settings
 from PIL import Image
 from torchvision import transforms as T
-from torchvision.transforms import functional as F
 
 import stoker
 from stoker.cli.synthetic import photo_like
@@ -103,39 +102,65 @@ def pillow_image(image):
     return decoded.convert("RGB")
 
 
+def replay(image, steps, draws):
+    import oracle  # Only now, since it imports timm, which the tests' subprocesses can do without.
+
+    return oracle.replay(image, steps, draws)
+
+
 def redo(image, steps, draws):
-    """What torchvision makes of an image, given a trace's draws."""
-    image, draws = pillow_image(image), list(draws)
-    for step in steps:
-        kind = type(step).__name__
-        if not kind.startswith("Random"):
-            image = step(image)
-            continue
-        name, drawn = draws.pop(0)
-        assert name == kind
-        if kind == "RandomResizedCrop":
-            mode = step.interpolation
-            mode = T.InterpolationMode(mode) if isinstance(mode, str) else mode
-            image = F.resized_crop(image, **drawn, size=step.size, interpolation=mode)
-        elif drawn["applied"]:
-            image = F.hflip(image) if kind == "RandomHorizontalFlip" else F.vflip(image)
-    assert not draws
-    return F.pil_to_tensor(image) if isinstance(image, Image.Image) else image
+    """What torchvision or timm makes of an image, given a trace's draws."""
+    return replay(pillow_image(image), steps, draws)
+
+
+def original(dataset, trace):
+    if isinstance(dataset, Records):
+        return pillow_image(dataset.images[trace.index])
+    return pillow_image(trace.name) if trace.name else dataset[trace.index][0]
+
+
+def redone_epoch(loader, steps):
+    """Runs an epoch, and yields each image beside the oracle's, with its trace."""
+    epoch, count = loader.epoch, 0
+    for step, (images, _) in enumerate(loader):
+        samples = zip(*images, strict=True) if isinstance(images, list) else images
+        for ours, trace in zip(samples, loader.trace(epoch, step), strict=True):
+            theirs = replay(original(loader.dataset, trace), steps, trace.draws)
+            pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]
+            for mine, expected in pairs:
+                assert (mine.dtype, mine.shape) == (expected.dtype, expected.shape)
+                yield mine, expected, trace
+            count += 1
+    assert count == len(loader.dataset)
 
 
 def check_epoch(loader, steps):
-    """Runs an epoch, and demands torchvision's bytes for every sample."""
-    epoch, count = loader.epoch, 0
-    for step, (images, _) in enumerate(loader):
-        for ours, trace in zip(images, loader.trace(epoch, step), strict=True):
-            held = isinstance(loader.dataset, Records)
-            theirs = redo(
-                loader.dataset.images[trace.index] if held else trace.name, steps, trace.draws
-            )
-            assert ours.dtype == theirs.dtype
-            assert torch.equal(ours, theirs), trace
-            count += 1
-    assert count == len(loader.dataset)
+    """Runs an epoch, and demands the oracle's bytes for every sample."""
+    for ours, theirs, trace in redone_epoch(loader, steps):
+        assert torch.equal(ours, theirs), trace
+
+
+def native_loader(dataset, steps, batch_size=1, **options):
+    loader = stoker.Loader(dataset, batch_size, transform=steps, **{"seed": 3, **options})
+    assert ": Python" not in loader.explain(), loader.explain()
+    return loader
+
+
+def check_native(dataset, steps, **options):
+    check_epoch(native_loader(dataset, steps, **options), steps)
+
+
+def varied_images(count=12):
+    """Smooth, noisy, flat and two-tone pictures, at sizes around the vector widths."""
+    sizes = [(70, 45), (33, 64), (129, 17), (31, 31), (16, 50), (3, 4), (300, 21)]
+    images = []
+    for i in range(count):
+        width, height = sizes[i % len(sizes)]
+        pixels = noise(width, height, i)
+        smooth = np.asarray(photo_like(width, height, np.random.default_rng(i)))
+        kinds = (smooth, pixels, smooth // 3 + 60, pixels // 128 * 255, pixels * 0 + i)
+        images.append(kinds[i % len(kinds)])
+    return Records(images)
 
 
 def photo_loader(root, batch_size=4, **options):

@@ -9,6 +9,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import stoker
+from stoker.plan.given import Given
 from stoker.plan.translate import make_plan
 
 SCALED = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
@@ -54,8 +55,8 @@ def test_output_is_torchvisions_to_the_last_bit(ending, dtype, channels_last, si
 @pytest.mark.parametrize("ending", USUAL)
 def test_the_usual_normalising_is_computed_not_looked_up(ending, dtype):
     steps = [T.CenterCrop(8), *USUAL[ending]]
-    plan = make_plan(steps, dtype=dtype, channels_last=False, can_stack=True)
-    assert plan.native.compile().has_formula
+    plan = make_plan(steps, Given.pil_image(), dtype=dtype, channels_last=False, can_stack=True)
+    assert plan.program.compile().has_formula
 
 
 def test_floats_are_never_cast_to_bytes(photos):

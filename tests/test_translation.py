@@ -1,13 +1,14 @@
 """What runs natively, what runs in Python, and that the result is the same either way."""
 
 import random
+import re
 
 import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image, ImageOps
-from support import MEAN, STD, Records, frozen, make_jpeg, photo_loader
-from torch.utils.data import DataLoader, Subset, TensorDataset
+from support import MEAN, STD, Records, frozen, make_jpeg, photo_loader, redo
+from torch.utils.data import DataLoader, Subset
 from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
@@ -43,12 +44,19 @@ def assert_same_as_dataloader(dataset, atol=0):
 
 CROP = T.CenterCrop(24)
 IN_PYTHON = {
-    "no native op": [CROP, T.Grayscale(), T.ToTensor()],
+    "no native op": [CROP, T.RandomPerspective(p=0), T.ToTensor()],
     "subclass": [OffCentre(24), T.ToTensor()],
     "Backwards: Python": [Backwards([T.ToTensor(), T.Resize(9), CROP])],
     "hooks": [hooked(T.CenterCrop(24)), T.ToTensor()],
     "replaced methods": [patched(T.CenterCrop(24)), T.ToTensor()],
-    "'nearest'": [T.Resize((9, 9), T.InterpolationMode.NEAREST), T.ToTensor()],
+    "'nearest'": [T.PILToTensor(), T.Resize((9, 9), T.InterpolationMode.NEAREST)],
+    "depends on the CPU; move it": [CROP, v2.ToImage(), v2.RandomRotation((20, 20))],
+    "may exceed 256 x 256": [T.Resize((300, 300)), v2.ToImage(), v2.ColorJitter(contrast=(2, 2))],
+    "no level becomes": [CROP, T.ToTensor(), T.Pad(2, fill=0.3)],
+    "only at the end": [CROP, T.ToTensor(), T.RandomErasing(0), T.RandomHorizontalFlip(1)],
+    "for its <lambda>": [CROP, T.RandomApply([lambda x: x.rotate(5)], 1), T.ToTensor()],
+    "always happens": [CROP, T.RandomApply([T.ToTensor()], 1)],
+    "number of channels": [CROP, T.RandomChoice([T.Grayscale()]), T.ToTensor()],
     "float32; move it": [CROP, T.ToTensor(), T.Resize(9)],
     "CenterCrop: Python": [CROP, T.ToTensor(), T.Normalize(MEAN, STD), T.CenterCrop(30)],
     "antialias=True": [v2.ToImage(), v2.Resize((9, 9), antialias=False)],
@@ -109,6 +117,45 @@ def test_a_callable_sees_the_images_metadata(tmp_path, options):
     assert next(iter(stoker.Loader(Records([data]), transform=steps)))[0].shape == (1, 3, 20, 12)
 
 
+def test_a_callable_in_the_middle_gets_the_native_result_and_native_steps_follow(photos):
+    before = [T.RandomResizedCrop(20), T.ColorJitter(0.4, 0.4), T.RandAugment()]
+    after = [T.RandomInvert(1), T.Pad(3, padding_mode="edge"), T.ToTensor(), T.Normalize(MEAN, STD)]
+    steps = [*before, ImageOps.flip, *after]
+    loader = stoker.Loader(photos, 23, transform=steps)
+    verdicts = re.findall(r"(\w+): (native|Python)", loader.explain())
+    assert [name for name, where in verdicts if where == "Python"] == ["flip"]
+    assert len(verdicts) == len(steps)
+    for image, trace in zip(loader.batch_at(0, 0)[0], loader.trace(0, 0), strict=True):
+        assert torch.equal(
+            image,
+            redo(trace.name, [*before, ImageOps.flip, T.Lambda(T.Compose(after))], trace.draws),
+        )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        T.functional.pil_to_tensor,
+        lambda x: x.convert("L"),
+        lambda x: x.convert("RGBA"),
+        lambda x: x.convert("P"),
+    ],
+)
+def test_steps_after_a_callable_take_whatever_it_returns(photos, change):
+    steps = [CROP, change, v2.Pad(2), v2.Resize(9, T.InterpolationMode.NEAREST), v2.ToImage()]
+    assert_same_as_dataloader(ImageFolder(photos, T.Compose(steps)))
+
+
+def test_random_steps_after_a_callable_are_a_function_of_position():
+    def images(**options):
+        steps = [CROP, ImageOps.flip, T.ColorJitter(0.5, 0.5), stoker.ops.Cutout(4)]
+        loader = stoker.Loader(Records([make_jpeg(30, 30)] * 9), transform=steps, seed=1, **options)
+        return torch.cat([batch for batch, _ in loader])
+
+    assert torch.equal(images(batch_size=2), images(batch_size=9, num_workers=0))
+    assert len(images().unique(dim=0)) == 9
+
+
 def random_python_step(image):
     return image + random.random() + 10 * np.random.rand() + 100 * torch.rand(())
 
@@ -162,7 +209,7 @@ def test_data_sets_that_are_not_understood_make_their_own_samples(photos):
         WithIndex(photos, steps),
         ImageFolder(photos, steps, loader=lambda path: Image.open(path).convert("L")),
         Subset(ImageFolder(photos, steps), [5, 1, 9]),
-        TensorDataset(torch.rand(7, 2), torch.arange(7)),
+        [(torch.rand(2), label) for label in range(7)],
     ):
         assert "made in Python" in stoker.Loader(dataset).explain()
         assert_same_as_dataloader(dataset)

@@ -28,32 +28,85 @@ OutputFormat normalised(bool channels_last, bool computed) {
   }
   OutputFormat format;
   format.channels_last = channels_last;
+  format.type = kEncoding == Formula::kFloat32   ? ItemType::kFloat32
+                : kEncoding == Formula::kFloat16 ? ItemType::kFloat16
+                                                 : ItemType::kBfloat16;
   format.set_table({reinterpret_cast<const uint8_t*>(items.data()), items.size() * sizeof items[0]},
                    kMean, computed ? kDeviation : kMean);
   return format;
 }
 
-std::vector<Plan> make_plans() {
-  const ops::RandomFlip mirror{true, 0.5}, upside_down{false, 0.5};
-  const auto crop = [](Size size, Filter filter) {
-    return ops::RandomResizedCrop{size, 0.08, 1, 0.75, 4. / 3, filter};
-  };
-  OutputFormat packed;
-  packed.channels_last = true;
-  return {
-      {{}, {}},
-      {{crop({224, 224}, Filter::kBilinear), mirror}, normalised<Formula::kFloat32>(false, true)},
-      {{crop({97, 33}, Filter::kBicubic), upside_down}, normalised<Formula::kFloat16>(true, true)},
-      {{mirror, crop({31, 170}, Filter::kBicubic)}, normalised<Formula::kBfloat16>(false, true)},
-      {{ops::Resize{{13, 7}, Filter::kBilinear}}, normalised<Formula::kFloat32>(true, false)},
-      {{ops::ResizeShorterSide{128, {}, Filter::kBilinear}, ops::CenterCrop{{140, 100}}}, packed},
-  };
+constexpr Interval kScale{0.08, 1}, kRatio{0.75, 4. / 3};
+
+ops::Op crop(Size size, ops::Filters filters) {
+  return {ops::RandomResizedCrop{size, kScale, kRatio, filters}};
 }
 
-uint64_t digest_of(const Kernels& kernels, Image image, const OutputFormat& format) {
-  std::vector<uint8_t> output(format.image_bytes(image.size));
-  kernels.write_output(image, format, output.data());
-  return kernels.digest(output).low;
+// Every effect, at strengths around 1.
+std::vector<ops::Augmentation> all_effects(ops::Dialect dialect) {
+  ops::Filters filters{Filter::kNearest, Filter::kBilinear, Filter::kBicubic};
+  if (dialect.tensor) filters.pop_back();
+  std::vector<ops::Augmentation> effects;
+  for (size_t i = 0; i < std::size(kEffectNames); ++i) {
+    const auto effect = static_cast<Effect>(i);
+    const double scale = effect == Effect::kHue ? 0.3 : effect == Effect::kRotate ? 30 : 1;
+    const double offset = effect == Effect::kPosterize || effect == Effect::kSolarize ? 5 : 0;
+    const ops::Bins bins{{0.3 * scale, 1.4 * scale}};
+    effects.push_back(
+        {effect, 1, bins, false, offset, {-99, 99}, filters, Colour{1, 2, 3}, dialect});
+  }
+  return effects;
+}
+
+Plan augmenting_plan() {
+  using ops::Library;
+  const auto mix = [](ops::Dialect dialect, ops::Blending blending) {
+    return ops::Op{ops::AugMix{all_effects(dialect), 2, 3, 1, blending}};
+  };
+  const auto pad = [](Padding mode) { return ops::Op{ops::Pad{{3, 40, 9, 0}, {mode, {7, 8, 9}}}}; };
+  const ops::RandomErasing erase{1,      {0.02, 0.3}, {0.3, 3},
+                                 {1, 3}, 0,           {ops::Filling::kNoise, {}, 3, true}};
+  return {{crop({75, 41}, {Filter::kBox, Filter::kHamming, Filter::kLanczos, Filter::kNearest})},
+          {{{mix({Library::kTimm, false, false}, ops::Blending::kTimmBlended)}, {}},
+           {{mix({Library::kV1, true, false}, ops::Blending::kTorchvision)}, {}},
+           {{mix({Library::kV2, true, false}, ops::Blending::kTimm)}, {}},
+           {{pad(Padding::kConstant), {ops::GaussianBlur{{9, 5}, {0.1, 2}}}}, {}},
+           {{pad(Padding::kReflect), {erase}}, normalised<Formula::kFloat16>(true, true)}}};
+}
+
+std::vector<Plan> make_plans() {
+  const ops::Op mirror{ops::Flip{true, 0.5}}, upside_down{ops::Flip{false, 0.5}};
+  const ops::Filters linear{Filter::kBilinear}, cubic{Filter::kBicubic};
+  OutputFormat packed;
+  packed.channels_last = true;
+  const View views[] = {
+      {{}, {}},
+      {{crop({224, 224}, linear), mirror}, normalised<Formula::kFloat32>(false, true)},
+      {{crop({97, 33}, cubic), upside_down}, normalised<Formula::kFloat16>(true, true)},
+      {{mirror, crop({31, 170}, cubic)}, normalised<Formula::kBfloat16>(false, true)},
+      {{{ops::Resize{{13, 7}, Filter::kBilinear}}}, normalised<Formula::kFloat32>(true, false)},
+      {{{ops::ResizeShorterSide{128, {}, Filter::kBilinear}}, {ops::CenterCrop{{140, 100}, {}}}},
+       packed},
+  };
+  std::vector<Plan> plans{augmenting_plan()};
+  for (const View& view : views) plans.push_back({{}, {view}});
+  return plans;
+}
+
+// Each view is written, and then mixed with an image of zeros.
+uint64_t digest_of(const Kernels& kernels, PlanRunner& result, const Plan& plan) {
+  uint64_t digest = 0;
+  for (size_t view = 0; view < plan.views.size(); ++view) {
+    const OutputFormat& format = plan.views[view].output;
+    std::vector<uint8_t> output(format.image_bytes(result.size(view)));
+    result.write(view, format, output.data());
+    digest = extend_key(digest, kernels.digest(output).low);
+    const std::vector<uint8_t> zeros(output.size());
+    kernels.mix_items(format.type, zeros.data(), 0.3, output.size() / format.item_bytes(),
+                      output.data());
+    digest = extend_key(digest, kernels.digest(output).low);
+  }
+  return digest;
 }
 
 uint64_t render(const Kernels& kernels, Bytes file, uint64_t position) {
@@ -63,12 +116,13 @@ uint64_t render(const Kernels& kernels, Bytes file, uint64_t position) {
     // A new one each time, so that no buffer is larger than it has to be.
     const auto renderer = std::make_unique<Renderer>(kernels, nullptr, 1 << 24);
     const SampleKey key{1, 2, position};
-    // Any bytes will do for the pixels that Pillow would supply.
-    const Size size{71, static_cast<int>(std::min<size_t>(file.size() / 213, 40))};
-    const Image supplied = renderer->render_pixels(file.data(), size, plan, key);
-    const uint64_t from_pixels = digest_of(kernels, supplied, plan.output);
-    const Image decoded = renderer->render_jpeg(file, plan, key);
-    result = make_key({result, from_pixels, digest_of(kernels, decoded, plan.output)});
+    // Any bytes will do for pixels in memory, packed or in planes.
+    const int rows = static_cast<int>(std::min<size_t>(file.size() / 213, 40));
+    const PixelView pixels = position % 2 ? PixelView{file.data(), {71, rows}, 213, 3, 1}
+                                          : PixelView{file.data(), {71, rows}, 71, 1, 71 * rows};
+    result =
+        extend_key(result, digest_of(kernels, renderer->render_pixels(pixels, plan, key), plan));
+    result = extend_key(result, digest_of(kernels, renderer->render_jpeg(file, plan, key), plan));
   }
   return result;
 }
