@@ -14,6 +14,7 @@ from support import MEAN, STD, check_native, frozen, native_loader
 from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets
 from torchvision import transforms as T
+from torchvision.transforms import v2
 
 import stoker
 from stoker.sources import Arrays
@@ -91,6 +92,13 @@ def test_kinds_of_target(targets, expected, steps):
 def test_mistakes_are_named(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Arrays(*arguments)
+
+
+@pytest.mark.parametrize("shape", [(28, 28), (9, 40), (33, 7)])
+def test_a_known_size_lets_a_resize_write_in_place(shape):
+    for step in (None, T.Resize(20), T.Resize(20, max_size=31), v2.Resize(None, max_size=50)):
+        assert "in place" in stoker.Loader(Arrays(pixels(2, *shape)), transform=step).explain()
+        check_native(Arrays(pixels(2, *shape)), step)
 
 
 def test_the_layout_can_be_named():

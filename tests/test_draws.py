@@ -22,7 +22,7 @@ SIGNIFICANCE = 1e-3
 
 
 def traces(steps, width=500, height=375, seed=0, epoch=0, count=COUNT):
-    source = stoker.sources.Arrays(np.broadcast_to(np.uint8(0), (count, height, width)))
+    source = stoker.sources.Arrays(np.broadcast_to(np.uint8(0), (count, height, width, 3)))
     return stoker.Loader(source, count, transform=steps, seed=seed).trace(epoch, 0)
 
 

@@ -12,6 +12,7 @@ using Bytes = std::span<const uint8_t>;
 
 // The widest vector of any instruction set, in bytes.
 constexpr int kMaxVector = 64;
+constexpr int kCacheLine = 64;
 
 template <class T>
 constexpr T divide_up(T value, T step) {

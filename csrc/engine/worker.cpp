@@ -3,10 +3,9 @@
 namespace stoker {
 namespace {
 
-constexpr ptrdiff_t kCacheLine = 64;
-
-// A small image is over before the CPU has noticed that it is being read in order.
-void prefetch(const PixelView& image) {
+// A small image is over before the CPU has noticed that it is being read in order. It has to be
+// inlined, since gcc drops a call to a function that only prefetches.
+STOKER_INLINE void prefetch(const PixelView& image) {
   const ptrdiff_t plane = image.row_stride * image.size.height;
   for (int c = 0; c < (image.channel_stride >= plane ? kChannels : 1); ++c) {
     for (ptrdiff_t offset = 0; offset < std::min<ptrdiff_t>(plane, 4096); offset += kCacheLine)

@@ -26,6 +26,38 @@ uint64_t sum_grey_with(Image image) {
   return total;
 }
 
+// Pillow's arithmetic is the one that recipes use, so it is written out in vectors.
+class PillowSaturation {
+ public:
+  explicit PillowSaturation(double factor) : factor_(static_cast<float>(factor) / 65536) {}
+
+  STOKER_INLINE Rgb operator()(Rgb rgb) const {
+    const U16s first = grey<0>(rgb), second = grey<1>(rgb);
+    return {to_bytes(enhanced<0>(rgb.red, first), enhanced<1>(rgb.red, second)),
+            to_bytes(enhanced<0>(rgb.green, first), enhanced<1>(rgb.green, second)),
+            to_bytes(enhanced<0>(rgb.blue, first), enhanced<1>(rgb.blue, second))};
+  }
+
+ private:
+  // The weights sum to one, so green's, which is too large for a word, can be left implicit.
+  template <int kHalf>
+  static STOKER_INLINE U16s grey(Rgb rgb) {
+    const U16s green = to_words<kHalf>(rgb.green);
+    const WordPairs others =
+        pair_words(Vec(to_words<kHalf>(rgb.red) - green), Vec(to_words<kHalf>(rgb.blue) - green));
+    return green + U16s(narrow<16>(add_dot(splat_sums(32768), others, {19595, 7471})));
+  }
+
+  template <int kHalf>
+  STOKER_INLINE U16s enhanced(U8s levels, U16s grey) const {
+    const U16s difference = to_words<kHalf>(levels) - grey;
+    return to_words(to_floats<0>(grey) + factor_ * to_shifted_floats<0>(difference),
+                    to_floats<1>(grey) + factor_ * to_shifted_floats<1>(difference));
+  }
+
+  float factor_;
+};
+
 template <Arithmetic kArithmetic>
 STOKER_INLINE void saturate_line(Enhancement<kArithmetic> enhance, uint8_t* __restrict red,
                                  uint8_t* __restrict green, uint8_t* __restrict blue, int count) {
@@ -38,7 +70,9 @@ STOKER_INLINE void saturate_line(Enhancement<kArithmetic> enhance, uint8_t* __re
 }
 
 template <Arithmetic kArithmetic>
-void saturate_with(double factor, Image image) {
+void saturate_with(double factor, const Image image) {
+  if constexpr (kArithmetic == Arithmetic::kPillow)
+    return change_pixels(PillowSaturation(factor), image);
   for (int y = 0; y < image.size.height; ++y) {
     saturate_line(Enhancement<kArithmetic>(factor), image.line(y, 0), image.line(y, 1),
                   image.line(y, 2), image.size.width);

@@ -30,16 +30,17 @@ struct GridSamples {
   }
 };
 
-STOKER_INLINE float is_inside(int i, int side) { return (i >= 0) & (i < side) ? 1.f : 0.f; }
+STOKER_INLINE float is_inside(int i, int side) { return unsigned(i) < unsigned(side) ? 1.f : 0.f; }
 
-STOKER_INLINE void locate_on_grid(GridAxis across, GridAxis down, bool nearest, Image from,
-                                  Range run, GridSamples& __restrict to) {
+template <bool kNearest>
+void locate_on_grid(GridAxis across, GridAxis down, Image from, Range run,
+                    GridSamples& __restrict to) {
   const auto [width, height] = from.size;
   const auto stride = static_cast<int32_t>(from.row_stride);
   for (int i = 0; i < run.size(); ++i) {
     float x = across.at(run.begin + i), y = down.at(run.begin + i);
-    x = smaller<float>(larger<float>(nearest ? std::nearbyint(x) : x, -kWarpMargin), width);
-    y = smaller<float>(larger<float>(nearest ? std::nearbyint(y) : y, -kWarpMargin), height);
+    x = smaller<float>(larger<float>(kNearest ? std::nearbyint(x) : x, -kWarpMargin), width);
+    y = smaller<float>(larger<float>(kNearest ? std::nearbyint(y) : y, -kWarpMargin), height);
     const int column = int(std::floor(x)), row = int(std::floor(y));
     const float right = x - column, lower = y - row;
     to.offsets[i] = row * stride + column;
@@ -58,25 +59,31 @@ STOKER_INLINE void sample_on_grid(Image from, int channel, const GridSamples& sa
   alignas(kMaxVector) uint32_t top[kWarpPiece], bottom[kWarpPiece];
   gather_quads(from.line(0, channel), samples.offsets, count, top);
   gather_quads(from.line(1, channel), samples.offsets, count, bottom);
-  const bool filled = warp.fill.has_value(), v1 = warp.arithmetic == Arithmetic::kTensorV1;
-  const float fill = filled ? (*warp.fill)[channel] : 0;
+  alignas(kMaxVector) float levels[kWarpPiece];
   for (int i = 0; i < count; ++i) {
-    const float level = samples.sum(i, int(top[i] & 255), int(top[i] >> 8 & 255),
-                                    int(bottom[i] & 255), int(bottom[i] >> 8 & 255));
-    const float part = filled ? samples.coverage[i] : 1;
-    const float mixed = v1 ? level * part + (1 - part) * fill : (level - fill) * part + fill;
-    to[i] = static_cast<uint8_t>(int(std::nearbyint(mixed)));
+    levels[i] = samples.sum(i, int(top[i] & 255), int(top[i] >> 8 & 255), int(bottom[i] & 255),
+                            int(bottom[i] >> 8 & 255));
   }
+  const float fill = warp.fill.value_or(Colour{})[channel];
+  const float* const part = samples.coverage;
+  if (warp.fill && warp.arithmetic == Arithmetic::kTensorV1) {
+    for (int i = 0; i < count; ++i) levels[i] = levels[i] * part[i] + (1 - part[i]) * fill;
+  } else if (warp.fill) {
+    for (int i = 0; i < count; ++i) levels[i] = (levels[i] - fill) * part[i] + fill;
+  }
+  for (int i = 0; i < count; ++i) to[i] = static_cast<uint8_t>(int(std::nearbyint(levels[i])));
 }
 
 void warp_as_tensor(Image from, const Warp& warp, Image to) {
+  const auto locate =
+      warp.filter == Filter::kNearest ? locate_on_grid<true> : locate_on_grid<false>;
   GridSamples samples;
   for (int y = 0; y < to.size.height; ++y) {
     const GridAxis across(&warp.matrix[0], from.size.width, to.size, y);
     const GridAxis down(&warp.matrix[3], from.size.height, to.size, y);
     for (int x = 0; x < to.size.width; x += kWarpPiece) {
       const Range run{x, std::min(x + kWarpPiece, to.size.width)};
-      locate_on_grid(across, down, warp.filter == Filter::kNearest, from, run, samples);
+      locate(across, down, from, run, samples);
       for (int c = 0; c < kChannels; ++c)
         sample_on_grid(from, c, samples, warp, run.size(), to.line(y, c) + x);
     }

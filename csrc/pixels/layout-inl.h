@@ -34,10 +34,6 @@ STOKER_INLINE void copy_vectors(const uint8_t* from, int count, uint8_t* to) {
   for (int x = 0; x < count; x += kVectorBytes) store(to + x, load(from + x));
 }
 
-STOKER_INLINE void fill_vectors(Vec fill, int count, uint8_t* to) {
-  for (int x = 0; x < count; x += kVectorBytes) store(to + x, fill);
-}
-
 // The columns of a crop that lie inside its picture, counted from the crop's left edge.
 STOKER_INLINE Range inner_columns(const PaddedCrop& crop) {
   const Range picture{-crop.box.x.begin, crop.picture.width - crop.box.x.begin};
@@ -45,20 +41,37 @@ STOKER_INLINE Range inner_columns(const PaddedCrop& crop) {
   return {std::clamp(picture.begin, 0, width), std::clamp(picture.end, 0, width)};
 }
 
+// One vector's width of some rows. `from` is where it would start in the picture, if it has a part.
+STOKER_INLINE void crop_column(const Image from, Range inner, Colour fill, const Image to) {
+  U8s place;
+  for (int i = 0; i < kVectorBytes; ++i) place[i] = static_cast<uint8_t>(i);
+  const auto inside = U8s(place - uint8_t(inner.begin)) < uint8_t(inner.size());
+  for (int c = 0; c < kChannels; ++c) {
+    const U8s outside = U8s{} + fill[c];
+    for (int y = 0; y < to.size.height; ++y)
+      store(to.line(y, c), Vec(inner.size() == 0 ? outside
+                               : inside          ? U8s(load(from.line(y, c)))
+                                                 : outside));
+  }
+}
+
 void crop_filled(const Image from, const PaddedCrop crop, const Image to) {
-  const Range inner = inner_columns(crop);
-  const int first = crop.box.x.begin + inner.begin - crop.window.x.begin;
-  for (int y = 0; y < to.size.height; ++y) {
+  const Range columns = inner_columns(crop);
+  const Box origin = crop.box.within(crop.window);
+  for (int y = 0, count; y < to.size.height; y += count) {
+    // Up to a band of rows that are all inside the picture or all outside.
     const int row = crop.box.y.begin + y;
-    const bool inside = row >= 0 && row < crop.picture.height && inner.size() > 0;
-    for (int c = 0; c < kChannels; ++c) {
-      const Vec fill = splat16(static_cast<int16_t>(crop.border.fill[c] * 0x101));
-      uint8_t* const line = to.line(y, c);
-      fill_vectors(fill, inside ? inner.begin : to.size.width, line);
-      if (!inside) continue;
-      copy_vectors(from.line(row - crop.window.y.begin, c) + first, inner.size(),
-                   line + inner.begin);
-      fill_vectors(fill, to.size.width - inner.end, line + inner.end);
+    const bool inside = row >= 0 && row < crop.picture.height;
+    count = std::min({2 * kTileSide, to.size.height - y,
+                      row < 0  ? -row
+                      : inside ? crop.picture.height - row
+                               : to.size.height});
+    for (int x = 0; x < to.size.width; x += kVectorBytes) {
+      const Range inner = inside ? columns.shifted(-x).intersection({0, kVectorBytes}) : Range{};
+      const Box strip = Box::at(x, y, {kVectorBytes, count});
+      const Image input =
+          inner.size() ? from.window(strip.shifted(origin.x.begin, origin.y.begin)) : from;
+      crop_column(input, inner, crop.border.fill, to.window(strip));
     }
   }
 }

@@ -1,17 +1,12 @@
 // Kernels that treat each channel by itself.
 
-void map_levels(const LevelMap& map, Image image) {
-  const int whole = image.size.width / kVectorBytes * kVectorBytes, rest = image.size.width - whole;
+void map_levels(const LevelMap& map, const Image image) {
   for (int c = 0; c < kChannels; ++c) {
     const ByteTable table(map[c].data());
     for (int y = 0; y < image.size.height; ++y) {
       uint8_t* const line = image.line(y, c);
-      for (int x = 0; x < whole; x += kVectorBytes) store(line + x, table.look_up(load(line + x)));
-      if (rest == 0) continue;
-      // A whole vector could reach into the next line.
-      uint8_t tail[kVectorBytes];
-      store(tail, table.look_up(load(line + whole)));
-      std::memcpy(line + whole, tail, rest);
+      for (int x = 0; x < image.size.width; x += kVectorBytes)
+        store_first(line + x, table.look_up(load(line + x)), image.size.width - x);
     }
   }
 }

@@ -3,7 +3,7 @@
 
 constexpr int kWarpPiece = 256;
 
-// Where a run of output pixels falls in the input.
+// Where a run of output pixels falls in the input. The last is repeated up to a whole vector.
 struct Samples {
   alignas(kMaxVector) int32_t offsets[kWarpPiece];  // of the pixel above and to the left
   alignas(kMaxVector) double across[kWarpPiece];
@@ -22,27 +22,41 @@ class Ray {
   // The outputs that fall inside the input. Rounding keeps order, so they are one run.
   STOKER_INLINE Range inside(Size input, int width) const {
     Range run{0, width};
-    while (run.begin < run.end && !hits(input, run.begin)) ++run.begin;
-    while (run.begin < run.end && !hits(input, run.end - 1)) --run.end;
+    constexpr int kLeap = 16;
+    while (run.size() > kLeap && same_side(input, run.begin, run.begin + kLeap)) run.begin += kLeap;
+    while (run.size() > kLeap && same_side(input, run.end - 1, run.end - 1 - kLeap))
+      run.end -= kLeap;
+    while (run.size() > 0 && sides(input, run.begin)) ++run.begin;
+    while (run.size() > 0 && sides(input, run.end - 1)) --run.end;
     return run;
   }
 
-  STOKER_INLINE void locate(int first, int count, double stride, Samples& __restrict to) const {
-    for (int i = 0; i < count; ++i) {
-      const double x = u(first + i) - 0.5, y = v(first + i) - 0.5;
-      const double column = std::floor(x), row = std::floor(y);
+  // In a warp that keeps rows, `down` is left unset.
+  template <bool kKeepsRows>
+  STOKER_INLINE void locate(Range run, double stride, Samples& __restrict to) const {
+    const double first_row = std::floor(v(run.begin) - 0.5);
+    for (int i = 0; i < round_up(run.size(), kVectorBytes); ++i) {
+      const int output = smaller(run.begin + i, run.end - 1);
+      const double x = u(output) - 0.5, y = v(output) - 0.5;
+      const double column = std::floor(x), row = kKeepsRows ? first_row : std::floor(y);
       to.across[i] = x - column;
-      to.down[i] = y - row;
+      if (!kKeepsRows) to.down[i] = y - row;
       to.offsets[i] = static_cast<int32_t>(row * stride + column);
     }
-    int32_t jumps = 0;
-    for (int i = 0; i < count; ++i) jumps |= (to.offsets[i] - i) ^ to.offsets[0];
+    int32_t jumps = !kKeepsRows;
+    for (int i = 0; kKeepsRows && i < run.size(); ++i) jumps |= (to.offsets[i] - i) ^ to.offsets[0];
     to.consecutive = jumps == 0;
   }
 
  private:
-  STOKER_INLINE bool hits(Size input, int x) const {
-    return u(x) >= 0 && u(x) < input.width && v(x) >= 0 && v(x) < input.height;
+  // A bit for each edge of the input that an output lies beyond.
+  STOKER_INLINE int sides(Size input, int x) const {
+    return (u(x) < 0) | (u(x) < input.width ? 0 : 2) | (v(x) < 0 ? 4 : 0) |
+           (v(x) < input.height ? 0 : 8);
+  }
+
+  STOKER_INLINE bool same_side(Size input, int a, int b) const {
+    return sides(input, a) & sides(input, b);
   }
 
   const Matrix m_;
@@ -68,65 +82,73 @@ STOKER_INLINE double between(uint32_t quad, double fraction) {
   return between<kTaps, int>(quad & 255, quad >> 8 & 255, quad >> 16 & 255, quad >> 24, fraction);
 }
 
+STOKER_INLINE void store_levels(const int32_t* values, int count, uint8_t* to) {
+  uint8_t levels[kWarpPiece];
+  for (int i = 0; i < round_up(count, kVectorBytes); ++i) levels[i] = clip_to_level(values[i]);
+  for (int i = 0; i < count; i += kVectorBytes) store_first(to + i, load(levels + i), count - i);
+}
+
 // `from` is the first tap of a sample at offset zero.
 template <int kTaps>
 STOKER_INLINE void sample_row(const uint8_t* from, const Samples& samples, int count,
                               int32_t* __restrict to) {
-  alignas(kMaxVector) uint32_t quads[kWarpPiece];
   if (samples.consecutive) {
-    const uint8_t* const taps = from + samples.offsets[0];
+    alignas(kMaxVector) int32_t taps[kWarpPiece + kVectorBytes];
+    for (int i = 0; i < count + kVectorBytes; ++i)
+      taps[i] = from[samples.offsets[0] + ptrdiff_t{i}];
     for (int i = 0; i < count; ++i)
-      quads[i] = taps[i] | taps[i + 1] << 8 | taps[i + 2] << 16 | uint32_t{taps[i + 3]} << 24;
-  } else {
-    gather_quads(from, samples.offsets, count, quads);
+      to[i] =
+          int(between<kTaps>(taps[i], taps[i + 1], taps[i + 2], taps[i + 3], samples.across[i]));
+    return;
   }
+  alignas(kMaxVector) uint32_t quads[kWarpPiece];
+  gather_quads(from, samples.offsets, count, quads);
   for (int i = 0; i < count; ++i) to[i] = int(between<kTaps>(quads[i], samples.across[i]));
 }
 
+// A row of taps at a time: short loops keep more pixels in flight than one long one.
 template <int kTaps>
 STOKER_INLINE void sample_square(const uint8_t* from, ptrdiff_t stride, const Samples& samples,
                                  int count, int32_t* __restrict to) {
-  alignas(kMaxVector) uint32_t quads[kTaps][kWarpPiece];
-  for (int row = 0; row < kTaps; ++row)
-    gather_quads(from + row * stride, samples.offsets, count, quads[row]);
-  for (int i = 0; i < count; ++i) {
-    double rows[4] = {};
-    STOKER_UNROLL
-    for (int row = 0; row < kTaps; ++row)
-      rows[row] = between<kTaps>(quads[row][i], samples.across[i]);
-    to[i] = int(between<kTaps>(rows[0], rows[1], rows[2], rows[3], samples.down[i]));
+  alignas(kMaxVector) uint32_t quads[kWarpPiece];
+  alignas(kMaxVector) double rows[kTaps][kWarpPiece];
+  for (int row = 0; row < kTaps; ++row) {
+    gather_quads(from + row * stride, samples.offsets, count, quads);
+    for (int i = 0; i < count; ++i) rows[row][i] = between<kTaps>(quads[i], samples.across[i]);
   }
+  for (int i = 0; i < count; ++i)
+    to[i] = int(between<kTaps>(rows[0][i], rows[1][i], rows[kTaps - 2][i], rows[kTaps - 1][i],
+                               samples.down[i]));
 }
 
-template <int kTaps>
-void warp_piece(Image from, const Samples& samples, bool keeps_rows, Image to) {
+template <int kTaps, bool kKeepsRows>
+void warp_piece(Image from, const Ray& ray, Range run, Image row) {
   constexpr int kBefore = kTaps / 2 - 1;
-  const int count = to.size.width;
+  const int count = round_up(run.size(), kVectorBytes);
+  Samples samples;
+  ray.locate<kKeepsRows>(run, static_cast<double>(from.row_stride), samples);
   alignas(kMaxVector) int32_t values[kWarpPiece];
   for (int c = 0; c < kChannels; ++c) {
-    if (keeps_rows) {
+    if (kKeepsRows) {
       sample_row<kTaps>(from.line(0, c) - kBefore, samples, count, values);
     } else {
       sample_square<kTaps>(from.line(-kBefore, c) - kBefore, from.row_stride, samples, count,
                            values);
     }
-    uint8_t* const __restrict line = to.line(0, c);
-    for (int i = 0; i < count; ++i) line[i] = clip_to_level(values[i]);
+    store_levels(values, run.size(), row.line(0, c) + run.begin);
   }
 }
 
 void warp_smoothly(Image from, const Warp& warp, Image to) {
-  const auto piece = warp.filter == Filter::kBilinear ? warp_piece<2> : warp_piece<4>;
+  const auto piece = warp.filter == Filter::kBilinear
+                         ? (warp.keeps_rows() ? warp_piece<2, true> : warp_piece<2, false>)
+                         : (warp.keeps_rows() ? warp_piece<4, true> : warp_piece<4, false>);
   const Colour fill = warp.fill.value_or(Colour{});
-  Samples samples;
   for (int y = 0; y < to.size.height; ++y) {
     const Ray ray(warp.matrix, y);
     const Range inside = ray.inside(from.size, to.size.width);
     for (int c = 0; c < kChannels; ++c) std::memset(to.line(y, c), fill[c], to.size.width);
-    for (int x = inside.begin; x < inside.end; x += kWarpPiece) {
-      const int count = std::min(kWarpPiece, inside.end - x);
-      ray.locate(x, count, static_cast<double>(from.row_stride), samples);
-      piece(from, samples, warp.keeps_rows(), to.window({{x, x + count}, {y, y + 1}}));
-    }
+    for (int x = inside.begin; x < inside.end; x += kWarpPiece)
+      piece(from, ray, {x, std::min(x + kWarpPiece, inside.end)}, to.rows(y, 1));
   }
 }

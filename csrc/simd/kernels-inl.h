@@ -5,6 +5,7 @@ namespace {
 using namespace jpeg;
 
 // clang-format off
+#include "simd/numbers-inl.h"
 #include "simd/transpose-inl.h"
 #include "base/digest-inl.h"
 #include "jpeg/symbols-inl.h"
@@ -16,6 +17,7 @@ using namespace jpeg;
 #include "pixels/resample-inl.h"
 #include "pixels/layout-inl.h"
 #include "pixels/levels-inl.h"
+#include "pixels/channels-inl.h"
 #include "pixels/enhance-inl.h"
 #include "pixels/hue-inl.h"
 #include "pixels/warp-inl.h"

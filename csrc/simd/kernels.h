@@ -61,7 +61,7 @@ struct Kernels {
   uint64_t (*sum_grey)(Image, Arithmetic);
   void (*saturate)(double factor, Arithmetic, Image);
   void (*sharpen)(Image from, double factor, Arithmetic, Image to);
-  void (*turn_hue)(double shift, Arithmetic, Image);
+  void (*turn_hue)(double turns, Arithmetic, Image);
 
   void (*warp_smoothly)(Image from, const Warp&, Image to);
   void (*warp_as_tensor)(Image from, const Warp&, Image to);

@@ -54,6 +54,10 @@ STOKER_INLINE Vec pack_bytes(Vec first, Vec second) {
   return as_vec(vqmovun_high_s16(vqmovun_s16(first), second));
 }
 
+STOKER_INLINE Vec pack_words(Vec first, Vec second) {
+  return vqmovn_high_s32(vqmovn_s32(vreinterpretq_s32_s16(first)), vreinterpretq_s32_s16(second));
+}
+
 template <int kBits>
 STOKER_INLINE Vec shift_right16(Vec v) {
   return vshrq_n_s16(v, kBits);

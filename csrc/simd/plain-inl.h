@@ -117,6 +117,13 @@ STOKER_INLINE Vec pack_bytes(Vec first, Vec second) {
                     std::make_integer_sequence<int, 8>());
 }
 
+// The same from signed 32-bit elements to words.
+STOKER_INLINE Vec pack_words(Vec first, Vec second) {
+  return low_halves(Vec(clamp(SignedVec32(first), INT16_MIN, INT16_MAX)),
+                    Vec(clamp(SignedVec32(second), INT16_MIN, INT16_MAX)),
+                    std::make_integer_sequence<int, 4>());
+}
+
 // Two vectors of words, arranged in the way that this CPU takes dot products best.
 struct WordPairs {
   Vec first, second;

@@ -10,7 +10,6 @@ import torch
 
 # Below this, malloc recycles memory well enough by itself.
 _POOLED_BYTES = 1 << 20
-_SPARES = 2
 
 
 class BatchMemory:
@@ -20,9 +19,9 @@ class BatchMemory:
     fill it with pixels.
     """
 
-    def __init__(self, pinned: bool) -> None:
+    def __init__(self, pinned: bool, spares: int) -> None:
         self._pinned = pinned
-        self._spares: deque[mmap.mmap] = deque(maxlen=_SPARES)
+        self._spares: deque[mmap.mmap] = deque(maxlen=spares)
 
     def allocate(self, size: int, capacity: int) -> torch.Tensor:
         """`size` bytes out of a block of `capacity`, which is the same in every call."""

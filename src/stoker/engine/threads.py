@@ -39,7 +39,8 @@ class Threads:
         self._plan = work.plan.program.compile()
         largest = stacks(work.plan, min(work.schedule.batch_size, work.schedule.size))
         self._batch_bytes = largest[-1].stop if largest else 0
-        self._memory = BatchMemory(work.output.pinned)
+        # At an epoch's end, all the batches that were in flight may come back before one is needed.
+        self._memory = BatchMemory(work.output.pinned, spares=work.depth + 2)
         self._store = (
             None if isinstance(work.source, Arrays) else open_index_store(work.source, simd)
         )

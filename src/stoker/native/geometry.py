@@ -48,12 +48,24 @@ class Resize(_ToSize):
 
 
 @dataclass(frozen=True)
-class ResizeShorterSide(_ToAnySize):
+class ResizeShorterSide(Op):
     """Keeps the aspect ratio. With no `side`, the longer side becomes `max_side`."""
 
     side: int | None
     max_side: int | None
     filter: str
+
+    def output_size(self, size: Size | None) -> Size | None:
+        if size is None:
+            return None
+        shorter, longer = sorted(size)
+        if self.side:
+            shorter, longer = self.side, int(self.side * longer / shorter)
+        if self.max_side and (not self.side or longer > self.max_side):
+            shorter, longer = int(self.max_side * shorter / longer), self.max_side
+        if shorter == 0:
+            return None
+        return (longer, shorter) if size[1] <= size[0] else (shorter, longer)
 
 
 @dataclass(frozen=True)
