@@ -22,6 +22,7 @@ from stoker.cli.timing import empty_cache, first_epoch_rate, medians, steady_rat
 from stoker.cli.workloads import EVALUATE, TRAIN, TRAIN_FLOAT, Samples, Workload, list_samples
 
 BATCH_SIZE = 64
+HEADER = "| Work | Peer | Its images a second | stoker's | Ratio |\n|---|---|--:|--:|--:|"
 
 
 def report(title: str, peer: str, theirs: float, ours: float) -> None:
@@ -92,7 +93,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     samples, settings = list_samples(arguments.folder), (arguments.workers, arguments.rounds)
-    print("| Work | Peer | Its images a second | stoker's | Ratio |\n|---|---|--:|--:|--:|")
+    print(HEADER)
     with empty_cache(), tempfile.TemporaryDirectory() as scratch:
         compare_main_job(samples, *settings, Path(scratch))
         for workload in (TRAIN_FLOAT, EVALUATE):
