@@ -13,5 +13,6 @@ nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS
   csrc/bindings/ops.cpp
   csrc/bindings/plan.cpp
 )
+set_target_properties(_core PROPERTIES UNITY_BUILD ON)
 target_link_libraries(_core PRIVATE stoker_core)
 install(TARGETS _core LIBRARY DESTINATION stoker)

@@ -50,6 +50,11 @@ target_compile_features(stoker_core PUBLIC cxx_std_20)
 set_target_properties(stoker_core PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   CXX_VISIBILITY_PRESET hidden
+  UNITY_BUILD ON  # Most of the time to compile a file goes to the standard headers.
+  UNITY_BUILD_BATCH_SIZE 20
+)
+set_source_files_properties(simd/avx2.cpp simd/avx512.cpp simd/neon.cpp simd/plain.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON
 )
 target_compile_options(stoker_core PUBLIC
   -Wall -Wextra

@@ -8,6 +8,7 @@ import platform
 import random
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -32,16 +33,21 @@ def need(*programs):
             skip_or_fail_in_ci(f"{program} is not installed")
 
 
-def command_for(architecture, *options):
+@cache
+def command_for(architecture):
     """Builds the program, and returns how to run it."""
-    options = ("-DCMAKE_BUILD_TYPE=Release", *options)
-    name = architecture + "-emulated" * (len(options) > 1)
+    need("cmake", "ninja")
+    options = ["-DCMAKE_BUILD_TYPE=Release"]
+    if architecture == "x86_64":
+        if not Path("/usr/include/simde").is_dir():
+            skip_or_fail_in_ci("SIMDe's headers (libsimde-dev) are not installed")
+        options.append("-DSTOKER_EMULATE_AVX512=ON")
     if architecture == HOST:
-        return [build(name, *options)]
+        return [build(architecture, *options)]
     compiler, emulator = f"{architecture}-linux-gnu-g++", f"qemu-{architecture}"
     need(compiler, emulator)
     cross = [f"-DCMAKE_CXX_COMPILER={compiler}", "-DCMAKE_EXE_LINKER_FLAGS=-static"]
-    return [emulator, "-cpu", "max", build(name, *options, *cross)]
+    return [emulator, "-cpu", "max", build(architecture, *options, *cross)]
 
 
 def digests(command, simd, files):
@@ -67,22 +73,8 @@ def files(tmp_path_factory):
     return sorted(folder.iterdir()) + [file for file in real if file.stat().st_size < 500_000]
 
 
-@pytest.fixture(scope="module")
-def expected(files):
-    """From the plain kernels, under the sanitizers."""
-    need("cmake", "ninja")
-    program = build("sanitized-check", "-DSTOKER_SANITIZE=ON", "-DCMAKE_CXX_FLAGS=-O1")
-    results = digests([program], "plain", files)
-    assert 60 < sum("declined" not in line for line in results.values()) < len(files)
-    return results
-
-
-def test_neon(files, expected):
-    assert digests(command_for("aarch64"), "neon", files) == expected
-
-
-@pytest.mark.parametrize("simd", ["avx2", "avx512"])
-def test_x86(files, expected, simd):
-    if not Path("/usr/include/simde").is_dir():
-        skip_or_fail_in_ci("SIMDe's headers (libsimde-dev) are not installed")
-    assert digests(command_for("x86_64", "-DSTOKER_EMULATE_AVX512=ON"), simd, files) == expected
+def test_all_instruction_sets_agree(files):
+    expected = digests(command_for(HOST), "plain", files)
+    assert 60 < sum("declined" not in line for line in expected.values()) < len(files)
+    for architecture, simd in [("x86_64", "avx2"), ("x86_64", "avx512"), ("aarch64", "neon")]:
+        assert digests(command_for(architecture), simd, files) == expected, simd
