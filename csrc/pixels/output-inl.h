@@ -75,12 +75,21 @@ struct Unchanged {
   }
 };
 
+// A batch is far larger than the cache, so writing it would otherwise wait on every line.
+STOKER_INLINE void fetch_ahead(const void* to, size_t bytes) {
+  constexpr size_t kDistance = 2048;
+  for (size_t offset = 0; offset < bytes; offset += kCacheLine)
+    __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(to) + kDistance + offset), 1);
+}
+
 template <class Converter>
 void write_planes(const Converter& convert, Image from, int channels,
                   typename Converter::Item* to) {
   for (int c = 0; c < channels; ++c) {
-    for (int y = 0; y < from.size.height; ++y, to += from.size.width)
+    for (int y = 0; y < from.size.height; ++y, to += from.size.width) {
+      fetch_ahead(to, from.size.width * sizeof *to);
       convert.line(from.line(y, c), c, from.size.width, to);
+    }
   }
 }
 
