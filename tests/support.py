@@ -1,11 +1,16 @@
 """Test data, and torchvision as the oracle."""
 
 import io
+import itertools
+import json
 import os
+import random
+import socket
 import subprocess
 import sys
 import textwrap
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -171,6 +176,84 @@ def photo_loader(root, batch_size=4, **options):
 def frozen(batches):
     """Batches as plain values that compare exactly."""
     return [(images.numpy().tobytes(), labels.tolist()) for images, labels in batches]
+
+
+def ids(batches):
+    """Of batches of numbers, or the labels of (images, labels)."""
+    return [
+        n for batch in batches for n in (batch[1] if isinstance(batch, list) else batch).tolist()
+    ]
+
+
+def plain(value):
+    """A batch of any structure as values that compare exactly, types included."""
+    if isinstance(value, torch.Tensor):
+        return type(value), value.dtype, value.shape, value.to_dense().tolist()
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.tolist()
+    if isinstance(value, Image.Image):
+        return value.size, value.tobytes()
+    if isinstance(value, dict):
+        return type(value), {key: plain(item) for key, item in value.items()}
+    return (type(value), *map(plain, value)) if isinstance(value, list | tuple) else value
+
+
+class Calling(torch.utils.data.Dataset):
+    def __init__(self, size, make):
+        self.size, self.make = size, make
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return self.make(index)
+
+
+def global_draws(*_):
+    return torch.tensor([random.random(), np.random.rand(), torch.rand(()).item()])
+
+
+def resumed(make, after, **changes):
+    """Two epochs, with a new loader taking over after some batches by way of JSON."""
+    first = make()
+    batches = list(itertools.islice(first, after))
+    second = make(**changes)
+    second.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    while second.epoch < 2:
+        batches += second
+    return batches
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def torchrun(ranks, script, *arguments):
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=1",
+        f"--nproc-per-node={ranks}",
+    ]
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        command += ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    return subprocess.run(
+        [*command, ROOT / "tests" / "jobs" / script, *map(str, arguments)],
+        env=os.environ
+        | {
+            "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+            "OMP_NUM_THREADS": "1",
+            "HF_HUB_OFFLINE": "1",
+        },
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
 
 
 def loader_threads():

@@ -239,3 +239,30 @@ def test_python_does_no_work_for_each_sample(kind):
 
     calls(100)
     assert calls(2000) < calls(100) + 500
+
+
+@pytest.mark.parametrize(
+    "targets",
+    [
+        torch.arange(8) % 2 == 0,
+        torch.arange(8.0),
+        torch.arange(8),
+        torch.arange(8).view(8, 1),
+        list(torch.arange(8).view(8, 1)),
+        np.arange(8, dtype=np.int32),
+    ],
+)
+@pytest.mark.parametrize("kind", [datasets.MNIST, datasets.CIFAR10])
+@pytest.mark.parametrize("target_transform", [None, lambda target: type(target).__name__])
+def test_replaced_targets_come_as_from_dataloader(kind, targets, target_transform):
+    dataset = kind.__new__(kind)
+    dataset.data = (
+        torch.from_numpy(pixels(8, 6, 6)) if kind is datasets.MNIST else pixels(8, 6, 6, 3)
+    )
+    dataset.targets, dataset.transform = targets, T.ToTensor()
+    dataset.target_transform = target_transform
+    ours, theirs = (
+        stoker.Loader(dataset, 8).batch_at(0, 0)[1],
+        next(iter(DataLoader(dataset, 8)))[1],
+    )
+    assert repr(list(ours)) == repr(list(theirs))

@@ -22,7 +22,9 @@ SIGNIFICANCE = 1e-3
 
 
 def traces(steps, width=500, height=375, seed=0, epoch=0, count=COUNT):
-    source = stoker.sources.Arrays(np.broadcast_to(np.uint8(0), (count, height, width, 3)))
+    source = stoker.sources.Arrays(
+        np.broadcast_to(np.uint8(0), (count, height, width, 3)), layout="NHWC"
+    )
     return stoker.Loader(source, count, transform=steps, seed=seed).trace(epoch, 0)
 
 

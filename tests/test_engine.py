@@ -12,6 +12,7 @@ import pytest
 from support import (
     Records,
     encode,
+    eventually,
     finish,
     frozen,
     loader_threads,
@@ -44,13 +45,6 @@ class Counted(Records):
         return super().record(index)
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 def test_batches_are_the_same_at_any_worker_count(photos, tmp_path):
     root = shutil.copytree(photos, tmp_path / "mixed")
     (root / "a/png.jpg").write_bytes(encode(noise(90, 70), "PNG"))
@@ -64,9 +58,9 @@ def test_a_slow_sample_holds_up_no_other_thread(monkeypatch):
     source = Counted([encode(noise(8, 8), "PNG")] + [make_jpeg(8, 8)] * 11)
     decode = pillow.decode_rgb
 
-    def decode_last(encoded):
+    def decode_last(*arguments):
         eventually(lambda: source.reads == 12)
-        return decode(encoded)
+        return decode(*arguments)
 
     monkeypatch.setattr(pillow, "decode_rgb", decode_last)
     labels = [labels.tolist() for _, labels in stoker.Loader(source, 4, num_workers=2)]
@@ -89,7 +83,7 @@ def test_work_goes_on_across_an_epochs_end(tmp_path, monkeypatch):
     for i in range(3):
         (tmp_path / f"{i}.png").write_bytes(encode(noise(8, 8), "PNG"))
     decoded, decode = [], pillow.decode_rgb
-    monkeypatch.setattr(pillow, "decode_rgb", lambda encoded: decoded.append(1) or decode(encoded))
+    monkeypatch.setattr(pillow, "decode_rgb", lambda *given: decoded.append(1) or decode(*given))
     loader = stoker.Loader(tmp_path, 3, num_workers=1, prefetch_factor=1)
     list(loader)
     threads = loader_threads()

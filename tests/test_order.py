@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import examples, frozen, photo_loader
+from support import examples, frozen, ids, photo_loader
 from torch.utils.data import DataLoader
 
 import stoker
@@ -17,10 +17,6 @@ import stoker
 
 def numbers(size=50, batch_size=4, **options):
     return stoker.Loader(range(size), batch_size, **{"shuffle": True, "seed": 0, **options})
-
-
-def ids(batches):
-    return [number for batch in batches for number in batch.tolist()]
 
 
 def epoch_ids(epoch, **options):
@@ -146,7 +142,15 @@ def test_a_step_outside_the_epoch_is_refused(step):
         ({"prefetch_factor": 0}, ValueError),
         ({"dtype": torch.int32}, ValueError),
         ({"transform": "crop"}, TypeError),
-        ({"distributed": True}, NotImplementedError),
+        ({"distributed": (2, 2)}, ValueError),
+        ({"distributed": "yes"}, TypeError),
+        ({"on_error": "ignore"}, ValueError),
+        ({"timeout": -1}, ValueError),
+        ({"repeats": 0}, ValueError),
+        ({"multiprocessing_context": "threads"}, ValueError),
+        ({"sampler": [1]}, ValueError),
+        ({"batch_sampler": [[1]]}, ValueError),
+        ({"drop_last": True, "batch_size": None}, ValueError),
     ],
     ids=str,
 )
@@ -155,9 +159,10 @@ def test_a_bad_argument_is_refused_at_once_by_name(options, error):
         numbers(**options)
 
 
-def test_ranks_are_not_silently_given_the_same_batches(monkeypatch):
-    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
-    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
-    with pytest.raises(NotImplementedError, match="distributed=False"):
-        list(numbers())
-    assert len(ids(numbers(distributed=False))) == 50
+def test_set_epoch_can_start_at_a_step():
+    loader = stoker.Loader(range(20), 3, True, distributed=(0, 2))
+    loader.set_epoch(2)
+    batches = list(loader)
+    loader.set_epoch(2, step=2)
+    loader.set_epoch(2)
+    assert ids(loader) == ids(batches[2:])

@@ -151,7 +151,7 @@ def test_a_state_from_other_data_is_refused_with_the_reason(photos, tmp_path, ch
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"version": 2}, "upgrade stoker"),
+        ({"version": 3}, "upgrade stoker"),
         ({"shuffle": False}, "shuffle=False"),
         ({"position": 24}, "'position' is 24"),
         ({"epoch": -1}, "'epoch' is -1"),

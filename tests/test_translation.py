@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
+from torchvision.models import ResNet50_Weights
 from torchvision.transforms import v2
 
 import stoker
@@ -101,9 +102,8 @@ def test_resizing_a_byte_tensor_is_the_stated_exception(photos):
     [([], Image.Image), ([T.ToTensor()], torch.Tensor), ([v2.ToImage()], tv_tensors.Image)],
 )
 def test_a_callable_gets_the_kind_of_input_it_would_have_had(photos, steps, kind):
-    seen = set()
-    list(stoker.Loader(photos, 4, transform=[CROP, *steps, lambda x: seen.add(type(x)) or x]))
-    assert seen == {kind}
+    loader = stoker.Loader(photos, 4, transform=[CROP, *steps, lambda x: type(x) is kind])
+    assert all(is_that_kind.all() for is_that_kind, _ in loader)
 
 
 @pytest.mark.parametrize("options", [{}, {"progressive": True}])
@@ -208,7 +208,7 @@ def test_data_sets_that_are_not_understood_make_their_own_samples(photos):
     for dataset in (
         WithIndex(photos, steps),
         ImageFolder(photos, steps, loader=lambda path: Image.open(path).convert("L")),
-        Subset(ImageFolder(photos, steps), [5, 1, 9]),
+        Subset(WithIndex(photos, steps), [5, 1, 9]),
         [(torch.rand(2), label) for label in range(7)],
     ):
         assert "made in Python" in stoker.Loader(dataset).explain()
@@ -216,7 +216,7 @@ def test_data_sets_that_are_not_understood_make_their_own_samples(photos):
 
 
 def test_transform_applies_to_such_a_data_set_too(photos):
-    subset = Subset(ImageFolder(photos), range(23))
+    subset = list(ImageFolder(photos))
     assert frozen(stoker.Loader(subset, 4, transform=CROP)) == frozen(
         stoker.Loader(photos, 4, transform=CROP)
     )
@@ -225,3 +225,52 @@ def test_transform_applies_to_such_a_data_set_too(photos):
 def test_two_transforms_are_refused(photos):
     with pytest.raises(ValueError, match="already has a transform"):
         stoker.Loader(ImageFolder(photos, CROP), transform=CROP)
+
+
+def test_a_method_replaced_on_the_class_is_run(photos, monkeypatch):
+    monkeypatch.setattr(T.RandomResizedCrop, "get_params", staticmethod(lambda *_: (0, 0, 8, 8)))
+    dataset = ImageFolder(photos, T.Compose([T.RandomResizedCrop(9), T.ToTensor()]))
+    assert "replaced methods" in stoker.Loader(dataset).explain()
+    assert_same_as_dataloader(dataset)
+
+
+@pytest.mark.parametrize("before", [[], [T.Grayscale()]])
+def test_a_callable_may_draw_on_its_image(photos, before):
+    def mark(image):
+        image.load()[0, 0] = 0
+        return image
+
+    assert_same_as_dataloader(ImageFolder(photos, T.Compose([CROP, *before, mark, T.ToTensor()])))
+
+
+def test_the_transform_of_pretrained_weights_is_native(photos):
+    dataset = ImageFolder(photos, ResNet50_Weights.DEFAULT.transforms())
+    assert "Python" not in stoker.Loader(dataset).explain()
+    assert_same_as_dataloader(dataset)
+
+
+def test_steps_go_back_into_the_core_after_to_pil_image(photos):
+    steps = [CROP, T.ToTensor(), T.ToPILImage(), T.Resize(9), T.ToTensor()]
+    assert "Resize: native" in stoker.Loader(photos, transform=steps).explain()
+    assert_same_as_dataloader(ImageFolder(photos, T.Compose(steps)))
+
+
+def test_views_after_a_callable_are_native_and_share_no_memory(photos):
+    def views(*before):
+        fork = stoker.ops.Views(T.Normalize(0.5, 2, inplace=True), T.Normalize(1, 3, inplace=True))
+        return stoker.Loader(photos, 5, transform=[CROP, *before, T.ToTensor(), fork]).batch_at(
+            0, 0
+        )
+
+    torch.testing.assert_close(views(lambda x: x), views(), rtol=0, atol=0)
+    steps = [ImageOps.flip, stoker.ops.Views(CROP, [CROP, T.RandomInvert(1)])]
+    loader = stoker.Loader(photos, 5, transform=steps)
+    assert "Views: native" in loader.explain()
+    (plain, inverted), _ = loader.batch_at(0, 0)
+    assert torch.equal(plain, 255 - inverted)
+
+
+def test_erasing_with_splits_after_a_callable_is_refused(photos):
+    steps = [CROP, ImageOps.flip, T.ToTensor(), stoker.ops.RandomErasing(1, splits=2)]
+    with pytest.raises(ValueError, match="place in the batch"):
+        stoker.Loader(photos, 4, transform=steps).batch_at(0, 0)

@@ -19,6 +19,7 @@ struct Range {
 
   int size() const { return end - begin; }
   Range shifted(int by) const { return {begin + by, end + by}; }
+  Range mirrored(int side) const { return {side - end, side - begin}; }
   Range intersection(Range other) const {
     const int first = std::max(begin, other.begin);
     return {first, std::max(first, std::min(end, other.end))};

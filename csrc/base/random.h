@@ -29,7 +29,13 @@ constexpr uint64_t make_key(std::initializer_list<uint64_t> parts) {
 }
 
 // Keeps the uses of one seed apart.
-enum Purpose : uint64_t { kShuffling = 1, kDrawing = 2, kSeedingPython = 3, kMixing = 4 };
+enum Purpose : uint64_t {
+  kShuffling = 1,
+  kDrawing = 2,
+  kSeedingPython = 3,
+  kMixing = 4,
+  kWeighting = 5
+};
 
 struct Interval {
   double low, high;

@@ -28,31 +28,39 @@ Batch::Outputs to_outputs(const std::vector<Memory>& outputs) {
   return spans;
 }
 
-void make_from_files(Batch* batch, const Plan& plan, uint64_t seed, uint64_t epoch,
-                     uint64_t position, const std::vector<Memory>& outputs, const nb::list& paths) {
-  Batch::Inputs inputs;
-  inputs.paths.reserve(paths.size());
-  for (nb::handle path : paths) inputs.paths.push_back(to_path(path));
-  new (batch) Batch(plan, {seed, epoch, position}, std::move(inputs), to_outputs(outputs));
-}
+// Gathers a batch's inputs, one source at a time.
+struct Inputs {
+  explicit Inputs(size_t count) : all(count) {}
 
-void make_from_array(Batch* batch, const Plan& plan, uint64_t seed, uint64_t epoch,
-                     uint64_t position, const std::vector<Memory>& outputs, const Pixels& images,
-                     const Indices& indices) {
-  if (images.ndim() != 4) throw std::invalid_argument("expected N x H x W x C pixels");
-  const PixelView first = to_view(images);
-  Batch::Inputs inputs{{}, std::vector(indices.size(), first)};
-  for (size_t slot = 0; slot < indices.size(); ++slot) {
-    if (size_t(indices(slot)) >= images.shape(0)) throw std::out_of_range("no such image");
-    inputs.pixels[slot].data += indices(slot) * images.stride(0);
+  void set_files(const Plan& plan, const Indices& slots, const nb::list& paths) {
+    for (size_t i = 0; i < slots.size(); ++i) all.at(slots(i)) = {&plan, to_path(paths[i])};
   }
-  new (batch) Batch(plan, {seed, epoch, position}, std::move(inputs), to_outputs(outputs));
+
+  void set_pixels(const Plan& plan, const Indices& slots, const Pixels& images,
+                  const Indices& rows) {
+    if (images.ndim() != 4 || rows.size() != slots.size())
+      throw std::invalid_argument("expected N x H x W x C pixels, and a row for each slot");
+    const PixelView first = to_view(images);
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (size_t(rows(i)) >= images.shape(0)) throw std::out_of_range("no such image");
+      Batch::Input& input = all.at(slots(i)) = {&plan, {}, first};
+      input.pixels.data += rows(i) * images.stride(0);
+    }
+  }
+
+  std::vector<Batch::Input> all;
+};
+
+void make_batch(Batch* batch, Inputs& inputs, const std::vector<Memory>& outputs, uint64_t seed,
+                uint64_t epoch, uint64_t position, int slot, int batch_size) {
+  new (batch)
+      Batch({seed, epoch, position, slot, batch_size}, std::move(inputs.all), to_outputs(outputs));
 }
 
 nb::tuple take_loose(Batch& batch, size_t slot, size_t view) {
   Batch::Loose loose = batch.take_loose(slot, view);
   if (!loose.data) throw std::invalid_argument("the slot holds no sample");
-  return to_python(std::move(loose.data), loose.size, batch.plan().views.at(view).output);
+  return to_python(std::move(loose.data), loose.size, batch.plan(slot).views.at(view).output);
 }
 
 nb::dict stage_seconds(const Batch& batch) {
@@ -70,12 +78,14 @@ std::shared_ptr<WorkQueue> make_queue() {
 }
 
 void bind_batch(nb::module_& module) {
+  nb::class_<Inputs>(module, "Inputs")
+      .def(nb::init<size_t>())
+      .def("set_files", &Inputs::set_files, nb::keep_alive<1, 2>())
+      .def("set_pixels", &Inputs::set_pixels, nb::arg(), nb::arg(), nb::arg().noconvert(),
+           nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>());
   nb::class_<Batch>(module, "Batch")
-      .def("__init__", &make_from_files, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().noconvert(), nb::arg(), nb::keep_alive<1, 2>())
-      .def("__init__", &make_from_array, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(), nb::keep_alive<1, 2>(),
-           nb::keep_alive<1, 7>())
+      .def("__init__", &make_batch, nb::arg(), nb::arg().noconvert(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>())
       .def("mix_when_done",
            [](Batch& batch, const Mixing& mixing) {
              batch.mix_when_done(mixing.blends, mixing.size);
@@ -115,10 +125,10 @@ void bind_worker(nb::module_& module) {
       .def(
           "__init__",
           [](Worker* worker, WorkQueue& queue, IndexStore* store, const std::string& simd,
-             int64_t max_pixels) {
-            new (worker) Worker(queue, kernels_for(simd), store, max_pixels);
+             int64_t max_pixels, bool exif_orientation) {
+            new (worker) Worker(queue, kernels_for(simd), store, {max_pixels, exif_orientation});
           },
-          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
           nb::keep_alive<1, 3>())
       .def(
           "run",

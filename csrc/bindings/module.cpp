@@ -9,11 +9,22 @@
 namespace stoker {
 namespace {
 
-void shuffle_into(nb::ndarray<int64_t, nb::ndim<1>, nb::device::cpu> indices, uint64_t size,
-                  uint64_t seed, uint64_t epoch, uint64_t start) {
-  if (start + indices.size() > size) throw std::out_of_range("position past the end of the epoch");
+template <class T>
+using Numbers = nb::ndarray<T, nb::ndim<1>, nb::device::cpu>;
+
+void shuffle_in_place(Numbers<int64_t> places, uint64_t size, uint64_t seed, uint64_t epoch) {
   const Permutation order(size, make_key({kShuffling, seed, epoch}));
-  for (size_t i = 0; i < indices.size(); ++i) indices(i) = order[start + i];
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (uint64_t(places(i)) >= size) throw std::out_of_range("position past the end of the epoch");
+    places(i) = order[places(i)];
+  }
+}
+
+void draw_uniform(Numbers<const int64_t> places, Numbers<double> to, uint64_t seed,
+                  uint64_t epoch) {
+  if (to.size() != places.size()) throw std::invalid_argument("each place needs a number");
+  const uint64_t key = make_key({kWeighting, seed, epoch});
+  for (size_t i = 0; i < places.size(); ++i) to(i) = Random(extend_key(key, places(i))).uniform();
 }
 
 uint64_t python_seed(uint64_t seed, uint64_t epoch, uint64_t position, uint64_t use) {
@@ -27,7 +38,8 @@ NB_MODULE(_core, module) {
   // A daemon thread, or the copy of one after a fork, may rightly hold objects at exit.
   nanobind::set_leak_warnings(false);
   module.def("instruction_sets", &stoker::instruction_sets);
-  module.def("shuffle_into", &stoker::shuffle_into);
+  module.def("shuffle_in_place", &stoker::shuffle_in_place);
+  module.def("draw_uniform", &stoker::draw_uniform);
   module.def("python_seed", &stoker::python_seed);
   stoker::bind_plan(module);
   stoker::bind_mixing(module);

@@ -3,7 +3,7 @@
 
 #include "bindings/arrays.h"
 #include "bindings/released_gil.h"
-#include "plan/plan_runner.h"
+#include "engine/renderer.h"
 
 namespace stoker {
 namespace {
@@ -65,26 +65,44 @@ nb::list draws(const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t start, 
 // Runs plans on single images, on the caller's thread.
 class Runner {
  public:
-  explicit Runner(const std::string& simd) : runner_(kernels_for(simd), clock_) {}
+  Runner(const std::string& simd, IndexStore* store, int64_t max_pixels)
+      : renderer_(kernels_for(simd), store, {max_pixels}) {}
 
   nb::list run(const Plan& plan, uint64_t seed, const Pixels& pixels) {
-    {
-      const ReleasedGil release;
-      runner_.run(plan, {seed, 0, 0}, to_view(pixels));
+    return views(plan, [&]() -> PlanRunner& {
+      return renderer_.render_pixels(to_view(pixels), plan, {seed, 0, 0});
+    });
+  }
+
+  // None if the fast decoder declines the bytes.
+  nb::object decode(const Plan& plan, uint64_t seed, const nb::bytes& encoded) {
+    const Bytes file(static_cast<const uint8_t*>(encoded.data()), encoded.size());
+    try {
+      return views(
+          plan, [&]() -> PlanRunner& { return renderer_.render_jpeg(file, plan, {seed, 0, 0}); });
+    } catch (const jpeg::Declined&) {
+      return nb::none();
     }
+  }
+
+ private:
+  template <class Render>
+  static nb::list views(const Plan& plan, Render render) {
+    PlanRunner& result = [&]() -> PlanRunner& {
+      const ReleasedGil release;
+      return render();
+    }();
     nb::list images;
     for (size_t view = 0; view < plan.views.size(); ++view) {
       const OutputFormat& format = plan.views[view].output;
-      std::unique_ptr<uint8_t[]> image(new uint8_t[format.image_bytes(runner_.size(view))]);
-      runner_.write(view, format, image.get());
-      images.append(stoker::to_python(std::move(image), runner_.size(view), format));
+      std::unique_ptr<uint8_t[]> image(new uint8_t[format.image_bytes(result.size(view))]);
+      result.write(view, format, image.get());
+      images.append(stoker::to_python(std::move(image), result.size(view), format));
     }
     return images;
   }
 
- private:
-  StageClock clock_;
-  PlanRunner runner_;
+  Renderer renderer_;
 };
 
 }  // namespace
@@ -95,7 +113,11 @@ void bind_plan(nb::module_& module) {
       .def_prop_ro("has_formula",
                    [](const Plan& plan) { return plan.views[0].output.formula.has_value(); })
       .def("draws", &draws);
-  nb::class_<Runner>(module, "Runner").def(nb::init<std::string>()).def("run", &Runner::run);
+  nb::class_<Runner>(module, "Runner")
+      .def(nb::init<std::string, IndexStore*, int64_t>(), nb::arg(), nb::arg().none(), nb::arg(),
+           nb::keep_alive<1, 3>())
+      .def("run", &Runner::run)
+      .def("decode", &Runner::decode);
 }
 
 }  // namespace stoker

@@ -27,19 +27,22 @@ uint64_t stamp_of(const struct stat& status) {
 
 }  // namespace
 
-Batch::Batch(const Plan& plan, SampleKey first, Inputs inputs, Outputs outputs)
-    : plan_(plan),
-      first_(first),
+Batch::Batch(SampleKey first, std::vector<Input> inputs, Outputs outputs)
+    : first_(first),
       inputs_(std::move(inputs)),
       outputs_(std::move(outputs)),
-      loose_(outputs_.empty() ? size() * plan.views.size() : 0),
-      stamps_(inputs_.paths.size()) {
-  if (!outputs_.empty() && outputs_.size() != plan.views.size())
-    throw std::invalid_argument("each view needs an output");
+      samples_per_task_(task_size()),
+      loose_(outputs_.empty() ? size() : 0),
+      stamps_(size()) {
+  for (const Input& input : inputs_) {
+    if (!input.plan) throw std::invalid_argument("each sample needs a plan");
+    if (!outputs_.empty() && outputs_.size() != input.plan->views.size())
+      throw std::invalid_argument("each view needs an output");
+  }
 }
 
 void Batch::mix_when_done(std::vector<Blend> blends, Size size) {
-  const OutputFormat& format = plan_.views[0].output;
+  const OutputFormat& format = plan(0).views[0].output;
   if (outputs_.size() != 1 || format.type == ItemType::kOther ||
       blends.size() * format.image_bytes(size) != outputs_[0].size())
     throw std::invalid_argument("only one view of floats or bytes can be mixed");
@@ -47,17 +50,18 @@ void Batch::mix_when_done(std::vector<Blend> blends, Size size) {
   mixed_size_ = size;
 }
 
-size_t Batch::samples_per_task() const {
-  if (inputs_.pixels.empty() || outputs_.empty()) return 1;
-  const Size input = inputs_.pixels[0].size;
+size_t Batch::task_size() const {
+  const auto in_memory = [](const Input& input) { return input.pixels.data != nullptr; };
+  if (inputs_.empty() || outputs_.empty() || !std::ranges::all_of(inputs_, in_memory)) return 1;
+  const Size input = inputs_[0].pixels.size;
   size_t bytes = size_t(input.width) * input.height * kChannels;
   for (const std::span<uint8_t> output : outputs_) bytes += output.size() / size();
   return std::clamp<size_t>(kBytesPerTask / bytes, 1, 64);
 }
 
 std::optional<Bytes> Batch::read(size_t slot, Buffer<uint8_t>& buffer) {
-  if (inputs_.paths[slot].empty()) return std::nullopt;
-  const File file(inputs_.paths[slot].c_str(), O_RDONLY);
+  if (inputs_[slot].path.empty()) return std::nullopt;
+  const File file(inputs_[slot].path.c_str(), O_RDONLY);
   const auto status = file.status();
   stamps_[slot] = status ? stamp_of(*status) : kUnreadable;
   if (!status || !S_ISREG(status->st_mode)) return std::nullopt;
@@ -67,11 +71,12 @@ std::optional<Bytes> Batch::read(size_t slot, Buffer<uint8_t>& buffer) {
 }
 
 void Batch::write(size_t slot, PlanRunner& result) {
-  for (size_t view = 0; view < plan_.views.size(); ++view) {
-    const OutputFormat& format = plan_.views[view].output;
+  for (size_t view = 0; view < plan(slot).views.size(); ++view) {
+    const OutputFormat& format = plan(slot).views[view].output;
     const size_t bytes = format.image_bytes(result.size(view));
     if (outputs_.empty()) {
-      Loose& loose = loose_[view * size() + slot];
+      loose_[slot].resize(view + 1);
+      Loose& loose = loose_[slot][view];
       loose = {result.size(view), std::unique_ptr<uint8_t[]>(new uint8_t[bytes])};
       result.write(view, format, loose.data.get());
     } else if (bytes * size() == outputs_[view].size()) {
@@ -83,23 +88,22 @@ void Batch::write(size_t slot, PlanRunner& result) {
 }
 
 void Batch::finish_samples(size_t count, const Kernels& kernels, StageClock& clock) {
-  if (blends_.empty() || (finished_ += count) < size()) return;
+  if (blends_.empty() || (finished_ += count) < size() || failed_) return;
   clock.enter(kMix);
-  const OutputFormat& format = plan_.views[0].output;
+  const OutputFormat& format = plan(0).views[0].output;
   const Layout layout{format.channels, mixed_size_, format.channels_last};
   mix_batch(kernels, blends_, layout, format.type, outputs_[0]);
 }
 
 Batch::Loose Batch::take_loose(size_t slot, size_t view) {
-  return std::move(loose_.at(view * size() + slot));
+  return std::move(loose_.at(slot).at(view));
 }
 
 bool Batch::is_stale() const {
   for (size_t slot = 0; slot < stamps_.size(); ++slot) {
     const uint64_t stamp = stamps_[slot];
     struct stat status;
-    if (stamp != 0 &&
-        (stat(inputs_.paths[slot].c_str(), &status) != 0 || stamp_of(status) != stamp))
+    if (stamp != 0 && (stat(inputs_[slot].path.c_str(), &status) != 0 || stamp_of(status) != stamp))
       return true;
   }
   return false;

@@ -16,10 +16,11 @@ namespace stoker {
 // Different threads may work on different slots at once.
 class Batch {
  public:
-  // A batch has one or the other. An empty path means that the caller will supply the sample.
-  struct Inputs {
-    std::vector<std::string> paths;
-    std::vector<PixelView> pixels;
+  // With neither a path nor pixels, the caller will supply the sample.
+  struct Input {
+    const Plan* plan = nullptr;
+    std::string path;
+    PixelView pixels{};
   };
 
   // For each view, memory in which its images lie side by side. If there is none, because their
@@ -31,27 +32,29 @@ class Batch {
     std::unique_ptr<uint8_t[]> data;
   };
 
-  // Slot i has position `first.position + i`. The plan, the pixels and the outputs must outlive the
-  // work on the batch.
-  Batch(const Plan& plan, SampleKey first, Inputs inputs, Outputs outputs);
+  // Slot i has position `first.position + i`. The plans, the pixels and the outputs must outlive
+  // the work on the batch.
+  Batch(SampleKey first, std::vector<Input> inputs, Outputs outputs);
 
   Batch(const Batch&) = delete;
 
-  // Has the images, which are of this size, mixed once they are all there.
+  // Has the images, which are of this size, mixed once they are all there, unless one has failed.
   void mix_when_done(std::vector<Blend> blends, Size size);
+  void note_failure() { failed_ = true; }
 
-  size_t size() const { return inputs_.paths.size() + inputs_.pixels.size(); }
-  const Plan& plan() const { return plan_; }
+  size_t size() const { return inputs_.size(); }
+  const Plan& plan(size_t slot) const { return *inputs_.at(slot).plan; }
   SampleKey key(size_t slot) const {
-    return {first_.seed, first_.epoch, first_.position + slot, int(slot), int(size())};
+    return {first_.seed, first_.epoch, first_.position + slot, first_.slot + int(slot),
+            first_.batch_size};
   }
 
   // How many samples are worth a thread's visit to the queue.
-  size_t samples_per_task() const;
+  size_t samples_per_task() const { return samples_per_task_; }
 
   // Null unless the slot's pixels are in memory.
   const PixelView* pixels(size_t slot) const {
-    return slot < inputs_.pixels.size() ? &inputs_.pixels[slot] : nullptr;
+    return slot < size() && inputs_[slot].pixels.data ? &inputs_[slot].pixels : nullptr;
   }
 
   // The slot's file, or nothing if it has none or that cannot be read.
@@ -69,15 +72,18 @@ class Batch {
   Counters counters;  // The queue adds to these until the batch is finished.
 
  private:
-  const Plan& plan_;
+  size_t task_size() const;
+
   SampleKey first_;
-  Inputs inputs_;
+  std::vector<Input> inputs_;
   Outputs outputs_;
-  std::vector<Loose> loose_;
+  size_t samples_per_task_;
+  std::vector<std::vector<Loose>> loose_;      // by slot, then by view
   std::vector<std::atomic<uint64_t>> stamps_;  // 0 until read
   std::vector<Blend> blends_;
   Size mixed_size_;
   std::atomic<size_t> finished_ = 0;
+  std::atomic<bool> failed_ = false;
 };
 
 }  // namespace stoker

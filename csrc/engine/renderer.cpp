@@ -11,24 +11,34 @@ size_t index_allowance(size_t file_bytes) {
 
 }  // namespace
 
-Renderer::Renderer(const Kernels& kernels, IndexStore* store, int64_t max_pixels)
+Renderer::Renderer(const Kernels& kernels, IndexStore* store, Decoding decoding)
     : kernels_(kernels),
       store_(store),
-      max_pixels_(max_pixels),
+      decoding_(decoding),
       decoder_(kernels, clock_),
+      turner_(kernels),
       runner_(kernels, clock_) {}
 
 PlanRunner& Renderer::render_jpeg(Bytes file, const Plan& plan, SampleKey key) {
   clock_.enter(kTables);
   file_.header = jpeg::parse_header(file);
   const Size size = file_.header.size;
-  if (int64_t{size.width} * size.height > max_pixels_)
+  if (int64_t{size.width} * size.height > decoding_.max_pixels)
     throw jpeg::Declined{"more pixels than Pillow's limit"};
+  const int orientation = decoding_.exif_orientation ? file_.header.metadata.orientation() : 1;
   file_.tables.build(file_.header);
   find_or_build_index(file);
   clock_.enter(kResize);
-  decoder_.open(file_, runner_.prepare(plan, key, size));
-  runner_.run(decoder_);
+  const Turn turn = Turn::of(orientation);
+  const Size upright = turn.upright(size);
+  const Box window = turn.stored(runner_.prepare(plan, key, upright), upright);
+  decoder_.open(file_, window);
+  if (orientation == 1) {
+    runner_.run(decoder_);
+  } else {
+    turner_.open(decoder_, window.size(), turn);
+    runner_.run(turner_);
+  }
   return runner_;
 }
 

@@ -6,16 +6,22 @@
 #include "engine/counters.h"
 #include "jpeg/decoder.h"
 #include "jpeg/scan_data.h"
+#include "pixels/turner.h"
 #include "plan/plan_runner.h"
 
 namespace stoker {
+
+struct Decoding {
+  int64_t max_pixels;  // Larger images are declined, for Pillow to warn or refuse.
+  bool exif_orientation = false;
+};
 
 // Takes one sample at a time from its bytes to its final pixels. It owns one thread's scratch
 // memory, in which each result lives until the next call.
 class Renderer {
  public:
-  // `store` may be null. Images of over `max_pixels` are declined, for Pillow to warn or refuse.
-  Renderer(const Kernels& kernels, IndexStore* store, int64_t max_pixels);
+  // `store` may be null.
+  Renderer(const Kernels& kernels, IndexStore* store, Decoding decoding);
   Renderer(const Renderer&) = delete;
 
   // Throws jpeg::Declined for any bytes that the fast decoder does not take.
@@ -32,12 +38,13 @@ class Renderer {
 
   const Kernels& kernels_;
   IndexStore* store_;
-  int64_t max_pixels_;
+  Decoding decoding_;
   StageClock clock_;
   Counters counters_;
   jpeg::IndexedFile file_;
   jpeg::ScanData scan_;
   jpeg::Decoder decoder_;
+  Turner turner_;
   PlanRunner runner_;
 };
 

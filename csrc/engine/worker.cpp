@@ -52,7 +52,7 @@ bool Worker::render() {
 bool Worker::supply_bytes(Bytes encoded) {
   const Batch& batch = *task().batch;
   try {
-    deliver(renderer_.render_jpeg(encoded, batch.plan(), batch.key(slot_)));
+    deliver(renderer_.render_jpeg(encoded, batch.plan(slot_), batch.key(slot_)));
     return true;
   } catch (const jpeg::Declined& declined) {
     declined_ = declined.reason;
@@ -63,16 +63,21 @@ bool Worker::supply_bytes(Bytes encoded) {
 
 void Worker::supply_pixels(const PixelView& pixels) {
   const Batch& batch = *task().batch;
-  deliver(renderer_.render_pixels(pixels, batch.plan(), batch.key(slot_)));
+  deliver(renderer_.render_pixels(pixels, batch.plan(slot_), batch.key(slot_)));
 }
 
 void Worker::deliver(PlanRunner& result) {
   renderer_.clock().enter(kOutput);
   task().batch->write(slot_, result);
-  skip();
+  move_on();
 }
 
 void Worker::skip() {
+  task().batch->note_failure();
+  move_on();
+}
+
+void Worker::move_on() {
   if (++slot_ < task().first + task().count) return;
   task().batch->finish_samples(task().count, kernels_, renderer_.clock());
   queue_.finish(task(), renderer_.take_counters());

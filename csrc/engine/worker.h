@@ -16,8 +16,8 @@ class Worker {
     size_t slot;
   };
 
-  Worker(WorkQueue& queue, const Kernels& kernels, IndexStore* store, int64_t max_pixels)
-      : queue_(queue), kernels_(kernels), renderer_(kernels, store, max_pixels) {}
+  Worker(WorkQueue& queue, const Kernels& kernels, IndexStore* store, Decoding decoding)
+      : queue_(queue), kernels_(kernels), renderer_(kernels, store, decoding) {}
 
   // Returns nothing once the queue is stopped. Unless `wait`, it also does so when there is no
   // work, and now and then in between, so that the caller can answer Ctrl-C.
@@ -36,6 +36,7 @@ class Worker {
   bool render();
   const WorkQueue::Task& task() const { return task_.value(); }
   void deliver(PlanRunner& result);
+  void move_on();
 
   WorkQueue& queue_;
   const Kernels& kernels_;

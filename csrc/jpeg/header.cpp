@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "jpeg/cursor.h"
-#include "jpeg/metadata.h"
 
 namespace stoker::jpeg {
 namespace {
@@ -70,7 +69,7 @@ class Parser {
       header_.restart_interval = segment.word();
       require(segment.empty());
     } else if (marker >= kFirstApplication && marker <= kLastApplication) {
-      metadata_.read(marker - kFirstApplication, segment.rest());
+      header_.metadata.read(marker - kFirstApplication, segment.rest());
     } else {
       require(marker != kProgressiveFrame, "progressive JPEG");
       require(marker < kBaselineFrame || marker > kLastFrameKind, "arithmetic or lossless JPEG");
@@ -135,9 +134,9 @@ class Parser {
 
   // libjpeg's guess: JFIF means YCbCr; failing that Adobe's flag decides; failing that, the names.
   void check_colour_space() const {
-    if (header_.component_count == 1 || metadata_.jfif) return;
+    if (header_.component_count == 1 || header_.metadata.jfif) return;
     const bool named_rgb = ids_[0] == 'R' && ids_[1] == 'G' && ids_[2] == 'B';
-    require(metadata_.adobe_transform.value_or(named_rgb ? 0 : 1) == 1, "RGB-coded JPEG");
+    require(header_.metadata.adobe_transform.value_or(named_rgb ? 0 : 1) == 1, "RGB-coded JPEG");
   }
 
   void check_subsampling() const {
@@ -168,7 +167,6 @@ class Parser {
   }
 
   Header header_;
-  Metadata metadata_;
   int ids_[kMaxComponents] = {};
   int quantiser_slots_[kMaxComponents] = {};
   CodeSpec dc_codes_[kTableSlots];

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/geometry.h"
+#include "jpeg/metadata.h"
 
 namespace stoker::jpeg {
 
@@ -42,6 +43,8 @@ struct Header {
   std::array<Component, kMaxComponents> components;
   int restart_interval = 0;  // in MCUs; 0 for none
   Bytes scan;                // from the first coded byte to the end of the file
+
+  Metadata metadata;
 
   Size mcu_size;  // in pixels
   Size mcus;      // in the image

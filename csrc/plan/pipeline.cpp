@@ -7,8 +7,6 @@
 namespace stoker {
 namespace {
 
-Range mirrored(Range range, int side) { return {side - range.end, side - range.begin}; }
-
 // Where a window of a crop's output lies in its input.
 Box placed(Box window, const steps::Crop& crop) {
   return window.shifted(crop.box.x.begin, crop.box.y.begin);
@@ -47,8 +45,8 @@ Box Pipeline::input_window(const Step& step, Workspace& workspace) {
   if (const auto* resize = std::get_if<steps::Resize>(&step.action))
     return workspace.resizer.prepare(kernels_, step.input, step.output, resize->filter, window);
   if (const auto* flip = std::get_if<steps::Flip>(&step.action)) {
-    if (flip->horizontal) return {mirrored(window.x, width), window.y};
-    return {window.x, mirrored(window.y, height)};
+    if (flip->horizontal) return {window.x.mirrored(width), window.y};
+    return {window.x, window.y.mirrored(height)};
   }
   return window;
 }

@@ -1,9 +1,24 @@
 """A fast PyTorch data loader for images, with torchvision's pixels and exact resume."""
 
-from stoker import ops, sources
+from stoker import integrations, ops, sources
+from stoker.decoding import decode
 from stoker.errors import DataError
 from stoker.loader import Loader
 from stoker.sources import Record, Source, open
+from stoker.sources.subsets import repeat, split
 from stoker.trace import Trace
 
-__all__ = ["DataError", "Loader", "Record", "Source", "Trace", "open", "ops", "sources"]
+__all__ = [
+    "DataError",
+    "Loader",
+    "Record",
+    "Source",
+    "Trace",
+    "decode",
+    "integrations",
+    "open",
+    "ops",
+    "repeat",
+    "sources",
+    "split",
+]

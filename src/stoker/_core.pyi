@@ -1,6 +1,6 @@
 """The C++ core. Sizes are (height, width)."""
 
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,15 +10,17 @@ from stoker.native.mixing import Mix
 from stoker.native.program import Program
 
 _Bytes = NDArray[np.uint8]
+_Indices = NDArray[np.int64]
 _Image = tuple[_Bytes, int, int]  # its bytes, height and width
 
 def instruction_sets() -> list[str]:
     """Those that this CPU runs, fastest first."""
 
-def shuffle_into(
-    indices: NDArray[np.int64], size: int, seed: int, epoch: int, start: int, /
-) -> None:
-    """Writes an epoch's permutation from position `start` on."""
+def shuffle_in_place(places: _Indices, size: int, seed: int, epoch: int, /) -> None:
+    """Replaces each place by what an epoch's permutation has there."""
+
+def draw_uniform(places: _Indices, to: NDArray[np.float64], seed: int, epoch: int, /) -> None:
+    """Writes the number in [0, 1) that an epoch has at each place."""
 
 def python_seed(seed: int, epoch: int, position: int, use: int, /) -> int: ...
 
@@ -40,9 +42,12 @@ class Plan:
     ) -> list[tuple[str, dict[str, Any]]]: ...
 
 class Runner:
-    def __init__(self, simd: str, /) -> None: ...
+    def __init__(self, simd: str, store: IndexStore | None, max_pixels: int, /) -> None: ...
     def run(self, plan: Plan, seed: int, pixels: _Bytes, /) -> list[_Image]:
         """The views of one H x W x C image."""
+
+    def decode(self, plan: Plan, seed: int, encoded: bytes, /) -> list[_Image] | None:
+        """The views of one JPEG; None if the fast decoder declines it."""
 
 class Mixing:
     """The draws for one batch."""
@@ -61,32 +66,31 @@ class Mixing:
         self, simd: str, images: _Bytes, dtype: torch.dtype, channels: int, channels_last: bool, /
     ) -> None: ...
 
+class Inputs:
+    def __init__(self, count: int, /) -> None: ...
+    def set_files(self, plan: Plan, slots: _Indices, paths: list[str | bytes], /) -> None:
+        """Python will be asked for a sample whose path is empty."""
+
+    def set_pixels(
+        self, plan: Plan, slots: _Indices, images: _Bytes, rows: _Indices, /
+    ) -> None: ...
+
 class Batch:
     """The caller keeps `outputs` alive. If there are none, samples are kept for `take_loose`."""
 
-    @overload
     def __init__(
         self,
-        plan: Plan,
+        inputs: Inputs,
+        outputs: list[_Bytes],
         seed: int,
         epoch: int,
-        start: int,
-        outputs: list[_Bytes],
-        paths: list[str | bytes],
+        position: int,
+        slot: int,
+        batch_size: int,
         /,
-    ) -> None: ...
-    @overload
-    def __init__(
-        self,
-        plan: Plan,
-        seed: int,
-        epoch: int,
-        start: int,
-        outputs: list[_Bytes],
-        images: _Bytes,
-        indices: NDArray[np.int64],
-        /,
-    ) -> None: ...
+    ) -> None:
+        """`position` and `slot` are those of the first input."""
+
     def mix_when_done(self, mixing: Mixing, /) -> None: ...
     def take_loose(self, slot: int, view: int, /) -> _Image: ...
     def is_stale(self) -> bool: ...
@@ -112,7 +116,13 @@ class IndexStore:
 
 class Worker:
     def __init__(
-        self, queue: WorkQueue, store: IndexStore | None, simd: str, max_pixels: int, /
+        self,
+        queue: WorkQueue,
+        store: IndexStore | None,
+        simd: str,
+        max_pixels: int,
+        exif_orientation: bool,
+        /,
     ) -> None: ...
     def run(self, wait: bool, /) -> tuple[int, int] | None:
         """Works until a sample needs Python, and returns its ticket and slot."""

@@ -1,26 +1,24 @@
 """Checks the Loader's arguments and fills in their defaults."""
 
+import multiprocessing
 import operator
 import os
 import warnings
+from dataclasses import replace
+from multiprocessing.context import BaseContext
 from typing import Any
 
 import torch
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, IterDataPipe
 
 from stoker import sources
+from stoker.engine import host
+from stoker.order import samplers
+from stoker.order.course import Ordering
+from stoker.order.sharing import Ranks
 from stoker.sources.source import is_source
 
 _DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
-
-# A thread that is held up by a slow file leaves the others this many samples each to go on with.
-_SAMPLES_AHEAD = 32
-_MIN_DEPTH = 2
-
-_NO_SHARDING = (
-    "stoker does not share an epoch out among ranks; "
-    "pass distributed=False if every rank is meant to get all the samples"
-)
 
 
 def whole_number(name: str, value: Any, minimum: int) -> int:
@@ -33,23 +31,122 @@ def whole_number(name: str, value: Any, minimum: int) -> int:
     return number
 
 
+def optional_number(name: str, value: Any, minimum: int) -> int | None:
+    return None if value is None else whole_number(name, value, minimum)
+
+
 def opened(dataset: Any) -> Any:
     if isinstance(dataset, str | bytes | os.PathLike):
         return sources.open(os.fsdecode(dataset))
-    indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
-    if isinstance(dataset, IterableDataset) or not (indexed or is_source(dataset)):
+    if isinstance(dataset, IterDataPipe):
         raise TypeError(
-            "dataset must be a path, a stoker.Source, or a Dataset with __len__ and __getitem__, "
-            f"not {type(dataset).__name__}"
+            "dataset cannot be an IterDataPipe, which only DataLoader knows how to shard"
+        )
+    if not (
+        isinstance(dataset, IterableDataset)
+        or hasattr(dataset, "__getitem__")
+        or is_source(dataset)
+    ):
+        raise TypeError(
+            f"dataset must be a path, a stoker.Source or a Dataset, not {type(dataset).__name__}"
         )
     return dataset
 
 
-def chosen_seed(seed: int | None, generator: torch.Generator | None) -> int:
-    if seed is None:
-        device = "cpu" if generator is None else generator.device
-        return int(torch.randint(1 << 53, (), generator=generator, device=device))
-    return operator.index(seed) % (1 << 64)
+def ranks(distributed: Any) -> bool | Ranks | None:
+    if distributed is None or isinstance(distributed, bool):
+        return distributed
+    if not isinstance(distributed, tuple | list) or len(distributed) != 2:
+        raise TypeError(
+            f"distributed must be True, False or (rank, world_size), not {distributed!r}"
+        )
+    rank, size = (whole_number("each part of distributed", part, 0) for part in distributed)
+    if rank >= size:
+        raise ValueError(f"distributed names rank {rank} in a world of {size}; ranks count from 0")
+    return Ranks(rank, size)
+
+
+def checked_ordering(dataset: Any, asked: Ordering) -> Ordering:
+    has_sampler = asked.own_sampler is not None
+    if asked.sampler is not None and asked.shuffle:
+        raise ValueError("sampler cannot be combined with shuffle")
+    if asked.batch_sampler is not None:
+        if asked.batch_size != 1 or asked.shuffle or asked.drop_last or asked.sampler is not None:
+            raise ValueError(
+                "batch_sampler cannot be combined with batch_size, shuffle, sampler or drop_last"
+            )
+        asked = replace(asked, batch_size=None)
+    elif asked.batch_size is None and asked.drop_last:
+        raise ValueError("drop_last needs a batch_size")
+    if asked.repeats > 1 and has_sampler and not samplers.is_weighted(asked.sampler):
+        raise ValueError("repeats cannot be combined with a sampler of your own")
+    if isinstance(dataset, IterableDataset):
+        _check_for_stream(asked)
+    elif not has_sampler and not hasattr(dataset, "__len__"):
+        raise TypeError(
+            f"dataset needs a __len__ or a sampler, and {type(dataset).__name__} has none"
+        )
+    return asked
+
+
+def _check_for_stream(asked: Ordering) -> None:
+    used = {
+        "shuffle": asked.shuffle,
+        "sampler": asked.own_sampler is not None,
+        "repeats": asked.repeats > 1,
+        "distributed": bool(asked.distributed),
+        "on_error": asked.finds_stand_ins,
+    }
+    if name := next((name for name, is_used in used.items() if is_used), None):
+        raise ValueError(
+            f"{name} needs samples that can be indexed; "
+            "an IterableDataset has to shuffle, shard and skip by itself"
+        )
+
+
+def chosen_seed(
+    seed: int | None, generator: torch.Generator | None, asked: Ordering
+) -> tuple[int, bool]:
+    """The seed, and whether it was drawn. Ranks that will not compare theirs need a fixed one."""
+    if seed is not None:
+        return operator.index(seed) % (1 << 64), False
+    if generator is None and asked.distributed is not True:
+        if isinstance(asked.distributed, Ranks):
+            return 0, False
+        if (sharded := samplers.sharding_layer(asked.own_sampler)) is not None:
+            own = getattr(sharded, "seed", 0)
+            return (own if isinstance(own, int) else 0) % (1 << 64), False
+    device = "cpu" if generator is None else generator.device
+    return int(torch.randint(1 << 53, (), generator=generator, device=device)), True
+
+
+def workers(num_workers: int | None, dataset: Any) -> int:
+    if num_workers is not None:
+        return whole_number("num_workers", num_workers, 0)
+    # Each worker would give all the samples of a stream that does not shard itself.
+    return 0 if isinstance(dataset, IterableDataset) else host.default_workers()
+
+
+def seconds(timeout: float) -> float:
+    if not timeout >= 0:
+        raise ValueError(f"timeout must be 0, for none, or more, not {timeout!r}")
+    return float(timeout)
+
+
+def context(chosen: BaseContext | str | None) -> BaseContext | None:
+    if chosen is None or isinstance(chosen, BaseContext):
+        return chosen
+    if chosen not in (methods := multiprocessing.get_all_start_methods()):
+        raise ValueError(
+            f"multiprocessing_context must be a context or one of {methods}, not {chosen!r}"
+        )
+    return multiprocessing.get_context(chosen)
+
+
+def error_policy(on_error: str) -> str:
+    if on_error not in ("raise", "skip", "replace"):
+        raise ValueError(f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}")
+    return on_error
 
 
 def output_dtype(dtype: torch.dtype | None) -> torch.dtype | None:
@@ -63,23 +160,3 @@ def can_pin(pin_memory: bool) -> bool:
         warnings.warn("pin_memory is ignored, since there is no CUDA device", stacklevel=3)
         return False
     return bool(pin_memory)
-
-
-def depth(workers: int, batch_size: int, prefetch_factor: int | None) -> int:
-    """How many batches are made ahead."""
-    if prefetch_factor is not None:
-        return whole_number("prefetch_factor", prefetch_factor, 1) * workers
-    return max(_MIN_DEPTH, workers * _SAMPLES_AHEAD // batch_size) if workers else 0
-
-
-def alone_in_group(distributed: Any) -> bool:
-    if distributed is not None and distributed is not False:
-        raise NotImplementedError(_NO_SHARDING)
-    return distributed is False
-
-
-def refuse_process_group() -> None:
-    """Unsharded ranks would all train on the same batches, and nothing would show it."""
-    group = torch.distributed
-    if group.is_available() and group.is_initialized() and group.get_world_size() > 1:
-        raise NotImplementedError(_NO_SHARDING)

@@ -1,7 +1,10 @@
 """Errors about the data, and how they name it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import contextlib
+import copy
+from typing import Any
+
+import cloudpickle
 
 
 class DataError(Exception):
@@ -12,29 +15,48 @@ class NoImagesError(DataError, FileNotFoundError):
     """A folder is missing or holds no images; torchvision raises FileNotFoundError for both."""
 
 
+class WorkersStopped(RuntimeError):
+    """A worker has died or timed out. That says nothing about the batch, which is not given up."""
+
+
+def timed_out(seconds: float) -> WorkersStopped:
+    return WorkersStopped(f"the loader timed out after {seconds:g} seconds of waiting for a batch")
+
+
 def printable(name: object) -> str:
     """A name as it is, or escaped if it could move a terminal's cursor or fail to encode."""
     text = str(name)
     return text if text.isprintable() else ascii(text)
 
 
-def sample_label(index: int, name: str | None) -> str:
-    return f"{printable(name)} (sample {index})" if name else f"sample {index}"
+def sample_label(index: Any, name: str | None) -> str:
+    sample = f"sample {printable(index)}"
+    return f"{printable(name)} ({sample})" if name else sample
 
 
-def sample_error(index: int, name: str | None, cause: BaseException) -> DataError:
-    reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
-    error = DataError(f"cannot load {sample_label(index, name)}: {printable(reason)}")
+def cause_of(error: BaseException) -> str:
+    return printable(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+
+
+def sample_error(index: Any, name: str | None, cause: BaseException) -> DataError:
+    error = DataError(f"cannot load {sample_label(index, name)}: {cause_of(cause)}")
     error.__cause__ = cause
     return error
 
 
-@contextmanager
-def noting_sample(index: int, name: str | None) -> Iterator[None]:
-    """Lets an error in the user's own code keep its type, and notes which sample it was on."""
-    try:
-        yield
-    except Exception as error:
-        # What add_note does, in a way that Python 3.10 accepts too.
-        vars(error).setdefault("__notes__", []).append(f"while loading {sample_label(index, name)}")
-        raise
+def add_note(error: BaseException, note: str) -> None:
+    """What `error.add_note` does, in a way that Python 3.10 accepts too."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+def portable(error: Exception) -> Exception:
+    """The error if it survives pickling, or else one of a built-in kind with its words."""
+    with contextlib.suppress(Exception):
+        # A copy is built the way an unpickled one is.
+        if cloudpickle.dumps(error) and str(copy.copy(error)) == str(error):
+            return error
+    kinds = (ConnectionError, TimeoutError, OSError, KeyError, IndexError, ValueError, TypeError)
+    kind = next((kind for kind in kinds if isinstance(error, kind)), RuntimeError)
+    stand_in = kind(f"{type(error).__name__}: {error}")
+    vars(stand_in)["__notes__"] = getattr(error, "__notes__", [])
+    return stand_in

@@ -1,50 +1,92 @@
 """Says in words how a loader makes its batches, and why any part is slow."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from stoker.cache.index import index_folder
-from stoker.engine.assembly import gathers_tensors
-from stoker.engine.work import Work
+from stoker.engine.work import Place, Recipe, Work
 from stoker.errors import printable
+from stoker.order.course import size_of
+from stoker.order.replay import Replay
+from stoker.order.schedule import Schedule
 from stoker.plan.plan import Verdict
 from stoker.sources.arrays import Arrays
 from stoker.sources.folder import Folder
-from stoker.sources.source import FileSource
+from stoker.sources.source import FileSource, Source
+
+_ORDERS = {"sequence": "in sequence", "shuffle": "shuffled"}
+_MAX_SOURCES = 5
 
 
 def explain_work(work: Work, seed: int, index_problem: str) -> str:
-    schedule = work.schedule
-    order = "shuffled" if schedule.shuffle else "in sequence"
-    rows = [
-        ("data", _data(work)),
-        ("order", f"{order}, seed {seed}, {len(schedule):,} batches of {schedule.batch_size}"),
-    ]
-    if work.source is not None and not isinstance(work.source, Arrays):
-        kept = f"not being kept: {index_problem}" if index_problem else "kept"
-        rows += [
-            ("decoding", "native for baseline JPEG, only the blocks under the crop"),
-            ("", "Pillow for other images; 16-bit grey is scaled to 8 bits, where Pillow clips"),
-            ("index", f"in {printable(index_folder())}, {kept}"),
-        ]
-    rows += [("" if i else "transform", line) for i, line in enumerate(_steps(work))]
-    rows += [("mix", _verdict(work.mix.verdict))] if work.mix else []
-    rows += [("output", _output(work)), ("engine", _engine(work))]
+    recipe = work.recipe
+    kept = f"not being kept: {index_problem}" if index_problem else "kept"
+    sections = {
+        "data": list(_data(work)),
+        "order": list(_order(work, seed)),
+        "decoding": list(_decoding(recipe)) if recipe.index else [],
+        "index": [f"in {printable(index_folder())}, {kept}"] if recipe.index else [],
+        "transform": list(_steps(recipe)),
+        "mix": [_verdict(recipe.mix.verdict)] if recipe.mix else [],
+        "errors": [] if recipe.on_error == "raise" else [f"{recipe.on_error} bad samples"],
+        "output": [_output(work)],
+        "engine": list(_engine(work)),
+    }
+    rows = (
+        ("" if i else title, line)
+        for title, lines in sections.items()
+        for i, line in enumerate(lines)
+    )
     return "\n".join(f"{title:<10} {text}" for title, text in rows)
 
 
-def _data(work: Work) -> str:
-    samples = f"{work.schedule.size:,} samples"
-    if gathers_tensors(work):
-        return f"{samples} in tensors, gathered a batch at a time"
-    if work.source is None:
-        return f"{samples}, made in Python: {work.why_no_source}"
-    if isinstance(work.source, Arrays):
-        return f"{samples} in an array, read natively"
-    if isinstance(work.source, FileSource):
-        hidden = work.source.hidden if isinstance(work.source, Folder) else 0
+def _data(work: Work) -> Iterator[str]:
+    size = size_of(work.dataset)
+    samples = f"{size:,} samples" if size or work.catalogue else "samples"
+    if work.tensor_rows:
+        yield f"{samples} in tensors, gathered a batch at a time"
+    elif work.catalogue is None:
+        yield f"{samples}, made in Python: {work.why_not_native}"
+    else:
+        places = list(dict.fromkeys(map(_place, work.catalogue.sources)))
+        yield f"{samples} {places[0]}"
+        yield from (f"and {place}" for place in places[1:_MAX_SOURCES])
+        yield from [f"and in {len(places) - _MAX_SOURCES:,} more"] * (len(places) > _MAX_SOURCES)
+
+
+def _place(source: Source) -> str:
+    if isinstance(source, Arrays):
+        return "in an array, read natively"
+    if isinstance(source, FileSource):
+        hidden = source.hidden if isinstance(source, Folder) else 0
         ignored = f" ({hidden:,} hidden files and folders ignored)" if hidden else ""
-        return f"{samples} in {printable(work.source.root)}{ignored}"
-    return f"{samples} from {type(work.dataset).__name__}.record"
+        return f"in {printable(source.root)}{ignored}"
+    return f"from {type(getattr(source, 'inner', source)).__name__}.record"
+
+
+def _order(work: Work, seed: int) -> Iterator[str]:
+    order = work.order
+    if isinstance(order, Schedule):
+        kind = _ORDERS.get(order.picks.name, f"by {order.picks.name}")
+        kind += f", each sample {order.repeats} times" if order.repeats > 1 else ""
+        yield f"{kind}, seed {seed}, {len(order):,} batches of {order.sharing.batch_size}"
+    elif isinstance(order, Replay):
+        yield f"from a {type(order.sampler).__name__}, which is replayed to resume; seed {seed}"
+        if order.own_ranks > 1:
+            yield f"rank {order.own_rank} of {order.own_ranks} uses it with no further sharding"
+    else:
+        yield f"the data set's own, seed {seed}"
+    if isinstance(order, Schedule | Replay) and order.sharing.ranks.size > 1:
+        yield "shared out: this is rank {} of {}".format(*order.sharing.ranks)
+
+
+def _decoding(recipe: Recipe) -> Iterator[str]:
+    yield "native for baseline JPEG, only the blocks under the crop"
+    yield "Pillow for other images; 16-bit grey is scaled to 8 bits, where Pillow clips"
+    if recipe.decoding.allow_truncated:
+        yield "truncated files are accepted"
+    if recipe.decoding.exif_orientation:
+        yield "EXIF orientation is applied"
 
 
 def _verdict(verdict: Verdict) -> str:
@@ -52,36 +94,49 @@ def _verdict(verdict: Verdict) -> str:
     return f"{printable(verdict.step)}: {'native' if verdict.native else 'Python'}{remark}"
 
 
-def _steps(work: Work) -> list[str]:
-    lines = [_verdict(verdict) for verdict in work.plan.verdicts]
-    if work.target_transform is not None:
-        lines.append("target_transform: Python")
-    return lines
+def _steps(recipe: Recipe) -> Iterator[str]:
+    firsts: dict[tuple[Verdict, ...], int] = {}
+    for part, plan in enumerate(recipe.plans):
+        firsts.setdefault(plan.verdicts, part)
+    for verdicts, part in firsts.items():
+        prefix = f"part {part}: " if len(firsts) > 1 else ""
+        yield from (prefix + _verdict(verdict) for verdict in verdicts)
+    if any(recipe.target_transforms):
+        yield "target_transform: Python"
 
 
 def _output(work: Work) -> str:
-    if sizes := work.plan.stacked_sizes:
+    plan, output = work.recipe.plan, work.recipe.output
+    if sizes := plan.stacked_sizes:
         kinds = Counter(
             f"{view.channels} x {height} x {width} {str(view.dtype).removeprefix('torch.')}"
-            for view, (height, width) in zip(work.plan.program.views, sizes, strict=True)
+            for view, (height, width) in zip(plan.program.views, sizes, strict=True)
         )
         views = ", ".join(f"{n} views of {kind}" if n > 1 else kind for kind, n in kinds.items())
-        layout = "channels-last" if work.output.channels_last else "contiguous"
+        layout = "channels-last" if output.channels_last else "contiguous"
         return f"{views}, {layout}, written in place"
-    if gathers_tensors(work):
+    if work.tensor_rows:
         return "the rows of each tensor"
-    if work.output.collate_fn is not None:
+    if not output.batched:
+        return "one sample at a time"
+    if output.collate_fn is not None:
         return "collated by collate_fn"
-    if work.source is None or work.plan.has_python_steps:
+    if work.catalogue is None or any(plan.has_python_steps for plan in work.recipe.plans):
         return "collated after the Python steps"
     return "stacked afterwards, since the size depends on the image"
 
 
-def _engine(work: Work) -> str:
-    if work.source is None:
-        return "the caller's thread"
-    if work.workers == 0:
-        return f"{work.simd} kernels on the caller's thread"
-    ahead = f"{work.simd} kernels on {work.workers} thread(s), {work.depth} batches ahead"
-    python = "; Python steps run on the caller's thread" if work.plan.has_python_steps else ""
-    return ahead + python
+def _engine(work: Work) -> Iterator[str]:
+    kernels = f"{work.recipe.simd} kernels " if work.catalogue else ""
+    ahead = f", {work.depth} batches ahead"
+    if work.place is Place.PROCESSES:
+        yield f"{kernels}in {work.crew.count} process(es), since Python code has to run{ahead}"
+        return
+    if work.place is Place.THREADS:
+        yield f"{kernels}on {work.crew.count} thread(s){ahead}"
+    else:
+        yield f"{kernels}on the caller's thread"
+    if work.crew.count and work.wants_processes:
+        yield "Python code runs on the caller's thread, since a daemon cannot start processes"
+    elif work.crew.count and work.crew.init:
+        yield "worker_init_fn is not called, since no worker process is needed"

@@ -1,13 +1,25 @@
 """Every image that the fast decoder declines."""
 
 import io
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+
+_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 
 
-def open_image(encoded: bytes) -> Image.Image:
+class Decoding(NamedTuple):
+    allow_truncated: bool = False
+    exif_orientation: bool = False
+
+
+_STRICT = Decoding()
+
+
+def open_image(encoded: bytes) -> ImageFile.ImageFile:
     """Reads the headers only."""
     if not encoded:
         raise ValueError("the file is empty")
@@ -20,19 +32,52 @@ def open_image(encoded: bytes) -> Image.Image:
     return image
 
 
-def decode_rgb(encoded: bytes) -> Image.Image:
+def decode_rgb(encoded: bytes, decoding: Decoding = _STRICT) -> Image.Image:
     """Pillow's `convert("RGB")`, except that 16-bit grey is scaled where Pillow would clip it."""
-    image = open_image(encoded)
-    image.load()
+    image: Image.Image = load_image(encoded, decoding)
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
         # The high byte, which is also what Pillow keeps of 16-bit colour.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def jpeg_info(path: str | bytes) -> dict[Any, Any]:
-    with open(path, "rb") as file:
-        return Image.open(file, formats=["JPEG"]).info
+def load_image(encoded: bytes, decoding: Decoding) -> ImageFile.ImageFile:
+    # Pillow's own switch for truncated files would reach every other loader and thread too.
+    cut_jpeg = decoding.allow_truncated and encoded.startswith(_JPEG_START)
+    image = open_image(encoded + _JPEG_END if cut_jpeg else encoded)
+    try:
+        image.load()
+    except OSError as error:
+        if not (decoding.allow_truncated and "truncated" in str(error).lower()):
+            raise
+        image.tile = []  # What has been decoded so far stays.
+    if decoding.exif_orientation:
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def jpeg_info(file: str | bytes | IO[bytes], decoding: Decoding) -> dict[Any, Any]:
+    """What `Image.info` would be after `load_image`, from the headers alone."""
+    with Image.open(file, formats=["JPEG"]) as image:
+        if not decoding.exif_orientation:
+            return image.info
+        blank = Image.new("L", (1, 1))
+        blank.info = image.info
+        ImageOps.exif_transpose(blank, in_place=True)
+        return blank.info
+
+
+@contextmanager
+def truncated_files_allowed(allowed: bool) -> Iterator[None]:
+    """For a data set that calls Pillow itself."""
+    if not allowed or ImageFile.LOAD_TRUNCATED_IMAGES:
+        yield
+        return
+    ImageFile.LOAD_TRUNCATED_IMAGES = True
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
 
 
 def pixel_limit() -> int:

@@ -1,46 +1,104 @@
-"""Finds, inside a user's data set, a source that the core can read and the transforms to apply."""
+"""Finds, inside a user's data set, the sources that the core can read and their transforms."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
+
 from stoker.ops import Views
-from stoker.plan.settings import full_name
+from stoker.sources import timm, torchvision
+from stoker.sources.arrangement import Arrangement, Cycled, Joined, Selected, Whole
 from stoker.sources.arrays import Arrays
-from stoker.sources.serial import SerialSource
+from stoker.sources.catalogue import Catalogue
+from stoker.sources.serial import serial
 from stoker.sources.source import FileSource, Source, is_source
-from stoker.sources.torchvision import view_of
+from stoker.sources.subsets import Part, Repeated
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A data set that wraps no other."""
+
+    dataset: Any
+    source: Source | str  # or why there is none
+    transforms: tuple[Any, ...]
+    target_transforms: tuple[Any, ...]
+
+    def then(self, holder: Any) -> "Leaf":
+        """With the transforms that `holder` has, if any, after its own."""
+        image, target = (getattr(holder, name, None) for name in ("transform", "target_transform"))
+        return replace(
+            self,
+            transforms=self.transforms + (() if image is None else (image,)),
+            target_transforms=self.target_transforms + (() if target is None else (target,)),
+        )
 
 
 @dataclass(frozen=True)
 class Recognised:
-    source: Source | None  # None if the data set has to make its own samples
-    why_not: str = ""
-    transform: Any = None
-    target_transform: Any = None
+    leaves: list[Leaf]
+    arrangement: Arrangement | None  # None for an IterableDataset
+
+    @property
+    def why_not(self) -> str:
+        """Why the data set has to make its own samples; empty if it does not."""
+        if self.arrangement is None:
+            return "it is an IterableDataset"
+        return next((leaf.source for leaf in self.leaves if isinstance(leaf.source, str)), "")
+
+    @property
+    def is_untransformed(self) -> bool:
+        return bool(self.leaves) and not any(
+            leaf.transforms or leaf.target_transforms for leaf in self.leaves
+        )
+
+    @property
+    def catalogue(self) -> Catalogue | None:
+        sources = tuple(leaf.source for leaf in self.leaves if not isinstance(leaf.source, str))
+        return (
+            None if self.why_not or not self.arrangement else Catalogue(sources, self.arrangement)
+        )
 
 
-def own_source(dataset: Any) -> Source | None:
-    """For a data set that is a source itself. One of these serves a loader for its whole life."""
+def recognise(dataset: Any) -> Recognised:
+    if isinstance(dataset, IterableDataset):
+        return Recognised([], None)
+    leaves: list[Leaf] = []
+    return Recognised(leaves, _arrange(dataset, leaves))
+
+
+def _arrange(dataset: Any, leaves: list[Leaf]) -> Arrangement:
+    kind, first = type(dataset), len(leaves)
+    if kind is ConcatDataset:
+        return Joined([_arrange(inner, leaves) for inner in dataset.datasets])
+    if kind is Subset:
+        return Selected(_arrange(dataset.dataset, leaves), dataset.indices)
+    if kind in (Part, Repeated):
+        inner = _arrange(dataset.dataset, leaves)
+        leaves[first:] = [leaf.then(dataset) for leaf in leaves[first:]]
+        return Selected(inner, dataset.indices) if kind is Part else Cycled(inner, len(dataset))
+    leaves.append(_leaf(dataset))
+    return Whole(first, len(dataset) if hasattr(dataset, "__len__") else 0)
+
+
+def _leaf(dataset: Any) -> Leaf:
+    if timm.is_aug_mix_dataset(dataset):
+        return _timm_splits(dataset)
+    return Leaf(dataset, _source(dataset), (), ()).then(dataset)
+
+
+def _source(dataset: Any) -> Source | str:
     if isinstance(dataset, FileSource) or type(dataset) is Arrays:
         return dataset
     # A subclass of Arrays inherits `record`, which would pass over its own __getitem__.
-    return SerialSource(dataset) if is_source(dataset) and not isinstance(dataset, Arrays) else None
+    if is_source(dataset) and not isinstance(dataset, Arrays):
+        return serial(dataset)
+    return timm.view_of(dataset) if timm.is_image_dataset(dataset) else torchvision.view_of(dataset)
 
 
-def recognise(dataset: Any, source: Source | None) -> Recognised:
-    """`source` is the data set's `own_source`."""
-    if full_name(type(dataset)) == "timm.data.dataset.AugMixDataset":
-        return _timm_splits(dataset)
-    found = view_of(dataset) if source is None else source
-    transforms = (getattr(dataset, name, None) for name in ("transform", "target_transform"))
-    if isinstance(found, str):
-        return Recognised(None, found, *transforms)
-    return Recognised(found, "", *transforms)
-
-
-def _timm_splits(dataset: Any) -> Recognised:
-    inner = recognise(dataset.dataset, None)
+def _timm_splits(dataset: Any) -> Leaf:
+    inner = _leaf(dataset.dataset)
     if dataset.augmentation is None:
-        return replace(inner, source=None, why_not="this AugMixDataset has no augmentation")
+        return replace(inner, source="this AugMixDataset has no augmentation")
     augmented = [[dataset.augmentation, dataset.normalize]] * (dataset.num_splits - 1)
-    return replace(inner, transform=[inner.transform, Views(dataset.normalize, *augmented)])
+    return replace(inner, transforms=(*inner.transforms, Views(dataset.normalize, *augmented)))

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stoker.order.streamed import Stream, Streams
 from stoker.sources.fingerprint import Fingerprint
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,9 @@ class State:
     seed: int
     epoch: int
     position: int
+    streams: Streams | None
     shuffle: bool
+    order: str
     data: Fingerprint
 
     def to_dict(self) -> dict[str, Any]:
@@ -25,6 +28,8 @@ class State:
             "epoch": self.epoch,
             "position": self.position,
             "shuffle": self.shuffle,
+            "order": self.order,
+            "streams": self.streams and _stored_streams(self.streams),
             "samples": self.data.size,
             "listing": self.data.listing,
             "probes": list(self.data.probes),
@@ -34,28 +39,32 @@ class State:
     def from_dict(cls, stored: Mapping[str, Any]) -> "State":
         if not isinstance(stored, Mapping) or "version" not in stored:
             raise ValueError("this is not a state from stoker.Loader.state_dict()")
+        if stored["version"] == 1:
+            order = "shuffle" if stored.get("shuffle") else "sequence"
+            stored = {**stored, "version": 2, "order": order, "streams": None}
         if stored["version"] != VERSION:
             raise ValueError(
                 f"the state has format version {stored['version']!r}, and this release of stoker "
-                f"reads version {VERSION}; upgrade stoker"
+                f"reads versions up to {VERSION}; upgrade stoker"
             )
         seed = _field(stored, "seed", int, str)
         if isinstance(seed, str) and seed.isdecimal():
             stored = {**stored, "seed": int(seed)}
-        size = _number(stored, "samples", below=1 << 63)
         return cls(
             seed=_number(stored, "seed", below=1 << 64),
             epoch=_number(stored, "epoch", below=1 << 63),
-            position=_number(stored, "position", below=size + 1),
+            position=_number(stored, "position", below=1 << 63),
+            streams=_read_streams(_field(stored, "streams", Mapping, type(None))),
             shuffle=_field(stored, "shuffle", bool),
+            order=_field(stored, "order", str),
             data=Fingerprint(
-                size,
+                _number(stored, "samples", below=1 << 63),
                 _field(stored, "listing", str, type(None)),
                 tuple(_field(stored, "probes", list, tuple)),
             ),
         )
 
-    def check_fits(self, data: Fingerprint, shuffle: bool) -> None:
+    def check_fits(self, data: Fingerprint, shuffle: bool, order: str) -> None:
         if difference := data.difference(self.data):
             raise ValueError(f"the state is from other data: {difference}")
         if shuffle != self.shuffle:
@@ -63,10 +72,53 @@ class State:
                 f"the state was saved with shuffle={self.shuffle}; resuming it with "
                 f"shuffle={shuffle} would lose some samples and repeat others"
             )
+        if order != self.order and (self.position or not _are_samplers(order, self.order)):
+            raise ValueError(
+                f"the state's order is {self.order!r}, and this loader's is {order!r}; resuming "
+                "would lose some samples and repeat others. To start an epoch afresh, use set_epoch"
+            )
+
+    def check_streams_fit(self, count: int, rank: int) -> None:
+        assert self.streams is not None
+        if len(self.streams.each) != count:
+            raise ValueError(
+                f"the state is of {len(self.streams.each)} stream(s), and this loader has {count}; "
+                "inside an epoch, an IterableDataset resumes only with the same num_workers"
+            )
+        own = any(s.dataset is not None or s.iterator is not None for s in self.streams.each)
+        if own and self.streams.rank != rank:
+            raise ValueError(
+                f"the state holds that of rank {self.streams.rank}'s IterableDataset, and this is "
+                f"rank {rank}; each rank has to save and load its own"
+            )
+
+
+def _are_samplers(*orders: str) -> bool:
+    """Between epochs, one sampler can take over from another, as on a new number of ranks."""
+    return all("sampler" in order for order in orders)
+
+
+def _stored_streams(streams: Streams) -> dict[str, Any]:
+    return streams._asdict() | {"each": [stream._asdict() for stream in streams.each]}
+
+
+def _read_streams(stored: Mapping[str, Any] | None) -> Streams | None:
+    if stored is None:
+        return None
+    each = tuple(
+        Stream(
+            _number(stream, "samples", below=1 << 63),
+            _field(stream, "ended", bool),
+            _field(stream, "dataset", object),
+            _field(stream, "iterator", object),
+        )
+        for stream in _field(stored, "each", list, tuple)
+    )
+    return Streams(_number(stored, "rank", below=1 << 31), _number(stored, "turn", len(each)), each)
 
 
 def _field(stored: Mapping[str, Any], key: str, *kinds: type) -> Any:
-    if key not in stored:
+    if not isinstance(stored, Mapping) or key not in stored:
         raise ValueError(f"the state is damaged: it has no {key!r}")
     if not isinstance(stored[key], kinds):
         raise ValueError(f"the state is damaged: {key!r} is {stored[key]!r}")

@@ -11,8 +11,8 @@ from stoker.engine.mixing import draw_mixing, mixed_size
 from stoker.engine.work import Work
 from stoker.errors import sample_error
 from stoker.native.op import Draw, Size
-from stoker.order.schedule import Span
-from stoker.sources.source import FileSource, Record, Source
+from stoker.order.step import Step
+from stoker.sources.source import FileSource, Record
 
 
 class Trace(NamedTuple):
@@ -26,15 +26,15 @@ class Trace(NamedTuple):
     draws: list[Draw]
 
 
-def trace_batch(work: Work, span: Span) -> list[Trace]:
-    indices = work.schedule.indices(span)
-    if work.source is None:
-        traces = [Trace(index, "", []) for index in indices]
-    else:
-        plan = work.plan.program.compile()
-        traces = [_trace(work.source, plan, span, *place) for place in enumerate(indices)]
-    if work.mix and work.mix.native:
-        mixing = draw_mixing(work.mix.native, span, _size_when_mixed(work, span))
+def trace_batch(work: Work, step: Step) -> list[Trace]:
+    """It has to make the batch if samples may have been skipped or replaced."""
+    recipe, indices = work.recipe, dict(enumerate(step.keys()))
+    if recipe.on_error != "raise":
+        indices |= make_one_batch(work, step).changes
+    plans: dict[int, _core.Plan] = {}
+    traces = [_trace(work, plans, step, slot, i) for slot, i in indices.items() if i is not None]
+    if traces and recipe.mix and recipe.mix.native and recipe.mix.native.probability > 0:
+        mixing = draw_mixing(recipe.mix.native, step, len(traces), _size_when_mixed(work, step))
         for slot, (partner, share) in enumerate(zip(mixing.partners, mixing.shares, strict=True)):
             drawn = {"partner": partner, "lam": share}
             if box := mixing.box(slot):
@@ -43,27 +43,36 @@ def trace_batch(work: Work, span: Span) -> list[Trace]:
     return traces
 
 
-def _trace(source: Source, plan: _core.Plan, span: Span, slot: int, index: int) -> Trace:
-    name = source.name(index) if isinstance(source, FileSource) else ""
+def _trace(work: Work, plans: dict[int, _core.Plan], step: Step, slot: int, index: int) -> Trace:
+    """`plans` has those compiled so far, by part."""
+    if work.catalogue is None:
+        return Trace(index, "", [])
+    located = work.catalogue.locate([index])
+    (source, row), part = located.place(0), int(located.parts[0])
+    if part not in plans:
+        plans[part] = work.recipe.plans[part].program.compile()
+    name = source.name(row) if isinstance(source, FileSource) else ""
     try:
-        record = source.record(index)
-        name, count = record.name, span.stop - span.start
-        draws = plan.draws(span.seed, span.epoch, span.start, slot, count, _size(record))
+        record = source.record(row)
+        name, size = record.name, _size(record, work.recipe.decoding)
+        draws = plans[part].draws(step.seed, step.epoch, step.start, slot, len(step.indices), size)
     except Exception as error:
         raise sample_error(index, name, error) from error
     return Trace(index, name, draws)
 
 
-def _size(record: Record) -> Size:
+def _size(record: Record, decoding: pillow.Decoding) -> Size:
     if isinstance(record.image, np.ndarray):
         return record.image.shape[0], record.image.shape[1]
     image = pillow.open_image(bytes(record.image))
-    if image.format != "JPEG":
-        image.load()  # Some formats only then know their size, after turning the picture.
+    # Some formats know their size only once they have been loaded and turned.
+    if image.format != "JPEG" or decoding.exif_orientation:
+        image = pillow.load_image(bytes(record.image), decoding)
     return image.height, image.width
 
 
-def _size_when_mixed(work: Work, span: Span) -> Size:
-    if sizes := work.plan.stacked_sizes:
+def _size_when_mixed(work: Work, step: Step) -> Size:
+    if sizes := work.recipe.plan.stacked_sizes:
         return sizes[0]
-    return mixed_size(make_one_batch(replace(work, mix=None), span)[0])
+    unmixed = replace(work, recipe=replace(work.recipe, mix=None))
+    return mixed_size(make_one_batch(unmixed, step).batch[0])

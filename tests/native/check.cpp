@@ -114,7 +114,7 @@ uint64_t render(const Kernels& kernels, Bytes file, uint64_t position) {
   uint64_t result = 0;
   for (const Plan& plan : plans) {
     // A new one each time, so that no buffer is larger than it has to be.
-    const auto renderer = std::make_unique<Renderer>(kernels, nullptr, 1 << 24);
+    const auto renderer = std::make_unique<Renderer>(kernels, nullptr, Decoding{1 << 24});
     const SampleKey key{1, 2, position};
     // Any bytes will do for pixels in memory, packed or in planes.
     const int rows = static_cast<int>(std::min<size_t>(file.size() / 213, 40));

@@ -3,10 +3,13 @@
 import hashlib
 import os
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import platformdirs
 
 from stoker import _core
+from stoker.sources.arrays import Arrays
 from stoker.sources.source import FileSource, Source
 
 # ImageNet's training set needs about 5 GB.
@@ -30,12 +33,26 @@ def index_budget() -> int:
     return min(int(float(number) * (1024 if binary else 1000) ** power), 1 << 62)
 
 
-def open_index_store(source: Source, simd: str) -> _core.IndexStore:
-    """Indexes are found by content, so it does no harm if two data sets get the same file."""
+class IndexPlace(NamedTuple):
+    """Indexes are found by content, so it does no harm if two data sets get the same place."""
+
+    identity: str
+    samples: int
+
+    def open(self, simd: str) -> _core.IndexStore:
+        name = hashlib.sha256(os.fsencode(self.identity)).hexdigest()[:16]
+        stem = os.path.join(index_folder(), name)
+        return _core.IndexStore(simd, stem, self.samples, index_budget())
+
+
+def index_place(sources: Sequence[Source]) -> IndexPlace | None:
+    """None if nothing has to be decoded."""
+    sizes = {_identity(source): len(source) for source in sources if not isinstance(source, Arrays)}
+    return IndexPlace("\0".join(sizes), sum(sizes.values())) if sizes else None
+
+
+def _identity(source: Source) -> str:
     if isinstance(source, FileSource):
-        identity = os.path.realpath(source.root)
-    else:
-        kind = type(getattr(source, "inner", source))
-        identity = f"{kind.__module__}.{kind.__qualname__} of {len(source)}"
-    stem = os.path.join(index_folder(), hashlib.sha256(os.fsencode(identity)).hexdigest()[:16])
-    return _core.IndexStore(simd, stem, len(source), index_budget())
+        return os.path.realpath(source.root)
+    kind = type(getattr(source, "inner", source))
+    return f"{kind.__module__}.{kind.__qualname__} of {len(source)}"

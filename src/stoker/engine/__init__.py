@@ -1,1 +1,1 @@
-"""Runs a plan ahead of the consumer. It knows nothing of formats."""
+"""Runs a plan ahead of the consumer, on threads or in processes. It knows nothing of formats."""

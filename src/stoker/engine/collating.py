@@ -12,10 +12,12 @@ from stoker.engine.work import Output
 from stoker.errors import DataError
 from stoker.plan.levels import cast_floats
 
+Labeller = Callable[[int], str]  # names the sample at a place in the batch
 
-def collate(samples: list[Any], label: Callable[[int], str]) -> Any:
+
+def collate(samples: list[Any], label: Labeller) -> Any:
     """default_collate, but PIL images become tensors, and a wrong size is named."""
-    samples = [_with_tensors(sample) for sample in samples]
+    samples = [with_tensors(sample) for sample in samples]
     _check_sizes(samples, label)
     return default_collate(samples)
 
@@ -48,13 +50,15 @@ def formatted(batch: Any, output: Output) -> Any:
     return _formatted(batch, output)
 
 
-def _with_tensors(value: Any) -> Any:
+def with_tensors(value: Any) -> Any:
     if type(value) in (tuple, list):
-        return type(value)(_with_tensors(item) for item in value)
+        return type(value)(with_tensors(item) for item in value)
+    if type(value) is dict:
+        return {key: with_tensors(item) for key, item in value.items()}
     return pil_to_tensor(value) if isinstance(value, Image.Image) else value
 
 
-def _check_sizes(samples: list[Any], label: Callable[[int], str]) -> None:
+def _check_sizes(samples: list[Any], label: Labeller) -> None:
     images = [sample[0] if isinstance(sample, tuple) and sample else sample for sample in samples]
     if all(type(image) is tuple and len(image) == len(images[0]) for image in images):
         for views in zip(*images, strict=True):

@@ -1,25 +1,25 @@
 """One batch on its way through the core."""
 
+import io
 import os
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from stoker import _core, pillow
 from stoker.engine.stacking import Stack
 from stoker.errors import DataError
-from stoker.order.schedule import Span
-from stoker.sources.source import FilePath, Source
+from stoker.order.step import Step
+from stoker.sources.arrays import Arrays, targets_at
+from stoker.sources.catalogue import Located
+from stoker.sources.source import FilePath
 
 
 @dataclass
 class Job:
-    span: Span
-    source: Source
-    indices: NDArray[np.int64]
+    step: Step
+    located: Located
     paths: list[FilePath]  # empty ones where the source has no files
     targets: list[Any]  # Arrays keeps its own, to give them a batch at a time.
     memory: torch.Tensor  # bytes; none if the samples are not stacked
@@ -37,15 +37,18 @@ class Job:
     def name(self, slot: int) -> str:
         return self.names.get(slot) or os.fsdecode(self.paths[slot])
 
-    def take_error(self) -> DataError:
-        """The first. Their tracebacks lead back here, and a cycle would keep the memory."""
-        errors, self.errors = self.errors, {}
-        return errors.pop(min(errors))
+    def all_targets(self) -> list[Any]:
+        for part, slots in self.located.groups():
+            if isinstance(source := self.located.sources[part], Arrays):
+                targets = targets_at(source, self.located.rows[slots])
+                for slot, target in zip(slots.tolist(), targets, strict=True):
+                    self.targets[slot] = target
+        return self.targets
 
-    def info(self, slot: int) -> dict[Any, Any]:
+    def info(self, slot: int, decoding: pillow.Decoding) -> dict[Any, Any]:
         """Pillow's `Image.info` for a sample: EXIF data, colour profile and so on."""
         if slot in self.infos:
             return self.infos[slot]
         if slot in self.encoded:
-            return pillow.open_image(self.encoded[slot]).info
-        return pillow.jpeg_info(self.paths[slot]) if self.paths[slot] else {}
+            return pillow.jpeg_info(io.BytesIO(self.encoded[slot]), decoding)
+        return pillow.jpeg_info(self.paths[slot], decoding) if self.paths[slot] else {}

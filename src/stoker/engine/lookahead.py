@@ -1,73 +1,126 @@
 """Keeps a bounded number of batches in the making, ahead of the consumer."""
 
-import weakref
 from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-from stoker.engine.assembly import batch_from_dataset, batch_from_job
-from stoker.engine.job import Job
-from stoker.engine.stats import Tally
-from stoker.engine.threads import Threads
-from stoker.engine.work import Work
-from stoker.order.schedule import Span
-from stoker.sources.source import FileSource
+from stoker.engine.assembly import delivered
+from stoker.engine.made import Delivery, Made, Maker
+from stoker.engine.makers import InCore
+from stoker.engine.work import Place, Work
+from stoker.engine.workforce import Workforce
+from stoker.errors import WorkersStopped
+from stoker.order.picks import Weighted
+from stoker.order.schedule import Schedule
+from stoker.order.step import Order, Step
 
 
 class Lookahead:
-    """Delivers the batches from `first` on, in order.
+    """Delivers the rest of an epoch, in order. If its workers stop, new ones take over."""
 
-    The threads hold no reference to it, so dropping it stops them, as does the interpreter's exit.
-    """
-
-    def __init__(self, work: Work, first: Span) -> None:
+    def __init__(
+        self, work: Work, order: Order, workforce: Workforce, seed: int, epoch: int, position: int
+    ) -> None:
         self._work = work
-        self._upcoming: Span | None = first
-        self._pending: deque[Job] = deque()
-        self._threads = Threads(work)
-        self.close = weakref.finalize(self, self._threads.stop)
-        self._threads.start()
+        self._order = order
+        self._workforce = workforce
+        self._steps: Iterator[Step] | None = order.steps(seed, epoch, position)
+        self._following = _following_steps(work, seed, epoch)
+        self._due: deque[Step] = deque()
+        self._started: deque[Callable[[], Made]] = deque()  # for the first of those
+        self._maker: Maker | None = None
 
     @property
-    def running(self) -> bool:
-        return self._threads.running
+    def is_finished(self) -> bool:
+        return not self._due and self._steps is None
 
-    def adopt(self, work: Work, first: Span) -> bool:
-        """Goes on for a new loop, if what it has made ahead is just what that loop needs."""
-        if not self.running or not work.shares_batches_with(self._work):
-            return False
-        self._work = work
-        if not self._pending:
-            self._upcoming = first
-            return True
-        return self._pending[0].span == first and not any(
-            map(self._threads.is_stale, self._pending)
-        )
+    def next(self) -> Delivery | None:
+        """After a bad sample it goes on with the next batch. An interrupted one is not lost."""
+        try:
+            self._take_steps()
+            delivery = self._deliver() if self._due else None
+        except BaseException as error:
+            # The traceback keeps the loop alive, so dropping that would not stop the workers.
+            self.stop(for_good=not isinstance(error, Exception))
+            raise
+        if self.is_finished:
+            # Not left until StopIteration: some frameworks never ask for more than len() batches.
+            self._release(finished=True)
+        return delivery
 
-    def next_batch(self, tally: Tally) -> Any:
+    def stop(self, for_good: bool = False) -> None:
+        if for_good and self._maker is not None:
+            self._maker.close()
+        self._release(finished=False)
+
+    def _take_steps(self) -> None:
         # One more than the depth: the batch about to be delivered is not ahead.
-        while self._upcoming and len(self._pending) <= self._work.depth:
-            span = self._upcoming
-            self._pending.append(self._threads.submit(self._work, span))
-            self._upcoming = self._after(span)
-        job = self._pending.popleft()
-        self._threads.wait_for(job)
-        tally.count_job(job, self._threads.index_problem)
-        return batch_from_job(self._work, job)
+        while self._steps is not None and len(self._due) <= self._work.depth:
+            step = next(self._steps, None)
+            if step is not None:
+                self._due.append(step)
+            if step is None or (
+                isinstance(self._order, Schedule) and self._order.is_over(step.reached)
+            ):
+                self._steps = None
 
-    def _after(self, span: Span) -> Span | None:
-        following = self._work.schedule.after(span)
-        # Only files can be checked for changes later, so only they are read across an epoch's end.
-        if following is None and isinstance(self._work.source, FileSource):
-            return self._work.schedule.span_from(span.seed, span.epoch + 1, 0)
-        return following
+    def _deliver(self) -> Delivery:
+        step = self._due[0]
+        self._start_all(step)
+        try:
+            made = delivered(self._work.recipe, step, self._started.popleft()())
+        except Exception as error:
+            if not isinstance(error, WorkersStopped):
+                self._due.popleft()
+            raise
+        self._due.popleft()
+        return Delivery(made, step.reached, mark=step.mark)
+
+    def _start_all(self, first: Step) -> None:
+        if self._maker is None or not self._maker.running:
+            self.stop()
+            self._maker = self._workforce.hire(self._work, first.seed, first.epoch, first)
+        while len(self._started) < len(self._due):
+            self._started.append(_submitted(self._maker, self._due[len(self._started)]))
+        if self._steps is None and self._following and isinstance(self._maker, InCore):
+            self._maker.anticipate(self._following, self._work.depth + 1 - len(self._due))
+
+    def _release(self, finished: bool) -> None:
+        maker, self._maker = self._maker, None
+        self._started.clear()
+        if maker is not None:
+            self._workforce.release(maker, finished)
 
 
-def make_one_batch(work: Work, span: Span) -> Any:
-    if work.source is None:
-        return batch_from_dataset(work, span)
-    lookahead = Lookahead(replace(work, depth=0), span)
+def make_one_batch(work: Work, step: Step) -> Made:
+    """In this process, unless the data set may count on its worker_init_fn."""
+    crew = work.crew
+    in_process = crew.init is not None and work.place is Place.PROCESSES
+    count = 1 if in_process else crew.count if work.place is Place.THREADS else 0
+    alone = replace(work, crew=replace(crew, count=count, persistent=False))
+    maker = Workforce().hire(alone, step.seed, step.epoch, step)
     try:
-        return lookahead.next_batch(Tally())
+        return delivered(work.recipe, step, maker.submit(step)())
     finally:
-        lookahead.close()
+        maker.close()
+
+
+def _submitted(maker: Maker, step: Step) -> Callable[[], Made]:
+    """An index that does not exist is an error of its own batch, when that is due."""
+    try:
+        return maker.submit(step)
+    except (IndexError, TypeError, ValueError) as error:
+        return partial(_raise, error)
+
+
+def _raise(error: Exception) -> Made:
+    raise error
+
+
+def _following_steps(work: Work, seed: int, epoch: int) -> Iterator[Step] | None:
+    """Only files can be checked for changes later, so only they are read across an epoch's end."""
+    order, files = work.order, work.catalogue and work.catalogue.has_only_files
+    if files and isinstance(order, Schedule) and not isinstance(order.picks, Weighted):
+        return order.steps(seed, epoch + 1, 0)
+    return None

@@ -4,12 +4,18 @@ import contextlib
 import mmap
 import weakref
 from collections import deque
+from typing import Protocol
 
 import numpy as np
 import torch
 
 # Below this, malloc recycles memory well enough by itself.
 _POOLED_BYTES = 1 << 20
+
+
+class Memory(Protocol):
+    def allocate(self, size: int) -> torch.Tensor:
+        """A tensor of that many bytes."""
 
 
 class BatchMemory:
@@ -23,12 +29,12 @@ class BatchMemory:
         self._pinned = pinned
         self._spares: deque[mmap.mmap] = deque(maxlen=spares)
 
-    def allocate(self, size: int, capacity: int) -> torch.Tensor:
-        """`size` bytes out of a block of `capacity`, which is the same in every call."""
-        if self._pinned or capacity < _POOLED_BYTES:
+    def allocate(self, size: int) -> torch.Tensor:
+        if self._pinned or size < _POOLED_BYTES:
             # torch's pinned allocator also waits for copies in flight before it reuses a block.
             return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._pinned)
-        block = self._spares.pop() if self._spares else _map(capacity)
+        spare = self._spares.pop() if self._spares else None
+        block = spare if spare is not None and len(spare) >= size else _map(size)
         # The tensor's storage, which all its views share, keeps this array alive.
         lease = np.frombuffer(block, np.uint8, size)
         weakref.finalize(lease, _give_back, weakref.ref(self._spares), block).atexit = False

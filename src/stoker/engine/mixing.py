@@ -1,21 +1,21 @@
-"""Mixes a batch on its delivery, or makes the labels for one that the workers have mixed."""
+"""Mixes a collated batch, or makes the labels for one that the core has mixed."""
 
 from typing import Any
 
 import torch
 
 from stoker import _core
-from stoker.engine.seeding import borrowed_generators, seed_for_mixing
-from stoker.engine.work import Work
+from stoker.engine.work import Recipe
 from stoker.native.mixing import Mix
 from stoker.native.op import Size
-from stoker.order.schedule import Span
+from stoker.order.step import Step
+from stoker.seeding import Use, borrowed_generators, seed_generators
 
 MIXABLE = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-def draw_mixing(mix: Mix, span: Span, size: Size) -> _core.Mixing:
-    return _core.Mixing(mix, span.seed, span.epoch, span.start, span.stop - span.start, size)
+def draw_mixing(mix: Mix, step: Step, count: int, size: Size) -> _core.Mixing:
+    return _core.Mixing(mix, step.seed, step.epoch, step.start, count, size)
 
 
 def mixed_size(images: torch.Tensor) -> Size:
@@ -23,33 +23,42 @@ def mixed_size(images: torch.Tensor) -> Size:
     return (images.shape[2], images.shape[3]) if images.ndim == 4 else (1, images[0].numel())
 
 
-def with_mixed_labels(work: Work, mixing: _core.Mixing, images: Any, labels: Any) -> list[Any]:
-    assert work.mix is not None
-    return [images, work.mix.labels.mixed(labels, mixing.partners, mixing.shares)]
+def with_mixed_labels(recipe: Recipe, mixing: _core.Mixing, images: Any, labels: Any) -> list[Any]:
+    assert recipe.mix is not None
+    return [images, recipe.mix.labels.mixed(labels, mixing.partners, mixing.shares)]
 
 
-def mixed(work: Work, span: Span, batch: Any) -> Any:
-    if work.mix is None:
+def mixed_by_user(recipe: Recipe, step: Step, batch: Any) -> Any:
+    if recipe.mix is None or recipe.mix.native:
         return batch
-    if not isinstance(batch, list | tuple) or len(batch) != 2:
-        raise ValueError("mix needs batches of (images, labels)")
-    if work.mix.native is None:
-        with borrowed_generators():
-            seed_for_mixing(span)
-            return work.mix.original(*batch)
-    images = _own_dense(batch[0], span, work.mix.native, copy=work.output.collate_fn is not None)
-    mixing = draw_mixing(work.mix.native, span, mixed_size(images))
+    with borrowed_generators():
+        seed_generators(step.seed_for(Use.MIXING))
+        return recipe.mix.original(*_pair(batch))
+
+
+def mixed_natively(recipe: Recipe, step: Step, batch: Any) -> Any:
+    if recipe.mix is None or recipe.mix.native is None:
+        return batch
+    borrowed = recipe.output.collate_fn is not None or not recipe.output.batched
+    images = _own_dense(*_pair(batch), recipe.mix.native, borrowed)
+    mixing = draw_mixing(recipe.mix.native, step, len(images), mixed_size(images))
     channels_last = not images.is_contiguous()
     items = images.permute(0, 2, 3, 1) if channels_last else images
     channels = images.shape[1] if images.ndim == 4 else 1
     memory = items.view(-1).view(torch.uint8).numpy()
-    mixing.apply(work.simd, memory, images.dtype, channels, channels_last)
-    return with_mixed_labels(work, mixing, images, batch[1])
+    mixing.apply(recipe.simd, memory, images.dtype, channels, channels_last)
+    return with_mixed_labels(recipe, mixing, images, batch[1])
 
 
-def _own_dense(images: Any, span: Span, mix: Mix, copy: bool) -> torch.Tensor:
+def _pair(batch: Any) -> tuple[Any, Any]:
+    if not isinstance(batch, list | tuple) or len(batch) != 2:
+        raise ValueError("mix needs batches of (images, labels)")
+    return batch[0], batch[1]
+
+
+def _own_dense(images: Any, labels: Any, mix: Mix, copy: bool) -> torch.Tensor:
     """A collate_fn may have returned memory that its data set still uses, hence `copy`."""
-    if not isinstance(images, torch.Tensor) or len(images) != span.stop - span.start:
+    if not isinstance(images, torch.Tensor) or len(images) != len(labels):
         raise ValueError("mix needs one tensor with an image for each sample")
     if images.dtype not in MIXABLE or images.device.type != "cpu":
         raise ValueError(f"mix takes floats or bytes on the CPU, not {images.type()}")

@@ -2,9 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any
 
-from stoker.engine.job import Job
+from stoker.engine.made import Made
+
+_MAX_LISTED = 100_000
+_MAX_PRINTED = 20
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Stats:
     index_problem: str  # why new indexes are not being kept; empty if they are
     pillow_reasons: dict[str, int]  # samples that the fast decoder declined, by reason
     stage_seconds: dict[str, float]  # summed over the workers
+    failed_samples: int  # skipped or replaced
+    failures: dict[str, str]  # the cause for each of those, by its name and index
 
     @property
     def samples_per_second(self) -> float:
@@ -49,6 +55,10 @@ class Stats:
         if self.samples and self.stage_seconds:
             times = (f"{k} {v / self.samples * 1e6:.0f}" for k, v in self.stage_seconds.items())
             lines.append(f"microseconds a sample: {', '.join(times)}")
+        if self.failures:
+            lines.append(f"{self.failed_samples:,} samples were skipped or replaced:")
+            lines += [f"  {k}: {v}" for k, v in islice(self.failures.items(), _MAX_PRINTED)]
+            lines += ["  and more, in `failures`"] * (len(self.failures) > _MAX_PRINTED)
         return "\n".join(lines)
 
 
@@ -61,14 +71,20 @@ class Tally:
         self._index_problem = ""
         self._pillow_reasons: Counter[str] = Counter()
         self._stage_seconds: defaultdict[str, float] = defaultdict(float)
+        self._failed_samples = 0
+        self._failures: dict[str, str] = {}
 
-    def count_job(self, job: Job, index_problem: str) -> None:
-        self._index_hits += job.batch.index_hits
-        self._index_misses += job.batch.index_misses
-        self._index_problem = index_problem
-        self._pillow_reasons.update(job.declined.values())
-        for stage, seconds in job.batch.stage_seconds.items():
-            self._stage_seconds[stage] += seconds
+    def count_made(self, made: Made) -> None:
+        self._failed_samples += len(made.changes)
+        if len(self._failures) < _MAX_LISTED:
+            self._failures |= made.failures
+        if costs := made.costs:
+            self._index_hits += costs.index_hits
+            self._index_misses += costs.index_misses
+            self._index_problem = costs.index_problem
+            self._pillow_reasons.update(costs.pillow_reasons)
+            for stage, seconds in costs.stage_seconds.items():
+                self._stage_seconds[stage] += seconds
 
     def count_delivery(self, samples: int, waited: float, since_last: float) -> None:
         self._batches += 1
@@ -88,4 +104,6 @@ class Tally:
             index_problem=self._index_problem,
             pillow_reasons=dict(self._pillow_reasons),
             stage_seconds=dict(self._stage_seconds),
+            failed_samples=self._failed_samples,
+            failures=dict(self._failures),
         )

@@ -1,6 +1,7 @@
 """The threads that make batches."""
 
 import itertools
+import math
 import os
 import threading
 import time
@@ -9,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from stoker import _core, pillow
-from stoker.cache.index import open_index_store
 from stoker.engine.job import Job
-from stoker.engine.memory import BatchMemory
+from stoker.engine.memory import Memory
 from stoker.engine.mixing import draw_mixing
 from stoker.engine.stacking import stacks
-from stoker.engine.work import Work
-from stoker.errors import sample_error
-from stoker.order.schedule import Span
+from stoker.engine.work import Recipe
+from stoker.errors import sample_error, timed_out
+from stoker.order.step import Step
 from stoker.sources.arrays import Arrays, pixels_of
+from stoker.sources.catalogue import Located
 from stoker.sources.source import FilePath, FileSource, read_file
 
 # Python handles signals only between calls, so no wait in the core is longer than this.
@@ -32,18 +33,14 @@ class Threads:
     on. With no threads, `wait_for` does the same on the caller's.
     """
 
-    def __init__(self, work: Work) -> None:
-        """It can then serve any work that shares batches with this."""
-        assert work.source is not None
-        count, simd = work.workers, work.simd
-        self._plan = work.plan.program.compile()
-        largest = stacks(work.plan, min(work.schedule.batch_size, work.schedule.size))
-        self._batch_bytes = largest[-1].stop if largest else 0
-        # At an epoch's end, all the batches that were in flight may come back before one is needed.
-        self._memory = BatchMemory(work.output.pinned, spares=work.depth + 2)
-        self._store = (
-            None if isinstance(work.source, Arrays) else open_index_store(work.source, simd)
-        )
+    def __init__(self, recipe: Recipe, count: int, memory: Memory) -> None:
+        """It can then serve any recipe that is the same `for_the_core`."""
+        self._recipe = recipe
+        self._memory = memory
+        compiled = {id(plan): plan for plan in recipe.plans}
+        programs = {key: plan.program.compile() for key, plan in compiled.items()}
+        self._plans = [programs[id(plan)] for plan in recipe.plans]
+        self._store = recipe.index.open(recipe.simd) if recipe.index else None
         self._queue = _core.WorkQueue()
         self._tickets = itertools.count()
         # The core has bare pointers into these. Every running thread keeps them alive through self.
@@ -51,10 +48,8 @@ class Threads:
         self._process = os.getpid()
         self._stopped = False
 
-        workers = [
-            _core.Worker(self._queue, self._store, simd, pillow.pixel_limit())
-            for _ in range(max(count, 1))
-        ]
+        settings = (recipe.simd, pillow.pixel_limit(), recipe.decoding.exif_orientation)
+        workers = [_core.Worker(self._queue, self._store, *settings) for _ in range(max(count, 1))]
         self._inline = None if count else workers.pop()
         self._threads = [
             threading.Thread(
@@ -76,47 +71,42 @@ class Threads:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, work: Work, span: Span) -> Job:
-        source, indices = work.source, work.schedule.index_array(span)
-        assert source is not None
-        paths: list[FilePath] = [b""] * len(indices)
-        targets: list[Any] = [None] * len(indices)
-        if isinstance(source, FileSource):
-            paths, targets = source.locate(indices.tolist())
-        parts = stacks(work.plan, len(indices))
-        memory = self._memory.allocate(parts[-1].stop if parts else 0, self._batch_bytes)
+    def submit(
+        self, step: Step, located: Located, in_place_of: tuple[int, int] | None = None
+    ) -> Job:
+        """`in_place_of` is a slot and a batch size, for a sample that is to join another batch."""
+        count = len(located.rows)
+        parts = stacks(self._recipe.plan, count)
+        memory = self._memory.allocate(parts[-1].stop if parts else 0)
         outputs = [memory.numpy()[part.start : part.stop] for part in parts]
-        common = (self._plan, span.seed, span.epoch, span.start, outputs)
-        if isinstance(source, Arrays):
-            batch = _core.Batch(*common, pixels_of(source), indices)
-        else:
-            batch = _core.Batch(*common, paths)
-        mixing = draw_mixing(work.mix_ahead, span, parts[0].size) if work.mix_ahead else None
+        inputs, paths, targets = self._inputs(located)
+        place = in_place_of or (0, count)
+        batch = _core.Batch(inputs, outputs, step.seed, step.epoch, step.start, *place)
+        mix = None if in_place_of else self._recipe.mix_ahead
+        mixing = draw_mixing(mix, step, count, parts[0].size) if mix else None
         if mixing:
             batch.mix_when_done(mixing)
-        ticket = next(self._tickets)
-        job = Job(span, source, indices, paths, targets, memory, parts, batch, mixing, ticket)
+        job = Job(step, located, paths, targets, memory, parts, batch, mixing, next(self._tickets))
         self._jobs[job.ticket] = job
         self._queue.submit(batch)
         return job
 
-    def wait_for(self, job: Job) -> None:
-        """Raises the error of the job's first bad sample, if it has one."""
+    def wait_for(self, job: Job, timeout: float = 0) -> None:
+        deadline = time.monotonic() + (timeout or math.inf)
         while not self._queue.wait_for(job.ticket, 0 if self._inline else _POLL_SECONDS):
             if self._stopped:
                 raise RuntimeError("the loader was closed while a batch was being made")
             if self._inline:
                 self._work(self._inline, wait=False)
+            elif time.monotonic() > deadline:
+                raise timed_out(timeout)
         del self._jobs[job.ticket]
-        if job.errors:
-            raise job.take_error()
 
-    def is_stale(self, job: Job) -> bool:
-        """Whether the job's samples have changed since it was submitted."""
-        if not isinstance(job.source, FileSource):
-            return True
-        paths, job.targets = job.source.locate(job.indices.tolist())
-        return paths != job.paths or job.batch.is_stale()
+    def is_stale(self, job: Job, located: Located) -> bool:
+        """Whether a job's files, now `located` there, have changed since it was submitted."""
+        _, paths, job.targets = self._inputs(located)
+        moved = paths != job.paths or not np.array_equal(located.parts, job.located.parts)
+        return moved or job.batch.is_stale()
 
     def stop(self) -> None:
         if not self.running:
@@ -129,6 +119,24 @@ class Threads:
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(max(0, deadline - time.monotonic()))
 
+    def _inputs(self, located: Located) -> tuple[_core.Inputs, list[FilePath], list[Any]]:
+        count = len(located.rows)
+        inputs = _core.Inputs(count)
+        paths: list[FilePath] = [b""] * count
+        targets: list[Any] = [None] * count
+        for part, slots in located.groups():
+            source, rows, plan = located.sources[part], located.rows[slots], self._plans[part]
+            if isinstance(source, Arrays):
+                inputs.set_pixels(plan, slots, pixels_of(source), rows)
+            elif isinstance(source, FileSource):
+                own_paths, own_targets = source.locate(rows.tolist())
+                inputs.set_files(plan, slots, own_paths)
+                for slot, path, target in zip(slots.tolist(), own_paths, own_targets, strict=True):
+                    paths[slot], targets[slot] = path, target
+            else:
+                inputs.set_files(plan, slots, [b""] * len(slots))
+        return inputs, paths, targets
+
     def _work(self, worker: _core.Worker, wait: bool) -> None:
         while request := worker.run(wait):
             ticket, slot = request
@@ -140,23 +148,24 @@ class Threads:
         except BaseException as error:
             if self._inline and not isinstance(error, Exception):
                 raise
-            job.errors[slot] = sample_error(int(job.indices[slot]), job.name(slot), error)
+            job.errors[slot] = sample_error(job.step.indices[slot], job.name(slot), error)
             worker.skip()
 
     def _supply(self, worker: _core.Worker, job: Job, slot: int) -> None:
+        source, row = job.located.place(slot)
         if job.paths[slot]:
             image: Any = read_file(job.paths[slot])
-        elif isinstance(job.source, Arrays):  # It has failed in the core; this gets the error.
-            return worker.supply_pixels(pixels_of(job.source)[job.indices[slot]])
+        elif isinstance(source, Arrays):  # It has failed in the core; this gets the error.
+            return worker.supply_pixels(pixels_of(source)[row])
         else:
-            image, job.targets[slot], job.names[slot] = job.source.record(int(job.indices[slot]))
+            image, job.targets[slot], job.names[slot] = source.record(row)
         if not isinstance(image, bytes):
             return worker.supply_pixels(_checked_pixels(image))
         if not worker.declined:
             job.encoded[slot] = image
             if worker.supply_bytes(image):
                 return
-        decoded = pillow.decode_rgb(image)
+        decoded = pillow.decode_rgb(image, self._recipe.decoding)
         job.declined[slot], job.infos[slot] = worker.declined, decoded.info
         worker.supply_pixels(_checked_pixels(np.asarray(decoded)))
 

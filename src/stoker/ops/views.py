@@ -1,16 +1,16 @@
 """Several views of one image, from a single read."""
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
+from stoker.plan.inline import make_views
 from stoker.plan.plan import Transform
 from stoker.plan.steps import OwnFork, flatten
 
 
 class _Fork(OwnFork):
     def __call__(self, image: Any) -> tuple[Any, ...]:
-        return tuple(reduce(lambda x, step: step(x), steps, image) for steps in self._branches())
+        return make_views(self._branches(), image)
 
 
 @dataclass(frozen=True, init=False)

@@ -1,1 +1,1 @@
-"""Which samples come when: arithmetic that knows nothing of files, pixels or threads."""
+"""Which samples come when, and on which rank. It knows nothing of files, pixels or workers."""

@@ -3,7 +3,7 @@
 import operator
 from typing import SupportsIndex
 
-from stoker.order.schedule import Schedule, Span
+from stoker.order.streamed import Streams
 
 
 def checked_epoch(epoch: SupportsIndex) -> int:
@@ -23,8 +23,10 @@ class Progress:
         self.seed = seed
         self.epoch = 0
         self.position = 0
+        self.streams: Streams | None = None  # for an IterableDataset, inside an epoch
         self._loop: object = None  # The newest loop: the only one that moves the position.
         self._loaded = False  # A loaded state has not been used yet.
+        self._pinned = False  # `set_epoch` has asked for the loaded epoch.
         self._skips_rest = False  # The next loop starts the next epoch.
 
     @property
@@ -32,30 +34,40 @@ class Progress:
         """That of the running loop, or else of the next one."""
         return self.epoch + (self._skips_rest and self._loop is None)
 
-    def next_start(self) -> tuple[int, int]:
-        """The epoch and position at which a loop would start now."""
-        return (self.epoch + 1, 0) if self._skips_rest else (self.epoch, self.position)
+    def next_start(self) -> tuple[int, int, Streams | None]:
+        """Where a loop would start now."""
+        if self._skips_rest:
+            return self.epoch + 1, 0, None
+        return self.epoch, self.position, self.streams
 
     def set_epoch(self, epoch: SupportsIndex) -> None:
         number = checked_epoch(epoch)
         if self._loaded and number == self.epoch:
-            self._skips_rest = False
+            self._skips_rest, self._pinned = False, True
         else:
             self._move_to(number, 0)
 
-    def load(self, seed: int, epoch: int, position: int, schedule: Schedule) -> None:
+    def load(
+        self, seed: int, epoch: int, position: int, streams: Streams | None, is_over: bool
+    ) -> None:
         self.seed = seed
         self._move_to(epoch, position)
-        self._loaded = True
-        self._skips_rest = position > 0 and schedule.span_from(seed, epoch, position) is None
+        self.streams, self._loaded, self._skips_rest = streams, True, position > 0 and is_over
+
+    def pass_over_loaded_epoch(self) -> bool:
+        """For one that has turned out to have nothing left. False if it has been asked for."""
+        if not self._loaded or self._pinned or self._skips_rest or self.position == 0:
+            return False
+        self._move_to(self.epoch + 1, 0)
+        return True
 
     def begin(self, loop: object) -> None:
         """A loop is about to deliver its first batch."""
         self._loop, self._loaded, self._skips_rest = loop, False, True
 
-    def deliver(self, loop: object, span: Span) -> None:
+    def deliver(self, loop: object, epoch: int, position: int, streams: Streams | None) -> None:
         if loop is self._loop:
-            self.epoch, self.position = span.epoch, span.stop
+            self.epoch, self.position, self.streams = epoch, position, streams
 
     def end(self, loop: object, epoch: int) -> None:
         """A loop has run to the end of its epoch."""
@@ -63,5 +75,5 @@ class Progress:
             self._move_to(epoch + 1, 0)
 
     def _move_to(self, epoch: int, position: int) -> None:
-        self.epoch, self.position = epoch, position
-        self._loop, self._loaded, self._skips_rest = None, False, False
+        self.epoch, self.position, self.streams = epoch, position, None
+        self._loop, self._loaded, self._pinned, self._skips_rest = None, False, False, False

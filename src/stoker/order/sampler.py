@@ -1,32 +1,50 @@
-"""The loader's order, in the shape that training code expects of `loader.sampler`."""
+"""The loader's order, in the shapes that training code expects of its samplers."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
+from typing import Any
 
-from torch.utils.data import Sampler
+from torch.utils.data import BatchSampler, Sampler
 
-from stoker.order.progress import Progress
+from stoker.order.course import Course
 from stoker.order.schedule import Schedule
-
-_CHUNK = 1 << 12
+from stoker.order.streamed import Streamed
 
 
 class EpochSampler(Sampler[int]):
-    """Yields the indices of the loader's current epoch, without moving the loader."""
+    """Yields this rank's indices for the loader's current epoch, without moving the loader."""
 
-    def __init__(self, dataset: Sized, shuffle: bool, progress: Progress) -> None:
-        self._dataset = dataset
-        self._shuffle = shuffle
-        self._progress = progress
+    def __init__(self, course: Course) -> None:
+        self._course = course
 
     def __len__(self) -> int:
-        return len(self._dataset)
+        order = self._course.order(whole=True)
+        if not isinstance(order, Schedule):
+            return sum(1 for _ in self)
+        return order.sharing.count_own(order.picks.size)
 
     def __iter__(self) -> Iterator[int]:
-        schedule = Schedule(len(self), _CHUNK, self._shuffle, drop_last=False)
-        span = schedule.span_from(self._progress.seed, self._progress.current_epoch, 0)
-        while span:
-            yield from schedule.indices(span)
-            span = schedule.after(span)
+        return (index for batch in _batches(self._course, whole=True) for index in batch)
 
     def set_epoch(self, epoch: int) -> None:
-        self._progress.set_epoch(epoch)
+        self._course.set_epoch(epoch)
+
+
+class EpochBatchSampler(BatchSampler):
+    """The same, batch by batch."""
+
+    def __init__(self, course: Course, sampler: Any, batch_size: int) -> None:
+        super().__init__(sampler, batch_size, course.ordering.drop_last)
+        self._course = course
+
+    def __len__(self) -> int:
+        return len(self._course.order())
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return _batches(self._course, whole=False)
+
+
+def _batches(course: Course, whole: bool) -> Iterator[list[int]]:
+    order = course.order(whole)
+    if isinstance(order, Streamed):
+        raise TypeError("an IterableDataset has no indices")
+    return (step.keys() for step in order.steps(course.seed(), course.progress.current_epoch, 0))

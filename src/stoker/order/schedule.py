@@ -1,57 +1,60 @@
-"""From (seed, epoch, step) to indices."""
+"""The loader's own orders: from (seed, epoch, step, rank) to indices, by arithmetic."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stoker import _core
-
-
-class Span(NamedTuple):
-    """The positions `start` to `stop` of an epoch's order: one batch."""
-
-    seed: int
-    epoch: int
-    start: int
-    stop: int
+from stoker.order.picks import Picks, Weighted
+from stoker.order.sharing import Share, Sharing
+from stoker.order.step import STAND_INS, Indices, Step
+from stoker.seeding import seed_for_rank
 
 
 @dataclass(frozen=True)
 class Schedule:
-    size: int
-    batch_size: int
-    shuffle: bool
-    drop_last: bool
+    picks: Picks
+    sharing: Sharing
+    repeats: int = 1  # Each pick fills this many positions in a row.
+    own_rank: int = 0  # of a rank that does not share an epoch, but has one to itself
+
+    @property
+    def name(self) -> str:
+        return self.picks.name + (f", {self.repeats} repeats" if self.repeats > 1 else "")
+
+    @property
+    def ranks(self) -> int:
+        return self.sharing.ranks.size
 
     def __len__(self) -> int:
-        whole, rest = divmod(self.size, self.batch_size)
-        return whole + (rest > 0 and not self.drop_last)
+        return self.sharing.count_steps(self.picks.size)
 
-    def span_from(self, seed: int, epoch: int, start: int) -> Span | None:
-        """The batch that begins at a position; None if the epoch is over."""
-        stop = min(start + self.batch_size, self.size)
-        if stop - start < (self.batch_size if self.drop_last else 1):
-            return None
-        return Span(seed, epoch, start, stop)
+    def steps(self, seed: int, epoch: int, position: int) -> Iterator[Step]:
+        seed = seed_for_rank(seed, self.own_rank)
+        stand_ins = self._stand_ins(seed, epoch)
+        while share := self.sharing.share(position, self.picks.size):
+            yield self._step(seed, epoch, share, stand_ins)
+            position = share.end
 
-    def span_at(self, seed: int, epoch: int, step: int) -> Span:
-        span = self.span_from(seed, epoch, step * self.batch_size) if step >= 0 else None
-        if span is None:
+    def step_at(self, seed: int, epoch: int, step: int) -> Step:
+        if (share := self.sharing.share_at(step, self.picks.size)) is None:
             raise IndexError(f"there is no step {step} in an epoch of {len(self)} steps")
-        return span
+        seed = seed_for_rank(seed, self.own_rank)
+        return self._step(seed, epoch, share, self._stand_ins(seed, epoch))
 
-    def after(self, span: Span) -> Span | None:
-        """The next batch of the same epoch."""
-        return self.span_from(span.seed, span.epoch, span.stop)
+    def is_over(self, position: int) -> bool:
+        return self.sharing.share(position, self.picks.size) is None
 
-    def index_array(self, span: Span) -> NDArray[np.int64]:
-        indices = np.arange(span.start, span.stop, dtype=np.int64)
-        if self.shuffle:
-            _core.shuffle_into(indices, self.size, span.seed, span.epoch, span.start)
-        return indices
+    def _step(self, seed: int, epoch: int, share: Share, stand_ins: Sequence[int]) -> Step:
+        indices = self._indices(seed, epoch, share.start, share.stop)
+        return Step(seed, epoch, share.start, indices, share.end, stand_ins, int(share.is_repeat))
 
-    def indices(self, span: Span) -> list[int]:
-        indices: list[int] = self.index_array(span).tolist()
-        return indices
+    def _indices(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
+        places = np.arange(start, stop, dtype=np.int64)
+        return self.picks.at(seed, epoch, places // self.repeats if self.repeats > 1 else places)
+
+    def _stand_ins(self, seed: int, epoch: int) -> Sequence[int]:
+        if not isinstance(self.picks, Weighted):
+            return range(self.picks.size)
+        first: list[int] = self._indices(seed, epoch, 0, min(STAND_INS, self.picks.size)).tolist()
+        return first

@@ -24,6 +24,7 @@ class Chain:
     verdicts: tuple[Verdict, ...] = ()  # one for each step taken in
     erased: bool = False  # Floats have been erased. That happens last, so no pixel may move now.
     after_erasing: Normalising | None = None
+    alone: bool = False  # It will not know an image's place in the batch.
 
     def extended(self, steps: Sequence[Transform]) -> tuple["Chain", str]:
         """Takes in as many steps as it can, and says why it did not take the next."""
@@ -45,6 +46,8 @@ class Chain:
         return replace(chain, verdicts=(*self.verdicts, Verdict(step_name(step), True, remark)))
 
     def with_op(self, op: Op) -> "Chain":
+        if self.alone and any(getattr(inner, "splits", 0) > 1 for inner in walk(op)):
+            raise NotNative("with splits it needs the whole batch; make all steps before it native")
         kinds = {_erases_floats(inner) for inner in walk(op) if not isinstance(inner, _CONTAINERS)}
         if (self.erased or True in kinds) and (False in kinds or self.after_erasing):
             raise NotNative("erasing floats is native only at the end; move that after it")

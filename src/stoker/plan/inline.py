@@ -15,7 +15,7 @@ from stoker import _core
 from stoker.native.program import Program, instruction_set
 from stoker.plan.chain import Chain
 from stoker.plan.given import Given
-from stoker.plan.plan import Form, Transform
+from stoker.plan.plan import Form, Transform, applied
 
 CHANNELS = {"L": 1, "RGB": 3}  # of the modes that the core takes
 
@@ -51,20 +51,29 @@ class NativeIfPil:
 
     def __call__(self, image: Any) -> Any:
         known = isinstance(image, Image.Image) and image.mode in CHANNELS and min(image.size) > 0
-        for step in self._for_mode(image.mode) if known else self._steps:
-            image = step(image)
-        return image
+        return applied(self._for_mode(image.mode) if known else self._steps, image)
 
     def _for_mode(self, mode: str) -> tuple[Transform, ...]:
         if mode not in self._by_mode:
-            chain, _ = Chain(Given.pil_image(CHANNELS[mode])).extended(self._steps)
+            chain, _ = Chain(Given.pil_image(CHANNELS[mode]), alone=True).extended(self._steps)
             self._by_mode[mode] = (CompiledChain(chain), *self._steps[len(chain.verdicts) :])
         return self._by_mode[mode]
+
+
+def make_views(branches: Sequence[Sequence[Transform]], image: Any) -> tuple[Any, ...]:
+    """Each branch gets a copy, since a step may work in place."""
+    return tuple(applied(steps, _copy(image)) for steps in branches)
+
+
+def _copy(image: Any) -> Any:
+    if isinstance(image, torch.Tensor):
+        return image.clone()
+    return image.copy() if isinstance(image, Image.Image | np.ndarray) else image
 
 
 def _runner() -> _core.Runner:
     runners, simd = vars(_this_thread), instruction_set()
     if simd not in runners:
-        runners[simd] = _core.Runner(simd)
+        runners[simd] = _core.Runner(simd, None, 0)
     runner: _core.Runner = runners[simd]
     return runner

@@ -1,7 +1,7 @@
 """The result of translating a transform."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,12 @@ from stoker.native.op import Size
 from stoker.native.program import Program, View
 
 Transform = Callable[[Any], Any]
+
+
+def applied(steps: Iterable[Transform], value: Any) -> Any:
+    for step in steps:
+        value = step(value)
+    return value
 
 
 class NotNative(Exception):
@@ -30,8 +36,7 @@ class Form(enum.Enum):
     def image(self, view: View, data: np.ndarray, height: int, width: int) -> Any:
         """The bytes that the core wrote for one view, in this form."""
         if self is Form.PIL:
-            shape = (height, width, 3) if view.channels == 3 else (height, width)
-            return Image.fromarray(data.reshape(shape))
+            return Image.frombytes("RGB" if view.channels == 3 else "L", (width, height), data.data)
         tensor = torch.from_numpy(data).view(view.dtype).view(view.channels, height, width)
         return tv_tensors.Image(tensor) if self is Form.TV_IMAGE else tensor
 
@@ -55,6 +60,7 @@ class Tail:
 
 @dataclass(frozen=True)
 class Plan:
+    steps: tuple[Transform, ...]  # the user's own, all of them
     program: Program
     # Of each view, if samples go straight into the batch, and not through Python one by one.
     stacked_sizes: tuple[Size, ...] | None
@@ -67,3 +73,17 @@ class Plan:
     @property
     def has_python_steps(self) -> bool:
         return bool(self.rest) or any(tail.steps for tail in self.tails)
+
+    @property
+    def shows_pil_images(self) -> bool:
+        return any(tail.form is Form.PIL for tail in self.tails)
+
+    def image(self, views: Iterable[tuple[np.ndarray, int, int]], info: dict[Any, Any]) -> Any:
+        """What `rest` is handed, from the core's views. `info` is Pillow's, for PIL images."""
+        images = []
+        for view, tail, made in zip(self.program.views, self.tails, views, strict=True):
+            image = tail.form.image(view, *made)
+            if tail.form is Form.PIL:
+                image.info = info.copy()
+            images.append(applied(tail.steps, image))
+        return tuple(images) if self.forks else images[0]

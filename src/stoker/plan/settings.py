@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from types import FunctionType
 from typing import Any
 
 from stoker.native.op import Filters, Interval, Size
@@ -14,12 +15,23 @@ WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 # Far beyond any useful setting, and small enough that nothing overflows in the core.
 _LARGEST = 1e6
 
+_LIBRARIES = ("torchvision.", "timm.")
+
 
 def is_untouched(step: Any) -> bool:
     """Whether an object behaves as its class says: no hooks, and no replaced methods."""
     own = vars(step)
     hooked = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
-    return not hooked and not any(callable(getattr(type(step), name, None)) for name in own)
+    shadowed = any(callable(getattr(type(step), name, None)) for name in own)
+    return not (hooked or shadowed or _is_patched(type(step)))
+
+
+def _is_patched(kind: type) -> bool:
+    """Whether a method from elsewhere has been put on a library's class."""
+    classes = [base for base in kind.__mro__ if base.__module__.startswith(_LIBRARIES)]
+    members = (getattr(m, "__func__", m) for base in classes for m in vars(base).values())
+    functions = (member for member in members if isinstance(member, FunctionType))
+    return any(not str(function.__module__).startswith(_LIBRARIES) for function in functions)
 
 
 def is_plain(step: Any, *kinds: type) -> bool:

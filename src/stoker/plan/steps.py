@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from stoker.native import containers
@@ -17,6 +18,7 @@ from stoker.plan.torchvision import Translator, both_versions
 from stoker.plan.torchvision.geometry import fixed_crops
 
 _COMPOSITIONS = both_versions("Compose")
+_WEIGHTS_PRESET = "torchvision.transforms._presets.ImageClassification"
 _FIXED_CROPS = both_versions("FiveCrop", "TenCrop")
 _GRAYSCALES = both_versions("Grayscale")
 _NORMALIZERS = both_versions("Normalize")
@@ -52,10 +54,22 @@ def flatten(transform: Any) -> Iterator[Transform]:
             yield from flatten(step)
     elif is_plain(transform, *_COMPOSITIONS):
         yield from flatten(list(transform.transforms))
+    elif full_name(type(transform)) == _WEIGHTS_PRESET and is_untouched(transform):
+        yield from _preset_steps(transform)
     elif callable(transform):
         yield transform
     else:
         raise TypeError(f"a transform must be a callable or a list of them, not {transform!r}")
+
+
+def _preset_steps(preset: Any) -> list[Transform]:
+    return [
+        v1.Resize(preset.resize_size, preset.interpolation, antialias=preset.antialias),
+        v1.CenterCrop(preset.crop_size),
+        v2.PILToTensor(),  # This one lets a tensor pass.
+        v1.ConvertImageDtype(torch.float32),
+        v1.Normalize(preset.mean, preset.std),
+    ]
 
 
 def step_name(step: Any) -> str:

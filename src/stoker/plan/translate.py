@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import torch
-from torchvision.transforms import v2
+from torchvision.transforms import ToPILImage, v2
 
 from stoker.native.op import Op
 from stoker.native.program import Program
 from stoker.plan.chain import Chain
 from stoker.plan.given import Given
-from stoker.plan.inline import NativeIfPil
+from stoker.plan.inline import NativeIfPil, make_views
 from stoker.plan.plan import Form, NotNative, Plan, Tail, Transform, Verdict
 from stoker.plan.steps import OwnFork, branches, is_fork, is_known, is_value_step, step_name
 
 _AFTER_PYTHON = "it follows a Python step; move it before that"
+_NO_IMAGE = "it is handed rows of a tensor; for uint8 images, use stoker.sources.Arrays"
 _IF_PIL = "one image at a time, if it is handed a PIL image"
 
 
@@ -53,6 +54,7 @@ def make_plan(
         chain.view(dtype, channels_last) if stacked else chain.view() for chain, _ in split.views
     ]
     return Plan(
+        steps=tuple(steps),
         program=Program(split.shared, tuple(views)),
         stacked_sizes=tuple(size for size in sizes if size) if stacked else None,
         tails=tuple(Tail(chain.given.levels.form, python.steps) for chain, python in split.views),
@@ -63,10 +65,19 @@ def make_plan(
     )
 
 
-def python_plan(steps: Sequence[Transform]) -> Plan:
+def python_plan(steps: Sequence[Transform], may_get_pil: bool) -> Plan:
     """For a data set that makes its own samples."""
-    rest = _in_python(steps, "", pil=True)
-    return Plan(Program((), ()), None, (), False, rest.steps, _joins_views(steps), rest.verdicts)
+    rest = _in_python(steps, "" if may_get_pil else _NO_IMAGE, may_get_pil)
+    return Plan(
+        tuple(steps),
+        Program((), ()),
+        None,
+        (),
+        False,
+        rest.steps,
+        _joins_views(steps),
+        rest.verdicts,
+    )
 
 
 def _joins_views(steps: Sequence[Transform]) -> bool:
@@ -124,16 +135,36 @@ def _in_python(steps: Sequence[Transform], reason: str, pil: bool) -> _Python:
     calls: list[Transform] = []
     verdicts: list[Verdict] = []
     while rest := steps[len(verdicts) :]:
-        chain, refusal = Chain(Given.pil_image()).extended(rest if pil else rest[:1])
-        if pil and chain.verdicts and not reason:
+        step = rest[0]
+        chain, refusal = Chain(Given.pil_image(), alone=True).extended(rest if pil else rest[:1])
+        if pil and not reason and chain.verdicts:
             calls.append(NativeIfPil(rest[: len(chain.verdicts)]))
             verdicts += [replace(v, remark=v.remark or _IF_PIL) for v in chain.verdicts]
             pil = not chain.given.is_tensor
-            continue
-        known = is_known(type(rest[0])) and (not pil or is_value_step(rest[0]))
-        calls.append(rest[0])
-        verdicts.append(
-            Verdict(step_name(rest[0]), False, reason or (_AFTER_PYTHON if known else refusal))
-        )
-        reason, pil = "", pil and not is_value_step(rest[0]) and not is_fork(rest[0])
+        elif pil and not reason and isinstance(step, OwnFork) and is_fork(step):
+            call, verdict = _views_in_python(step)
+            calls.append(call)
+            verdicts.append(verdict)
+            pil = False
+        else:
+            known = is_known(type(step)) and (not pil or is_value_step(step))
+            calls.append(step)
+            verdicts.append(
+                Verdict(step_name(step), False, reason or (_AFTER_PYTHON if known else refusal))
+            )
+            reason, pil = "", _may_give_pil(step, pil)
     return _Python(tuple(calls), tuple(verdicts))
+
+
+def _views_in_python(fork: OwnFork) -> tuple[Transform, Verdict]:
+    views = [_in_python(branch, "", pil=True) for branch in fork._branches()]
+    slow = dict.fromkeys(v.step for view in views for v in view.verdicts if not v.native)
+    remark = _IF_PIL + (f"; but for {', '.join(slow)}" if slow else "")
+    return partial(make_views, [view.steps for view in views]), Verdict(
+        step_name(fork), True, remark
+    )
+
+
+def _may_give_pil(step: Transform, given_pil: bool) -> bool:
+    keeps_pil = given_pil and not is_value_step(step) and not is_fork(step)
+    return keeps_pil or type(step) in (ToPILImage, v2.ToPILImage)

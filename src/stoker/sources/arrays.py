@@ -1,8 +1,9 @@
 """Images of one size that are already in memory, or mapped into it."""
 
 import array
+import copy
 from collections.abc import Sequence
-from typing import Any, Literal, TypeGuard
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 import numpy as np
 import torch
@@ -13,11 +14,17 @@ from torch.utils.data import Dataset, default_collate
 from stoker.sources.source import Record
 
 
+class AsTheyAre(NamedTuple):
+    """Targets of which no integer is to be made a label."""
+
+    targets: Any
+
+
 class Arrays(Dataset[tuple[Image.Image, Any]]):
     """A source, and a torch Dataset of (PIL image, target), over uint8 pixels.
 
-    Nothing is copied, and transforms get what they would from torchvision's CIFAR10 or MNIST: an
-    RGB or a grey PIL image.
+    The pixels are not copied, and transforms get what they would from torchvision's CIFAR10 or
+    MNIST: an RGB or a grey PIL image.
 
     Args:
         images: A NumPy array, a memory map or a CPU tensor: N x H x W for grey, or with one or
@@ -57,6 +64,15 @@ class Arrays(Dataset[tuple[Image.Image, Any]]):
 def pixels_of(source: Arrays) -> NDArray[np.uint8]:
     """N x H x W x C, with any strides."""
     return source._pixels
+
+
+def rows_of(source: Arrays, rows: NDArray[np.int64]) -> Arrays:
+    """A copy of some of its samples."""
+    some, targets = copy.copy(source), source._targets
+    some._pixels = source._pixels[rows]
+    is_array = isinstance(targets, np.ndarray | torch.Tensor)
+    some._targets = targets[rows] if is_array else targets_at(source, rows)  # type: ignore[call-overload]
+    return some
 
 
 def targets_at(source: Arrays, indices: NDArray[np.int64]) -> list[Any]:
@@ -114,6 +130,9 @@ def _channels_last(images: NDArray[np.uint8], layout: str | None) -> NDArray[np.
 
 
 def _as_targets(targets: Any) -> Sequence[Any] | np.ndarray | torch.Tensor:
+    if isinstance(targets, AsTheyAre):
+        own = targets.targets
+        return own if isinstance(own, torch.Tensor) else list(own)
     if isinstance(targets, torch.Tensor):
         whole = not (
             targets.is_floating_point() or targets.is_complex() or targets.dtype == torch.bool

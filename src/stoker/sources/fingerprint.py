@@ -2,21 +2,29 @@
 
 import hashlib
 import os
+import weakref
 import zlib
 from dataclasses import dataclass
 
 import numpy as np
 
-from stoker.sources.source import FileSource, Source
+from stoker.sources.arrangement import Arrangement, Joined, Selected, Whole
+from stoker.sources.catalogue import Catalogue
+from stoker.sources.folder import Folder
+from stoker.sources.source import FileSource
 
 _PROBES = 4
 _CHUNK = 1 << 14
+
+_hashed: "weakref.WeakKeyDictionary[Folder, str]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Fingerprint:
     size: int
-    listing: str | None  # a hash of all relative paths and labels; None if there are no files
+    listing: (
+        str | None
+    )  # a hash of all relative paths, labels and subsets' indices, if there are any
     probes: tuple[int | None, ...]  # checksums of a few images; None for one that cannot be read
 
     def difference(self, saved: "Fingerprint") -> str | None:
@@ -24,7 +32,7 @@ class Fingerprint:
         if saved.size != self.size:
             return f"it was saved for {saved.size} samples, and this data set has {self.size}"
         if saved.listing and self.listing and saved.listing != self.listing:
-            return "the file names, their order or their labels differ"
+            return "the file names, their order, their labels or the subset taken differ"
         # Repairing a damaged file must not invalidate a checkpoint, so one match is enough.
         pairs = [pair for pair in zip(saved.probes, self.probes, strict=False) if None not in pair]
         if len(pairs) > 1 and all(ours != theirs for ours, theirs in pairs):
@@ -32,12 +40,30 @@ class Fingerprint:
         return None
 
 
-def take_fingerprint(size: int, source: Source | None) -> Fingerprint:
-    if source is None:
-        return Fingerprint(size, None, ())
+def take_fingerprint(
+    size: int, arrangement: Arrangement | None, catalogue: Catalogue | None
+) -> Fingerprint:
+    listing = _hash_arrangement(arrangement, catalogue) if arrangement else None
+    if catalogue is None:
+        return Fingerprint(size, listing, ())
     indices = sorted({size * i // _PROBES for i in range(_PROBES)}) if size else []
-    listing = _hash_listing(source) if isinstance(source, FileSource) else None
-    return Fingerprint(size, listing, tuple(_checksum(source, index) for index in indices))
+    return Fingerprint(size, listing, tuple(_checksum(catalogue, index) for index in indices))
+
+
+def _hash_arrangement(arrangement: Arrangement, catalogue: Catalogue | None) -> str | None:
+    if isinstance(arrangement, Whole):
+        source = catalogue.sources[arrangement.part] if catalogue else None
+        if isinstance(source, Folder):  # It never changes.
+            return _hashed.get(source) or _hashed.setdefault(source, _hash_listing(source))
+        return _hash_listing(source) if isinstance(source, FileSource) else None
+    inners = arrangement.inners if isinstance(arrangement, Joined) else [arrangement.inner]
+    described = [(inner.size, _hash_arrangement(inner, catalogue)) for inner in inners]
+    digest = hashlib.sha256(repr(described).encode())
+    if isinstance(arrangement, Selected):
+        for start in range(0, arrangement.size, _CHUNK):
+            chunk = np.arange(start, min(start + _CHUNK, arrangement.size))
+            digest.update(arrangement.inner_indices(chunk).astype("<i8").tobytes())
+    return digest.hexdigest()[:32]
 
 
 def _hash_listing(source: FileSource) -> str:
@@ -52,9 +78,10 @@ def _hash_listing(source: FileSource) -> str:
     return digest.hexdigest()[:32]
 
 
-def _checksum(source: Source, index: int) -> int | None:
+def _checksum(catalogue: Catalogue, index: int) -> int | None:
     try:
-        image = source.record(index).image
+        source, row = catalogue.locate([index]).place(0)
+        image = source.record(row).image
         return zlib.crc32(image.tobytes() if isinstance(image, np.ndarray) else image)
     except Exception:  # A bad sample is reported with its batch; it must not block a checkpoint.
         return None

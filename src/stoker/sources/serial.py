@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ class SerialSource:
         self._locks: dict[int, threading.Lock] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SerialSource, (self.inner,)
+        return serial, (self.inner,)
 
     def __len__(self) -> int:
         return len(self.inner)
@@ -28,6 +29,14 @@ class SerialSource:
             record = self.inner.record(index)
             target = -1 if record.target is None else record.target
             return Record(_own_copy(record.image), target, record.name)
+
+
+_in_use: "weakref.WeakValueDictionary[int, SerialSource]" = weakref.WeakValueDictionary()
+
+
+def serial(source: Source) -> SerialSource:
+    """The same one for all users of a source, such as the loaders of its parts."""
+    return _in_use.setdefault(id(source), SerialSource(source))
 
 
 def _own_copy(image: Any) -> Any:

@@ -33,7 +33,7 @@ class Source(Protocol):
 
 
 def is_source(dataset: object) -> TypeGuard[Source]:
-    return isinstance(dataset, Source) and callable(dataset.record)
+    return hasattr(dataset, "__len__") and callable(getattr(dataset, "record", None))
 
 
 class FileSource(ABC):
@@ -55,6 +55,21 @@ class FileSource(ABC):
     def record(self, index: int) -> Record:
         (path,), (target,) = self.locate([range(len(self))[index]])
         return Record(read_file(path), target, os.fsdecode(path))
+
+
+class SampleList(FileSource):
+    """Reads the `samples` of someone's data set, so it costs no memory and sees later edits."""
+
+    def __init__(self, holder: Any, root: str | os.PathLike[str]) -> None:
+        self._holder = holder
+        self.root = os.fspath(root)
+
+    def __len__(self) -> int:
+        return len(self._holder.samples)
+
+    def locate(self, indices: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
+        samples = [self._holder.samples[i] for i in indices]
+        return [path for path, _ in samples], [target for _, target in samples]
 
 
 def read_file(path: FilePath) -> bytes:

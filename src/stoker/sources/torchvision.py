@@ -1,16 +1,15 @@
 """torchvision's data sets, seen as sources."""
 
-import os
-from collections.abc import Sequence
 from typing import Any, Literal
 
+import numpy as np
 import torchvision
 from torchvision import datasets
 from torchvision.datasets import DatasetFolder
 from torchvision.datasets.folder import default_loader, pil_loader
 
-from stoker.sources.arrays import Arrays
-from stoker.sources.source import FilePath, FileSource, Source
+from stoker.sources.arrays import Arrays, AsTheyAre
+from stoker.sources.source import SampleList, Source
 
 _FOLDERS = (datasets.ImageFolder, DatasetFolder, datasets.ImageNet)
 
@@ -24,21 +23,6 @@ _IN_MEMORY: dict[type, tuple[str, Literal["NHWC", "NCHW"]]] = {
     datasets.EMNIST: ("targets", "NHWC"),
     datasets.SVHN: ("labels", "NCHW"),
 }
-
-
-class ImageFolderView(FileSource):
-    """Reads the data set's own `samples`, so it costs no time or memory and sees later edits."""
-
-    def __init__(self, dataset: DatasetFolder) -> None:
-        self._dataset = dataset
-        self.root = os.fspath(getattr(dataset, "split_folder", dataset.root))
-
-    def __len__(self) -> int:
-        return len(self._dataset.samples)
-
-    def locate(self, indices: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
-        samples = [self._dataset.samples[i] for i in indices]
-        return [path for path, _ in samples], [target for _, target in samples]
 
 
 def view_of(dataset: Any) -> Source | str:
@@ -58,13 +42,31 @@ def _folder_view(dataset: DatasetFolder) -> Source | str:
     if loader is pil_loader or (
         loader is default_loader and torchvision.get_image_backend() == "PIL"
     ):
-        return ImageFolderView(dataset)
+        return SampleList(dataset, getattr(dataset, "split_folder", dataset.root))
     return f"this {type(dataset).__name__} has a loader other than Pillow's"
 
 
 def _arrays_view(dataset: Any, targets: str, layout: Literal["NHWC", "NCHW"]) -> Source | str:
     try:
         # People shorten `data` and leave the targets as they are.
-        return Arrays(dataset.data, getattr(dataset, targets)[: len(dataset.data)], layout=layout)
+        own = getattr(dataset, targets)[: len(dataset.data)]
+        is_cifar = isinstance(dataset, datasets.CIFAR10)
+        return Arrays(dataset.data, _untouched(own) if is_cifar else _as_ints(own), layout=layout)
     except (TypeError, ValueError) as error:
         return f"this {type(dataset).__name__} has been changed: {error}"
+
+
+def _untouched(targets: Any) -> Any:
+    """CIFAR hands its targets out as they are, whatever they have been replaced by."""
+    labels = (
+        targets.dtype == np.int64
+        if isinstance(targets, np.ndarray)
+        else type(next(iter(targets), 0)) is int
+    )
+    return targets if labels else AsTheyAre(targets)
+
+
+def _as_ints(targets: Any) -> Any:
+    """The others call int() on each."""
+    values = np.asarray(targets)
+    return values.reshape(len(values)).astype(np.int64, copy=False)

@@ -1,0 +1,125 @@
+"""One image through the native path, for a data set's own `__getitem__`."""
+
+import io
+import os
+import pickle
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from types import BuiltinFunctionType
+from typing import Any
+
+import numpy as np
+import torch
+from torchvision.transforms import PILToTensor
+
+from stoker import _core, pillow
+from stoker.cache.index import IndexPlace
+from stoker.engine.collating import with_tensors
+from stoker.errors import DataError, cause_of, printable
+from stoker.native.program import instruction_set
+from stoker.plan.given import Given
+from stoker.plan.inline import draw_seed
+from stoker.plan.plan import Plan, Transform, applied
+from stoker.plan.steps import flatten, is_known
+from stoker.plan.translate import make_plan
+from stoker.sources.source import read_file
+
+# The data set is not known here, so all share one index, whose table has room for this many files.
+_INDEX = IndexPlace("stoker.decode", 1 << 21)
+_MAX_PLANS = 64
+_LIBRARIES = ("torch", "timm", "stoker", "numpy", "copyreg", "functools")
+
+_this_thread = threading.local()
+
+
+def decode(
+    bytes_or_path: bytes | bytearray | memoryview | str | os.PathLike[str],
+    transform: Transform | Sequence[Transform] | None = None,
+) -> Any:
+    """What `transform` makes of an image file, decoding only the part that it needs.
+
+    A transform that ends in a PIL image, or none, gives a 3 x H x W uint8 tensor. Random steps draw
+    from torch's global generator, which a loader seeds for each sample.
+
+    Raises DataError if the file cannot be read or decoded.
+    """
+    plan, compiled = _prepared(list(flatten(transform)))
+    given = _checked(bytes_or_path)
+    try:
+        views, info = _views(
+            plan, compiled, given if isinstance(given, bytes) else read_file(given)
+        )
+    except Exception as error:
+        what = f"these {len(given):,} bytes" if isinstance(given, bytes) else printable(given)
+        raise DataError(f"cannot load {what}: {cause_of(error)}") from error
+    return with_tensors(applied(plan.rest, plan.image(views, info)))
+
+
+def _checked(given: Any) -> bytes | str:
+    if isinstance(given, str | os.PathLike):
+        return os.fsdecode(given)
+    return given if isinstance(given, bytes) else memoryview(given).tobytes()
+
+
+def _views(plan: Plan, compiled: _core.Plan, encoded: bytes) -> tuple[Any, dict[Any, Any]]:
+    runner, seed = _runner(), draw_seed() if plan.steps else 0
+    if (views := runner.decode(compiled, seed, encoded)) is None:
+        image = pillow.decode_rgb(encoded)
+        return runner.run(compiled, seed, np.asarray(image)), image.info
+    shown = plan.has_python_steps and plan.shows_pil_images
+    return views, pillow.jpeg_info(io.BytesIO(encoded), pillow.Decoding()) if shown else {}
+
+
+def _runner() -> _core.Runner:
+    simd, limit = instruction_set(), pillow.pixel_limit()
+    settings = (os.getpid(), simd, limit, os.environ.get("STOKER_CACHE_DIR"))
+    if getattr(_this_thread, "settings", None) != settings:
+        _this_thread.runner = _core.Runner(simd, _INDEX.open(simd), limit)
+        _this_thread.settings = settings
+    runner: _core.Runner = _this_thread.runner
+    return runner
+
+
+def _prepared(steps: list[Transform]) -> tuple[Plan, _core.Plan]:
+    """Translating takes as long as decoding, so it is done again only if a step has changed."""
+    plans = vars(_this_thread).setdefault("plans", {})
+    if (key := tuple(map(_identity, steps))) not in plans:
+        if len(plans) >= _MAX_PLANS:
+            del plans[next(iter(plans))]
+        plan = _translated(steps)
+        plans[key] = plan, plan.program.compile()
+    return plans[key]  # type: ignore[no-any-return]
+
+
+def _translated(steps: list[Transform]) -> Plan:
+    plan = make_plan(steps, Given.pil_image(), dtype=None, channels_last=False, can_stack=False)
+    if plan.has_python_steps or plan.forks or not plan.shows_pil_images:
+        return plan
+    return replace(_translated([*steps, PILToTensor()]), steps=plan.steps)
+
+
+def _identity(step: Transform) -> Any:
+    """A known step is its settings. Any other is itself, which its plan keeps alive."""
+    if not is_known(type(step)):
+        return id(step)
+    file = io.BytesIO()
+    try:
+        _SettingsPickler(file).dump(step)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return object()  # equal to nothing
+    return file.getvalue()
+
+
+class _SettingsPickler(pickle.Pickler):
+    """Its output is only compared, never loaded."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return list, ([str(value.dtype), value.tolist()],)
+        # A user's callable inside a container counts as itself too.
+        has_settings = isinstance(value, type | BuiltinFunctionType) or any(
+            str(getattr(kind, "__module__", "")).startswith(_LIBRARIES)
+            for kind in (value, type(value))
+        )
+        return (int, (id(value),)) if callable(value) and not has_settings else NotImplemented

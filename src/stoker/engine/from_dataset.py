@@ -1,0 +1,86 @@
+"""Batches from a data set that makes its own samples."""
+
+from typing import Any
+
+import torch
+from torch.utils.data import Subset
+
+from stoker import pillow
+from stoker.engine import collating
+from stoker.engine.assembly import collated, made_from, transformed
+from stoker.engine.made import Made
+from stoker.engine.mending import Mender, is_passing
+from stoker.engine.mixing import mixed_natively
+from stoker.engine.work import Recipe, TensorRows
+from stoker.errors import add_note, sample_label
+from stoker.order.step import Step
+from stoker.seeding import Use, borrowed_generators, seed_generators
+from stoker.sources.arrangement import checked_indices
+
+
+def batch_from_dataset(recipe: Recipe, dataset: Any, step: Step) -> Made:
+    with pillow.truncated_files_allowed(recipe.decoding.allow_truncated):
+        if recipe.output.batched and _fetches_batches(dataset):
+            return _fetched_together(recipe, dataset, step)
+        return _one_by_one(recipe, step, _Items(recipe, dataset.__getitem__, step.keys()))
+
+
+def batch_from_tensors(recipe: Recipe, data: TensorRows, step: Step) -> Made:
+    _, rows = data.arrangement.resolve(checked_indices(step.indices, data.arrangement.size))
+    index = torch.from_numpy(rows)
+    parts = [tensor.index_select(0, index.to(tensor.device)) for tensor in data.tensors]
+    batch = mixed_natively(recipe, step, collating.formatted(parts, recipe.output))
+    return Made(batch, len(rows), step.padding)
+
+
+class _Items:
+    def __init__(self, recipe: Recipe, fetch: Any, keys: list[Any], fetched: Any = None) -> None:
+        self._recipe = recipe
+        self._fetch = fetch
+        self._keys = keys
+        self._fetched = fetched
+
+    def first(self, slot: int) -> Any:
+        if self._fetched is None:
+            return self.again(slot, self._keys[slot])
+        return transformed(self._recipe, 0, self._fetched[slot])
+
+    def again(self, slot: int, index: Any) -> Any:
+        return transformed(self._recipe, 0, self._fetch(index))
+
+    def name(self, slot: int) -> str:
+        return ""
+
+
+def _one_by_one(recipe: Recipe, step: Step, items: _Items) -> Made:
+    mender = Mender(recipe, step, items)
+    return made_from(recipe, step, mender, mender.gather(range(len(step.indices))))
+
+
+def _fetches_batches(dataset: Any) -> bool:
+    # Subset's __getitems__ is only a loop, which would hide the samples from their seeding.
+    while getattr(type(dataset), "__getitems__", None) is Subset.__getitems__:
+        dataset = dataset.dataset
+    return callable(getattr(dataset, "__getitems__", None))
+
+
+def _fetched_together(recipe: Recipe, dataset: Any, step: Step) -> Made:
+    keys = step.keys()
+
+    def fetch_one(index: Any) -> Any:
+        return dataset.__getitems__([index])[0]
+
+    try:
+        with borrowed_generators():
+            seed_generators(step.seed_for(Use.OPENING))
+            fetched = dataset.__getitems__(list(keys))
+    except Exception as error:
+        made = _one_by_one(recipe, step, _Items(recipe, fetch_one, keys))  # to find the sample
+        if made.failures or is_passing(error):
+            return made
+        add_note(error, f"while loading the samples {keys} together; each loads alone")
+        raise
+    if recipe.plan.rest or recipe.target_transforms[0]:
+        return _one_by_one(recipe, step, _Items(recipe, fetch_one, keys, fetched))
+    batch = collated(recipe, step, fetched, lambda slot: sample_label(keys[slot], ""))
+    return Made(batch, len(keys), step.padding)

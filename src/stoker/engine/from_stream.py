@@ -1,0 +1,91 @@
+"""Batches from an IterableDataset."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from stoker import pillow
+from stoker.engine.assembly import collated, transformed
+from stoker.engine.made import Made
+from stoker.engine.work import Recipe
+from stoker.errors import add_note
+from stoker.order.step import Step
+from stoker.order.streamed import Stream
+from stoker.seeding import Use, borrowed_generators, derived, seed_generators
+
+_END = object()
+
+
+class Opening(NamedTuple):
+    """Where one worker is to take up its stream."""
+
+    seed: int
+    epoch: int
+    drop_last: bool
+    start: Stream
+
+
+class StreamReader:
+    """The global generators are seeded for each sample, by its number in the stream."""
+
+    def __init__(self, recipe: Recipe, dataset: Any, opening: Opening) -> None:
+        self._recipe = recipe
+        self._dataset = dataset
+        self._opening = opening
+        self._iterator: Iterator[Any] | None = None
+        self._count = 0
+        self._ended = False
+
+    def next_batch(self) -> Made:
+        """One of no samples if the stream has ended."""
+        recipe, size = self._recipe, self._recipe.output.batch_size or 1
+        with borrowed_generators(), pillow.truncated_files_allowed(recipe.decoding.allow_truncated):
+            iterator = self._iterator = self._open() if self._iterator is None else self._iterator
+            step = Step(self._opening.seed, self._opening.epoch, self._count, [], 0)
+            samples: list[Any] = []
+            while len(samples) < size and (sample := self._next(iterator, True)) is not _END:
+                samples.append(sample)
+        if len(samples) < (size if self._opening.drop_last else 1):
+            return Made(None, 0, stream=Stream(self._count, ended=True))
+        batch = collated(recipe, step, samples, lambda slot: f"sample {step.start + slot}")
+        return Made(batch, len(samples), stream=self._state(iterator))
+
+    def _open(self) -> Iterator[Any]:
+        seed, epoch, _, start = self._opening
+        seed_generators(derived(seed, epoch, 0, Use.OPENING))
+        if start.dataset is not None:
+            self._dataset.load_state_dict(copy.deepcopy(start.dataset))
+        iterator: Any = iter(self._dataset)
+        if start.iterator is not None:
+            iterator.load_state_dict(copy.deepcopy(start.iterator))
+        if start.dataset is not None or start.iterator is not None:
+            self._count = start.samples
+        while self._count < start.samples and self._next(iterator, False) is not _END:
+            pass
+        return iterator  # type: ignore[no-any-return]
+
+    def _next(self, iterator: Iterator[Any], wanted: bool) -> Any:
+        if self._ended:
+            return _END
+        number = self._count
+        seed_generators(derived(self._opening.seed, self._opening.epoch, number, Use.SAMPLE))
+        try:
+            sample = next(iterator, _END)
+            self._ended = sample is _END
+            self._count += not self._ended
+            return transformed(self._recipe, 0, sample) if wanted and not self._ended else sample
+        except Exception as error:
+            add_note(error, f"while loading sample {number} of the stream")
+            raise
+
+    def _state(self, iterator: Iterator[Any]) -> Stream:
+        if self._ended:
+            return Stream(self._count, ended=True)
+        own = None if iterator is self._dataset else _state_of(iterator)
+        return Stream(self._count, False, _state_of(self._dataset), own)
+
+
+def _state_of(holder: Any) -> Any:
+    if not (hasattr(holder, "state_dict") and hasattr(holder, "load_state_dict")):
+        return None
+    return copy.deepcopy(holder.state_dict())

@@ -1,0 +1,125 @@
+"""Takes batches from the workers' copies of an IterableDataset in turn, as DataLoader does."""
+
+from collections import deque
+from collections.abc import Callable
+
+from stoker.engine.assembly import delivered
+from stoker.engine.from_stream import Opening, StreamReader
+from stoker.engine.made import Delivery, Made
+from stoker.engine.processes.maker import InProcesses
+from stoker.engine.work import Place, Work
+from stoker.engine.workforce import Workforce
+from stoker.errors import WorkersStopped
+from stoker.order.step import Step
+from stoker.order.streamed import Stream, Streamed, Streams
+from stoker.seeding import Use, derived, seed_for_rank
+
+
+def count_streams(work: Work) -> int:
+    return work.crew.count if work.place is Place.PROCESSES else 1
+
+
+class Interleaving:
+    def __init__(
+        self,
+        work: Work,
+        order: Streamed,
+        workforce: Workforce,
+        seed: int,
+        epoch: int,
+        start: Streams | None,
+    ) -> None:
+        self._work = work
+        self._order = order
+        self._workforce = workforce
+        self._seed = seed_for_rank(seed, order.own_rank)
+        self._epoch = epoch
+        self._streams = list(start.each) if start else [Stream()] * count_streams(work)
+        self._turn = start.turn if start else 0
+        self._readers: list[Callable[[], Made]] = []
+        self._processes: InProcesses | None = None
+        self._finished = False
+
+    @property
+    def is_finished(self) -> bool:
+        return self._finished
+
+    def next(self) -> Delivery | None:
+        """The workers outlive an error in the data set, since only they know where it goes on."""
+        try:
+            while not all(stream.ended for stream in self._streams):
+                if delivery := self._take_turn():
+                    return delivery
+        except BaseException as error:
+            if isinstance(error, WorkersStopped) or not isinstance(error, Exception):
+                self.stop(for_good=True)
+            raise
+        self.stop()
+        self._finished = True
+        return None
+
+    def stop(self, for_good: bool = False) -> None:
+        processes, self._processes, self._readers = self._processes, None, []
+        if processes is not None:
+            if for_good:
+                processes.close()
+            self._workforce.release(processes, finished=False)
+
+    def _take_turn(self) -> Delivery | None:
+        if not self._readers or (self._processes and not self._processes.running):
+            self._open()
+        number, before = self._turn, self._streams[self._turn]
+        made = Made(None, 0, stream=before) if before.ended else self._read(number)
+        self._turn = (number + 1) % len(self._streams)
+        assert made.stream is not None
+        self._streams[number] = made.stream
+        if not made.samples:
+            return None
+        step = Step(self._seed_of(number), self._epoch, before.samples, [], 0)
+        streams = Streams(self._order.own_rank, self._turn, tuple(self._streams))
+        reached = sum(stream.samples for stream in self._streams)
+        return Delivery(delivered(self._work.recipe, step, made), reached, streams)
+
+    def _read(self, number: int) -> Made:
+        try:
+            return self._readers[number]()
+        except Exception as error:
+            if not isinstance(error, WorkersStopped):
+                self._turn = (number + 1) % len(self._streams)
+            raise
+
+    def _open(self) -> None:
+        work, drop_last = self._work, self._order.drop_last
+        openings = [
+            Opening(self._seed_of(number), self._epoch, drop_last, stream)
+            for number, stream in enumerate(self._streams)
+        ]
+        if work.place is not Place.PROCESSES:
+            self._readers = [StreamReader(work.recipe, work.dataset, openings[0]).next_batch]
+            return
+        processes = self._workforce.hire(work, self._seed, self._epoch, None)
+        assert isinstance(processes, InProcesses)
+        self._processes, ahead = processes, work.depth // len(openings)
+        self._readers = [
+            _Remote(processes, number, opening, ahead).next_batch
+            for number, opening in enumerate(openings)
+        ]
+
+    def _seed_of(self, stream: int) -> int:
+        return derived(self._seed, 0, stream, Use.STREAM)
+
+
+class _Remote:
+    """One worker's stream, with some batches on order."""
+
+    def __init__(self, processes: InProcesses, worker: int, opening: Opening, ahead: int) -> None:
+        self._processes = processes
+        self._worker = worker
+        self._ordered: deque[Callable[[], Made]] = deque()
+        if not opening.start.ended:
+            self._stream = processes.open_stream(opening)
+            self._ordered += (processes.pull(worker, self._stream) for _ in range(ahead))
+
+    def next_batch(self) -> Made:
+        self._ordered.append(self._processes.pull(self._worker, self._stream))
+        return self._ordered.popleft()()

@@ -1,0 +1,134 @@
+"""What happens when a sample fails: another try, a stand-in, a gap, or an error."""
+
+import errno
+import time
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from stoker.engine.made import Made
+from stoker.engine.work import Recipe
+from stoker.errors import DataError, add_note, cause_of, sample_label
+from stoker.order.step import Step
+from stoker.seeding import Use, borrowed_generators, derived, seed_generators
+
+_RETRY_SECONDS = (0.05, 0.25, 1.0)
+# If half of all samples were bad, this many stand-ins would fail in a row once in four billion.
+_STAND_IN_TRIES = 32
+_PASSING = {
+    *(errno.EIO, errno.EAGAIN, errno.EINTR, errno.EBUSY, errno.ESTALE, errno.ENOTCONN),
+    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENETDOWN, errno.ENETUNREACH),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH),
+}
+
+
+class Samples(Protocol):
+    def first(self, slot: int) -> Any:
+        """The sample that the step has in a slot."""
+
+    def again(self, slot: int, index: Any) -> Any:
+        """That one or another, from the start."""
+
+    def name(self, slot: int) -> str:
+        """Of the one that was tried last."""
+
+
+class Mender:
+    """Gets the samples of one batch, with the global generators seeded for each."""
+
+    def __init__(self, recipe: Recipe, step: Step, samples: Samples) -> None:
+        self._recipe = recipe
+        self._step = step
+        self._keys = step.keys()
+        self._samples = samples
+        self._changes: dict[int, Any] = {}
+        self._failures: dict[str, str] = {}
+        self._filled_in = False
+
+    def gather(self, slots: Iterable[int]) -> dict[int, Any]:
+        """By slot. Those that have been skipped are missing."""
+        found = {}
+        with borrowed_generators():
+            for slot in slots:
+                try:
+                    found[slot] = self._with_retries(slot, self._keys[slot], first=True)
+                except Exception as error:
+                    self._tolerate(slot, self._keys[slot], error)
+                    self._changes[slot] = None
+                    if self._recipe.on_error == "replace":
+                        found[slot] = self._stand_in(slot)
+            if self._recipe.must_deliver and not self.kept():
+                found[0], self._filled_in = self._stand_in(0), True
+        return found
+
+    def kept(self) -> list[int]:
+        return [s for s in range(len(self._keys)) if self._changes.get(s, s) is not None]
+
+    def label(self, slot: int) -> str:
+        index = self._changes.get(slot, self._keys[slot])
+        return sample_label(index, self._samples.name(slot))
+
+    def made(self, batch: Any) -> Made:
+        kept, first_repeat = self.kept(), len(self._keys) - self._step.padding
+        padding = 1 if self._filled_in else sum(slot >= first_repeat for slot in kept)
+        return Made(batch, len(kept), padding, self._changes, self._failures)
+
+    def _with_retries(self, slot: int, index: Any, first: bool) -> Any:
+        for pause in _RETRY_SECONDS:
+            try:
+                return self._attempt(slot, index, first)
+            except Exception as error:
+                if not is_passing(error):
+                    raise
+            time.sleep(pause)
+            first = False
+        return self._attempt(slot, index, first)
+
+    def _attempt(self, slot: int, index: Any, first: bool) -> Any:
+        seed_generators(self._step.seed_for(Use.SAMPLE, slot))
+        try:
+            return self._samples.first(slot) if first else self._samples.again(slot, index)
+        except Exception as error:
+            label = sample_label(index, self._samples.name(slot))
+            if not (isinstance(error, DataError) and label in str(error)):
+                add_note(error, f"while loading {label}")
+            raise
+
+    def _tolerate(self, slot: int, index: Any, error: Exception) -> None:
+        # Were a passing fault skipped, the samples of a run would depend on the weather.
+        if self._recipe.on_error == "raise" or is_passing(error):
+            raise error
+        cause = error.__cause__ if isinstance(error, DataError) and error.__cause__ else error
+        self._failures[sample_label(index, self._samples.name(slot))] = cause_of(cause)
+
+    def _stand_in(self, slot: int) -> Any:
+        pool, key = self._step.stand_ins, self._step.seed_for(Use.STAND_IN, slot)
+        for attempt in range(_STAND_IN_TRIES):
+            # In a small pool, random tries could all miss the few good samples.
+            offset = (
+                attempt if len(pool) <= _STAND_IN_TRIES else derived(key, 0, attempt, Use.STAND_IN)
+            )
+            index = pool[(key + offset) % len(pool)]
+            try:
+                sample = self._with_retries(slot, index, first=False)
+            except Exception as error:
+                self._tolerate(slot, index, error)
+            else:
+                self._changes[slot] = index
+                return sample
+        raise giving_up(f"{_STAND_IN_TRIES} stand-ins in a row have failed", self._failures)
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """Whether it says more about the machine or the network than about the sample."""
+    if isinstance(error, DataError):
+        error = error.__cause__
+    if isinstance(error, ConnectionError | TimeoutError | MemoryError):
+        return True
+    return isinstance(error, OSError) and error.errno in _PASSING
+
+
+def giving_up(finding: str, failures: dict[str, str]) -> DataError:
+    label, cause = next(reversed(failures.items()))
+    return DataError(
+        f"most samples fail, so the loader gives up: {finding}, such as {label}: {cause}"
+    )

@@ -1,0 +1,137 @@
+"""The maker whose workers are processes."""
+
+import concurrent.futures
+import itertools
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from stoker.engine.assembly import pinned
+from stoker.engine.from_stream import Opening
+from stoker.engine.made import Made
+from stoker.engine.processes.duties import Failure, MakeBatch, Pull, Setup
+from stoker.engine.processes.launch import forks
+from stoker.engine.processes.pool import Pool
+from stoker.engine.work import Place, Recipe, Work
+from stoker.errors import timed_out
+from stoker.order.step import Step
+from stoker.seeding import Use, derived
+from stoker.sources.catalogue import Catalogue, Located
+
+
+class InProcesses:
+    """Workers take whole batches in turn.
+
+    Sources stay in this process, and a worker is sent just what each batch needs of them. So a
+    list of files is held once, and a source's handles are never shared.
+    """
+
+    def __init__(self, work: Work, seed: int, epoch: int) -> None:
+        self._work = work
+        self._turns = itertools.cycle(range(work.crew.count))
+        self._streams = itertools.count()
+        self._openings: dict[int, Opening] = {}
+        self._users_objects = _users_objects(work)
+        self._locator = _Locator(work.catalogue)
+        device = torch.cuda.current_device() if work.recipe.output.pinned else None
+        self._pool = Pool(self._locator.locate, partial(_received, work.recipe, device))
+        self._stop = weakref.finalize(self, self._pool.stop)
+        try:
+            self._pool.start(work.crew.count, work.crew.context, _setup(work, seed, epoch))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def running(self) -> bool:
+        return self._pool.running
+
+    @property
+    def persistent(self) -> bool:
+        return self._work.crew.persistent
+
+    def submit(self, step: Step) -> Callable[[], Made]:
+        return self._order(next(self._turns), partial(self._locator.task, step))
+
+    def open_stream(self, opening: Opening) -> int:
+        stream = next(self._streams)
+        self._openings[stream] = opening
+        return stream
+
+    def pull(self, worker: int, stream: int) -> Callable[[], Made]:
+        return self._order(worker, partial(Pull, stream, self._openings.pop(stream, None)))
+
+    def adopt(self, work: Work, first: Step | None) -> bool:
+        ours, theirs = self._users_objects, _users_objects(work)
+        same = len(ours) == len(theirs) and all(a is b for a, b in zip(ours, theirs, strict=True))
+        if not (same and self.running and work.place is Place.PROCESSES):
+            return False
+        if _settings(work) != _settings(self._work):
+            return False
+        self._work, self._locator.catalogue = work, work.catalogue
+        self._turns = itertools.cycle(range(work.crew.count))
+        return True
+
+    def close(self) -> None:
+        self._stop()
+
+    def _order(self, worker: int, prepare: Callable[[], Any]) -> Callable[[], Made]:
+        return partial(self._wait_for, self._pool.submit(worker, prepare))
+
+    def _wait_for(self, future: "concurrent.futures.Future[Made | Failure]") -> Made:
+        timeout = self._work.crew.timeout
+        if not concurrent.futures.wait([future], timeout or None).done:
+            self.close()
+            raise timed_out(timeout)
+        result = future.result()
+        if isinstance(result, Failure):
+            raise result.exception()
+        return result
+
+
+class _Locator:
+    """Runs on the courier, which must not keep the maker alive."""
+
+    def __init__(self, catalogue: Catalogue | None) -> None:
+        self.catalogue = catalogue
+
+    def locate(self, indices: Any) -> Located | None:
+        return self.catalogue.locate(indices).detached() if self.catalogue else None
+
+    def task(self, step: Step) -> MakeBatch:
+        return MakeBatch(step, self.locate(step.indices))
+
+
+def _received(recipe: Recipe, device: int | None, result: Made | Failure) -> Made | Failure:
+    if device is not None and isinstance(result, Made):
+        torch.cuda.set_device(device)  # A new thread would otherwise pin through device 0.
+        result.batch = pinned(recipe, result.batch)
+    return result
+
+
+def _setup(work: Work, seed: int, epoch: int) -> Setup:
+    recipe, crew = work.recipe, work.crew
+    mix = recipe.mix if recipe.mix and recipe.mix.native else None
+    recipe = replace(recipe, mix=mix, output=replace(recipe.output, pinned=False))
+    # Sending a data set that the worker does not read is only worth it if something may look at it.
+    dataset = work.dataset if work.catalogue is None or crew.init or forks(crew.context) else None
+    first_seed = derived(seed, epoch, work.rank, Use.WORKER) >> 2
+    return Setup(recipe, dataset, crew.count, first_seed, crew.init)
+
+
+def _settings(work: Work) -> tuple[Any, ...]:
+    recipe = work.recipe
+    mix = recipe.mix and (recipe.mix.native, recipe.mix.labels)
+    return recipe.for_the_core(), mix, recipe.must_deliver, work.catalogue is None
+
+
+def _users_objects(work: Work) -> list[Any]:
+    """Those of which persistent workers have copies. If one is replaced, the workers are too."""
+    recipe = work.recipe
+    own = [getattr(work.dataset, name, None) for name in ("transform", "target_transform")]
+    steps = [step for plan in recipe.plans for step in plan.steps]
+    return own + steps + [step for steps in recipe.target_transforms for step in steps]

@@ -1,0 +1,168 @@
+"""A loader's way through its data: which order it has on this rank, its seed, and its progress."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import IterableDataset
+
+from stoker.order import samplers
+from stoker.order.group import Pact, group_ranks
+from stoker.order.picks import InSequence, Shuffled, Weighted
+from stoker.order.progress import Progress
+from stoker.order.replay import Replay
+from stoker.order.schedule import Schedule
+from stoker.order.sharing import Ranks, Sharing
+from stoker.order.step import Order
+from stoker.order.streamed import Streamed, Streams
+
+_WHICH = (
+    "inside a process group, say what the ranks are to get: distributed=True shares each epoch out "
+    "among them, and distributed=False gives every rank all the samples"
+)
+_NO_GROUP = (
+    "distributed=True needs the process group; call torch.distributed.init_process_group before "
+    "using the loader, or pass distributed=(rank, world_size)"
+)
+
+
+@dataclass(frozen=True)
+class Ordering:
+    """The Loader's arguments that decide the order."""
+
+    batch_size: int | None
+    shuffle: bool
+    drop_last: bool
+    repeats: int
+    sampler: Iterable[Any] | None
+    batch_sampler: Iterable[Any] | None
+    distributed: bool | Ranks | None
+    finds_stand_ins: bool
+
+    @property
+    def own_sampler(self) -> Iterable[Any] | None:
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+
+def size_of(dataset: Any) -> int:
+    """0 if it has none that could be held against it."""
+    return (
+        len(dataset)
+        if hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset)
+        else 0
+    )
+
+
+class Course:
+    def __init__(self, dataset: Any, ordering: Ordering, seed: int, drawn: bool) -> None:
+        self.ordering = ordering
+        self._dataset = dataset
+        self._steering = samplers.Steering(ordering.own_sampler)
+        self._shares_seed = drawn and ordering.distributed is True
+        self.progress = Progress(seed)
+        self._warned: set[str] = set()
+        self.pact: Pact | None = None
+        if ordering.distributed is True or (ordering.distributed is None and self._steering.ranks):
+            self.pact = Pact(f"{size_of(dataset)}/{ordering.batch_size}/{ordering.shuffle}")
+        if self.pact and self._shares_seed:
+            self.pact.offer_seed(seed)
+
+    @property
+    def rank(self) -> int:
+        return max(ranks.rank for ranks in self._ranks())
+
+    def seed(self) -> int:
+        """Asks rank 0 for it, the first time that there is a group."""
+        if self._shares_seed and self.pact and (ranks := group_ranks()):
+            self.pact.offer_seed(self.progress.seed)
+            if ranks.rank:
+                self.progress.seed = self.pact.first_ranks_seed()
+            self._shares_seed = False
+        return self.progress.seed
+
+    def set_epoch(self, epoch: int) -> None:
+        self.progress.set_epoch(epoch)
+        self._steering.set_epoch(epoch)
+
+    def load(self, seed: int, epoch: int, position: int, streams: Streams | None) -> None:
+        order = self.order()
+        if isinstance(order, Schedule) and position > order.picks.size:
+            raise ValueError(f"the state is damaged: 'position' is {position}")
+        if self.pact and self._shares_seed:
+            self.pact.offer_seed(seed)
+        self._shares_seed = False
+        self.progress.load(seed, epoch, position, streams, order.is_over(position))
+        self._steering.set_epoch(self.progress.current_epoch)
+        if samplers.holds_generator(self.ordering.own_sampler) and (epoch or position):
+            self.warn_once(
+                "the sampler has a generator of its own, which the loader's state does not hold; "
+                "leave it out, and the loader's seed decides the sampler's draws"
+            )
+
+    def order(self, whole: bool = False) -> Order | Streamed:
+        """Made anew each time, since the data set, the sampler or the group may have changed.
+
+        A `whole` one ignores drop_last.
+        """
+        asked, sampler = self.ordering, self.ordering.own_sampler
+        sharing_ranks, own = self._ranks()
+        if isinstance(self._dataset, IterableDataset):
+            return Streamed(self._dataset, asked.batch_size or 1, asked.drop_last, own.rank)
+        sharing = Sharing(asked.batch_size or 1, asked.drop_last and not whole, sharing_ranks)
+        if sampler is None:
+            picks = (Shuffled if asked.shuffle else InSequence)(len(self._dataset))
+            return Schedule(picks, sharing, asked.repeats)
+        if samplers.is_weighted(asked.sampler):
+            weights = (getattr(sampler, name) for name in ("weights", "num_samples", "replacement"))
+            return Schedule(Weighted(*weights), sharing, asked.repeats, own.rank)
+        batches = asked.batch_sampler is not None
+        return Replay(sampler, batches, self._steering, sharing, *own, asked.finds_stand_ins)
+
+    def order_name(self) -> str:
+        return self.order().name
+
+    def prepare_loop(self) -> None:
+        asked, group = self.ordering, group_ranks()
+        decided = asked.distributed is not None or asked.own_sampler is not None
+        if not (decided or isinstance(self._dataset, IterableDataset)) and group and group.size > 1:
+            raise ValueError(_WHICH)
+        if asked.distributed is True and not group and int(os.environ.get("WORLD_SIZE") or 1) > 1:
+            raise RuntimeError(_NO_GROUP)
+        self.seed()
+        if (epoch := self._steering.users_epoch()) is not None:
+            self.progress.set_epoch(epoch)
+        if samplers.real_samples(asked.own_sampler) is not None:
+            self.warn_once(
+                "the sampler repeats some samples to give its ranks equal shares, which skews "
+                "metrics; loader.padding counts them, and distributed=True in its place needs none"
+            )
+
+    def place_to_compare(self, epoch: int, position: int, mark: int) -> str | None:
+        """What has to be the same on all ranks in a loop; None if it could do no harm."""
+        group, own = group_ranks(), self._steering.ranks
+        if self.pact is None or group is None or group.size == 1:
+            return None
+        if own:
+            shuffles = getattr(self._steering.sharded, "shuffle", False)
+            return f"epoch {epoch}" if shuffles and own == group else None
+        if not self.ordering.shuffle and self.ordering.own_sampler is None:
+            return None
+        indices = f", with indices that hash to {mark:x}" if mark else ""
+        return f"epoch {epoch}, position {position} of seed {self.progress.seed}{indices}"
+
+    def warn_once(self, message: str, kind: str = "") -> None:
+        if (kind or message) not in self._warned:
+            self._warned.add(kind or message)
+            warnings.warn(message, stacklevel=4)
+
+    def _ranks(self) -> tuple[Ranks, Ranks]:
+        """Those that share an epoch out, and those that each have one to themselves."""
+        distributed = self.ordering.distributed
+        if self._steering.ranks:
+            return Ranks(), self._steering.ranks
+        if isinstance(distributed, Ranks):
+            return distributed, Ranks()
+        group = Ranks() if distributed is False else group_ranks() or Ranks()
+        return (group, Ranks()) if distributed else (Ranks(), group)

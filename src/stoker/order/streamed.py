@@ -1,0 +1,37 @@
+"""An IterableDataset has an order of its own. This is what the loader knows of it."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from stoker.order.sharing import Ranks, Sharing
+
+
+class Stream(NamedTuple):
+    """How far one worker's copy of the data set has been delivered."""
+
+    samples: int = 0
+    ended: bool = False
+    dataset: Any = None  # from the data set's own state_dict, if it has one
+    iterator: Any = None  # and from its iterator's
+
+
+class Streams(NamedTuple):
+    rank: int
+    turn: int  # the stream that the next batch comes from
+    each: tuple[Stream, ...]
+
+
+@dataclass(frozen=True)
+class Streamed:
+    name: ClassVar = "stream"
+    dataset: Any
+    batch_size: int
+    drop_last: bool
+    own_rank: int
+
+    def __len__(self) -> int:
+        """An estimate, as DataLoader's is: every worker may end on a short batch."""
+        return Sharing(self.batch_size, self.drop_last, Ranks()).count_steps(len(self.dataset))
+
+    def is_over(self, position: int) -> bool:
+        return False

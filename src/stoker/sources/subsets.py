@@ -1,0 +1,122 @@
+"""Parts and repetitions of a data set."""
+
+import operator
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.utils.data import Dataset, random_split
+
+from stoker import pillow
+from stoker.sources.folder import Folder
+from stoker.sources.serial import serial
+from stoker.sources.source import Record, is_source
+
+
+class Derived(Dataset[Any]):
+    """Has the `classes` of its data set, and is a Source if that is one.
+
+    It can be given a `transform` and a `target_transform`, unless the data set has its own.
+    """
+
+    transform: Callable[[Any], Any] | None = None
+    target_transform: Callable[[Any], Any] | None = None
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.endswith("transform") and value is not None and has_own(self.dataset, name):
+            raise ValueError(f"the whole data set already has a {name}; take it off there first")
+        super().__setattr__(name, value)
+
+    def __getitem__(self, index: int) -> Any:
+        sample = _sample_of(self.dataset, self._inner(index))
+        if self.transform is None and self.target_transform is None:
+            return sample
+        image, target, *others = sample
+        return (
+            image if self.transform is None else self.transform(image),
+            target if self.target_transform is None else self.target_transform(target),
+            *others,
+        )
+
+    @property
+    def classes(self) -> Any:
+        return self.dataset.classes
+
+    @property
+    def record(self) -> Callable[[int], Record]:
+        if not is_source(self.dataset):
+            raise AttributeError(f"a {type(self.dataset).__name__} has no records")
+        return lambda index: serial(self.dataset).record(self._inner(index))
+
+    @abstractmethod
+    def _inner(self, index: int) -> int: ...
+
+
+class Part(Derived):
+    def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
+        super().__init__(dataset)
+        self.indices = indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def _inner(self, index: int) -> int:
+        return self.indices[index]
+
+
+class Repeated(Derived):
+    def __init__(self, dataset: Any, length: int) -> None:
+        super().__init__(dataset)
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def _inner(self, index: int) -> int:
+        return range(self._length)[index] % len(self.dataset)
+
+
+def split(source: Any, lengths_or_fractions: Sequence[float], seed: int = 0) -> list[Part]:
+    """The parts that torch's `random_split` makes with a generator of this seed.
+
+    `source` is a path, a Source or a Dataset. Each part has `.indices`, and can be loaded with a
+    transform of its own.
+    """
+    dataset = _opened(source)
+    if any(length < 0 for length in lengths_or_fractions):
+        raise ValueError(f"a part cannot have a negative length: {lengths_or_fractions}")
+    parts = random_split(dataset, lengths_or_fractions, torch.Generator().manual_seed(seed))
+    return [Part(dataset, part.indices) for part in parts]
+
+
+def repeat(source: Any, length: int) -> Repeated:
+    """A data set of `length` samples that goes round and round `source`. It holds no table."""
+    dataset = _opened(source)
+    if operator.index(length) < 0 or (length and not len(dataset)):
+        raise ValueError(f"{len(dataset)} samples cannot be repeated to a length of {length}")
+    return Repeated(dataset, operator.index(length))
+
+
+def has_own(dataset: Any, name: str) -> bool:
+    """Whether a data set applies a `transform` or a `target_transform`."""
+    own = getattr(dataset, name, None) is not None
+    return own or (isinstance(dataset, Derived) and has_own(dataset.dataset, name))
+
+
+def _opened(source: Any) -> Any:
+    return Folder(os.fsdecode(source)) if isinstance(source, str | bytes | os.PathLike) else source
+
+
+def _sample_of(dataset: Any, index: int) -> Any:
+    if hasattr(dataset, "__getitem__"):
+        return dataset[index]
+    image, target, _ = serial(dataset).record(index)
+    decoded = Image.fromarray(image) if isinstance(image, np.ndarray) else pillow.decode_rgb(image)
+    return decoded, target

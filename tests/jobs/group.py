@@ -1,0 +1,97 @@
+"""Each rank of a torchrun job checks what needs a real process group."""
+
+import itertools
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.utils.data import DistributedSampler, RandomSampler
+
+import stoker
+from stoker.order import group
+
+RANK, DATA = int(os.environ["RANK"]), range(50)
+
+
+def gathered(value):
+    values = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def epoch(loader):
+    return torch.cat(list(loader)).tolist()
+
+
+def shuffling(**options):
+    return stoker.Loader(DATA, 2, **{"shuffle": True, "distributed": True, **options})
+
+
+def assert_shared_out(loader):
+    assert sorted(itertools.chain(*gathered(epoch(loader)))) == list(DATA)
+    assert all(state == loader.state_dict() for state in gathered(loader.state_dict()))
+
+
+def assert_drift(loader):
+    dist.barrier()
+    with pytest.raises(RuntimeError, match="drifted apart"):
+        list(loader)
+    dist.barrier()
+
+
+def peeking(loader, rank, batches):
+    if rank == RANK:
+        list(itertools.islice(loader, batches))
+    dist.barrier()
+    return loader
+
+
+torch.manual_seed(RANK)
+early = shuffling()
+dist.init_process_group("gloo")
+assert_shared_out(early)
+torch.manual_seed(0)
+assert early.state_dict()["seed"] == stoker.Loader(DATA).state_dict()["seed"]
+torch.manual_seed(RANK)
+
+with pytest.raises(ValueError, match=r"distributed=True.*distributed=False"):
+    list(stoker.Loader(DATA))
+assert epoch(stoker.Loader(DATA, distributed=False)) == list(DATA)
+
+for rank in (0, 2):
+    assert_drift(loader := peeking(shuffling(), rank, 1))
+    loader.set_epoch(7)
+    assert_shared_out(loader)
+assert_shared_out(loader)
+assert_drift(shuffling(seed=RANK))
+assert_drift(shuffling(shuffle=False, sampler=[RANK] * 50))
+assert_drift(peeking(stoker.Loader(DATA, 2, sampler=DistributedSampler(DATA)), 1, 1))
+
+# None of these is a drift.
+loader = peeking(shuffling(), 1, 1)
+loader.set_epoch(0)
+assert_shared_out(loader)
+next(iter(loader))
+assert_shared_out(loader)
+assert sorted(itertools.chain(*gathered(epoch(peeking(shuffling(shuffle=False), 1, 3))))) == list(
+    DATA
+)
+assert_shared_out(shuffling(shuffle=False, sampler=RandomSampler(DATA)))
+for _ in range(30):
+    epoch(loader)
+
+# A sampler that each rank has to itself is keyed by rank.
+assert (
+    len(set(map(tuple, gathered(epoch(stoker.Loader(DATA, sampler=RandomSampler(DATA), seed=0))))))
+    == 3
+)
+
+# A rank that runs a whole epoch alone waits a while for the others, and is then out of step.
+patience, group._MEETING_SECONDS = group._MEETING_SECONDS, 0.1
+loader = peeking(shuffling(), 0, None)
+group._MEETING_SECONDS = patience
+assert_drift(loader)
+
+print("all is well")
+dist.destroy_process_group()
