@@ -18,6 +18,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import stoker
+from stoker.engine.processes import pool
 
 LINUX = pytest.mark.skipif(sys.platform != "linux", reason="it looks into /proc")
 
@@ -140,6 +141,12 @@ def test_two_loops_at_once(persistent):
     first, second = zip(*zip(loader, loader, strict=True), strict=True)
     unbroken = numbers(shuffle=True, seed=0, num_workers=0)
     assert [ids(first), ids(second)] == [ids(unbroken), ids(unbroken)]
+
+
+def test_workers_leave_by_themselves_when_an_epoch_ends(monkeypatch):
+    monkeypatch.setattr(pool, "_JOIN_SECONDS", 20)
+    monkeypatch.setattr(multiprocessing.process.BaseProcess, "kill", None)
+    assert all(ids(numbers()) == list(range(8)) for _ in range(5))
 
 
 def big(index):

@@ -210,3 +210,34 @@ def test_a_version_1_state_means_the_same_in_every_release(tmp_path):
         hashlib.sha256(b"".join(images for images, _ in frozen(loader))).hexdigest()[:16]
         == "8122d57f92d2e746"
     )
+
+
+def long_listing(root):
+    (root / "a").mkdir()
+    (root / "a/0.png").touch()
+    dataset = ImageFolder(root)
+    dataset.samples = [(f"{root}/a/{i}.png", i % 7) for i in range(40_000)]
+    return dataset
+
+
+def test_a_long_listing_is_checked_at_spots_that_any_shift_reaches(tmp_path):
+    dataset = long_listing(tmp_path)
+    state = stoker.Loader(dataset).state_dict()
+    dataset.samples.insert(7000, dataset.samples.pop(7050))
+    with pytest.raises(ValueError, match="file names"):
+        stoker.Loader(dataset).load_state_dict(state)
+
+
+def test_a_version_1_state_of_a_long_listing_still_fits(tmp_path):
+    """Never update it."""
+    loader = stoker.Loader(long_listing(tmp_path))
+    stored = {"version": 1, "seed": 1, "epoch": 2, "position": 3, "shuffle": False}
+    loader.load_state_dict(
+        stored
+        | {
+            "samples": 40_000,
+            "listing": "cdf187128aa1f4a97d0b3e3f57152798",
+            "probes": [0, None, None, None],
+        }
+    )
+    assert (loader.epoch, loader.state_dict()["position"]) == (2, 3)

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <numeric>
+#include <span>
+#include <vector>
 
 #include "base/random.h"
 
@@ -13,13 +16,27 @@ namespace stoker {
 // again until they land inside (cycle walking).
 class Permutation {
  public:
-  Permutation(uint64_t size, uint64_t key)
-      : size_(size), key_(key), half_bits_(half_bits_for(size)) {}
+  Permutation(uint64_t size, uint64_t key) : size_(size), half_bits_(half_bits_for(size)) {
+    Random random(key);
+    for (uint64_t& round_key : round_keys_) round_key = random.bits();
+  }
 
-  uint64_t operator[](uint64_t position) const {
-    do position = encrypt(position);
-    while (position >= size_);
-    return position;
+  // Replaces each position by its element. Each pass takes all that are still outside, with no
+  // branch on any one of them, so the CPU works on many at once.
+  void apply(std::span<uint64_t> positions) const {
+    std::vector<size_t> outside(positions.size());
+    std::iota(outside.begin(), outside.end(), 0);
+    while (!outside.empty()) {
+      for (int round = 0; round < kRounds; ++round) {
+        for (size_t i : outside) positions[i] = after_round(positions[i], round_keys_[round]);
+      }
+      size_t count = 0;
+      for (size_t i : outside) {
+        outside[count] = i;
+        count += positions[i] >= size_;
+      }
+      outside.resize(count);
+    }
   }
 
  private:
@@ -31,22 +48,15 @@ class Permutation {
     return std::max(kMinHalfBits, (static_cast<int>(std::bit_width(size - 1)) + 1) / 2);
   }
 
-  uint64_t encrypt(uint64_t value) const {
+  uint64_t after_round(uint64_t value, uint64_t key) const {
     const uint64_t mask = (uint64_t{1} << half_bits_) - 1;
-    uint64_t left = value >> half_bits_;
-    uint64_t right = value & mask;
-    Random round_keys(key_);
-    for (int round = 0; round < kRounds; ++round) {
-      const uint64_t mixed = left ^ (scramble(round_keys.bits() ^ right) & mask);
-      left = right;
-      right = mixed;
-    }
-    return left << half_bits_ | right;
+    const uint64_t left = value >> half_bits_, right = value & mask;
+    return right << half_bits_ | (left ^ (scramble(key ^ right) & mask));
   }
 
   uint64_t size_;
-  uint64_t key_;
   int half_bits_;
+  uint64_t round_keys_[kRounds];
 };
 
 }  // namespace stoker

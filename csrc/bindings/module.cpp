@@ -10,14 +10,13 @@ namespace stoker {
 namespace {
 
 template <class T>
-using Numbers = nb::ndarray<T, nb::ndim<1>, nb::device::cpu>;
+using Numbers = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 void shuffle_in_place(Numbers<int64_t> places, uint64_t size, uint64_t seed, uint64_t epoch) {
-  const Permutation order(size, make_key({kShuffling, seed, epoch}));
-  for (size_t i = 0; i < places.size(); ++i) {
-    if (uint64_t(places(i)) >= size) throw std::out_of_range("position past the end of the epoch");
-    places(i) = order[places(i)];
-  }
+  const std::span positions(reinterpret_cast<uint64_t*>(places.data()), places.size());
+  if (std::ranges::any_of(positions, [&](uint64_t position) { return position >= size; }))
+    throw std::out_of_range("position past the end of the epoch");
+  Permutation(size, make_key({kShuffling, seed, epoch})).apply(positions);
 }
 
 void draw_uniform(Numbers<const int64_t> places, Numbers<double> to, uint64_t seed,
@@ -38,7 +37,8 @@ NB_MODULE(_core, module) {
   // A daemon thread, or the copy of one after a fork, may rightly hold objects at exit.
   nanobind::set_leak_warnings(false);
   module.def("instruction_sets", &stoker::instruction_sets);
-  module.def("shuffle_in_place", &stoker::shuffle_in_place);
+  module.def("shuffle_in_place", &stoker::shuffle_in_place, nanobind::arg().noconvert(),
+             nanobind::arg(), nanobind::arg(), nanobind::arg());
   module.def("draw_uniform", &stoker::draw_uniform);
   module.def("python_seed", &stoker::python_seed);
   stoker::bind_plan(module);

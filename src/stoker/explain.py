@@ -136,7 +136,7 @@ def _engine(work: Work) -> Iterator[str]:
         yield f"{kernels}on {work.crew.count} thread(s){ahead}"
     else:
         yield f"{kernels}on the caller's thread"
-    if work.crew.count and work.wants_processes:
+    if work.crew.count and work.calls_users_code:
         yield "Python code runs on the caller's thread, since a daemon cannot start processes"
     elif work.crew.count and work.crew.init:
         yield "worker_init_fn is not called, since no worker process is needed"

@@ -17,7 +17,7 @@ from stoker.explain import explain_work
 from stoker.loop import Loop, Run
 from stoker.order.course import Course, Ordering, size_of
 from stoker.order.progress import checked_epoch
-from stoker.order.sampler import EpochBatchSampler, EpochSampler
+from stoker.order.sampler import shown_samplers
 from stoker.order.step import Step
 from stoker.order.streamed import Streamed
 from stoker.pillow import Decoding
@@ -129,12 +129,7 @@ class Loader:
             self._dataset, ordering, *arguments.chosen_seed(seed, generator, ordering)
         )
         self._run = Run(self._course)
-        self._sampler = EpochSampler(self._course) if sampler is None else sampler
-        self._batch_sampler = batch_sampler
-        if ordering.batch_size is not None:
-            self._batch_sampler = EpochBatchSampler(
-                self._course, self._sampler, ordering.batch_size
-            )
+        self._sampler, self._batch_sampler = shown_samplers(self._course)
         self._work()  # A mistake should show here, not at the first batch.
 
     @property
@@ -235,8 +230,9 @@ class Loader:
         Raises ValueError, with the reason, if the state is damaged or from other data.
         """
         saved, course = State.from_dict(state), self._course
-        self._fingerprint = self._take_fingerprint()
-        saved.check_fits(self._fingerprint, course.ordering.shuffle, course.order_name())
+        self._fingerprint = None
+        data = self._take_fingerprint(in_full=state["version"] == 1)
+        saved.check_fits(data, course.ordering.shuffle, course.order_name())
         if saved.streams:
             saved.check_streams_fit(count_streams(self._work()), course.rank)
         course.load(saved.seed, saved.epoch, saved.position, saved.streams)
@@ -277,9 +273,9 @@ class Loader:
         mixers = (self._mix, self._wishes.output.collate_fn)
         return next((mixer for mixer in mixers if hasattr(mixer, "mixup_enabled")), None)
 
-    def _take_fingerprint(self) -> Fingerprint:
+    def _take_fingerprint(self, in_full: bool = False) -> Fingerprint:
         data = recognise(self._dataset)
-        return take_fingerprint(size_of(self._dataset), data.arrangement, data.catalogue)
+        return take_fingerprint(size_of(self._dataset), data.arrangement, data.catalogue, in_full)
 
     def _work_for_loop(self) -> Work:
         self._course.prepare_loop()

@@ -68,6 +68,9 @@ class Loop:
 
     def __next__(self) -> Any:
         asked = time.perf_counter()
+        # Lightning fetches a batch ahead if there is no length, and only then calls set_epoch.
+        if self._progress.has_displaced(self._token) and not self._has_length():
+            self._begin()
         while delivery := self._next_delivery(asked):
             self._take(delivery)
             if delivery.made.samples:
@@ -130,6 +133,12 @@ class Loop:
         if not self._begun:
             self._begin()
         self._progress.deliver(self._token, self._epoch, delivery.reached, delivery.streams)
+
+    def _has_length(self) -> bool:
+        try:
+            return self._length() >= 0
+        except TypeError:
+            return False
 
     def _begin(self) -> None:
         self._begun = True

@@ -2,14 +2,21 @@
 
 import enum
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
 from stoker import _core
+
+_Generators = Sequence[tuple[Callable[[], Any], Callable[[Any], None]]]
+_ALL: _Generators = (
+    (random.getstate, random.setstate),
+    (np.random.get_state, np.random.set_state),
+    (torch.get_rng_state, torch.set_rng_state),
+)
 
 
 class Use(enum.IntEnum):
@@ -52,40 +59,42 @@ def keep_nothing() -> None:
     _caller_is_here = False
 
 
-@contextmanager
-def borrowed_generators() -> Iterator[None]:
+def borrowed_generators() -> AbstractContextManager[None]:
     """Puts Python's, NumPy's and torch's global generators back as they were."""
-    states = _get_states() if _caller_is_here else None
-    try:
-        yield
-    finally:
-        if states:
-            _set_states(states)
+    return _restoring(_ALL if _caller_is_here else ())
 
 
 class PrivateGenerators:
-    """Global generators for code that runs in several stretches, such as a sampler."""
+    """Global generators for code that runs in several stretches, such as a sampler.
 
-    def __init__(self, seed: int) -> None:
-        with borrowed_generators():
+    Swapping NumPy's takes a hundred times as long as torch's, hence `torch_only`.
+    """
+
+    def __init__(self, seed: int, torch_only: bool) -> None:
+        self._generators = _ALL[-1:] if torch_only else _ALL
+        with _restoring(_ALL):
             seed_generators(seed)
-            self._states = _get_states()
+            self._states = [get() for get, _ in self._generators]
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
-        with borrowed_generators():
-            _set_states(self._states)
+        with _restoring(self._generators):
+            _set_states(self._generators, self._states)
             try:
                 yield
             finally:
-                self._states = _get_states()
+                self._states = [get() for get, _ in self._generators]
 
 
-def _get_states() -> tuple[Any, ...]:
-    return random.getstate(), np.random.get_state(), torch.get_rng_state()
+@contextmanager
+def _restoring(generators: _Generators) -> Iterator[None]:
+    states = [get() for get, _ in generators]
+    try:
+        yield
+    finally:
+        _set_states(generators, states)
 
 
-def _set_states(states: tuple[Any, ...]) -> None:
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-    torch.set_rng_state(states[2])
+def _set_states(generators: _Generators, states: list[Any]) -> None:
+    for (_, put), state in zip(generators, states, strict=True):
+        put(state)

@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from PIL import Image
 from torch.utils.data import default_collate
-from torchvision.transforms.functional import pil_to_tensor
+from torchvision.transforms import PILToTensor
 
 from stoker.engine.work import Output
 from stoker.errors import DataError
+from stoker.plan.inline import NativeIfPil
 from stoker.plan.levels import cast_floats
+
+_pil_to_tensor = NativeIfPil([PILToTensor()])
 
 Labeller = Callable[[int], str]  # names the sample at a place in the batch
 
@@ -55,7 +58,7 @@ def with_tensors(value: Any) -> Any:
         return type(value)(with_tensors(item) for item in value)
     if type(value) is dict:
         return {key: with_tensors(item) for key, item in value.items()}
-    return pil_to_tensor(value) if isinstance(value, Image.Image) else value
+    return _pil_to_tensor(value) if isinstance(value, Image.Image) else value
 
 
 def _check_sizes(samples: list[Any], label: Labeller) -> None:

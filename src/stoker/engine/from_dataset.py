@@ -25,6 +25,15 @@ def batch_from_dataset(recipe: Recipe, dataset: Any, step: Step) -> Made:
         return _one_by_one(recipe, step, _Items(recipe, dataset.__getitem__, step.keys()))
 
 
+def batch_from_container(recipe: Recipe, dataset: Any, step: Step) -> Made:
+    """With no code of the user's, there is nothing to seed and no sample that could be bad."""
+    keys = step.keys()
+    batch = collated(
+        recipe, step, [dataset[key] for key in keys], lambda slot: sample_label(keys[slot], "")
+    )
+    return Made(batch, len(keys), step.padding)
+
+
 def batch_from_tensors(recipe: Recipe, data: TensorRows, step: Step) -> Made:
     _, rows = data.arrangement.resolve(checked_indices(step.indices, data.arrangement.size))
     index = torch.from_numpy(rows)

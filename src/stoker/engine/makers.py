@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 
 from stoker.engine import from_sources
-from stoker.engine.from_dataset import batch_from_dataset, batch_from_tensors
+from stoker.engine.from_dataset import batch_from_container, batch_from_dataset, batch_from_tensors
 from stoker.engine.job import Job
 from stoker.engine.made import Made
 from stoker.engine.memory import BatchMemory
@@ -29,7 +29,8 @@ class OnCaller:
         work = self._work
         if work.tensor_rows:
             return partial(batch_from_tensors, work.recipe, work.tensor_rows, step)
-        return partial(batch_from_dataset, work.recipe, work.dataset, step)
+        make = batch_from_dataset if work.calls_users_code else batch_from_container
+        return partial(make, work.recipe, work.dataset, step)
 
     def adopt(self, work: Work, first: Step | None) -> bool:
         return False

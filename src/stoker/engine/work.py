@@ -117,7 +117,7 @@ class Work:
         """Where batches are made."""
         # A daemonic process, such as one of a multiprocessing.Pool, may not have children.
         can_fork = self.crew.count > 0 and not multiprocessing.current_process().daemon
-        if can_fork and self.wants_processes:
+        if can_fork and self.calls_users_code:
             return Place.PROCESSES
         return Place.THREADS if self.catalogue and self.crew.count else Place.CALLER
 
@@ -132,5 +132,5 @@ class Work:
         return max(_BATCHES_AHEAD, self.crew.count * _SAMPLES_AHEAD // batch_size)
 
     @property
-    def wants_processes(self) -> bool:
+    def calls_users_code(self) -> bool:
         return self.recipe.calls_users_code or not (self.catalogue or self.is_plain)

@@ -25,6 +25,7 @@ class Progress:
         self.position = 0
         self.streams: Streams | None = None  # for an IterableDataset, inside an epoch
         self._loop: object = None  # The newest loop: the only one that moves the position.
+        self._displaced: object = None
         self._loaded = False  # A loaded state has not been used yet.
         self._pinned = False  # `set_epoch` has asked for the loaded epoch.
         self._skips_rest = False  # The next loop starts the next epoch.
@@ -45,7 +46,13 @@ class Progress:
         if self._loaded and number == self.epoch:
             self._skips_rest, self._pinned = False, True
         else:
+            running = (self._loop or self._displaced) if number == self.epoch else None
             self._move_to(number, 0)
+            self._displaced = running
+
+    def has_displaced(self, loop: object) -> bool:
+        """Whether `set_epoch` has named the epoch that this loop was already running."""
+        return loop is self._displaced
 
     def load(
         self, seed: int, epoch: int, position: int, streams: Streams | None, is_over: bool
@@ -63,7 +70,7 @@ class Progress:
 
     def begin(self, loop: object) -> None:
         """A loop is about to deliver its first batch."""
-        self._loop, self._loaded, self._skips_rest = loop, False, True
+        self._loop, self._displaced, self._loaded, self._skips_rest = loop, None, False, True
 
     def deliver(self, loop: object, epoch: int, position: int, streams: Streams | None) -> None:
         if loop is self._loop:
@@ -76,4 +83,5 @@ class Progress:
 
     def _move_to(self, epoch: int, position: int) -> None:
         self.epoch, self.position, self.streams = epoch, position, None
-        self._loop, self._loaded, self._pinned, self._skips_rest = None, False, False, False
+        self._loop = self._displaced = None
+        self._loaded = self._pinned = self._skips_rest = False

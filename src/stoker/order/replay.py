@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from stoker.order.samplers import Steering, real_samples
+from stoker.order.samplers import Steering, is_torchs_own, real_samples
 from stoker.order.sharing import Share, Sharing
 from stoker.order.step import STAND_INS, Step
 from stoker.seeding import PrivateGenerators, Use, derived, seed_for_rank
@@ -87,7 +87,7 @@ class _Items:
 
     def __init__(self, sampler: Iterable[Any], are_batches: bool, seed: int) -> None:
         self._are_batches = are_batches
-        self._generators = PrivateGenerators(seed)
+        self._generators = PrivateGenerators(seed, torch_only=is_torchs_own(sampler))
         with self._generators.in_place():
             # A batch sampler may hand out the same list again.
             self._items = map(list, sampler) if are_batches else iter(sampler)

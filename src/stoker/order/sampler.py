@@ -43,6 +43,19 @@ class EpochBatchSampler(BatchSampler):
         return _batches(self._course, whole=False)
 
 
+def shown_samplers(course: Course) -> tuple[Any, Any]:
+    """The loader's `sampler` and `batch_sampler`: the user's own, where there are any.
+
+    Lightning calls `set_epoch` on the first and on the second's sampler, and one has to arrive.
+    """
+    asked, ours = course.ordering, EpochSampler(course)
+    sampler = ours if asked.sampler is None else asked.sampler
+    if asked.batch_size is None:
+        return sampler, asked.batch_sampler
+    inner = sampler if hasattr(sampler, "set_epoch") else ours
+    return sampler, EpochBatchSampler(course, inner, asked.batch_size)
+
+
 def _batches(course: Course, whole: bool) -> Iterator[list[int]]:
     order = course.order(whole)
     if isinstance(order, Streamed):

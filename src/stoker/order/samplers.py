@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from torch.utils.data import DistributedSampler, WeightedRandomSampler
 
 from stoker.order.sharing import Ranks
@@ -71,6 +72,14 @@ def sharding_layer(sampler: Any) -> Any:
 def is_weighted(sampler: Any) -> bool:
     """Whether only its distribution matters. With a generator, its very indices do."""
     return type(sampler) is WeightedRandomSampler and sampler.generator is None
+
+
+def is_torchs_own(sampler: Any) -> bool:
+    """Whether it runs none of the user's code. A plain list of indices counts too."""
+    kinds = map(type, _layers(sampler))
+    return all(
+        k in (list, tuple, range, np.ndarray) or k.__module__.startswith("torch") for k in kinds
+    )
 
 
 def holds_generator(sampler: Any) -> bool:

@@ -35,7 +35,7 @@ class CompiledChain:
 
     def __call__(self, image: Image.Image) -> Any:
         pixels = np.asarray(image).reshape(image.height, image.width, -1)
-        (made,) = _runner().run(self._plan, draw_seed(), pixels)
+        (made,) = _runner().run(self._plan, draw_seed() if self._view.ops else 0, pixels)
         result = self._form.image(self._view, *made)
         if self._form is Form.PIL:
             result.info = image.info.copy()

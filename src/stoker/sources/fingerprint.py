@@ -2,21 +2,20 @@
 
 import hashlib
 import os
-import weakref
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from stoker.sources.arrangement import Arrangement, Joined, Selected, Whole
 from stoker.sources.catalogue import Catalogue
-from stoker.sources.folder import Folder
 from stoker.sources.source import FileSource
 
 _PROBES = 4
 _CHUNK = 1 << 14
-
-_hashed: "weakref.WeakKeyDictionary[Folder, str]" = weakref.WeakKeyDictionary()
+# Of more than a chunk, only this many entries are hashed, since millions would take seconds.
+_SPOT_CHECKS = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Fingerprint:
     size: int
     listing: (
         str | None
-    )  # a hash of all relative paths, labels and subsets' indices, if there are any
+    )  # a hash of the relative paths, labels and subsets' indices, if there are any
     probes: tuple[int | None, ...]  # checksums of a few images; None for one that cannot be read
 
     def difference(self, saved: "Fingerprint") -> str | None:
@@ -41,41 +40,47 @@ class Fingerprint:
 
 
 def take_fingerprint(
-    size: int, arrangement: Arrangement | None, catalogue: Catalogue | None
+    size: int, arrangement: Arrangement | None, catalogue: Catalogue | None, in_full: bool
 ) -> Fingerprint:
-    listing = _hash_arrangement(arrangement, catalogue) if arrangement else None
+    """States of format version 1 have their listing hashed `in_full`."""
+    listing = _hash_arrangement(arrangement, catalogue, in_full) if arrangement else None
     if catalogue is None:
         return Fingerprint(size, listing, ())
     indices = sorted({size * i // _PROBES for i in range(_PROBES)}) if size else []
     return Fingerprint(size, listing, tuple(_checksum(catalogue, index) for index in indices))
 
 
-def _hash_arrangement(arrangement: Arrangement, catalogue: Catalogue | None) -> str | None:
+def _hash_arrangement(
+    arrangement: Arrangement, catalogue: Catalogue | None, in_full: bool
+) -> str | None:
     if isinstance(arrangement, Whole):
         source = catalogue.sources[arrangement.part] if catalogue else None
-        if isinstance(source, Folder):  # It never changes.
-            return _hashed.get(source) or _hashed.setdefault(source, _hash_listing(source))
-        return _hash_listing(source) if isinstance(source, FileSource) else None
+        return _hash_listing(source, in_full) if isinstance(source, FileSource) else None
     inners = arrangement.inners if isinstance(arrangement, Joined) else [arrangement.inner]
-    described = [(inner.size, _hash_arrangement(inner, catalogue)) for inner in inners]
+    described = [(inner.size, _hash_arrangement(inner, catalogue, in_full)) for inner in inners]
     digest = hashlib.sha256(repr(described).encode())
     if isinstance(arrangement, Selected):
-        for start in range(0, arrangement.size, _CHUNK):
-            chunk = np.arange(start, min(start + _CHUNK, arrangement.size))
-            digest.update(arrangement.inner_indices(chunk).astype("<i8").tobytes())
+        for chunk in _chunks(arrangement.size, in_full):
+            digest.update(arrangement.inner_indices(np.array(chunk)).astype("<i8").tobytes())
     return digest.hexdigest()[:32]
 
 
-def _hash_listing(source: FileSource) -> str:
+def _hash_listing(source: FileSource, in_full: bool) -> str:
     prefix = os.fsencode(os.path.join(source.root, ""))
     digest = hashlib.sha256()
-    for start in range(0, len(source), _CHUNK):
-        paths, targets = source.locate(range(start, min(start + _CHUNK, len(source))))
+    for chunk in _chunks(len(source), in_full):
+        paths, targets = source.locate(chunk)
         digest.update(b"\0".join([os.fsencode(path).removeprefix(prefix) for path in paths]))
         # Other kinds of target have no form that is sure to be the same in the next process.
         labels = [target if isinstance(target, int | np.integer) else -1 for target in targets]
         digest.update(np.array(labels, "<i8").tobytes())
     return digest.hexdigest()[:32]
+
+
+def _chunks(size: int, in_full: bool) -> list[Sequence[int]]:
+    if in_full or size <= _CHUNK:
+        return [range(start, min(start + _CHUNK, size)) for start in range(0, size, _CHUNK)]
+    return [[(size - 1) * i // (_SPOT_CHECKS - 1) for i in range(_SPOT_CHECKS)]]
 
 
 def _checksum(catalogue: Catalogue, index: int) -> int | None:

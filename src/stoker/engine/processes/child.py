@@ -1,6 +1,7 @@
 """A worker process."""
 
 import contextlib
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -28,6 +29,7 @@ def main(connection: socket.socket, number: int, parcel: Parcel) -> None:
     _leave_signals_to_the_parent()
     gc.freeze()  # Collecting would write to every inherited object, and so copy its page.
     unshare_file_positions()
+    _keep_freed_memory()
     line, blocks = _Line(connection), Blocks()
     duties: Duties | Failure
     try:
@@ -61,6 +63,14 @@ def _leave_signals_to_the_parent() -> None:
             signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+
+
+def _keep_freed_memory() -> None:
+    """glibc would give a batch's samples back to the system, and fault the next batch's in anew."""
+    trim_threshold, mmap_threshold = -1, -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 1 << 30)
 
 
 class _ParentGone(BaseException):

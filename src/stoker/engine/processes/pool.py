@@ -82,10 +82,7 @@ class Pool:
         self._failure = self._failure or WorkersStopped(
             "the loader was closed while a batch was being made"
         )
-        for worker in self._workers:
-            # Closing would not do: every process forked since has a copy of this end.
-            with contextlib.suppress(OSError):
-                worker.socket.shutdown(socket.SHUT_RDWR)
+        self._hang_up()
         self._ring()
         deadline = time.monotonic() + _JOIN_SECONDS
         # The garbage collector may call this on the courier itself.
@@ -175,7 +172,14 @@ class Pool:
         for future in waiting:
             future.set_exception(self._failure)
 
+    def _hang_up(self) -> None:
+        """Closing would not tell the workers: every process forked since has a copy of our end."""
+        for worker in self._workers:
+            with contextlib.suppress(OSError):
+                worker.socket.shutdown(socket.SHUT_RDWR)
+
     def _close_sockets(self) -> None:
+        self._hang_up()
         for end in (self._bell, self._clapper, *(worker.socket for worker in self._workers)):
             end.close()
 
