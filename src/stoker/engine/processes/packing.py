@@ -172,5 +172,6 @@ def _definition(kind: type) -> bytes:
 
 def _local_class(base: type, address: int, name: str, definition: bytes) -> Any:
     """After a fork, the parent has the very class at the same address."""
-    same = (k for k in type.__subclasses__(base) if (id(k), k.__qualname__) == (address, name))
+    siblings: list[type] = type.__subclasses__(base)
+    same = (k for k in siblings if (id(k), k.__qualname__) == (address, name))
     return next(same, None) or pickle.loads(definition)
