@@ -4,6 +4,7 @@ import errno
 import io
 import shutil
 import warnings
+from urllib.error import URLError
 
 import numpy as np
 import pytest
@@ -283,3 +284,24 @@ def test_orientation_is_off_by_default_and_never_applied_twice():
     assert loader.batch_at(0, 0)[0].shape == (1, 3, 40, 24)
     with pytest.raises(ValueError, match="exif_transpose in the data set"):
         stoker.Loader(failing(), exif_orientation=True)
+
+
+@pytest.mark.parametrize("sampler", [lambda: range(50), lambda: iter(range(50))])
+def test_it_gives_up_on_a_samplers_share_of_a_large_data_set(sampler):
+    dataset = failing(*range(50), size=5000)
+    with pytest.raises(stoker.DataError, match="50 of the last 50"):
+        list(stoker.Loader(dataset, 5, sampler=sampler(), on_error="skip", num_workers=0))
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_a_passing_fault_is_known_inside_another_error(monkeypatch, native):
+    monkeypatch.setattr(mending, "_RETRY_SECONDS", ())
+
+    def fetch(index):
+        raise RuntimeError("the download failed") from URLError(ConnectionResetError("reset"))
+
+    source = type("Remote", (Records,), {"record": staticmethod(fetch)})([b""])
+    loader = stoker.Loader(source if native else Calling(1, fetch), on_error="skip", transform=abs)
+    with pytest.raises((RuntimeError, stoker.DataError), match=r"cannot load|download failed"):
+        list(loader)
+    assert loader.stats().failed_samples == 0

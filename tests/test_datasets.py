@@ -258,3 +258,44 @@ def test_a_source_is_read_only_by_the_process_that_opened_it():
 
     loader = stoker.Loader(Handle(range(9)), 2, transform=lambda x: x, num_workers=2)
     assert set(ids(loader)) == {os.getpid()}
+
+
+def test_a_named_tuple_made_in_a_function_keeps_its_type():
+    local = collections.namedtuple("Local", "index")
+    assert type(next(iter(stoker.Loader(Calling(2, local), 2, num_workers=1)))) is local
+
+
+def test_a_finished_batch_is_fetched_again_without_its_bad_samples():
+    class Finished(Calling):
+        def __getitems__(self, indices):
+            return {"rows": [self.make(index) for index in indices]}
+
+    dataset, options = Finished(4, lambda i: 6 // (i - 1)), {"collate_fn": dict, "num_workers": 0}
+    with pytest.raises(ZeroDivisionError, match="sample 1"):
+        list(stoker.Loader(dataset, 4, **options))
+    with pytest.warns(UserWarning, match="skipped"):
+        assert list(stoker.Loader(dataset, 4, on_error="skip", **options)) == [{"rows": [-6, 6, 3]}]
+
+
+def test_an_empty_batch_goes_to_the_collate_fn(photos):
+    assert_as_dataloader(ImageFolder(photos), 1, batch_sampler=[[0], [], [1, 2]], collate_fn=len)
+
+
+def test_a_subset_with_keys_of_its_own_has_a_state():
+    loader = stoker.Loader(Subset({"a": 1, "b": 2}, ["b", "a"]), num_workers=0)
+    loader.load_state_dict(loader.state_dict())
+    assert ids(loader) == [2, 1]
+
+
+def test_an_unbatched_sample_from_a_worker_is_a_copy():
+    rows = torch.ones(2, 3)
+    for (row,) in stoker.Loader(torch.utils.data.TensorDataset(rows), None, num_workers=1):
+        row.zero_()
+    assert rows.all()
+
+
+def test_a_new_collate_fn_takes_effect_in_the_next_loop():
+    loader = stoker.Loader(Calling(2, int), 2, num_workers=1, persistent_workers=True)
+    assert ids(loader) == [0, 1]
+    loader.collate_fn = len
+    assert list(loader) == [2]

@@ -158,11 +158,19 @@ def test_the_trainer_takes_a_data_set_of_dicts(tmp_path):
         def forward(self, features, labels):
             return {"loss": labels.mean(), "logits": features}
 
-    rows = [{"features": torch.full((2,), i), "label": float(i)} for i in range(7)]
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(rows)
+
+    rows = [{"features": [i, 0.5], "label": float(i), "path": "unused"} for i in range(7)]
     arguments = TrainingArguments(tmp_path, per_device_eval_batch_size=3, use_cpu=True)
-    found = type("Mine", (integrations.TrainerMixin, Trainer), {})(Model(1, 1), arguments).predict(
-        rows
-    )
+    trainer = type("Mine", (integrations.TrainerMixin, Trainer), {})(Model(1, 1), arguments)
+    stock = Trainer(Model(1, 1), arguments)
+    for dataset in (rows, Stream()):
+        batches = (list(each.get_test_dataloader(dataset)) for each in (trainer, stock))
+        torch.testing.assert_close(*batches)
+    assert isinstance(trainer.get_test_dataloader(Stream()), DataLoader)
+    found = trainer.predict(rows)
     assert (found.predictions[:, 0].tolist(), found.metrics["test_loss"]) == (list(range(7)), 3)
 
 

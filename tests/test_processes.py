@@ -218,7 +218,9 @@ def test_inside_a_daemon_the_code_runs_on_the_callers_thread():
 
 
 STUCK = """
-    import multiprocessing, time
+    import multiprocessing, signal, time
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: print("saving a checkpoint"))
     dataset = support.Calling(99, lambda i: time.sleep(600 * (i > 1)) or i)
     loader = stoker.Loader(dataset, num_workers=2, persistent_workers=True, pin_memory=True)
     batches = iter(loader)
@@ -233,8 +235,7 @@ def test_a_script_that_breaks_off_exits_at_once():
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
 def test_workers_die_with_their_parent(sent):
-    prelude = "    import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    process = start_python(prelude + STUCK + "    list(batches)")
+    process = start_python(STUCK + "    list(batches)")
     pids = list(map(int, process.stdout.readline().split()))
     assert len(pids) == 2
     for pid in [*pids, process.pid] if sent == signal.SIGINT else [process.pid]:
@@ -287,3 +288,24 @@ def test_lambdas_and_a_scripts_classes_need_no_main_guard(photos, tmp_path, meth
     command = [sys.executable, tmp_path / "script.py", photos, method]
     result = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert (result.returncode, result.stdout, result.stderr) == (0, "the script runs\n", "")
+
+
+def test_a_rank_that_handles_sigterm_can_exit_with_live_workers():
+    def rank():
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        rank.loader = numbers(persistent_workers=True)
+        list(rank.loader)
+
+    process = multiprocessing.get_context("fork").Process(target=rank)
+    process.start()
+    process.join(60)
+    process.kill()
+    assert process.exitcode == 0
+
+
+def test_a_worker_sees_its_own_subprocesses_fail():
+    before = signal.signal(signal.SIGCHLD, lambda *_: None)  # DataLoader sets one.
+    try:
+        assert ids(numbers(lambda _: subprocess.run(["false"]).returncode, 2)) == [1, 1]
+    finally:
+        signal.signal(signal.SIGCHLD, before)

@@ -1,6 +1,7 @@
 """Samplers, weights and repeats."""
 
 import itertools
+import pickle
 import random
 import warnings
 from collections import Counter
@@ -186,7 +187,11 @@ def test_ranks_with_their_own_samplers_draw_differently_and_have_one_state(photo
     one_photo = stoker.repeat(stoker.split(photos, [1, 22])[0], 8)
     loaders = [
         stoker.Loader(
-            one_photo, 4, transform=CROP_AND_FLIP, sampler=DistributedSampler(one_photo, 2, rank)
+            one_photo,
+            4,
+            transform=CROP_AND_FLIP,
+            seed=0,
+            sampler=DistributedSampler(one_photo, 2, rank),
         )
         for rank in range(2)
     ]
@@ -262,3 +267,41 @@ def test_repeats_are_neighbours_with_their_own_draws(photos):
     assert len(set(indices)) == 8
     assert len(next(iter(loader))[0].unique(dim=0)) == 23
     assert set(indices) != {trace.index for trace in loader.trace(1, 0)}
+
+
+def test_set_epoch_is_honoured_wherever_the_sampler_keeps_it():
+    class Shifted:
+        offset = 0
+
+        def set_epoch(self, epoch):
+            self.offset = epoch
+
+        def __iter__(self):
+            return iter(range(self.offset, self.offset + 3))
+
+    loader = stoker.Loader(DATA, 3, sampler=Shifted())
+    loader.sampler.set_epoch(7)
+    assert (loader.epoch, loader.state_dict()["epoch"], next(iter(loader.batch_sampler))) == (
+        7,
+        7,
+        [7, 8, 9],
+    )
+    assert [ids(loader), ids(loader)] == [[7, 8, 9], [8, 9, 10]]
+    assert type(loader.sampler.offset) is int
+
+
+def test_two_loaders_can_share_a_sampler_and_it_can_be_pickled():
+    sampler = DistributedSampler(DATA, 2, 1)
+    first, second = (stoker.Loader(DATA, 5, sampler=sampler) for _ in range(2))
+    assert [ids(loader) for _ in range(2) for loader in (first, second)] == [
+        epoch_of(e) for e in (0, 0, 1, 1)
+    ]
+    copied = pickle.loads(pickle.dumps(sampler))
+    copied.set_epoch(9)
+    assert (list(copied), list(sampler)) == (epoch_of(9), epoch_of(1))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_last_batch_is_known_at_any_worker_count(workers):
+    batches = iter(stoker.Loader(Calling(5, int), 2, sampler=range(5), num_workers=workers))
+    assert [batches.is_last for _ in batches] == [False, False, True]

@@ -159,3 +159,45 @@ def test_what_needs_indices_is_refused(options):
         stoker.Loader(Numbers(), **options)
     with pytest.raises(TypeError, match="in order"):
         stoker.Loader(Numbers()).batch_at(0, 0)
+
+
+class CountsEpochs(Stateful):
+    epoch = 0
+
+    def __iter__(self):
+        for number, _ in super().__iter__():
+            yield 100 * self.epoch + number
+        self.epoch += 1
+
+    def state_dict(self):
+        return super().state_dict() | {"epoch": self.epoch}
+
+    def load_state_dict(self, state):
+        self.offset, self.epoch = state["offset"], state["epoch"]
+
+
+class EndsAtItsEnd(Stateful):
+    """Its state after an epoch is that of the epoch's end, not of the next one's start."""
+
+    start = 0
+
+    def __iter__(self):
+        self.offset, self.start = self.start, 0
+        for number in self.share()[self.offset :]:
+            self.offset += 1
+            yield number
+
+    def load_state_dict(self, state):
+        self.start = state["offset"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("kind", [CountsEpochs, EndsAtItsEnd])
+def test_its_own_state_is_carried_over_an_epochs_end(workers, kind):
+    def make():
+        return stoker.Loader(kind(), 4, num_workers=workers, persistent_workers=True)
+
+    loader = make()
+    first, second = list(loader), list(loader)
+    for after in (len(first) - 1, len(first), 99):
+        assert ids(resumed(make, after)) == ids(first + second)

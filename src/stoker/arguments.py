@@ -110,12 +110,8 @@ def chosen_seed(
     """The seed, and whether it was drawn. Ranks that will not compare theirs need a fixed one."""
     if seed is not None:
         return operator.index(seed) % (1 << 64), False
-    if generator is None and asked.distributed is not True:
-        if isinstance(asked.distributed, Ranks):
-            return 0, False
-        if (sharded := samplers.sharding_layer(asked.own_sampler)) is not None:
-            own = getattr(sharded, "seed", 0)
-            return (own if isinstance(own, int) else 0) % (1 << 64), False
+    if generator is None and isinstance(asked.distributed, Ranks):
+        return 0, False
     device = "cpu" if generator is None else generator.device
     return int(torch.randint(1 << 53, (), generator=generator, device=device)), True
 

@@ -2,9 +2,17 @@
 
 import contextlib
 import copy
+import errno
 from typing import Any
 
 import cloudpickle
+
+_PASSING = {
+    *(errno.EIO, errno.EAGAIN, errno.EINTR, errno.EBUSY, errno.ESTALE, errno.ENOTCONN),
+    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENETDOWN, errno.ENETUNREACH),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH),
+}
+_MAX_CAUSES = 10
 
 
 class DataError(Exception):
@@ -42,6 +50,20 @@ def sample_error(index: Any, name: str | None, cause: BaseException) -> DataErro
     error = DataError(f"cannot load {sample_label(index, name)}: {cause_of(cause)}")
     error.__cause__ = cause
     return error
+
+
+def passing_fault(error: BaseException | None) -> Exception | None:
+    """The error or cause, if any, that says more about the machine or network than the sample."""
+    for _ in range(_MAX_CAUSES):
+        if isinstance(error, ConnectionError | TimeoutError | MemoryError):
+            return error
+        if isinstance(error, OSError) and error.errno in _PASSING:
+            return error
+        if not isinstance(error, BaseException):
+            break
+        context = None if error.__suppress_context__ else error.__context__
+        error = error.__cause__ or context or getattr(error, "reason", None)  # as in URLError
+    return None
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -1,6 +1,7 @@
 """The Loader: wires the parts together and holds the position."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from multiprocessing.context import BaseContext
 from typing import Any, Literal
 
@@ -152,12 +153,21 @@ class Loader:
     def pin_memory(self) -> bool:
         return self._wishes.output.pinned
 
+    @pin_memory.setter
+    def pin_memory(self, pin_memory: bool) -> None:
+        self._change_output(pinned=arguments.can_pin(pin_memory))
+
     @property
     def collate_fn(self) -> Callable[[Any], Any]:
         output = self._wishes.output
         return (
             _default_collate_fn(output.batched) if output.collate_fn is None else output.collate_fn
         )
+
+    @collate_fn.setter
+    def collate_fn(self, collate_fn: Callable[[Any], Any] | None) -> None:
+        is_default = collate_fn is _default_collate_fn(self._wishes.output.batched)
+        self._change_output(collate_fn=None if is_default else collate_fn)
 
     @property
     def sampler(self) -> Any:
@@ -171,7 +181,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch in progress; once a loop has run to its end, the next one."""
-        return self._course.progress.current_epoch
+        return self._course.epoch()
 
     @property
     def padding(self) -> int:
@@ -219,6 +229,7 @@ class Loader:
         if self._fingerprint is None or self._fingerprint.size != size_of(self._dataset):
             self._fingerprint = self._take_fingerprint()
         course, progress = self._course, self._course.progress
+        course.epoch()  # One may have been set on the sampler.
         place = (course.seed(), progress.epoch, progress.position, progress.streams)
         return State(
             *place, course.ordering.shuffle, course.order_name(), self._fingerprint
@@ -241,7 +252,7 @@ class Loader:
         """Makes any one batch, at the cost of one batch. The loader's position does not move."""
         work = self._work()
         made = make_one_batch(work, self._step(work, epoch, step))
-        if not made.samples:
+        if made.is_gap:
             raise DataError(
                 f"step {step} has no batch, since all of it is skipped: {made.failures}"
             )
@@ -263,6 +274,9 @@ class Loader:
     def close(self) -> None:
         """Stops the workers and frees what they made ahead. A later loop starts new ones."""
         self._run.close()
+
+    def _change_output(self, **changes: Any) -> None:
+        self._wishes = replace(self._wishes, output=replace(self._wishes.output, **changes))
 
     def _step(self, work: Work, epoch: int, step: int) -> Step:
         if isinstance(work.order, Streamed):

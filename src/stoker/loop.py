@@ -13,7 +13,7 @@ from stoker.engine.work import Work
 from stoker.engine.workforce import Workforce
 from stoker.order.course import Course
 from stoker.order.streamed import Streamed
-from stoker.watch import Watch
+from stoker.watch import FailureWatch, RankWatch
 
 
 class Run:
@@ -46,7 +46,8 @@ class Loop:
     """
 
     _feed: Lookahead | Interleaving | None = None
-    _watch: Watch
+    _ranks: RankWatch
+    _failures: FailureWatch
 
     def __init__(self, run: Run, prepare: Callable[[], Work], length: Callable[[], int]) -> None:
         self._run = run
@@ -73,7 +74,7 @@ class Loop:
             self._begin()
         while delivery := self._next_delivery(asked):
             self._take(delivery)
-            if delivery.made.samples:
+            if not delivery.made.is_gap:
                 now = time.perf_counter()
                 since_last, self._last_delivery = now - self._last_delivery, now
                 self._run.tally.count_delivery(delivery.made.samples, now - asked, since_last)
@@ -81,7 +82,8 @@ class Loop:
                 return delivery.made.batch
         if self._resumed and not self._begun:
             self._begin()  # A resumed epoch with nothing left still has to end.
-        self._progress.end(self._token, self._epoch)
+        assert self._feed is not None
+        self._progress.end(self._token, self._epoch, self._feed.carried)
         raise StopIteration
 
     @property
@@ -104,7 +106,11 @@ class Loop:
             delivery = feed.next()
         except StopIteration as error:
             raise RuntimeError("a transform or data set raised StopIteration") from error
-        if delivery is None and not self._begun and self._progress.pass_over_loaded_epoch():
+        if (
+            delivery is None
+            and not self._begun
+            and self._progress.pass_over_loaded_epoch(feed.carried)
+        ):
             self._feed = None
             return self._next_delivery(now)
         return delivery
@@ -117,7 +123,8 @@ class Loop:
             self._feed = Interleaving(work, work.order, *start, streams)
         else:
             self._feed = Lookahead(work, work.order, *start, position)
-        self._watch = Watch(run.course, work, self._epoch, position)
+        self._ranks = RankWatch(run.course, work, self._epoch, position)
+        self._failures = FailureWatch(run.course, work, position)
         self._resumed = position > 0
         self._last_delivery = now
         run.loops.add(self)
@@ -126,7 +133,8 @@ class Loop:
     def _take(self, delivery: Delivery) -> None:
         self._run.tally.count_made(delivery.made)
         try:
-            self._watch.check(delivery)
+            self._ranks.check(delivery, self.is_last)
+            self._failures.check(delivery.made, self.is_last)
         except BaseException:
             self.close()
             raise

@@ -67,8 +67,11 @@ def plan_work(dataset: Any, wishes: Wishes, mix: MixPlan | None, course: Course)
     )
     for plan in recipe.plans:
         _check_mix_fits(mix, plan)
-    plain = data.is_untransformed and all(
-        type(leaf.dataset) in _PLAIN_CONTAINERS for leaf in data.leaves
+    # Unbatched samples would be the container's own memory, where a worker makes copies.
+    plain = (
+        wishes.output.batched
+        and data.is_untransformed
+        and all(type(leaf.dataset) in _PLAIN_CONTAINERS for leaf in data.leaves)
     )
     rows = _tensor_rows(data, recipe) if plain else None
     return Work(
@@ -135,7 +138,7 @@ def _is_what_fast_collate_makes(plan: Plan) -> bool:
 
 def _tensor_rows(data: Recognised, recipe: Recipe) -> TensorRows | None:
     """If a batch is just some rows of each of one TensorDataset's tensors."""
-    if data.arrangement is None or recipe.calls_users_code or not recipe.output.batched:
+    if data.arrangement is None or recipe.calls_users_code:
         return None
     dataset = data.leaves[0].dataset
     if type(dataset) is not TensorDataset or any(

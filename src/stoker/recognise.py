@@ -6,6 +6,7 @@ from typing import Any
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from stoker.ops import Views
+from stoker.order.course import size_of
 from stoker.sources import timm, torchvision
 from stoker.sources.arrangement import Arrangement, Cycled, Joined, Selected, Whole
 from stoker.sources.arrays import Arrays
@@ -78,7 +79,7 @@ def _arrange(dataset: Any, leaves: list[Leaf]) -> Arrangement:
         leaves[first:] = [leaf.then(dataset) for leaf in leaves[first:]]
         return Selected(inner, dataset.indices) if kind is Part else Cycled(inner, len(dataset))
     leaves.append(_leaf(dataset))
-    return Whole(first, len(dataset) if hasattr(dataset, "__len__") else 0)
+    return Whole(first, size_of(dataset))
 
 
 def _leaf(dataset: Any) -> Leaf:

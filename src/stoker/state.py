@@ -83,7 +83,7 @@ class State:
         if len(self.streams.each) != count:
             raise ValueError(
                 f"the state is of {len(self.streams.each)} stream(s), and this loader has {count}; "
-                "inside an epoch, an IterableDataset resumes only with the same num_workers"
+                "an IterableDataset resumes only with the same num_workers"
             )
         own = any(s.dataset is not None or s.iterator is not None for s in self.streams.each)
         if own and self.streams.rank != rank:

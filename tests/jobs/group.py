@@ -2,11 +2,12 @@
 
 import itertools
 import os
+import time
 
 import pytest
 import torch
 import torch.distributed as dist
-from torch.utils.data import DistributedSampler, RandomSampler
+from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
 
 import stoker
 from stoker.order import group
@@ -87,11 +88,39 @@ assert (
     == 3
 )
 
+assert (
+    len({str(s) for s in gathered(stoker.Loader(DATA, sampler=RandomSampler(DATA)).state_dict())})
+    == 1
+)
+weighted = WeightedRandomSampler([1] * 50, 50)
+skipping = stoker.Loader(
+    DATA, sampler=weighted, transform=lambda n: 1 // (n > 9), on_error="skip", num_workers=0
+)
+assert len(list(skipping)) == 50
+
 # A rank that runs a whole epoch alone waits a while for the others, and is then out of step.
 patience, group._MEETING_SECONDS = group._MEETING_SECONDS, 0.1
 loader = peeking(shuffling(), 0, None)
 group._MEETING_SECONDS = patience
 assert_drift(loader)
+
+# One that is only late is not, nor is one that has gone on to another loader's loop.
+group._MEETING_SECONDS = 0.2
+first, second = shuffling(), shuffling()
+for loaders in ([first], [first, second]):
+    dist.barrier()
+    time.sleep(0.3 * (RANK == 1))
+    for number in range(3):
+        for loader in loaders:
+            loader.set_epoch(10 * len(loaders) + number)
+        list(zip(*loaders, strict=True))
+    dist.barrier()
+group._MEETING_SECONDS = patience
+
+# A loader that only rank 0 has made gives the others the wrong seed.
+if RANK == 0:
+    shuffling().batch_at(0, 0)
+assert_drift(shuffling())
 
 print("all is well")
 dist.destroy_process_group()

@@ -38,6 +38,12 @@ def made_from(recipe: Recipe, step: Step, mender: Mender, samples: dict[int, Any
     )
 
 
+def empty_batch(recipe: Recipe, step: Step) -> Made:
+    if recipe.output.collate_fn is None:
+        raise ValueError("the batch sampler gave an empty batch, which needs a collate_fn")
+    return Made(collated(recipe, step, [], str), 0)
+
+
 def collated(recipe: Recipe, step: Step, samples: Any, label: collating.Labeller) -> Any:
     output = recipe.output
     if output.collate_fn is not None:
@@ -54,7 +60,7 @@ def collated(recipe: Recipe, step: Step, samples: Any, label: collating.Labeller
 
 def delivered(recipe: Recipe, step: Step, made: Made) -> Made:
     """On the consumer's thread, since a mixer of the user's may use the accelerator or a model."""
-    if made.samples:
+    if not made.is_gap:
         made.batch = pinned(recipe, mixed_by_user(recipe, step, made.batch))
     return made
 

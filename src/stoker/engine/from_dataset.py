@@ -9,10 +9,10 @@ from stoker import pillow
 from stoker.engine import collating
 from stoker.engine.assembly import collated, made_from, transformed
 from stoker.engine.made import Made
-from stoker.engine.mending import Mender, is_passing
+from stoker.engine.mending import Mender
 from stoker.engine.mixing import mixed_natively
 from stoker.engine.work import Recipe, TensorRows
-from stoker.errors import add_note, sample_label
+from stoker.errors import add_note, passing_fault, sample_label
 from stoker.order.step import Step
 from stoker.seeding import Use, borrowed_generators, seed_generators
 from stoker.sources.arrangement import checked_indices
@@ -74,22 +74,32 @@ def _fetches_batches(dataset: Any) -> bool:
 
 
 def _fetched_together(recipe: Recipe, dataset: Any, step: Step) -> Made:
+    """The result may be a finished batch, for a collate_fn to pass on, and not a list of samples.
+
+    If it fails, the samples are tried one by one to find those that are bad.
+    """
     keys = step.keys()
+    has_steps = bool(recipe.plan.rest or recipe.target_transforms[0])
 
     def fetch_one(index: Any) -> Any:
-        return dataset.__getitems__([index])[0]
+        fetched = dataset.__getitems__([index])
+        return fetched[0] if has_steps else None
 
-    try:
+    def fetch_all(indices: list[Any]) -> Any:
         with borrowed_generators():
             seed_generators(step.seed_for(Use.OPENING))
-            fetched = dataset.__getitems__(list(keys))
+            return dataset.__getitems__(indices)
+
+    try:
+        fetched, failure = fetch_all(list(keys)), None
     except Exception as error:
-        made = _one_by_one(recipe, step, _Items(recipe, fetch_one, keys))  # to find the sample
-        if made.failures or is_passing(error):
-            return made
-        add_note(error, f"while loading the samples {keys} together; each loads alone")
-        raise
-    if recipe.plan.rest or recipe.target_transforms[0]:
-        return _one_by_one(recipe, step, _Items(recipe, fetch_one, keys, fetched))
-    batch = collated(recipe, step, fetched, lambda slot: sample_label(keys[slot], ""))
-    return Made(batch, len(keys), step.padding)
+        fetched, failure = None, error
+    mender = Mender(recipe, step, _Items(recipe, fetch_one, keys, fetched))
+    samples = mender.gather(range(len(keys))) if has_steps or failure else {}
+    if failure and not (mender.has_failures or passing_fault(failure)):
+        add_note(failure, f"while loading the samples {keys} together; each loads alone")
+        raise failure
+    if has_steps or not mender.kept():
+        return made_from(recipe, step, mender, samples)
+    fetched = fetch_all(mender.indices()) if failure else fetched
+    return mender.made(collated(recipe, step, fetched, lambda i: mender.label(mender.kept()[i])))

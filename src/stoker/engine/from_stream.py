@@ -1,7 +1,6 @@
 """Batches from an IterableDataset."""
 
 import copy
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from stoker import pillow
@@ -32,7 +31,7 @@ class StreamReader:
         self._recipe = recipe
         self._dataset = dataset
         self._opening = opening
-        self._iterator: Iterator[Any] | None = None
+        self._iterator: Any = None
         self._count = 0
         self._ended = False
 
@@ -40,37 +39,48 @@ class StreamReader:
         """One of no samples if the stream has ended."""
         recipe, size = self._recipe, self._recipe.output.batch_size or 1
         with borrowed_generators(), pillow.truncated_files_allowed(recipe.decoding.allow_truncated):
-            iterator = self._iterator = self._open() if self._iterator is None else self._iterator
-            step = Step(self._opening.seed, self._opening.epoch, self._count, [], 0)
-            samples: list[Any] = []
-            while len(samples) < size and (sample := self._next(iterator, True)) is not _END:
-                samples.append(sample)
+            samples = self._take(size) if self._iterator is not None else self._open_and_take(size)
         if len(samples) < (size if self._opening.drop_last else 1):
-            return Made(None, 0, stream=Stream(self._count, ended=True))
+            return Made(None, 0, stream=self._state())
+        step = Step(self._opening.seed, self._opening.epoch, self._count - len(samples), [], 0)
         batch = collated(recipe, step, samples, lambda slot: f"sample {step.start + slot}")
-        return Made(batch, len(samples), stream=self._state(iterator))
+        return Made(batch, len(samples), stream=self._state())
 
-    def _open(self) -> Iterator[Any]:
-        seed, epoch, _, start = self._opening
-        seed_generators(derived(seed, epoch, 0, Use.OPENING))
+    def _open_and_take(self, size: int) -> list[Any]:
+        start = self._opening.start
         if start.dataset is not None:
             self._dataset.load_state_dict(copy.deepcopy(start.dataset))
-        iterator: Any = iter(self._dataset)
+        self._start_iterator()
         if start.iterator is not None:
-            iterator.load_state_dict(copy.deepcopy(start.iterator))
+            self._iterator.load_state_dict(copy.deepcopy(start.iterator))
         if start.dataset is not None or start.iterator is not None:
             self._count = start.samples
-        while self._count < start.samples and self._next(iterator, False) is not _END:
+        while self._count < start.samples and self._next(wanted=False) is not _END:
             pass
-        return iterator  # type: ignore[no-any-return]
+        samples = self._take(size)
+        if self._count == 0 and start.dataset is not None:
+            # From the state that it had at an epoch's end, it has only finished that epoch.
+            self._start_iterator()
+            return self._take(size)
+        return samples
 
-    def _next(self, iterator: Iterator[Any], wanted: bool) -> Any:
+    def _start_iterator(self) -> None:
+        seed_generators(derived(self._opening.seed, self._opening.epoch, 0, Use.OPENING))
+        self._iterator, self._ended = iter(self._dataset), False
+
+    def _take(self, size: int) -> list[Any]:
+        samples: list[Any] = []
+        while len(samples) < size and (sample := self._next(wanted=True)) is not _END:
+            samples.append(sample)
+        return samples
+
+    def _next(self, wanted: bool) -> Any:
         if self._ended:
             return _END
         number = self._count
         seed_generators(derived(self._opening.seed, self._opening.epoch, number, Use.SAMPLE))
         try:
-            sample = next(iterator, _END)
+            sample = next(self._iterator, _END)
             self._ended = sample is _END
             self._count += not self._ended
             return transformed(self._recipe, 0, sample) if wanted and not self._ended else sample
@@ -78,11 +88,10 @@ class StreamReader:
             add_note(error, f"while loading sample {number} of the stream")
             raise
 
-    def _state(self, iterator: Iterator[Any]) -> Stream:
-        if self._ended:
-            return Stream(self._count, ended=True)
-        own = None if iterator is self._dataset else _state_of(iterator)
-        return Stream(self._count, False, _state_of(self._dataset), own)
+    def _state(self) -> Stream:
+        has_own = self._iterator is not self._dataset and not self._ended
+        iterators = _state_of(self._iterator) if has_own else None
+        return Stream(self._count, self._ended, _state_of(self._dataset), iterators)
 
 
 def _state_of(holder: Any) -> Any:

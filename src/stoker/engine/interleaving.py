@@ -11,7 +11,7 @@ from stoker.engine.work import Place, Work
 from stoker.engine.workforce import Workforce
 from stoker.errors import WorkersStopped
 from stoker.order.step import Step
-from stoker.order.streamed import Stream, Streamed, Streams
+from stoker.order.streamed import Carried, Stream, Streamed, Streams
 from stoker.seeding import Use, derived, seed_for_rank
 
 
@@ -39,10 +39,19 @@ class Interleaving:
         self._readers: list[Callable[[], Made]] = []
         self._processes: InProcesses | None = None
         self._finished = False
+        self._opens_all = not any(stream.ended for stream in self._streams)
 
     @property
     def is_finished(self) -> bool:
         return self._finished
+
+    @property
+    def carried(self) -> Carried:
+        copies_stay = self._work.place is not Place.PROCESSES or self._work.crew.persistent
+        if not copies_stay or all(stream.dataset is None for stream in self._streams):
+            return Carried()
+        each = tuple(Stream(dataset=stream.dataset) for stream in self._streams)
+        return Carried(Streams(self._order.own_rank, 0, each), self._opens_all)
 
     def next(self) -> Delivery | None:
         """The workers outlive an error in the data set, since only they know where it goes on."""
@@ -73,7 +82,7 @@ class Interleaving:
         self._turn = (number + 1) % len(self._streams)
         assert made.stream is not None
         self._streams[number] = made.stream
-        if not made.samples:
+        if made.is_gap:
             return None
         step = Step(self._seed_of(number), self._epoch, before.samples, [], 0)
         streams = Streams(self._order.own_rank, self._turn, tuple(self._streams))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from stoker.engine.assembly import delivered
+from stoker.engine.assembly import delivered, empty_batch
 from stoker.engine.made import Delivery, Made, Maker
 from stoker.engine.makers import InCore
 from stoker.engine.work import Place, Work
@@ -14,10 +14,13 @@ from stoker.errors import WorkersStopped
 from stoker.order.picks import Weighted
 from stoker.order.schedule import Schedule
 from stoker.order.step import Order, Step
+from stoker.order.streamed import Carried
 
 
 class Lookahead:
     """Delivers the rest of an epoch, in order. If its workers stop, new ones take over."""
+
+    carried = Carried()  # Only streams take anything into the next epoch.
 
     def __init__(
         self, work: Work, order: Order, workforce: Workforce, seed: int, epoch: int, position: int
@@ -55,15 +58,20 @@ class Lookahead:
         self._release(finished=False)
 
     def _take_steps(self) -> None:
-        # One more than the depth: the batch about to be delivered is not ahead.
-        while self._steps is not None and len(self._due) <= self._work.depth:
-            step = next(self._steps, None)
-            if step is not None:
-                self._due.append(step)
-            if step is None or (
-                isinstance(self._order, Schedule) and self._order.is_over(step.reached)
-            ):
+        # One more than the depth: the batch about to be delivered is not ahead. Whether a step is
+        # the last shows only in asking for another.
+        while self._steps is not None and (
+            len(self._due) <= self._work.depth or self._may_be_last()
+        ):
+            if (step := next(self._steps, None)) is None:
                 self._steps = None
+            else:
+                self._due.append(step)
+
+    def _may_be_last(self) -> bool:
+        if len(self._due) > self._work.depth + 1:
+            return False
+        return self._work.recipe.on_error != "raise" or self._order.is_over(self._due[-1].reached)
 
     def _deliver(self) -> Delivery:
         step = self._due[0]
@@ -82,9 +90,17 @@ class Lookahead:
             self.stop()
             self._maker = self._workforce.hire(self._work, first.seed, first.epoch, first)
         while len(self._started) < len(self._due):
-            self._started.append(_submitted(self._maker, self._due[len(self._started)]))
+            self._started.append(self._submit(self._maker, self._due[len(self._started)]))
         if self._steps is None and self._following and isinstance(self._maker, InCore):
             self._maker.anticipate(self._following, self._work.depth + 1 - len(self._due))
+
+    def _submit(self, maker: Maker, step: Step) -> Callable[[], Made]:
+        if len(step.indices) == 0:
+            return partial(empty_batch, self._work.recipe, step)
+        try:
+            return maker.submit(step)
+        except (IndexError, TypeError, ValueError) as error:
+            return partial(_raise, error)  # A bad index is an error of its batch, when that is due.
 
     def _release(self, finished: bool) -> None:
         maker, self._maker = self._maker, None
@@ -104,14 +120,6 @@ def make_one_batch(work: Work, step: Step) -> Made:
         return delivered(work.recipe, step, maker.submit(step)())
     finally:
         maker.close()
-
-
-def _submitted(maker: Maker, step: Step) -> Callable[[], Made]:
-    """An index that does not exist is an error of its own batch, when that is due."""
-    try:
-        return maker.submit(step)
-    except (IndexError, TypeError, ValueError) as error:
-        return partial(_raise, error)
 
 
 def _raise(error: Exception) -> Made:

@@ -23,13 +23,18 @@ class Costs:
 @dataclass
 class Made:
     batch: Any
-    samples: int  # 0 if all were skipped; there is then no batch
+    samples: int
     padding: int = 0
     # By slot, for each sample that failed: the index of its stand-in, or None if it was skipped.
     changes: dict[int, Any] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)  # each sample's cause, stand-ins' too
     costs: Costs | None = None
     stream: Stream | None = None  # of an IterableDataset, after this batch
+
+    @property
+    def is_gap(self) -> bool:
+        """Whether there is no batch. A batch sampler may well ask for one of no samples."""
+        return self.samples == 0 and bool(self.changes or self.stream)
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,18 @@
 """What happens when a sample fails: another try, a stand-in, a gap, or an error."""
 
-import errno
 import time
 from collections.abc import Iterable
 from typing import Any, Protocol
 
 from stoker.engine.made import Made
 from stoker.engine.work import Recipe
-from stoker.errors import DataError, add_note, cause_of, sample_label
+from stoker.errors import DataError, add_note, cause_of, passing_fault, sample_label
 from stoker.order.step import Step
 from stoker.seeding import Use, borrowed_generators, derived, seed_generators
 
 _RETRY_SECONDS = (0.05, 0.25, 1.0)
 # If half of all samples were bad, this many stand-ins would fail in a row once in four billion.
 _STAND_IN_TRIES = 32
-_PASSING = {
-    *(errno.EIO, errno.EAGAIN, errno.EINTR, errno.EBUSY, errno.ESTALE, errno.ENOTCONN),
-    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENETDOWN, errno.ENETUNREACH),
-    *(errno.EHOSTDOWN, errno.EHOSTUNREACH),
-}
 
 
 class Samples(Protocol):
@@ -60,6 +54,14 @@ class Mender:
                 found[0], self._filled_in = self._stand_in(0), True
         return found
 
+    @property
+    def has_failures(self) -> bool:
+        return bool(self._failures)
+
+    def indices(self) -> list[Any]:
+        """Of the samples that are kept, stand-ins included."""
+        return [self._changes.get(slot, self._keys[slot]) for slot in self.kept()]
+
     def kept(self) -> list[int]:
         return [s for s in range(len(self._keys)) if self._changes.get(s, s) is not None]
 
@@ -77,7 +79,7 @@ class Mender:
             try:
                 return self._attempt(slot, index, first)
             except Exception as error:
-                if not is_passing(error):
+                if not passing_fault(error):
                     raise
             time.sleep(pause)
             first = False
@@ -95,7 +97,7 @@ class Mender:
 
     def _tolerate(self, slot: int, index: Any, error: Exception) -> None:
         # Were a passing fault skipped, the samples of a run would depend on the weather.
-        if self._recipe.on_error == "raise" or is_passing(error):
+        if self._recipe.on_error == "raise" or passing_fault(error):
             raise error
         cause = error.__cause__ if isinstance(error, DataError) and error.__cause__ else error
         self._failures[sample_label(index, self._samples.name(slot))] = cause_of(cause)
@@ -116,15 +118,6 @@ class Mender:
                 self._changes[slot] = index
                 return sample
         raise giving_up(f"{_STAND_IN_TRIES} stand-ins in a row have failed", self._failures)
-
-
-def is_passing(error: BaseException | None) -> bool:
-    """Whether it says more about the machine or the network than about the sample."""
-    if isinstance(error, DataError):
-        error = error.__cause__
-    if isinstance(error, ConnectionError | TimeoutError | MemoryError):
-        return True
-    return isinstance(error, OSError) and error.errno in _PASSING
 
 
 def giving_up(finding: str, failures: dict[str, str]) -> DataError:

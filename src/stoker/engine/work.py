@@ -71,7 +71,14 @@ class Recipe:
     def for_the_core(self) -> tuple[Any, ...]:
         """What decides the bytes that it writes."""
         programs = [plan.program for plan in self.plans]
-        return programs, self.plan.stacked_sizes, self.mix_ahead, self.index, self.simd
+        return (
+            programs,
+            self.plan.stacked_sizes,
+            self.mix_ahead,
+            self.index,
+            self.simd,
+            self.output.pinned,
+        )
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.data import IterableDataset
@@ -11,35 +10,32 @@ from torch.utils.data import IterableDataset
 from stoker.integrations.accelerate import PreparedLoader, gather_for_metrics
 from stoker.loader import Loader
 
+if TYPE_CHECKING:
+    _Trainer = Any
+else:
+    _Trainer = object
 
-class TrainerMixin:
+
+class TrainerMixin(_Trainer):  # type: ignore[misc]
     """Makes a Trainer load with stoker: `class MyTrainer(TrainerMixin, Trainer)`.
 
     It takes the batch sizes, the seed and the `dataloader_` settings from the TrainingArguments.
-    Batches of (images, labels) reach the model as `pixel_values` and `labels`.
+    Samples of (image, label) reach the model as `pixel_values` and `labels`. An IterableDataset is
+    left to the Trainer, which knows how to share one out.
     """
-
-    args: Any
-    accelerator: Any
-    data_collator: Any
-    train_dataset: Any
-    eval_dataset: Any
-    _train_batch_size: int
-    gather_function: Any
 
     def make_loader(self, dataset: Any, training: bool, **options: Any) -> Loader:
         """Override this to pass further `options` to the Loader."""
-        args, indexed = self.args, not isinstance(dataset, IterableDataset)
-        # The default collator takes only mappings, and Loader's own stacks those as well.
-        is_default = getattr(self.data_collator, "__name__", "") == "default_data_collator"
+        args = self.args
+        dataset, collate_fn = self._with_collator(dataset)
         usual = {
             "batch_size": self._train_batch_size if training else args.eval_batch_size,
-            "shuffle": training and indexed,
+            "shuffle": training,
             "drop_last": args.dataloader_drop_last,
             "seed": args.seed if args.data_seed is None else args.data_seed,
-            "distributed": indexed or None,
+            "distributed": True,
             "num_workers": args.dataloader_num_workers or None,
-            "collate_fn": None if is_default else self.data_collator,
+            "collate_fn": collate_fn,
             "pin_memory": args.dataloader_pin_memory and args.device.type == "cuda",
             "prefetch_factor": args.dataloader_prefetch_factor,
             "persistent_workers": args.dataloader_persistent_workers,
@@ -47,50 +43,70 @@ class TrainerMixin:
         return Loader(dataset, **usual | options)
 
     def get_train_dataloader(self) -> Any:
-        return _ForTrainer(self.accelerator, self.make_loader(self.train_dataset, True), move=False)
+        if _is_left_to_trainer(self.train_dataset):
+            return super().get_train_dataloader()
+        return _ForTrainer(self.accelerator, self.make_loader(self.train_dataset, True))
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        dataloader.skips = num_batches
+        if not isinstance(dataloader, _ForTrainer):
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        dataloader.first_step = num_batches
         return dataloader
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        own = self.eval_dataset
-        chosen = own[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
-        return self.get_test_dataloader(own if chosen is None else chosen)
+        chosen = self.eval_dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        chosen = self.eval_dataset if chosen is None else chosen
+        if _is_left_to_trainer(chosen):
+            return super().get_eval_dataloader(eval_dataset)
+        return self.get_test_dataloader(chosen)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        return _ForTrainer(self.accelerator, self.make_loader(test_dataset, False), move=False)
+        if _is_left_to_trainer(test_dataset):
+            return super().get_test_dataloader(test_dataset)
+        return _ForTrainer(self.accelerator, self.make_loader(test_dataset, False))
 
     def evaluation_loop(self, dataloader: Any, *arguments: Any, **options: Any) -> Any:
-        self.gather_function = partial(_gather, self.accelerator, dataloader)
-        return super().evaluation_loop(dataloader, *arguments, **options)  # type: ignore[misc]
+        if isinstance(dataloader, _ForTrainer):
+            self.gather_function = partial(_gather, self.accelerator, dataloader)
+        return super().evaluation_loop(dataloader, *arguments, **options)
+
+    def _with_collator(self, dataset: Any) -> tuple[Any, Any]:
+        """As in the Trainer, columns that the model does not take are removed."""
+        if type(dataset).__module__.startswith("datasets."):
+            return self._remove_unused_columns(dataset), self.data_collator
+        if hasattr(dataset, "__getitem__") and len(dataset) and isinstance(dataset[0], Mapping):
+            return dataset, self._get_collator_with_removed_columns(self.data_collator)
+        # The default collator takes only mappings.
+        is_default = getattr(self.data_collator, "__name__", "") == "default_data_collator"
+        return dataset, None if is_default else self.data_collator
 
 
 class _ForTrainer(PreparedLoader):
-    skips = 0  # steps that the next loop passes over
+    first_step = 0  # of the next loop
     rows = 0  # of the batch just delivered
+
+    def __init__(self, accelerator: Any, loader: Loader) -> None:
+        super().__init__(accelerator, loader, move=False)
 
     def __iter__(self) -> Iterator[Any]:
         from accelerate.utils import find_batch_size
 
-        skips, self.skips = self.skips, 0
-        if skips and not isinstance(self.dataset, IterableDataset):
-            self.loader.set_epoch(self.epoch, step=skips)
-            skips = 0
-        for batch in islice(super().__iter__(), skips, None):
-            inputs = _named(batch)
+        step, self.first_step = self.first_step, 0
+        if step:
+            self.loader.set_epoch(self.epoch, step=step)
+        for batch in super().__iter__():
+            inputs = (
+                batch
+                if isinstance(batch, Mapping)
+                else dict(zip(("pixel_values", "labels"), batch, strict=True))
+            )
             self.rows = find_batch_size(inputs)
             yield inputs
 
 
-def _named(batch: Any) -> Any:
-    if not isinstance(batch, Mapping):
-        images, labels = batch
-        return {"pixel_values": images, "labels": labels}
-    # As the default collator does.
-    return {
-        "labels" if key in ("label", "label_ids") else key: value for key, value in batch.items()
-    }
+def _is_left_to_trainer(dataset: Any) -> bool:
+    """With no data set, the Trainer has the error to give."""
+    return dataset is None or isinstance(dataset, IterableDataset)
 
 
 def _gather(accelerator: Any, loader: _ForTrainer, values: Any) -> Any:

@@ -15,6 +15,7 @@ from stoker.order.progress import Progress
 from stoker.order.replay import Replay
 from stoker.order.schedule import Schedule
 from stoker.order.sharing import Ranks, Sharing
+from stoker.order.steering import Steering
 from stoker.order.step import Order
 from stoker.order.streamed import Streamed, Streams
 
@@ -22,6 +23,8 @@ _WHICH = (
     "inside a process group, say what the ranks are to get: distributed=True shares each epoch out "
     "among them, and distributed=False gives every rank all the samples"
 )
+_NO_SEED = "rank 0 has not made a loader like this one, so there is no seed to share"
+_SEED_SECONDS, _OPTIONAL_SEED_SECONDS = 300, 20
 _NO_GROUP = (
     "distributed=True needs the process group; call torch.distributed.init_process_group before "
     "using the loader, or pass distributed=(rank, world_size)"
@@ -48,25 +51,27 @@ class Ordering:
 
 def size_of(dataset: Any) -> int:
     """0 if it has none that could be held against it."""
-    return (
-        len(dataset)
-        if hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset)
-        else 0
-    )
+    try:
+        return 0 if isinstance(dataset, IterableDataset) else len(dataset)
+    except (TypeError, NotImplementedError):
+        return 0
 
 
 class Course:
     def __init__(self, dataset: Any, ordering: Ordering, seed: int, drawn: bool) -> None:
         self.ordering = ordering
-        self._dataset = dataset
-        self._steering = samplers.Steering(ordering.own_sampler)
-        self._shares_seed = drawn and ordering.distributed is True
         self.progress = Progress(seed)
+        self._dataset = dataset
+        self._steering = Steering(ordering.own_sampler)
+        self._sharded = samplers.sharding_layer(ordering.own_sampler)
         self._warned: set[str] = set()
         self.pact: Pact | None = None
-        if ordering.distributed is True or (ordering.distributed is None and self._steering.ranks):
+        if ordering.distributed is True:
             self.pact = Pact(f"{size_of(dataset)}/{ordering.batch_size}/{ordering.shuffle}")
-        if self.pact and self._shares_seed:
+        elif ordering.distributed is None and self._shards_itself:
+            self.pact = Pact(f"{type(dataset).__name__}/{type(ordering.own_sampler).__name__}")
+        self._shares_seed = drawn
+        if self.pact and drawn:
             self.pact.offer_seed(seed)
 
     @property
@@ -78,9 +83,19 @@ class Course:
         if self._shares_seed and self.pact and (ranks := group_ranks()):
             self.pact.offer_seed(self.progress.seed)
             if ranks.rank:
-                self.progress.seed = self.pact.first_ranks_seed()
+                self._take_first_ranks_seed(self.pact)
             self._shares_seed = False
         return self.progress.seed
+
+    def epoch(self) -> int:
+        # Inside a loop, the sampler may be moving itself on to the next epoch.
+        if not self.progress.has_loop:
+            self.follow_sampler()
+        return self.progress.current_epoch
+
+    def follow_sampler(self) -> None:
+        if (epoch := self._steering.users_epoch()) is not None:
+            self.progress.set_epoch(epoch)
 
     def set_epoch(self, epoch: int) -> None:
         self.progress.set_epoch(epoch)
@@ -116,7 +131,7 @@ class Course:
             return Schedule(picks, sharing, asked.repeats)
         if samplers.is_weighted(asked.sampler):
             weights = (getattr(sampler, name) for name in ("weights", "num_samples", "replacement"))
-            return Schedule(Weighted(*weights), sharing, asked.repeats, own.rank)
+            return Schedule(Weighted(*weights), sharing, asked.repeats, *own)
         batches = asked.batch_sampler is not None
         return Replay(sampler, batches, self._steering, sharing, *own, asked.finds_stand_ins)
 
@@ -125,14 +140,12 @@ class Course:
 
     def prepare_loop(self) -> None:
         asked, group = self.ordering, group_ranks()
-        decided = asked.distributed is not None or asked.own_sampler is not None
-        if not (decided or isinstance(self._dataset, IterableDataset)) and group and group.size > 1:
+        if asked.distributed is None and not self._shards_itself and group and group.size > 1:
             raise ValueError(_WHICH)
         if asked.distributed is True and not group and int(os.environ.get("WORLD_SIZE") or 1) > 1:
             raise RuntimeError(_NO_GROUP)
         self.seed()
-        if (epoch := self._steering.users_epoch()) is not None:
-            self.progress.set_epoch(epoch)
+        self.follow_sampler()
         if samplers.real_samples(asked.own_sampler) is not None:
             self.warn_once(
                 "the sampler repeats some samples to give its ranks equal shares, which skews "
@@ -141,13 +154,14 @@ class Course:
 
     def place_to_compare(self, epoch: int, position: int, mark: int) -> str | None:
         """What has to be the same on all ranks in a loop; None if it could do no harm."""
-        group, own = group_ranks(), self._steering.ranks
+        group, own = group_ranks(), samplers.ranks_of(self._sharded)
         if self.pact is None or group is None or group.size == 1:
             return None
         if own:
-            shuffles = getattr(self._steering.sharded, "shuffle", False)
+            shuffles = getattr(self._sharded, "shuffle", False)
             return f"epoch {epoch}" if shuffles and own == group else None
-        if not self.ordering.shuffle and self.ordering.own_sampler is None:
+        is_random = self.ordering.shuffle or self.ordering.own_sampler is not None
+        if not (is_random and self.ordering.distributed):
             return None
         indices = f", with indices that hash to {mark:x}" if mark else ""
         return f"epoch {epoch}, position {position} of seed {self.progress.seed}{indices}"
@@ -157,11 +171,27 @@ class Course:
             self._warned.add(kind or message)
             warnings.warn(message, stacklevel=4)
 
+    @property
+    def _shards_itself(self) -> bool:
+        """Whether, with no word from the user, the ranks' shares are taken to be seen to."""
+        return self.ordering.own_sampler is not None or isinstance(self._dataset, IterableDataset)
+
+    def _take_first_ranks_seed(self, pact: Pact) -> None:
+        needed = self.ordering.distributed is True
+        if (
+            seed := pact.first_ranks_seed(_SEED_SECONDS if needed else _OPTIONAL_SEED_SECONDS)
+        ) is not None:
+            self.progress.seed = seed
+        elif needed:
+            raise RuntimeError(f"{_NO_SEED}; all ranks need the same data set and batch size")
+        else:
+            self.warn_once(f"{_NO_SEED}; this rank has to save and load its own state")
+
     def _ranks(self) -> tuple[Ranks, Ranks]:
         """Those that share an epoch out, and those that each have one to themselves."""
         distributed = self.ordering.distributed
-        if self._steering.ranks:
-            return Ranks(), self._steering.ranks
+        if own := samplers.ranks_of(self._sharded):
+            return Ranks(), own
         if isinstance(distributed, Ranks):
             return distributed, Ranks()
         group = Ranks() if distributed is False else group_ranks() or Ranks()

@@ -8,19 +8,24 @@ import itertools
 import json
 import os
 import time
-from collections import defaultdict
-from typing import Any
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
 from stoker.order.sharing import Ranks
 
-_SEED_SECONDS = 300.0
 _MEETING_SECONDS = 5.0
+_MAX_MISSED = 64
 _POLL_SECONDS = 0.005
 _LINGER_SECONDS = 0.5  # for a neighbour that is already waiting to see what we have seen
 
 _made_so_far: defaultdict[str, "itertools.count[int]"] = defaultdict(itertools.count)
+# By signature and neighbour, the last place where both were. It may not have seen that yet.
+_agreed: defaultdict[tuple[str, int], deque[str]] = defaultdict(lambda: deque(maxlen=1))
+_going_on_alone: "weakref.WeakKeyDictionary[object, tuple[Pact, str]]" = weakref.WeakKeyDictionary()
 
 
 def group_ranks() -> Ranks | None:
@@ -29,75 +34,96 @@ def group_ranks() -> Ranks | None:
     return None
 
 
+class _Post(NamedTuple):
+    """What a rank shows to a neighbour."""
+
+    waiting: str | None = None  # the place, while it waits there
+    passed: Sequence[str] = ()  # where the neighbour need not wait for it
+
+
 class Pact:
-    """Links a loader with the same one on the other ranks: the n-th made with its signature."""
+    """Links a loader with its like on the other ranks: those made with the same signature."""
 
     def __init__(self, signature: str) -> None:
-        self._name = f"{signature}/{next(_made_so_far[signature])}"
-        self._agreed: dict[int, str] = {}  # by neighbour, at the last meeting
+        self._signature = signature
+        self._number = next(_made_so_far[signature])
+        self._missed: deque[str] = deque(maxlen=_MAX_MISSED)
+        self.has_met = False
 
     def offer_seed(self, seed: int) -> None:
         if (ranks := group_ranks()) and ranks.rank == 0 and ranks.size > 1:
-            _store().set(self._key("seed"), str(seed))
+            _store().set(self._key(f"seed {self._number}"), str(seed))
 
-    def first_ranks_seed(self) -> int:
-        deadline = time.monotonic() + _SEED_SECONDS
-        while not _store().check([self._key("seed")]):
+    def first_ranks_seed(self, seconds: float) -> int | None:
+        key, deadline = self._key(f"seed {self._number}"), time.monotonic() + seconds
+        while not _store().check([key]):
             if time.monotonic() > deadline:
-                raise RuntimeError(
-                    "rank 0 has not made a loader like this one, so there is no seed to share; "
-                    "every rank needs the same data set and batch size"
-                )
+                return None
             time.sleep(_POLL_SECONDS)
-        return int(_store().get(self._key("seed")))
+        return int(_store().get(key))
 
-    def meet(self, place: str) -> bool:
+    def meet(self, place: str, loop: object, epoch_was_set: bool) -> bool:
         """Whether the ranks on either side came, in time. Raises if they are at another place.
 
         Neighbours are enough to show any difference, and keep the cost the same for any group.
+        One that is late is no error where this rank has gone on without it for a good reason:
+        to another loader's loop, or to an epoch that the user has named.
         """
+        excused = [at for pact, at in _going_on_alone.values() if pact is not self]
+        try:
+            met = self._meet(place, excused + [*self._missed] * epoch_was_set)
+        except dist.DistError:  # The store has gone with a rank that has finished.
+            met = False
+        if met:
+            self.has_met = True
+        else:
+            self._missed.append(place)
+            _going_on_alone[loop] = self, place
+        return met
+
+    def _meet(self, place: str, excused: list[str]) -> bool:
         rank, size = group_ranks() or Ranks()
         neighbours = {(rank - 1) % size, (rank + 1) % size} - {rank}
+        self._post(rank, neighbours, place, excused)
         try:
-            try:
-                places = self._wait_for(neighbours, rank, place)
-                if others := {other: at for other, at in places.items() if at != place}:
-                    time.sleep(_LINGER_SECONDS)
-                    raise _drift(rank, place, *others.popitem())
-            finally:
-                self._post(neighbours, rank, None)
-        except dist.DistError:  # The store has gone with a rank that has finished.
-            return False
+            places = self._wait_for(rank, neighbours, place, excused)
+            if others := {other: at for other, at in places.items() if at != place}:
+                time.sleep(_LINGER_SECONDS)
+                raise _drift(rank, place, *others.popitem())
+        finally:
+            self._post(rank, neighbours, None, excused)
         return len(places) == len(neighbours)
 
-    def _wait_for(self, neighbours: set[int], rank: int, place: str) -> dict[int, str]:
-        self._post(neighbours, rank, place)
+    def _wait_for(
+        self, rank: int, neighbours: set[int], place: str, excused: list[str]
+    ) -> dict[int, str]:
         places: dict[int, str] = {}
         deadline = time.monotonic() + _MEETING_SECONDS
-        while True:
+        while len(places) < len(neighbours) and time.monotonic() < deadline:
             for other in neighbours - places.keys():
-                waiting, agreed = self._read(f"{other}>{rank}")
-                if place in (waiting, agreed):
-                    places[other] = self._agreed[other] = place
-                elif waiting is not None and waiting != self._agreed.get(other):
-                    places[other] = waiting
-            if len(places) == len(neighbours) or time.monotonic() > deadline:
-                return places
-            time.sleep(_POLL_SECONDS)
+                post, agreed = self._read(f"{other}>{rank}"), _agreed[self._signature, other]
+                if place == post.waiting or place in post.passed:
+                    places[other] = place
+                    agreed.append(place)
+                elif post.waiting is not None and post.waiting not in (*agreed, *excused):
+                    places[other] = post.waiting
+            time.sleep(_POLL_SECONDS * (len(places) < len(neighbours)))
+        return places
 
-    def _post(self, neighbours: set[int], rank: int, waiting: str | None) -> None:
+    def _post(
+        self, rank: int, neighbours: set[int], waiting: str | None, excused: list[str]
+    ) -> None:
         for other in neighbours:
-            _store().set(
-                self._key(f"{rank}>{other}"), json.dumps([waiting, self._agreed.get(other)])
-            )
+            post = _Post(waiting, [*_agreed[self._signature, other], *excused])
+            _store().set(self._key(f"{rank}>{other}"), json.dumps(post))
 
-    def _read(self, name: str) -> Any:
+    def _read(self, name: str) -> _Post:
         key = self._key(name)
-        return json.loads(_store().get(key)) if _store().check([key]) else (None, None)
+        return _Post(*json.loads(_store().get(key))) if _store().check([key]) else _Post()
 
     def _key(self, name: str) -> str:
         # torchrun keeps its store when it restarts the ranks.
-        return f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self._name}/{name}"
+        return f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self._signature}/{name}"
 
 
 def _store() -> Any:
@@ -109,5 +135,5 @@ def _drift(rank: int, place: str, other: int, others_place: str) -> RuntimeError
         f"the ranks have drifted apart, and would lose some samples and repeat others: rank {rank} "
         f"is at {place}, and rank {other} at {others_place}. Every loop counts as an epoch, so "
         "look at a batch with loader.batch_at(0, 0), or call loader.set_epoch(epoch) on all "
-        "ranks; and give them all the same seed, state and sampler"
+        "ranks; and make the same loaders on all, with the same seed, state and sampler"
     )

@@ -3,7 +3,7 @@
 import operator
 from typing import SupportsIndex
 
-from stoker.order.streamed import Streams
+from stoker.order.streamed import Carried, Streams
 
 
 def checked_epoch(epoch: SupportsIndex) -> int:
@@ -23,9 +23,11 @@ class Progress:
         self.seed = seed
         self.epoch = 0
         self.position = 0
-        self.streams: Streams | None = None  # for an IterableDataset, inside an epoch
+        self.streams: Streams | None = None  # for an IterableDataset
         self._loop: object = None  # The newest loop: the only one that moves the position.
         self._displaced: object = None
+        self._streams_are_live = False  # The data set's copies are already in those states.
+        self.epoch_was_set = False  # by `set_epoch`, for the next loop
         self._loaded = False  # A loaded state has not been used yet.
         self._pinned = False  # `set_epoch` has asked for the loaded epoch.
         self._skips_rest = False  # The next loop starts the next epoch.
@@ -35,11 +37,15 @@ class Progress:
         """That of the running loop, or else of the next one."""
         return self.epoch + (self._skips_rest and self._loop is None)
 
+    @property
+    def has_loop(self) -> bool:
+        return self._loop is not None
+
     def next_start(self) -> tuple[int, int, Streams | None]:
         """Where a loop would start now."""
         if self._skips_rest:
             return self.epoch + 1, 0, None
-        return self.epoch, self.position, self.streams
+        return self.epoch, self.position, None if self._streams_are_live else self.streams
 
     def set_epoch(self, epoch: SupportsIndex) -> None:
         number = checked_epoch(epoch)
@@ -49,6 +55,7 @@ class Progress:
             running = (self._loop or self._displaced) if number == self.epoch else None
             self._move_to(number, 0)
             self._displaced = running
+        self.epoch_was_set = True
 
     def has_displaced(self, loop: object) -> bool:
         """Whether `set_epoch` has named the epoch that this loop was already running."""
@@ -61,27 +68,30 @@ class Progress:
         self._move_to(epoch, position)
         self.streams, self._loaded, self._skips_rest = streams, True, position > 0 and is_over
 
-    def pass_over_loaded_epoch(self) -> bool:
+    def pass_over_loaded_epoch(self, carried: Carried) -> bool:
         """For one that has turned out to have nothing left. False if it has been asked for."""
         if not self._loaded or self._pinned or self._skips_rest or self.position == 0:
             return False
         self._move_to(self.epoch + 1, 0)
+        self.streams, self._streams_are_live = carried
         return True
 
     def begin(self, loop: object) -> None:
         """A loop is about to deliver its first batch."""
         self._loop, self._displaced, self._loaded, self._skips_rest = loop, None, False, True
+        self.epoch_was_set = False
 
     def deliver(self, loop: object, epoch: int, position: int, streams: Streams | None) -> None:
         if loop is self._loop:
             self.epoch, self.position, self.streams = epoch, position, streams
 
-    def end(self, loop: object, epoch: int) -> None:
+    def end(self, loop: object, epoch: int, carried: Carried) -> None:
         """A loop has run to the end of its epoch."""
         if loop is self._loop:
             self._move_to(epoch + 1, 0)
+            self.streams, self._streams_are_live = carried
 
     def _move_to(self, epoch: int, position: int) -> None:
         self.epoch, self.position, self.streams = epoch, position, None
         self._loop = self._displaced = None
-        self._loaded = self._pinned = self._skips_rest = False
+        self._loaded = self._pinned = self._skips_rest = self._streams_are_live = False

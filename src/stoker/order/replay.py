@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from stoker.order.samplers import Steering, is_torchs_own, real_samples
+from stoker.order.samplers import is_torchs_own, real_samples, sharding_layer
 from stoker.order.sharing import Share, Sharing
+from stoker.order.steering import Steering
 from stoker.order.step import STAND_INS, Step
 from stoker.seeding import PrivateGenerators, Use, derived, seed_for_rank
 
@@ -62,7 +63,7 @@ class Replay:
     def _steps(self, seed: int, epoch: int, position: int) -> Iterator[Step]:
         seed_of_draws = seed_for_rank(seed, self.own_rank)
         # A sampler that shards itself may count on drawing alike on every rank.
-        shared = seed if self.steering.ranks else seed_of_draws
+        shared = seed_of_draws if sharding_layer(self.sampler) is None else seed
         items = _Items(self.sampler, self.gives_batches, derived(shared, epoch, 0, Use.SAMPLER))
         stand_ins = items.indices_ahead(STAND_INS) if self.finds_stand_ins else []
         items.drop(position)

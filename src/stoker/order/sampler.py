@@ -60,4 +60,5 @@ def _batches(course: Course, whole: bool) -> Iterator[list[int]]:
     order = course.order(whole)
     if isinstance(order, Streamed):
         raise TypeError("an IterableDataset has no indices")
-    return (step.keys() for step in order.steps(course.seed(), course.progress.current_epoch, 0))
+    course.follow_sampler()
+    return (step.keys() for step in order.steps(course.seed(), course.epoch(), 0))

@@ -16,7 +16,8 @@ class Schedule:
     picks: Picks
     sharing: Sharing
     repeats: int = 1  # Each pick fills this many positions in a row.
-    own_rank: int = 0  # of a rank that does not share an epoch, but has one to itself
+    own_rank: int = 0  # with `own_ranks`, if each rank has an epoch to itself
+    own_ranks: int = 1
 
     @property
     def name(self) -> str:
@@ -24,7 +25,7 @@ class Schedule:
 
     @property
     def ranks(self) -> int:
-        return self.sharing.ranks.size
+        return self.sharing.ranks.size * self.own_ranks
 
     def __len__(self) -> int:
         return self.sharing.count_steps(self.picks.size)

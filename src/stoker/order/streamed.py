@@ -21,6 +21,13 @@ class Streams(NamedTuple):
     each: tuple[Stream, ...]
 
 
+class Carried(NamedTuple):
+    """The states that the data set's copies take from one epoch into the next."""
+
+    streams: Streams | None = None
+    are_live: bool = False  # False if a copy has yet to be put in its state
+
+
 @dataclass(frozen=True)
 class Streamed:
     name: ClassVar = "stream"

@@ -80,9 +80,7 @@ def checked_indices(keys: Indices | list[Any], size: int) -> Indices:
         )
     except TypeError as error:
         raise TypeError(f"this data set takes whole numbers for indices: {error}") from None
-    if len(indices) == 0:
-        raise ValueError("a batch needs at least one index")
-    if indices.view(np.uint64).max() < size:
+    if indices.view(np.uint64).max(initial=0) < size:
         return indices
     if len(outside := indices[(indices < -size) | (indices >= size)]):
         raise IndexError(f"there is no sample {outside[0]} in a data set of {size}")

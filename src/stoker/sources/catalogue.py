@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.errors import portable
+from stoker.errors import passing_fault, portable
 from stoker.sources.arrangement import Arrangement, Indices, checked_indices
 from stoker.sources.arrays import Arrays, rows_of
 from stoker.sources.source import FilePath, FileSource, Record, Source
@@ -91,4 +91,4 @@ def _outcome(source: Source, row: int) -> Record | Exception:
     try:
         return source.record(row)
     except Exception as error:
-        return portable(error)
+        return portable(passing_fault(error) or error)  # Pickling drops the causes.

@@ -43,7 +43,10 @@ def take_fingerprint(
     size: int, arrangement: Arrangement | None, catalogue: Catalogue | None, in_full: bool
 ) -> Fingerprint:
     """States of format version 1 have their listing hashed `in_full`."""
-    listing = _hash_arrangement(arrangement, catalogue, in_full) if arrangement else None
+    try:
+        listing = _hash_arrangement(arrangement, catalogue, in_full) if arrangement else None
+    except (TypeError, IndexError):  # A Subset may have keys that are not positions.
+        listing = None
     if catalogue is None:
         return Fingerprint(size, listing, ())
     indices = sorted({size * i // _PROBES for i in range(_PROBES)}) if size else []

@@ -56,12 +56,14 @@ def _result(
 
 
 def _leave_signals_to_the_parent() -> None:
-    """Its handlers, such as one that saves a checkpoint, must not also run here."""
+    """Its handlers, such as one that saves a checkpoint, must not also run here.
+
+    A handler that does nothing is not SIG_IGN, which programs started from here would inherit.
+    """
     signal.set_wakeup_fd(-1)
     for number in signal.Signals:
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if number == signal.SIGINT or callable(signal.getsignal(number)):
+            signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
 
 

@@ -16,7 +16,7 @@ from stoker.engine.from_dataset import batch_from_dataset
 from stoker.engine.from_stream import Opening, StreamReader
 from stoker.engine.made import Made
 from stoker.engine.processes.blocks import SHARED_BYTES, Blocks
-from stoker.engine.processes.packing import is_ordinary
+from stoker.engine.processes.pickling import is_ordinary
 from stoker.engine.threads import Threads
 from stoker.engine.work import Recipe
 from stoker.errors import DataError, portable

@@ -2,10 +2,10 @@
 
 import concurrent.futures
 import itertools
-import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from multiprocessing.util import Finalize
 from typing import Any
 
 import torch
@@ -39,7 +39,8 @@ class InProcesses:
         self._locator = _Locator(work.catalogue)
         device = torch.cuda.current_device() if work.recipe.output.pinned else None
         self._pool = Pool(self._locator.locate, partial(_received, work.recipe, device))
-        self._stop = weakref.finalize(self, self._pool.stop)
+        # Unlike weakref's, this one runs before multiprocessing waits for its children at exit.
+        self._stop = Finalize(self, self._pool.stop, exitpriority=10)
         try:
             self._pool.start(work.crew.count, work.crew.context, _setup(work, seed, epoch))
         except BaseException:
@@ -134,4 +135,8 @@ def _users_objects(work: Work) -> list[Any]:
     recipe = work.recipe
     own = [getattr(work.dataset, name, None) for name in ("transform", "target_transform")]
     steps = [step for plan in recipe.plans for step in plan.steps]
-    return own + steps + [step for steps in recipe.target_transforms for step in steps]
+    return (
+        [recipe.output.collate_fn, *own]
+        + steps
+        + [step for steps in recipe.target_transforms for step in steps]
+    )

@@ -20,7 +20,8 @@ from typing import Any
 from stoker.engine.processes import child, wire
 from stoker.engine.processes.duties import Setup
 from stoker.engine.processes.launch import launch
-from stoker.engine.processes.packing import pickled, unpack
+from stoker.engine.processes.packing import unpack
+from stoker.engine.processes.pickling import pickle_task
 from stoker.errors import WorkersStopped, portable
 
 _POLL_SECONDS = 0.5
@@ -46,9 +47,7 @@ class Pool:
         self._answer = answer
         self._finish = finish
         self._workers: list[_Worker] = []
-        self._tasks: queue.SimpleQueue[tuple[_Worker, Callable[[], Any], Future[Any]]] = (
-            queue.SimpleQueue()
-        )
+        self._tasks = queue.SimpleQueue[tuple[_Worker, Callable[[], Any], Future[Any]]]()
         self._bell, self._clapper = socket.socketpair()
         self._clapper.setblocking(False)
         self._courier = threading.Thread(target=self._run, name="stoker-courier", daemon=True)
@@ -133,7 +132,7 @@ class Pool:
         try:
             content = prepare()
             returned = [worker.returned.popleft() for _ in range(len(worker.returned))]
-            message = pickled(wire.Task(content, returned))
+            message = pickle_task(wire.Task(content, returned))
         except Exception as error:
             return future.set_exception(error)
         worker.awaited.append(future)
@@ -161,9 +160,9 @@ class Pool:
 
     def _answer_to(self, question: wire.Question) -> bytes:
         try:
-            return pickled(wire.Answer(self._answer(question.indices)))
+            return pickle_task(wire.Answer(self._answer(question.indices)))
         except Exception as error:
-            return pickled(wire.Answer(portable(error)))
+            return pickle_task(wire.Answer(portable(error)))
 
     def _fail_all(self) -> None:
         waiting = [future for worker in self._workers for future in worker.awaited]
@@ -186,13 +185,17 @@ class Pool:
 
 def _death(worker: _Worker) -> WorkersStopped:
     worker.process.join(_JOIN_SECONDS)
-    code = worker.process.exitcode
-    how = "closed its connection" if code is None else f"exited with status {code}"
-    if code is not None and code < 0:
-        how = (
-            f"was killed by {signal.Signals(-code).name if -code in set(signal.Signals) else -code}"
-        )
-        how += "; that is often the system, out of memory" if -code == signal.SIGKILL else ""
+    how = _ending(worker.process.exitcode)
     return WorkersStopped(
         f"worker {worker.number} (process {worker.process.pid}) has died: it {how}"
     )
+
+
+def _ending(code: int | None) -> str:
+    if code is None:
+        return "closed its connection"
+    if code >= 0:
+        return f"exited with status {code}"
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+    hint = "; that is often the system, out of memory" if name == "SIGKILL" else ""
+    return f"was killed by {name}{hint}"
