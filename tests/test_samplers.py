@@ -305,3 +305,20 @@ def test_two_loaders_can_share_a_sampler_and_it_can_be_pickled():
 def test_the_last_batch_is_known_at_any_worker_count(workers):
     batches = iter(stoker.Loader(Calling(5, int), 2, sampler=range(5), num_workers=workers))
     assert [batches.is_last for _ in batches] == [False, False, True]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, OSError])
+def test_an_interrupted_sampler_does_not_end_the_epoch_early(error):
+    errors = [error]
+
+    class Interrupted:
+        def __iter__(self):
+            for index in range(9):
+                if index == 5 and errors:
+                    raise errors.pop()
+                yield index
+
+    batches, seen = iter(stoker.Loader(DATA, 2, sampler=Interrupted())), []
+    with pytest.raises(error):
+        seen.extend(batches)
+    assert ids(seen) + ids(batches) == list(range(9))

@@ -16,7 +16,7 @@ from stoker.engine.work import Crew, Output, Work
 from stoker.errors import DataError
 from stoker.explain import explain_work
 from stoker.loop import Loop, Run
-from stoker.order.course import Course, Ordering, size_of
+from stoker.order.course import Course, Ordering
 from stoker.order.progress import checked_epoch
 from stoker.order.sampler import shown_samplers
 from stoker.order.step import Step
@@ -181,7 +181,7 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch in progress; once a loop has run to its end, the next one."""
-        return self._course.epoch()
+        return self._course.current_progress().current_epoch
 
     @property
     def padding(self) -> int:
@@ -226,13 +226,17 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: small, safe for JSON, equal on all ranks."""
-        if self._fingerprint is None or self._fingerprint.size != size_of(self._dataset):
+        if self._fingerprint is None or self._fingerprint.size != self._course.size:
             self._fingerprint = self._take_fingerprint()
-        course, progress = self._course, self._course.progress
-        course.epoch()  # One may have been set on the sampler.
-        place = (course.seed(), progress.epoch, progress.position, progress.streams)
+        course, progress = self._course, self._course.current_progress()
         return State(
-            *place, course.ordering.shuffle, course.order_name(), self._fingerprint
+            seed=course.seed(),
+            epoch=progress.epoch,
+            position=progress.position,
+            streams=progress.streams,
+            shuffle=course.ordering.shuffle,
+            order=course.order().name,
+            data=self._fingerprint,
         ).to_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -243,7 +247,7 @@ class Loader:
         saved, course = State.from_dict(state), self._course
         self._fingerprint = None
         data = self._take_fingerprint(in_full=state["version"] == 1)
-        saved.check_fits(data, course.ordering.shuffle, course.order_name())
+        saved.check_fits(data, course.ordering.shuffle, course.order().name)
         if saved.streams:
             saved.check_streams_fit(count_streams(self._work()), course.rank)
         course.load(saved.seed, saved.epoch, saved.position, saved.streams)
@@ -289,7 +293,7 @@ class Loader:
 
     def _take_fingerprint(self, in_full: bool = False) -> Fingerprint:
         data = recognise(self._dataset)
-        return take_fingerprint(size_of(self._dataset), data.arrangement, data.catalogue, in_full)
+        return take_fingerprint(self._course.size, data.arrangement, data.catalogue, in_full)
 
     def _work_for_loop(self) -> Work:
         self._course.prepare_loop()

@@ -28,7 +28,9 @@ class Lookahead:
         self._work = work
         self._order = order
         self._workforce = workforce
-        self._steps: Iterator[Step] | None = order.steps(seed, epoch, position)
+        self._steps_from = partial(order.steps, seed, epoch)
+        self._steps: Iterator[Step] | None = self._steps_from(position)
+        self._taken = position  # how far the steps have been taken from the order
         self._following = _following_steps(work, seed, epoch)
         self._due: deque[Step] = deque()
         self._started: deque[Callable[[], Made]] = deque()  # for the first of those
@@ -58,20 +60,24 @@ class Lookahead:
         self._release(finished=False)
 
     def _take_steps(self) -> None:
-        # One more than the depth: the batch about to be delivered is not ahead. Whether a step is
-        # the last shows only in asking for another.
-        while self._steps is not None and (
-            len(self._due) <= self._work.depth or self._may_be_last()
-        ):
-            if (step := next(self._steps, None)) is None:
+        # One more than the depth: the batch about to be delivered is not ahead.
+        while self._steps is not None and (len(self._due) <= self._work.depth or self._must_peek()):
+            try:
+                step = next(self._steps, None)
+            except BaseException:
+                # A generator that has raised would look like the end of the epoch.
+                self._steps = self._steps_from(self._taken)
+                raise
+            if step is None:
                 self._steps = None
             else:
                 self._due.append(step)
+                self._taken = step.reached
 
-    def _may_be_last(self) -> bool:
-        if len(self._due) > self._work.depth + 1:
-            return False
-        return self._work.recipe.on_error != "raise" or self._order.is_over(self._due[-1].reached)
+    def _must_peek(self) -> bool:
+        """With nothing made ahead, only asking for another step shows that this one is the last."""
+        judges_epoch = self._work.recipe.on_error != "raise"
+        return len(self._due) == 1 and (judges_epoch or self._order.is_over(self._taken))
 
     def _deliver(self) -> Delivery:
         step = self._due[0]

@@ -75,6 +75,10 @@ class Course:
             self.pact.offer_seed(seed)
 
     @property
+    def size(self) -> int:
+        return size_of(self._dataset)
+
+    @property
     def rank(self) -> int:
         return max(ranks.rank for ranks in self._ranks())
 
@@ -87,11 +91,11 @@ class Course:
             self._shares_seed = False
         return self.progress.seed
 
-    def epoch(self) -> int:
+    def current_progress(self) -> Progress:
         # Inside a loop, the sampler may be moving itself on to the next epoch.
         if not self.progress.has_loop:
             self.follow_sampler()
-        return self.progress.current_epoch
+        return self.progress
 
     def follow_sampler(self) -> None:
         if (epoch := self._steering.users_epoch()) is not None:
@@ -135,9 +139,6 @@ class Course:
         batches = asked.batch_sampler is not None
         return Replay(sampler, batches, self._steering, sharing, *own, asked.finds_stand_ins)
 
-    def order_name(self) -> str:
-        return self.order().name
-
     def prepare_loop(self) -> None:
         asked, group = self.ordering, group_ranks()
         if asked.distributed is None and not self._shards_itself and group and group.size > 1:
@@ -173,14 +174,13 @@ class Course:
 
     @property
     def _shards_itself(self) -> bool:
-        """Whether, with no word from the user, the ranks' shares are taken to be seen to."""
+        """Whether the user's own objects may be giving each rank its share."""
         return self.ordering.own_sampler is not None or isinstance(self._dataset, IterableDataset)
 
     def _take_first_ranks_seed(self, pact: Pact) -> None:
         needed = self.ordering.distributed is True
-        if (
-            seed := pact.first_ranks_seed(_SEED_SECONDS if needed else _OPTIONAL_SEED_SECONDS)
-        ) is not None:
+        seed = pact.first_ranks_seed(_SEED_SECONDS if needed else _OPTIONAL_SEED_SECONDS)
+        if seed is not None:
             self.progress.seed = seed
         elif needed:
             raise RuntimeError(f"{_NO_SEED}; all ranks need the same data set and batch size")

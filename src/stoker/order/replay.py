@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -40,12 +41,10 @@ class Replay:
         return self.sharing.count_steps(len(self.sampler))  # type: ignore[arg-type]
 
     def is_over(self, position: int) -> bool:
-        try:
-            size = len(self.sampler)  # type: ignore[arg-type]
-        except (TypeError, NotImplementedError):
-            return False
         # Some samplers only estimate their length, and one that is past it says nothing.
-        return position <= size and self.sharing.share(position, size) is None
+        if self._size is None or position > self._size:
+            return False
+        return self.sharing.share(position, self._size) is None
 
     def steps(self, seed: int, epoch: int, position: int) -> Iterator[Step]:
         self.steering.set_epoch(epoch)
@@ -69,17 +68,24 @@ class Replay:
         items.drop(position)
         real = real_samples(self.sampler)
         # Whether a step has to shrink shows in the next few items.
-        while share := self.sharing.share(0, items.fill(self.sharing.whole + self.ranks_ahead)):
+        while share := self.sharing.share(0, items.fill(self.sharing.whole + self._ranks_ahead)):
             start, indices = items.own(share)
             surplus = 0 if real is None else min(max(start + len(indices) - real, 0), len(indices))
             padding = len(indices) if share.is_repeat else surplus
-            mark = items.checksum(share.end) if self.ranks_ahead else 0
+            mark = items.checksum(share.end) if self._ranks_ahead else 0
             position += share.end
             items.drop(share.end)
             yield Step(seed_of_draws, epoch, start, indices, position, stand_ins, padding, mark)
 
+    @cached_property
+    def _size(self) -> int | None:
+        try:
+            return len(self.sampler)  # type: ignore[arg-type]
+        except (TypeError, NotImplementedError):
+            return None
+
     @property
-    def ranks_ahead(self) -> int:
+    def _ranks_ahead(self) -> int:
         return self.sharing.ranks.size if self.sharing.ranks.size > 1 else 0
 
 

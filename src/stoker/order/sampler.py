@@ -19,7 +19,7 @@ class EpochSampler(Sampler[int]):
     def __len__(self) -> int:
         order = self._course.order(whole=True)
         if not isinstance(order, Schedule):
-            return sum(1 for _ in self)
+            return self._course.size  # Counting would use up the user's sampler.
         return order.sharing.count_own(order.picks.size)
 
     def __iter__(self) -> Iterator[int]:
@@ -61,4 +61,4 @@ def _batches(course: Course, whole: bool) -> Iterator[list[int]]:
     if isinstance(order, Streamed):
         raise TypeError("an IterableDataset has no indices")
     course.follow_sampler()
-    return (step.keys() for step in order.steps(course.seed(), course.epoch(), 0))
+    return (step.keys() for step in order.steps(course.seed(), course.progress.current_epoch, 0))
