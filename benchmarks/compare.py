@@ -86,12 +86,16 @@ def compare_start(folder: Path, workers: int, rounds: int) -> None:
     print("\nTo the first batch: DataLoader {theirs:.3f} s, stoker {ours:.3f} s".format(**seconds))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments(description: str, rounds: int = 15) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="of class folders")
     parser.add_argument("--workers", type=int, default=stoker.Loader([]).num_workers)
-    parser.add_argument("--rounds", type=int, default=15)
-    arguments = parser.parse_args()
+    parser.add_argument("--rounds", type=int, default=rounds)
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__)
     samples, settings = list_samples(arguments.folder), (arguments.workers, arguments.rounds)
     print(HEADER)
     with empty_cache(), tempfile.TemporaryDirectory() as scratch:

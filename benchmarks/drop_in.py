@@ -3,7 +3,6 @@
 Usage: python benchmarks/drop_in.py FOLDER [--workers N] [--rounds N]
 """
 
-import argparse
 import copy
 import itertools
 import multiprocessing
@@ -17,7 +16,7 @@ from typing import Any
 
 import psutil
 import torch
-from compare import BATCH_SIZE, HEADER, report
+from compare import BATCH_SIZE, HEADER, parse_arguments, report
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms as T
@@ -129,11 +128,7 @@ def watch_memory(source: Any, title: str, transform: list[Any]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="of class folders")
-    parser.add_argument("--workers", type=int, default=stoker.Loader([]).num_workers)
-    parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__, rounds=7)
     print(HEADER)
     with empty_cache():
         compare_all(arguments.folder, arguments.workers, arguments.rounds)

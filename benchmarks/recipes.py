@@ -3,16 +3,14 @@
 Usage: python benchmarks/recipes.py FOLDER [--workers N] [--rounds N]
 """
 
-import argparse
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from compare import HEADER, compare, report
+from compare import HEADER, compare, parse_arguments, report
 from PIL import Image
 from timm.data import create_transform
 from torch.utils.data import DataLoader
@@ -118,11 +116,7 @@ def compare_cifar(samples: Samples, workers: int, rounds: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="of class folders")
-    parser.add_argument("--workers", type=int, default=stoker.Loader([]).num_workers)
-    parser.add_argument("--rounds", type=int, default=15)
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__)
     samples, settings = list_samples(arguments.folder), (arguments.workers, arguments.rounds)
     print(HEADER)
     with empty_cache():
