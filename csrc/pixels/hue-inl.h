@@ -4,9 +4,9 @@
 template <class Sectors, class T>
 STOKER_INLINE void from_sector(Sectors sector, T high, T middle, T low, T& red, T& green, T& blue) {
   sector = sector == 6 ? Sectors{} : sector;
-  red = (sector == 1) | (sector == 4) ? middle : (sector == 2) | (sector == 3) ? low : high;
-  green = (sector == 0) | (sector == 3) ? middle : (sector == 1) | (sector == 2) ? high : low;
-  blue = (sector == 2) | (sector == 5) ? middle : (sector == 3) | (sector == 4) ? high : low;
+  red = ((sector == 1) | (sector == 4)) ? middle : ((sector == 2) | (sector == 3)) ? low : high;
+  green = ((sector == 0) | (sector == 3)) ? middle : ((sector == 1) | (sector == 2)) ? high : low;
+  blue = ((sector == 2) | (sector == 5)) ? middle : ((sector == 3) | (sector == 4)) ? high : low;
 }
 
 // Pillow's 8-bit HSV. Of its three ratios (max - channel) / chroma, one is 0 and one is 1, so a hue
