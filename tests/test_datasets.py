@@ -299,3 +299,16 @@ def test_a_new_collate_fn_takes_effect_in_the_next_loop():
     assert ids(loader) == [0, 1]
     loader.collate_fn = len
     assert list(loader) == [2]
+
+
+def test_mixup_enabled_reaches_a_persistent_workers_collate_fn():
+    class Mixer:
+        mixup_enabled = True
+
+        def __call__(self, samples):
+            return self.mixup_enabled
+
+    loader = stoker.Loader(range(1), collate_fn=Mixer(), num_workers=1, persistent_workers=True)
+    assert list(loader) == [True]
+    loader.mixup_enabled = False
+    assert list(loader) == [False]

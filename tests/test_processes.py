@@ -247,9 +247,11 @@ def test_workers_die_with_their_parent(sent):
 
 NOTEBOOK = """
 import collections, multiprocessing, sys, torch, stoker
+from PIL import Image
 from torchvision import transforms as T
 
 print("the script runs")
+Image.MAX_IMAGE_PIXELS = None
 Sample = collections.namedtuple("Sample", "value epoch")
 context = multiprocessing.get_context(sys.argv[2])
 
@@ -261,6 +263,7 @@ class Cell(torch.utils.data.Dataset):
     def __len__(self):
         return 4
     def __getitem__(self, index):
+        assert Image.MAX_IMAGE_PIXELS is None
         return Sample(self.change(self.values[index]), self.epoch.value + int(self.shared))
 
 def both(dataset, **options):

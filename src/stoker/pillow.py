@@ -80,6 +80,15 @@ def truncated_files_allowed(allowed: bool) -> Iterator[None]:
         ImageFile.LOAD_TRUNCATED_IMAGES = False
 
 
+def switches() -> tuple[int | None, bool]:
+    """What scripts set at their top, which a spawned worker does not run."""
+    return Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+def set_switches(values: tuple[int | None, bool]) -> None:
+    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = values
+
+
 def pixel_limit() -> int:
     """The size above which Pillow warns of a decompression bomb."""
     limit = Image.MAX_IMAGE_PIXELS

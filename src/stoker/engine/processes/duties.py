@@ -10,7 +10,7 @@ import torch
 from torch.utils.data._utils import worker as torch_worker
 from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
-from stoker import seeding
+from stoker import pillow, seeding
 from stoker.engine import from_sources
 from stoker.engine.from_dataset import batch_from_dataset
 from stoker.engine.from_stream import Opening, StreamReader
@@ -31,6 +31,7 @@ class Setup:
     workers: int
     seed: int  # of worker 0
     init: Callable[[int], None] | None
+    pillow_switches: tuple[int | None, bool]
 
 
 class MakeBatch(NamedTuple):
@@ -80,6 +81,7 @@ class Duties:
         self._core: Threads | None = None
         self._stream: tuple[int, StreamReader] | None = None
         torch.set_num_threads(1)
+        pillow.set_switches(setup.pillow_switches)
         # torch's own would stack into /dev/shm, also for a collate_fn that calls default_collate.
         if default_collate_fn_map[torch.Tensor] is collate_tensor_fn:
             default_collate_fn_map[torch.Tensor] = partial(_stack, blocks)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from stoker import pillow
 from stoker.engine.assembly import pinned
 from stoker.engine.from_stream import Opening
 from stoker.engine.made import Made
@@ -36,6 +37,7 @@ class InProcesses:
         self._streams = itertools.count()
         self._openings: dict[int, Opening] = {}
         self._users_objects = _users_objects(work)
+        self._settings = _settings(work)
         self._locator = _Locator(work.catalogue)
         device = torch.cuda.current_device() if work.recipe.output.pinned else None
         self._pool = Pool(self._locator.locate, partial(_received, work.recipe, device))
@@ -71,7 +73,7 @@ class InProcesses:
         same = len(ours) == len(theirs) and all(a is b for a, b in zip(ours, theirs, strict=True))
         if not (same and self.running and work.place is Place.PROCESSES):
             return False
-        if _settings(work) != _settings(self._work):
+        if _settings(work) != self._settings:
             return False
         self._work, self._locator.catalogue = work, work.catalogue
         self._turns = itertools.cycle(range(work.crew.count))
@@ -121,13 +123,14 @@ def _setup(work: Work, seed: int, epoch: int) -> Setup:
     # Sending a data set that the worker does not read is only worth it if something may look at it.
     dataset = work.dataset if work.catalogue is None or crew.init or forks(crew.context) else None
     first_seed = derived(seed, epoch, work.rank, Use.WORKER) >> 2
-    return Setup(recipe, dataset, crew.count, first_seed, crew.init)
+    return Setup(recipe, dataset, crew.count, first_seed, crew.init, pillow.switches())
 
 
 def _settings(work: Work) -> tuple[Any, ...]:
     recipe = work.recipe
     mix = recipe.mix and (recipe.mix.native, recipe.mix.labels)
-    return recipe.for_the_core(), mix, recipe.must_deliver, work.catalogue is None
+    collate_mixes = getattr(recipe.output.collate_fn, "mixup_enabled", None)
+    return recipe.for_the_core(), mix, collate_mixes, recipe.must_deliver, work.catalogue is None
 
 
 def _users_objects(work: Work) -> list[Any]:
