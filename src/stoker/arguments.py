@@ -2,7 +2,6 @@
 
 import multiprocessing
 import operator
-import os
 import warnings
 from dataclasses import replace
 from multiprocessing.context import BaseContext
@@ -11,11 +10,11 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe
 
-from stoker import sources
 from stoker.engine import host
 from stoker.order import samplers
 from stoker.order.course import Ordering
 from stoker.order.sharing import Ranks
+from stoker.sources.folder import opened_if_path
 from stoker.sources.source import is_source
 
 _DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -36,8 +35,7 @@ def optional_number(name: str, value: Any, minimum: int) -> int | None:
 
 
 def opened(dataset: Any) -> Any:
-    if isinstance(dataset, str | bytes | os.PathLike):
-        return sources.open(os.fsdecode(dataset))
+    dataset = opened_if_path(dataset)
     if isinstance(dataset, IterDataPipe):
         raise TypeError(
             "dataset cannot be an IterDataPipe, which only DataLoader knows how to shard"

@@ -10,6 +10,7 @@ from torch.utils.data import TensorDataset
 from stoker.cache.index import index_place
 from stoker.engine.mixing import MIXABLE
 from stoker.engine.work import Crew, Output, Recipe, TensorRows, Work
+from stoker.names import full_name
 from stoker.native.program import instruction_set
 from stoker.order.course import Course
 from stoker.order.streamed import Streamed
@@ -17,7 +18,6 @@ from stoker.pillow import Decoding
 from stoker.plan.given import Given
 from stoker.plan.mixing import MixPlan
 from stoker.plan.plan import Form, Plan, Transform
-from stoker.plan.settings import full_name
 from stoker.plan.steps import flatten
 from stoker.plan.translate import make_plan, python_plan
 from stoker.recognise import Leaf, Recognised, recognise

@@ -64,6 +64,14 @@ def borrowed_generators() -> AbstractContextManager[None]:
     return _restoring(_ALL if _caller_is_here else ())
 
 
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For one call of the user's code."""
+    with borrowed_generators():
+        seed_generators(seed)
+        yield
+
+
 class PrivateGenerators:
     """Global generators for code that runs in several stretches, such as a sampler.
 

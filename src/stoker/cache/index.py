@@ -9,6 +9,7 @@ from typing import NamedTuple
 import platformdirs
 
 from stoker import _core
+from stoker.names import full_name
 from stoker.sources.arrays import Arrays
 from stoker.sources.source import FileSource, Source
 
@@ -55,4 +56,4 @@ def _identity(source: Source) -> str:
     if isinstance(source, FileSource):
         return os.path.realpath(source.root)
     kind = type(getattr(source, "inner", source))
-    return f"{kind.__module__}.{kind.__qualname__} of {len(source)}"
+    return f"{full_name(kind)} of {len(source)}"

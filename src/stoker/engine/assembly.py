@@ -12,7 +12,7 @@ from stoker.engine.mixing import mixed_by_user, mixed_natively
 from stoker.engine.work import Recipe
 from stoker.order.step import Step
 from stoker.plan.plan import applied
-from stoker.seeding import Use, borrowed_generators, seed_generators
+from stoker.seeding import Use, seeded
 
 
 def transformed(recipe: Recipe, part: int, sample: Any) -> Any:
@@ -32,10 +32,7 @@ def transformed(recipe: Recipe, part: int, sample: Any) -> Any:
 def made_from(recipe: Recipe, step: Step, mender: Mender, samples: dict[int, Any]) -> Made:
     if not samples:
         return mender.made(None)
-    slots = list(samples)
-    return mender.made(
-        collated(recipe, step, list(samples.values()), lambda i: mender.label(slots[i]))
-    )
+    return mender.made(collated(recipe, step, list(samples.values()), mender.label))
 
 
 def empty_batch(recipe: Recipe, step: Step) -> Made:
@@ -47,8 +44,7 @@ def empty_batch(recipe: Recipe, step: Step) -> Made:
 def collated(recipe: Recipe, step: Step, samples: Any, label: collating.Labeller) -> Any:
     output = recipe.output
     if output.collate_fn is not None:
-        with borrowed_generators():
-            seed_generators(step.seed_for(Use.BATCH))
+        with seeded(step.seed_for(Use.BATCH)):
             batch = output.collate_fn(samples if output.batched else samples[0])
     elif output.batched:
         batch = collating.collate(samples, label)

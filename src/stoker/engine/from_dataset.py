@@ -14,7 +14,7 @@ from stoker.engine.mixing import mixed_natively
 from stoker.engine.work import Recipe, TensorRows
 from stoker.errors import add_note, passing_fault, sample_label
 from stoker.order.step import Step
-from stoker.seeding import Use, borrowed_generators, seed_generators
+from stoker.seeding import Use, seeded
 from stoker.sources.arrangement import checked_indices
 
 
@@ -22,7 +22,8 @@ def batch_from_dataset(recipe: Recipe, dataset: Any, step: Step) -> Made:
     with pillow.truncated_files_allowed(recipe.decoding.allow_truncated):
         if recipe.output.batched and _fetches_batches(dataset):
             return _fetched_together(recipe, dataset, step)
-        return _one_by_one(recipe, step, _Items(recipe, dataset.__getitem__, step.keys()))
+        mender = Mender(recipe, step, _Items(recipe, dataset.__getitem__, step.keys()))
+        return made_from(recipe, step, mender, mender.gather(range(len(step.indices))))
 
 
 def batch_from_container(recipe: Recipe, dataset: Any, step: Step) -> Made:
@@ -61,11 +62,6 @@ class _Items:
         return ""
 
 
-def _one_by_one(recipe: Recipe, step: Step, items: _Items) -> Made:
-    mender = Mender(recipe, step, items)
-    return made_from(recipe, step, mender, mender.gather(range(len(step.indices))))
-
-
 def _fetches_batches(dataset: Any) -> bool:
     # Subset's __getitems__ is only a loop, which would hide the samples from their seeding.
     while getattr(type(dataset), "__getitems__", None) is Subset.__getitems__:
@@ -86,8 +82,7 @@ def _fetched_together(recipe: Recipe, dataset: Any, step: Step) -> Made:
         return fetched[0] if has_steps else None
 
     def fetch_all(indices: list[Any]) -> Any:
-        with borrowed_generators():
-            seed_generators(step.seed_for(Use.OPENING))
+        with seeded(step.seed_for(Use.OPENING)):
             return dataset.__getitems__(indices)
 
     try:
@@ -102,4 +97,4 @@ def _fetched_together(recipe: Recipe, dataset: Any, step: Step) -> Made:
     if has_steps or not mender.kept():
         return made_from(recipe, step, mender, samples)
     fetched = fetch_all(mender.indices()) if failure else fetched
-    return mender.made(collated(recipe, step, fetched, lambda i: mender.label(mender.kept()[i])))
+    return mender.made(collated(recipe, step, fetched, mender.label))

@@ -124,10 +124,11 @@ class _Remote:
     def __init__(self, processes: InProcesses, worker: int, opening: Opening, ahead: int) -> None:
         self._processes = processes
         self._worker = worker
+        self._stream = processes.new_stream()
         self._ordered: deque[Callable[[], Made]] = deque()
         if not opening.start.ended:
-            self._stream = processes.open_stream(opening)
-            self._ordered += (processes.pull(worker, self._stream) for _ in range(ahead))
+            self._ordered.append(processes.pull(worker, self._stream, opening))
+            self._ordered += (processes.pull(worker, self._stream) for _ in range(ahead - 1))
 
     def next_batch(self) -> Made:
         self._ordered.append(self._processes.pull(self._worker, self._stream))

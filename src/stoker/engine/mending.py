@@ -65,7 +65,9 @@ class Mender:
     def kept(self) -> list[int]:
         return [s for s in range(len(self._keys)) if self._changes.get(s, s) is not None]
 
-    def label(self, slot: int) -> str:
+    def label(self, place: int) -> str:
+        """Of the sample at a place in the batch, once the gaps have been closed."""
+        slot = self.kept()[place]
         index = self._changes.get(slot, self._keys[slot])
         return sample_label(index, self._samples.name(slot))
 

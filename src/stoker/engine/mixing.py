@@ -9,7 +9,7 @@ from stoker.engine.work import Recipe
 from stoker.native.mixing import Mix
 from stoker.native.op import Size
 from stoker.order.step import Step
-from stoker.seeding import Use, borrowed_generators, seed_generators
+from stoker.seeding import Use, seeded
 
 MIXABLE = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -31,8 +31,7 @@ def with_mixed_labels(recipe: Recipe, mixing: _core.Mixing, images: Any, labels:
 def mixed_by_user(recipe: Recipe, step: Step, batch: Any) -> Any:
     if recipe.mix is None or recipe.mix.native:
         return batch
-    with borrowed_generators():
-        seed_generators(step.seed_for(Use.MIXING))
+    with seeded(step.seed_for(Use.MIXING)):
         return recipe.mix.original(*_pair(batch))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from stoker import _core
-from stoker.native.op import Op, Size, size_after
+from stoker.native.op import Op
 
 
 class Normalising(NamedTuple):
@@ -40,11 +40,6 @@ class View:
 class Program:
     shared: tuple[Op, ...]  # These run once, and each view goes on from their result.
     views: tuple[View, ...]
-
-    def sizes(self, image: Size | None) -> tuple[Size, ...] | None:
-        """That of each view, unless one depends on the image or the draws."""
-        sizes = [size_after((*self.shared, *view.ops), image) for view in self.views]
-        return None if None in sizes else tuple(size for size in sizes if size)
 
     def compile(self) -> _core.Plan:
         return _core.Plan(self)

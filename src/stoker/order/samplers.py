@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DistributedSampler, WeightedRandomSampler
 
+from stoker.names import full_name
 from stoker.order.sharing import Ranks
 
 _NESTING = 4
@@ -16,7 +17,7 @@ _RANK_AND_SIZE = (
     ("rank", "world_size"),
     ("process_index", "num_processes"),
 )
-_TIMM_PADDING = ("timm.data.distributed_sampler", "OrderedDistributedSampler")
+_TIMM_PADDING = "timm.data.distributed_sampler.OrderedDistributedSampler"
 
 
 def sharding_layer(sampler: Any) -> Any:
@@ -47,7 +48,7 @@ def real_samples(sampler: Any) -> int | None:
     kind, last = type(layers[-1]), layers[-1]
     strided = (
         getattr(kind, "__iter__", None) is DistributedSampler.__iter__
-        or (kind.__module__, kind.__name__) == _TIMM_PADDING
+        or full_name(kind) == _TIMM_PADDING
     )
     if not strided or any(type(layer).__name__ != "BatchSampler" for layer in layers[:-1]):
         return None

@@ -38,11 +38,6 @@ def is_plain(step: Any, *kinds: type) -> bool:
     return type(step) in kinds and is_untouched(step)
 
 
-def full_name(kind: Any) -> str:
-    """Recognises timm's classes and functions without importing timm."""
-    return f"{getattr(kind, '__module__', '')}.{getattr(kind, '__qualname__', '')}"
-
-
 def number(value: Any, low: float = -_LARGEST, high: float = _LARGEST) -> float:
     if not isinstance(value, Real) or not low <= float(value) <= high:
         raise NotNative(f"{value!r} is not a number from {low:g} to {high:g}")

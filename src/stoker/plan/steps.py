@@ -8,12 +8,13 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
+from stoker.names import full_name
 from stoker.native import containers
 from stoker.native.op import Op
 from stoker.plan import settings, timm, torchvision
 from stoker.plan.given import Given
 from stoker.plan.plan import NotNative, Transform
-from stoker.plan.settings import full_name, is_plain, is_untouched
+from stoker.plan.settings import is_plain, is_untouched
 from stoker.plan.torchvision import Translator, both_versions
 from stoker.plan.torchvision.geometry import fixed_crops
 

@@ -49,3 +49,8 @@ class Folder(FileSource, Dataset[tuple[Image.Image, int]]):
         names, starts, labels = self._listing.names, self._listing.starts, self._listing.labels
         paths: list[FilePath] = [self._prefix + names[starts[i] : starts[i + 1]] for i in indices]
         return paths, [labels[i] for i in indices]
+
+
+def opened_if_path(dataset: Any) -> Any:
+    is_path = isinstance(dataset, str | bytes | os.PathLike)
+    return Folder(os.fsdecode(dataset)) if is_path else dataset

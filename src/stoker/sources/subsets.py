@@ -1,7 +1,6 @@
 """Parts and repetitions of a data set."""
 
 import operator
-import os
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from PIL import Image
 from torch.utils.data import Dataset, random_split
 
 from stoker import pillow
-from stoker.sources.folder import Folder
+from stoker.sources.folder import opened_if_path
 from stoker.sources.serial import serial
 from stoker.sources.source import Record, is_source
 
@@ -89,7 +88,7 @@ def split(source: Any, lengths_or_fractions: Sequence[float], seed: int = 0) -> 
     `source` is a path, a Source or a Dataset. Each part has `.indices`, and can be loaded with a
     transform of its own.
     """
-    dataset = _opened(source)
+    dataset = opened_if_path(source)
     if any(length < 0 for length in lengths_or_fractions):
         raise ValueError(f"a part cannot have a negative length: {lengths_or_fractions}")
     parts = random_split(dataset, lengths_or_fractions, torch.Generator().manual_seed(seed))
@@ -98,7 +97,7 @@ def split(source: Any, lengths_or_fractions: Sequence[float], seed: int = 0) -> 
 
 def repeat(source: Any, length: int) -> Repeated:
     """A data set of `length` samples that goes round and round `source`. It holds no table."""
-    dataset = _opened(source)
+    dataset = opened_if_path(source)
     if operator.index(length) < 0 or (length and not len(dataset)):
         raise ValueError(f"{len(dataset)} samples cannot be repeated to a length of {length}")
     return Repeated(dataset, operator.index(length))
@@ -108,10 +107,6 @@ def has_own(dataset: Any, name: str) -> bool:
     """Whether a data set applies a `transform` or a `target_transform`."""
     own = getattr(dataset, name, None) is not None
     return own or (isinstance(dataset, Derived) and has_own(dataset.dataset, name))
-
-
-def _opened(source: Any) -> Any:
-    return Folder(os.fsdecode(source)) if isinstance(source, str | bytes | os.PathLike) else source
 
 
 def _sample_of(dataset: Any, index: int) -> Any:

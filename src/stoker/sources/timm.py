@@ -2,26 +2,25 @@
 
 from typing import Any
 
+from stoker.names import full_name
 from stoker.sources.source import SampleList, Source
+
+_FOLDER_READER = "timm.data.readers.reader_image_folder.ReaderImageFolder"
 
 
 def is_image_dataset(dataset: Any) -> bool:
-    return _name(dataset) == "timm.data.dataset.ImageDataset"
+    return full_name(type(dataset)) == "timm.data.dataset.ImageDataset"
 
 
 def is_aug_mix_dataset(dataset: Any) -> bool:
-    return _name(dataset) == "timm.data.dataset.AugMixDataset"
+    return full_name(type(dataset)) == "timm.data.dataset.AugMixDataset"
 
 
 def view_of(dataset: Any) -> Source | str:
     """A source with the data set's samples, or the reason why there is none."""
-    if _name(dataset.reader) != "timm.data.readers.reader_image_folder.ReaderImageFolder":
+    if full_name(type(dataset.reader)) != _FOLDER_READER:
         return f"this ImageDataset has a {type(dataset.reader).__name__}, not a folder's reader"
     features = getattr(dataset, "additional_features", None)
     if dataset.load_bytes or dataset.input_img_mode != "RGB" or features is not None:
         return "this ImageDataset gives something other than an RGB image and its target"
     return SampleList(dataset.reader, dataset.reader.root)
-
-
-def _name(value: Any) -> str:
-    return f"{type(value).__module__}.{type(value).__qualname__}"

@@ -35,7 +35,6 @@ class InProcesses:
         self._work = work
         self._turns = itertools.cycle(range(work.crew.count))
         self._streams = itertools.count()
-        self._openings: dict[int, Opening] = {}
         self._users_objects = _users_objects(work)
         self._settings = _settings(work)
         self._locator = _Locator(work.catalogue)
@@ -60,13 +59,11 @@ class InProcesses:
     def submit(self, step: Step) -> Callable[[], Made]:
         return self._order(next(self._turns), partial(self._locator.task, step))
 
-    def open_stream(self, opening: Opening) -> int:
-        stream = next(self._streams)
-        self._openings[stream] = opening
-        return stream
+    def new_stream(self) -> int:
+        return next(self._streams)
 
-    def pull(self, worker: int, stream: int) -> Callable[[], Made]:
-        return self._order(worker, partial(Pull, stream, self._openings.pop(stream, None)))
+    def pull(self, worker: int, stream: int, opening: Opening | None = None) -> Callable[[], Made]:
+        return self._order(worker, partial(Pull, stream, opening))
 
     def adopt(self, work: Work, first: Step | None) -> bool:
         ours, theirs = self._users_objects, _users_objects(work)
