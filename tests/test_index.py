@@ -25,6 +25,12 @@ def run(root, **options):
         return frozen(loader), loader.stats()
 
 
+def run_in_order(root):
+    """For counting misses. Among threads, one that has gone on to the next epoch may index a file
+    just before another asks for it in this one."""
+    return run(root, num_workers=0)
+
+
 def index_files(cache):
     return sorted(file for file in cache.rglob("*") if file.is_file())
 
@@ -35,7 +41,7 @@ def total_size(files):
 
 def test_it_is_kept_between_runs_outside_the_data(photos, cache):
     before = sorted(photos.rglob("*"))
-    (first, cold), (second, warm) = run(photos), run(photos)
+    (first, cold), (second, warm) = run_in_order(photos), run(photos)
     assert first == second
     assert (cold.index_hits, cold.index_misses) == (0, 23)
     assert (warm.index_hits, warm.index_misses) == (23, 0)
@@ -44,8 +50,14 @@ def test_it_is_kept_between_runs_outside_the_data(photos, cache):
     assert sorted(photos.rglob("*")) == before
 
 
+def test_threads_index_every_file_in_the_first_epoch(photos):
+    _, cold = run(photos)
+    assert cold.index_hits + cold.index_misses == 23
+    assert run(photos)[1].index_hits == 23
+
+
 def test_every_instruction_set_finds_the_same_index(photos, simd, monkeypatch):
-    _, ours = run(photos)
+    _, ours = run_in_order(photos)
     monkeypatch.delenv("STOKER_SIMD")
     assert run(photos)[1].index_hits == ours.index_misses == 23
 
@@ -160,7 +172,7 @@ def test_one_changed_bit_is_a_new_file(photos, tmp_path):
         data = bytearray(file.read_bytes())
         data[rng.randrange(1000, len(data) - 100)] ^= 1
         rewrite_in_disguise(file, bytes(data))
-    assert run(root)[1].index_hits == 0
+    assert run_in_order(root)[1].index_hits == 0
 
 
 def test_concurrent_jobs_share_one_file(tmp_path, cache):
@@ -205,7 +217,8 @@ def test_the_longest_unused_data_set_makes_room_but_never_one_in_use(
         os.utime(file, (age, age))
     monkeypatch.setenv("STOKER_INDEX_BUDGET", str(total_size(index_files(cache)) + 3000))
     run(new)
-    assert [run(root)[1].index_hits for root in (in_use, recent, new, old)] == [23, 23, 23, 0]
+    hits = [run_in_order(root)[1].index_hits for root in (in_use, recent, new, old)]
+    assert hits == [23, 23, 23, 0]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ def odd_files(shared_data, readable):
 @WORKLOADS
 @pytest.mark.parametrize("folder", ["imagenet", "coco/val2017"])
 def test_photos_equal_torchvision_on_first_and_indexed_visits(shared_data, folder, steps, simd):
-    loader = stoker.Loader(shared_data / folder, transform=steps, seed=1)
+    # With threads, a visit of the next epoch could come first, and the counts would vary.
+    loader = stoker.Loader(shared_data / folder, transform=steps, seed=1, num_workers=0)
     check_epoch(loader, steps)
     assert loader.stats().index_misses == len(loader)
     check_epoch(loader, steps)
