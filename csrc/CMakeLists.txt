@@ -16,6 +16,7 @@ add_library(stoker_core STATIC
   draws/mixing.cpp
   draws/policies.cpp
   engine/batch.cpp
+  engine/reader.cpp
   engine/renderer.cpp
   engine/work_queue.cpp
   engine/worker.cpp

@@ -1,4 +1,5 @@
 import pytest
+import servers
 import support
 
 from stoker import _core
@@ -9,8 +10,9 @@ def cache(tmp_path_factory, monkeypatch):
     """Every test starts with no index, and none touches the user's."""
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("STOKER_CACHE_DIR", str(folder))
-    for name in ("STOKER_SIMD", "STOKER_INDEX_BUDGET", "LOCAL_WORLD_SIZE"):
+    for name in ("STOKER_SIMD", "STOKER_INDEX_BUDGET", "STOKER_COPY_BUDGET", "LOCAL_WORLD_SIZE"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # Only loopback is ever asked.
     return folder
 
 
@@ -38,3 +40,13 @@ def real_photos(shared_data):
 def photos(tmp_path_factory):
     """23 JPEGs of different sizes in three classes. Tests must not change them."""
     return support.write_photos(tmp_path_factory.mktemp("photos"), 23)
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    """A folder, and the ports of an S3 and a web server that serve it."""
+    if not servers.has_rclone():
+        support.skip_or_fail_in_ci("rclone 1.65 or newer, which is the S3 server, is not installed")
+    root, fresh = tmp_path_factory.mktemp("served"), "--dir-cache-time=0"
+    with servers.rclone("s3", root, fresh) as s3, servers.rclone("http", root, fresh) as http:
+        yield root, s3, http

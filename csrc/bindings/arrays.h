@@ -35,4 +35,8 @@ inline nb::tuple to_python(std::unique_ptr<uint8_t[]> image, Size size,
   return nb::make_tuple(bytes, size.height, size.width);
 }
 
+inline Bytes to_bytes(const nb::bytes& bytes) {
+  return {static_cast<const uint8_t*>(bytes.data()), bytes.size()};
+}
+
 }  // namespace stoker

@@ -14,6 +14,7 @@ namespace {
 
 using WithoutGil = nb::call_guard<ReleasedGil>;
 using Indices = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Spans = nb::ndarray<const int64_t, nb::shape<-1, 6>, nb::device::cpu>;
 
 // os.fsencode, without a call in Python for every sample.
 std::string to_path(nb::handle path) {
@@ -36,6 +37,17 @@ struct Inputs {
     for (size_t i = 0; i < slots.size(); ++i) all.at(slots(i)) = {&plan, to_path(paths[i])};
   }
 
+  // After `set_files`.
+  void set_spans(const Indices& slots, const Spans& spans) {
+    if (spans.shape(0) != slots.size())
+      throw std::invalid_argument("expected a span for each slot");
+    for (size_t i = 0; i < slots.size(); ++i) {
+      all.at(slots(i)).span = {
+          spans(i, 0), spans(i, 1), spans(i, 2), spans(i, 3), Span::Framing(spans(i, 4)),
+          spans(i, 5)};
+    }
+  }
+
   void set_pixels(const Plan& plan, const Indices& slots, const Pixels& images,
                   const Indices& rows) {
     if (images.ndim() != 4 || rows.size() != slots.size())
@@ -43,7 +55,7 @@ struct Inputs {
     const PixelView first = to_view(images);
     for (size_t i = 0; i < slots.size(); ++i) {
       if (size_t(rows(i)) >= images.shape(0)) throw std::out_of_range("no such image");
-      Batch::Input& input = all.at(slots(i)) = {&plan, {}, first};
+      Batch::Input& input = all.at(slots(i)) = {&plan, {}, {}, first};
       input.pixels.data += rows(i) * images.stride(0);
     }
   }
@@ -81,6 +93,7 @@ void bind_batch(nb::module_& module) {
   nb::class_<Inputs>(module, "Inputs")
       .def(nb::init<size_t>())
       .def("set_files", &Inputs::set_files, nb::keep_alive<1, 2>())
+      .def("set_spans", &Inputs::set_spans)
       .def("set_pixels", &Inputs::set_pixels, nb::arg(), nb::arg(), nb::arg().noconvert(),
            nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>());
   nb::class_<Batch>(module, "Batch")
@@ -140,9 +153,9 @@ void bind_worker(nb::module_& module) {
           WithoutGil())
       .def("supply_bytes",
            [](Worker& worker, const nb::bytes& encoded) {
-             const Bytes bytes(static_cast<const uint8_t*>(encoded.data()), encoded.size());
+             const Bytes bytes = to_bytes(encoded);
              const ReleasedGil release;
-             return worker.supply_bytes(bytes);
+             return worker.supply_bytes({bytes});
            })
       .def(
           "supply_pixels",

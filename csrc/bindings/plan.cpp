@@ -76,13 +76,25 @@ class Runner {
 
   // None if the fast decoder declines the bytes.
   nb::object decode(const Plan& plan, uint64_t seed, const nb::bytes& encoded) {
-    const Bytes file(static_cast<const uint8_t*>(encoded.data()), encoded.size());
+    const Encoded file{to_bytes(encoded)};
     try {
       return views(
           plan, [&]() -> PlanRunner& { return renderer_.render_jpeg(file, plan, {seed, 0, 0}); });
     } catch (const jpeg::Declined&) {
       return nb::none();
     }
+  }
+
+  // Empty if the fast decoder declines the bytes.
+  nb::bytes sealed_index(const nb::bytes& encoded) {
+    const Bytes file = to_bytes(encoded);
+    std::vector<uint8_t> sealed;
+    try {
+      const ReleasedGil release;
+      sealed = renderer_.sealed_index(file);
+    } catch (const jpeg::Declined&) {
+    }
+    return nb::bytes(sealed.data(), sealed.size());
   }
 
  private:
@@ -117,7 +129,8 @@ void bind_plan(nb::module_& module) {
       .def(nb::init<std::string, IndexStore*, int64_t>(), nb::arg(), nb::arg().none(), nb::arg(),
            nb::keep_alive<1, 3>())
       .def("run", &Runner::run)
-      .def("decode", &Runner::decode);
+      .def("decode", &Runner::decode)
+      .def("sealed_index", &Runner::sealed_index);
 }
 
 }  // namespace stoker

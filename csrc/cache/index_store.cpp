@@ -7,8 +7,8 @@
 #include <bit>
 #include <system_error>
 
-#include "base/random.h"
 #include "cache/disk_budget.h"
+#include "cache/seal.h"
 
 namespace stoker {
 namespace {
@@ -72,11 +72,6 @@ uint64_t IndexStore::bucket_offset(Digest jpeg) const {
   return jpeg.low % (slots_ / kBucketSlots) * sizeof(Bucket);
 }
 
-Digest IndexStore::seal(Digest jpeg, Bytes index) const {
-  const Digest own = kernels_.digest(index);
-  return {make_key({jpeg.low, own.low}), make_key({jpeg.high, own.high})};
-}
-
 bool IndexStore::load(Digest jpeg, std::span<uint8_t> index) const {
   Bucket bucket;
   if (!file_.read_at(bucket_offset(jpeg), &bucket, sizeof bucket)) return false;
@@ -85,7 +80,8 @@ bool IndexStore::load(Digest jpeg, std::span<uint8_t> index) const {
     Digest stored;
     const iovec parts[] = {{&stored, sizeof stored}, {index.data(), index.size()}};
     const ssize_t count = preadv(file_.descriptor(), parts, 2, slot.offset);
-    if (count == ssize_t(sizeof stored + index.size()) && stored == seal(jpeg, index)) return true;
+    if (count == ssize_t(sizeof stored + index.size()) && stored == seal(kernels_, jpeg, index))
+      return true;
   }
   return false;
 }
@@ -118,7 +114,7 @@ size_t IndexStore::choose_slot(const Bucket& bucket, Digest jpeg) const {
 }
 
 std::optional<uint64_t> IndexStore::append(Digest jpeg, Bytes index) {
-  Digest sealed = seal(jpeg, index);
+  Digest sealed = seal(kernels_, jpeg, index);
   const size_t size = sizeof sealed + index.size();
   if (!spend(size)) {
     give_up(kNoRoom);

@@ -49,7 +49,6 @@ class IndexStore {
   bool is_worn_out() const;
   uint64_t table_bytes() const { return slots_ * sizeof(Slot); }
   uint64_t bucket_offset(Digest jpeg) const;
-  Digest seal(Digest jpeg, Bytes index) const;
   size_t choose_slot(const Bucket& bucket, Digest jpeg) const;
   bool spend(uint64_t bytes);
   std::optional<uint64_t> append(Digest jpeg, Bytes index);

@@ -2,28 +2,11 @@
 
 #include <stdexcept>
 
-#include "base/file.h"
-#include "base/random.h"
-
 namespace stoker {
 namespace {
 
-constexpr uint64_t kUnreadable = 2;
-
 // Of input and output together: about a tenth of a millisecond of work.
 constexpr size_t kBytesPerTask = 1 << 19;
-
-// The change time moves even when a file is rewritten with its old size and modification time.
-uint64_t stamp_of(const struct stat& status) {
-#if defined(__APPLE__)
-  const timespec changed = status.st_ctimespec;
-#else
-  const timespec changed = status.st_ctim;
-#endif
-  return make_key({uint64_t(status.st_ino), uint64_t(status.st_size), uint64_t(changed.tv_sec),
-                   uint64_t(changed.tv_nsec)}) |
-         1;
-}
 
 }  // namespace
 
@@ -33,7 +16,7 @@ Batch::Batch(SampleKey first, std::vector<Input> inputs, Outputs outputs)
       outputs_(std::move(outputs)),
       samples_per_task_(task_size()),
       loose_(outputs_.empty() ? size() : 0),
-      stamps_(size()) {
+      versions_(size()) {
   for (const Input& input : inputs_) {
     if (!input.plan) throw std::invalid_argument("each sample needs a plan");
     if (!outputs_.empty() && outputs_.size() != input.plan->views.size())
@@ -59,15 +42,13 @@ size_t Batch::task_size() const {
   return std::clamp<size_t>(kBytesPerTask / bytes, 1, 64);
 }
 
-std::optional<Bytes> Batch::read(size_t slot, Buffer<uint8_t>& buffer) {
-  if (inputs_[slot].path.empty()) return std::nullopt;
-  const File file(inputs_[slot].path.c_str(), O_RDONLY);
-  const auto status = file.status();
-  stamps_[slot] = status ? stamp_of(*status) : kUnreadable;
-  if (!status || !S_ISREG(status->st_mode)) return std::nullopt;
-  const size_t size = status->st_size;
-  if (!file.read_at(0, buffer.reserve(size), size)) return std::nullopt;
-  return Bytes(buffer.data(), size);
+std::optional<Encoded> Batch::read(size_t slot, Reader& reader) {
+  const Input& input = inputs_[slot];
+  if (input.path.empty()) return std::nullopt;
+  uint64_t version = 0;
+  const std::optional<Encoded> encoded = reader.read(input.path, input.span, version);
+  versions_[slot] = version;
+  return encoded;
 }
 
 void Batch::write(size_t slot, PlanRunner& result) {
@@ -100,11 +81,9 @@ Batch::Loose Batch::take_loose(size_t slot, size_t view) {
 }
 
 bool Batch::is_stale() const {
-  for (size_t slot = 0; slot < stamps_.size(); ++slot) {
-    const uint64_t stamp = stamps_[slot];
-    struct stat status;
-    if (stamp != 0 && (stat(inputs_[slot].path.c_str(), &status) != 0 || stamp_of(status) != stamp))
-      return true;
+  for (size_t slot = 0; slot < size(); ++slot) {
+    const uint64_t version = versions_[slot];
+    if (version != 0 && version != version_of(inputs_[slot].path)) return true;
   }
   return false;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/counters.h"
+#include "engine/reader.h"
 #include "pixels/mixer.h"
 #include "plan/plan_runner.h"
 
@@ -20,6 +21,7 @@ class Batch {
   struct Input {
     const Plan* plan = nullptr;
     std::string path;
+    Span span{};
     PixelView pixels{};
   };
 
@@ -58,7 +60,7 @@ class Batch {
   }
 
   // The slot's file, or nothing if it has none or that cannot be read.
-  std::optional<Bytes> read(size_t slot, Buffer<uint8_t>& buffer);
+  std::optional<Encoded> read(size_t slot, Reader& reader);
   void write(size_t slot, PlanRunner& result);
 
   // Whoever reports the last samples does what is left for the batch as a whole.
@@ -78,8 +80,8 @@ class Batch {
   std::vector<Input> inputs_;
   Outputs outputs_;
   size_t samples_per_task_;
-  std::vector<std::vector<Loose>> loose_;      // by slot, then by view
-  std::vector<std::atomic<uint64_t>> stamps_;  // 0 until read
+  std::vector<std::vector<Loose>> loose_;        // by slot, then by view
+  std::vector<std::atomic<uint64_t>> versions_;  // 0 until read
   std::vector<Blend> blends_;
   Size mixed_size_;
   std::atomic<size_t> finished_ = 0;

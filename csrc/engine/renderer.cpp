@@ -1,5 +1,10 @@
 #include "engine/renderer.h"
 
+#include <cstring>
+
+#include "base/crc32.h"
+#include "cache/seal.h"
+
 namespace stoker {
 namespace {
 
@@ -19,16 +24,13 @@ Renderer::Renderer(const Kernels& kernels, IndexStore* store, Decoding decoding)
       turner_(kernels),
       runner_(kernels, clock_) {}
 
-PlanRunner& Renderer::render_jpeg(Bytes file, const Plan& plan, SampleKey key) {
+PlanRunner& Renderer::render_jpeg(const Encoded& encoded, const Plan& plan, SampleKey key) {
   clock_.enter(kTables);
-  file_.header = jpeg::parse_header(file);
-  const Size size = file_.header.size;
-  if (int64_t{size.width} * size.height > decoding_.max_pixels)
-    throw jpeg::Declined{"more pixels than Pillow's limit"};
-  const int orientation = decoding_.exif_orientation ? file_.header.metadata.orientation() : 1;
-  file_.tables.build(file_.header);
-  find_or_build_index(file);
+  read_headers(encoded.file);
+  find_or_build_index(encoded);
   clock_.enter(kResize);
+  const Size size = file_.header.size;
+  const int orientation = decoding_.exif_orientation ? file_.header.metadata.orientation() : 1;
   const Turn turn = Turn::of(orientation);
   const Size upright = turn.upright(size);
   const Box window = turn.stored(runner_.prepare(plan, key, upright), upright);
@@ -48,22 +50,58 @@ PlanRunner& Renderer::render_pixels(const PixelView& pixels, const Plan& plan, S
   return runner_;
 }
 
-void Renderer::find_or_build_index(Bytes file) {
+std::vector<uint8_t> Renderer::sealed_index(Bytes file) {
+  read_headers(file);
+  if (!lay_out_index(file)) return {};
+  file_.index.build(file_.header, file_.tables, kernels_, scan_);
+  const Bytes index = file_.index.bytes();
+  const Digest own = seal(kernels_, kernels_.digest(file), index);
+  std::vector<uint8_t> sealed(sizeof own + index.size());
+  std::memcpy(sealed.data(), &own, sizeof own);
+  std::ranges::copy(index, sealed.begin() + sizeof own);
+  return sealed;
+}
+
+void Renderer::read_headers(Bytes file) {
+  file_.header = jpeg::parse_header(file);
+  const Size size = file_.header.size;
+  if (int64_t{size.width} * size.height > decoding_.max_pixels)
+    throw jpeg::Declined{"more pixels than Pillow's limit"};
+  file_.tables.build(file_.header);
+}
+
+// False if the file is too small to afford keeping its index. It is then also quick to walk.
+bool Renderer::lay_out_index(Bytes file) {
+  const size_t allowance = index_allowance(file.size());
+  file_.index.lay_out(file_.header, allowance);
+  return file_.index.bytes().size() <= allowance;
+}
+
+void Renderer::find_or_build_index(const Encoded& encoded) {
   clock_.enter(kLookUp);
   jpeg::SeekIndex& index = file_.index;
-  const size_t allowance = index_allowance(file.size());
-  index.lay_out(file_.header, allowance);
-  // A file too small to afford an index is also quick to walk.
-  const bool stored = store_ && index.bytes().size() <= allowance;
-  const Digest digest = stored ? kernels_.digest(file) : Digest{};
-  if (stored && store_->load(digest, index.bytes())) {
+  const bool stored = lay_out_index(encoded.file) && store_;
+  const Digest digest = stored ? kernels_.digest(encoded.file) : Digest{};
+  if (stored && (take_index(digest, encoded.sealed_index) || store_->load(digest, index.bytes()))) {
     ++counters_.index_hits;
     return;
   }
   clock_.enter(kIndex);
+  // Content that has an index has been here before, so its checksum need not be taken again.
+  if (encoded.checksum && crc32(encoded.file) != *encoded.checksum)
+    throw jpeg::Declined{"wrong checksum"};
   index.build(file_.header, file_.tables, kernels_, scan_);
   ++counters_.index_misses;
   if (stored) store_->save(digest, index.bytes());
+}
+
+bool Renderer::take_index(Digest jpeg, Bytes sealed) {
+  const std::span<uint8_t> index = file_.index.bytes();
+  Digest found;
+  if (sealed.size() != sizeof found + index.size()) return false;
+  std::memcpy(&found, sealed.data(), sizeof found);
+  std::ranges::copy(sealed.subspan(sizeof found), index.begin());
+  return found == seal(kernels_, jpeg, index);
 }
 
 Counters Renderer::take_counters() {

@@ -4,6 +4,7 @@
 
 #include "cache/index_store.h"
 #include "engine/counters.h"
+#include "engine/reader.h"
 #include "jpeg/decoder.h"
 #include "jpeg/scan_data.h"
 #include "pixels/turner.h"
@@ -25,8 +26,12 @@ class Renderer {
   Renderer(const Renderer&) = delete;
 
   // Throws jpeg::Declined for any bytes that the fast decoder does not take.
-  PlanRunner& render_jpeg(Bytes file, const Plan& plan, SampleKey key);
+  PlanRunner& render_jpeg(const Encoded& encoded, const Plan& plan, SampleKey key);
   PlanRunner& render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key);
+
+  // What a container may keep beside the file; empty if that is too small to afford an index.
+  // Throws as render_jpeg does.
+  std::vector<uint8_t> sealed_index(Bytes file);
 
   StageClock& clock() { return clock_; }
 
@@ -34,7 +39,10 @@ class Renderer {
   Counters take_counters();
 
  private:
-  void find_or_build_index(Bytes file);
+  void read_headers(Bytes file);
+  bool lay_out_index(Bytes file);
+  void find_or_build_index(const Encoded& encoded);
+  bool take_index(Digest jpeg, Bytes sealed);
 
   const Kernels& kernels_;
   IndexStore* store_;

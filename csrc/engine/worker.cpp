@@ -42,14 +42,14 @@ bool Worker::render() {
       supply_pixels(*pixels);
       return true;
     }
-    const std::optional<Bytes> file = batch.read(slot_, file_);
-    return file && supply_bytes(*file);
+    const std::optional<Encoded> encoded = batch.read(slot_, reader_);
+    return encoded && supply_bytes(*encoded);
   } catch (const std::exception&) {
     return false;  // The caller tries again, and gets the error where it can name the sample.
   }
 }
 
-bool Worker::supply_bytes(Bytes encoded) {
+bool Worker::supply_bytes(const Encoded& encoded) {
   const Batch& batch = *task().batch;
   try {
     deliver(renderer_.render_jpeg(encoded, batch.plan(slot_), batch.key(slot_)));

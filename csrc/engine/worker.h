@@ -24,7 +24,7 @@ class Worker {
   std::optional<Request> run(bool wait);
 
   // False if the fast decoder declines them; the request then stays open.
-  bool supply_bytes(Bytes encoded);
+  bool supply_bytes(const Encoded& encoded);
   void supply_pixels(const PixelView& pixels);
   void skip();
 
@@ -41,7 +41,7 @@ class Worker {
   WorkQueue& queue_;
   const Kernels& kernels_;
   Renderer renderer_;
-  Buffer<uint8_t> file_;
+  Reader reader_;
   std::optional<WorkQueue::Task> task_;
   size_t slot_ = 0;
   const char* declined_ = nullptr;

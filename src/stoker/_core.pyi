@@ -46,6 +46,7 @@ class Runner:
     def run(self, plan: Plan, seed: int, pixels: _Bytes, /) -> list[_Image]:
         """The views of one H x W x C image."""
 
+    def sealed_index(self, encoded: bytes, /) -> bytes: ...
     def decode(self, plan: Plan, seed: int, encoded: bytes, /) -> list[_Image] | None:
         """The views of one JPEG; None if the fast decoder declines it."""
 
@@ -70,6 +71,9 @@ class Inputs:
     def __init__(self, count: int, /) -> None: ...
     def set_files(self, plan: Plan, slots: _Indices, paths: list[str | bytes], /) -> None:
         """Python will be asked for a sample whose path is empty."""
+
+    def set_spans(self, slots: _Indices, spans: _Indices, /) -> None:
+        """Narrows files to a part of each: offset, length, size, checksum, framing and stamp."""
 
     def set_pixels(
         self, plan: Plan, slots: _Indices, images: _Bytes, rows: _Indices, /

@@ -14,7 +14,7 @@ from stoker.engine import host
 from stoker.order import samplers
 from stoker.order.course import Ordering
 from stoker.order.sharing import Ranks
-from stoker.sources.folder import opened_if_path
+from stoker.sources.opening import opened_if_path
 from stoker.sources.source import is_source
 
 _DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)

@@ -23,7 +23,7 @@ from stoker.plan.inline import draw_seed
 from stoker.plan.plan import Plan, Transform, applied
 from stoker.plan.steps import flatten, is_known
 from stoker.plan.translate import make_plan
-from stoker.sources.source import read_file
+from stoker.storage.local import read_file
 
 # The data set is not known here, so all share one index, whose table has room for this many files.
 _INDEX = IndexPlace("stoker.decode", 1 << 21)

@@ -3,6 +3,9 @@
 import contextlib
 import copy
 import errno
+import importlib
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import cloudpickle
@@ -13,6 +16,7 @@ _PASSING = {
     *(errno.EHOSTDOWN, errno.EHOSTUNREACH),
 }
 _MAX_CAUSES = 10
+_MAX_NAMES = 10
 
 
 class DataError(Exception):
@@ -21,6 +25,10 @@ class DataError(Exception):
 
 class NoImagesError(DataError, FileNotFoundError):
     """A folder is missing or holds no images; torchvision raises FileNotFoundError for both."""
+
+
+class ChoiceNeeded(DataError, ValueError):
+    """The data does not fit the options, or could be read in several ways. The message says how."""
 
 
 class WorkersStopped(RuntimeError):
@@ -35,6 +43,40 @@ def printable(name: object) -> str:
     """A name as it is, or escaped if it could move a terminal's cursor or fail to encode."""
     text = str(name)
     return text if text.isprintable() else ascii(text)
+
+
+def some_of(names: Iterable[object]) -> str:
+    shown = [printable(name) for name in names]
+    return ", ".join(shown[:_MAX_NAMES] + ["..."] * (len(shown) > _MAX_NAMES))
+
+
+def warn_of(place: object, what: str, names: list[str], count: int | None = None) -> None:
+    """Does nothing if there are no names."""
+    if names:
+        message = f"{printable(place)}: {count or len(names)} {what}: {some_of(names)}"
+        warnings.warn(message, stacklevel=3)
+
+
+def unreadable(place: object, why: str) -> DataError:
+    return DataError(f"cannot read {printable(place)}: {why}")
+
+
+@contextlib.contextmanager
+def reading(place: object) -> Iterator[None]:
+    """Parsers raise errors of every kind on a damaged file. Inside this, all name the file."""
+    try:
+        yield
+    except (DataError, ImportError, Warning):
+        raise
+    except Exception as error:
+        raise unreadable(place, cause_of(error)) from error
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"this needs {module}: pip install 'stoker[{extra}]'") from error
 
 
 def sample_label(index: Any, name: str | None) -> str:

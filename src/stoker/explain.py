@@ -10,9 +10,9 @@ from stoker.order.course import size_of
 from stoker.order.replay import Replay
 from stoker.order.schedule import Schedule
 from stoker.plan.plan import Verdict
-from stoker.sources.arrays import Arrays
-from stoker.sources.folder import Folder
-from stoker.sources.source import FileSource, Source
+from stoker.sources.arrays import Arrays, NamedArrays
+from stoker.sources.source import Source
+from stoker.sources.stored import Stored
 
 _ORDERS = {"sequence": "in sequence", "shuffle": "shuffled"}
 _MAX_SOURCES = 5
@@ -56,11 +56,10 @@ def _data(work: Work) -> Iterator[str]:
 
 def _place(source: Source) -> str:
     if isinstance(source, Arrays):
-        return "in an array, read natively"
-    if isinstance(source, FileSource):
-        hidden = source.hidden if isinstance(source, Folder) else 0
-        ignored = f" ({hidden:,} hidden files and folders ignored)" if hidden else ""
-        return f"in {printable(source.root)}{ignored}"
+        origin = f", from {printable(source.root)}" if isinstance(source, NamedArrays) else ""
+        return f"in an array, read natively{origin}"
+    if isinstance(source, Stored):
+        return f"in {printable(source.root)}" + (f" ({source.remark()})" if source.remark() else "")
     return f"from {type(getattr(source, 'inner', source)).__name__}.record"
 
 

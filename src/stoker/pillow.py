@@ -41,6 +41,11 @@ def decode_rgb(encoded: bytes, decoding: Decoding = _STRICT) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def rgb_image(image: bytes | np.ndarray) -> Image.Image:
+    """Of a record's image."""
+    return Image.fromarray(image) if isinstance(image, np.ndarray) else decode_rgb(image)
+
+
 def load_image(encoded: bytes, decoding: Decoding) -> ImageFile.ImageFile:
     # Pillow's own switch for truncated files would reach every other loader and thread too.
     cut_jpeg = decoding.allow_truncated and encoded.startswith(_JPEG_START)

@@ -1,5 +1,7 @@
 """Fits the user's transform, collate_fn and mix to their data, at the start of each loop."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import TensorDataset
 
-from stoker.cache.index import index_place
+from stoker.cache.index import IndexPlace
 from stoker.engine.mixing import MIXABLE
 from stoker.engine.work import Crew, Output, Recipe, TensorRows, Work
 from stoker.names import full_name
@@ -22,7 +24,10 @@ from stoker.plan.steps import flatten
 from stoker.plan.translate import make_plan, python_plan
 from stoker.recognise import Leaf, Recognised, recognise
 from stoker.sources.arrays import Arrays, pixels_of
+from stoker.sources.source import Source
+from stoker.sources.stored import Stored
 from stoker.sources.subsets import has_own
+from stoker.storage.location import protocol_of
 
 _PLAIN_CONTAINERS = (list, tuple, range, np.ndarray, torch.Tensor, TensorDataset)
 
@@ -62,7 +67,7 @@ def plan_work(dataset: Any, wishes: Wishes, mix: MixPlan | None, course: Course)
         decoding=wishes.decoding,
         on_error=wishes.on_error,
         must_deliver=not isinstance(order, Streamed) and order.ranks > 1,
-        index=index_place(catalogue.sources) if catalogue else None,
+        index=_index_place(catalogue.sources) if catalogue else None,
         simd=instruction_set(),
     )
     for plan in recipe.plans:
@@ -77,6 +82,19 @@ def plan_work(dataset: Any, wishes: Wishes, mix: MixPlan | None, course: Course)
     return Work(
         dataset, catalogue, data.why_not, rows, plain, recipe, order, course.rank, wishes.crew
     )
+
+
+def _index_place(sources: Sequence[Source]) -> IndexPlace | None:
+    """None if nothing has to be decoded."""
+    sizes = {_identity(source): len(source) for source in sources if not isinstance(source, Arrays)}
+    return IndexPlace("\0".join(sizes), sum(sizes.values())) if sizes else None
+
+
+def _identity(source: Source) -> str:
+    if isinstance(source, Stored):
+        return source.root if protocol_of(source.root) else os.path.realpath(source.root)
+    kind = type(getattr(source, "inner", source))
+    return f"{full_name(kind)} of {len(source)}"
 
 
 def _python_plan(data: Recognised, wishes: Wishes) -> Plan:

@@ -9,10 +9,12 @@ from stoker.ops import Views
 from stoker.order.course import size_of
 from stoker.sources import timm, torchvision
 from stoker.sources.arrangement import Arrangement, Cycled, Joined, Selected, Whole
-from stoker.sources.arrays import Arrays
+from stoker.sources.arrays import Arrays, NamedArrays
 from stoker.sources.catalogue import Catalogue
+from stoker.sources.formats.synthetic import Synthetic, fixed_form
 from stoker.sources.serial import serial
-from stoker.sources.source import FileSource, Source, is_source
+from stoker.sources.source import Source, is_source
+from stoker.sources.stored import Stored
 from stoker.sources.subsets import Part, Repeated
 
 
@@ -85,12 +87,16 @@ def _arrange(dataset: Any, leaves: list[Leaf]) -> Arrangement:
 def _leaf(dataset: Any) -> Leaf:
     if timm.is_aug_mix_dataset(dataset):
         return _timm_splits(dataset)
+    if type(dataset) is Synthetic and (fixed := fixed_form(dataset)) is not None:
+        return Leaf(fixed, _source(fixed), (), ()).then(dataset)
     return Leaf(dataset, _source(dataset), (), ()).then(dataset)
 
 
 def _source(dataset: Any) -> Source | str:
-    if isinstance(dataset, FileSource) or type(dataset) is Arrays:
+    if isinstance(dataset, Stored | NamedArrays) or type(dataset) is Arrays:
         return dataset
+    if isinstance(dataset, Synthetic):
+        return "its samples are drawn afresh each time"
     # A subclass of Arrays inherits `record`, which would pass over its own __getitem__.
     if is_source(dataset) and not isinstance(dataset, Arrays):
         return serial(dataset)

@@ -12,7 +12,7 @@ from stoker.engine.work import Work
 from stoker.errors import sample_error
 from stoker.native.op import Draw, Size
 from stoker.order.step import Step
-from stoker.sources.source import FileSource, Record
+from stoker.sources.source import Record
 
 
 class Trace(NamedTuple):
@@ -47,11 +47,11 @@ def _trace(work: Work, plans: dict[int, _core.Plan], step: Step, slot: int, inde
     """`plans` has those compiled so far, by part."""
     if work.catalogue is None:
         return Trace(index, "", [])
-    located = work.catalogue.locate([index])
+    located = work.catalogue.locate([index]).excerpted()
     (source, row), part = located.place(0), int(located.parts[0])
     if part not in plans:
         plans[part] = work.recipe.plans[part].program.compile()
-    name = source.name(row) if isinstance(source, FileSource) else ""
+    name = located.name(0)
     try:
         record = source.record(row)
         name, size = record.name, _size(record, work.recipe.decoding)

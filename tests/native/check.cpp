@@ -122,7 +122,7 @@ uint64_t render(const Kernels& kernels, Bytes file, uint64_t position) {
                                           : PixelView{file.data(), {71, rows}, 71, 1, 71 * rows};
     result =
         extend_key(result, digest_of(kernels, renderer->render_pixels(pixels, plan, key), plan));
-    result = extend_key(result, digest_of(kernels, renderer->render_jpeg(file, plan, key), plan));
+    result = extend_key(result, digest_of(kernels, renderer->render_jpeg({file}, plan, key), plan));
   }
   return result;
 }

@@ -53,7 +53,7 @@ class _JobSamples:
         job = self._job
         self._spare = self._spare or Threads(self._recipe, 0, BatchMemory(pinned=False, spares=0))
         step = job.step._replace(start=job.step.start + slot, indices=[index])
-        single = self._spare.submit(step, self._locate([index]), (slot, len(job.paths)))
+        single = self._spare.submit(step, self._locate([index]), (slot, len(job)))
         self._redone[slot] = single
         self._spare.wait_for(single)
         sample = self._sample(single, 0, single.all_targets()[0])
@@ -83,11 +83,11 @@ class _JobSamples:
 
 def _loose(recipe: Recipe, job: Job, locate: Locator) -> Made:
     mender = Mender(recipe, job.step, _JobSamples(recipe, job, locate))
-    return made_from(recipe, job.step, mender, mender.gather(range(len(job.paths))))
+    return made_from(recipe, job.step, mender, mender.gather(range(len(job))))
 
 
 def _stacked(recipe: Recipe, job: Job, locate: Locator) -> Made:
-    count, mixed = len(job.paths), not job.errors
+    count, mixed = len(job), not job.errors
     if not job.errors and not any(recipe.target_transforms):
         return Made(_batch(recipe, job, _plain_targets(job), None, mixed), count, job.step.padding)
     mender = Mender(recipe, job.step, _JobSamples(recipe, job, locate))

@@ -1,7 +1,6 @@
 """One batch on its way through the core."""
 
 import io
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,14 +12,14 @@ from stoker.errors import DataError
 from stoker.order.step import Step
 from stoker.sources.arrays import Arrays, targets_at
 from stoker.sources.catalogue import Located
-from stoker.sources.source import FilePath
+from stoker.sources.stored import Excerpt
 
 
 @dataclass
 class Job:
     step: Step
-    located: Located
-    paths: list[FilePath]  # empty ones where the source has no files
+    origin: Located
+    located: Located  # the same, excerpted
     targets: list[Any]  # Arrays keeps its own, to give them a batch at a time.
     memory: torch.Tensor  # bytes; none if the samples are not stacked
     stacks: list[Stack]
@@ -32,10 +31,13 @@ class Job:
     declined: dict[int, str] = field(default_factory=dict)
     errors: dict[int, DataError] = field(default_factory=dict)
     infos: dict[int, dict[Any, Any]] = field(default_factory=dict)  # of images that Pillow decoded
-    encoded: dict[int, bytes] = field(default_factory=dict)  # JPEGs that have no file
+    encoded: dict[int, bytes] = field(default_factory=dict)  # JPEGs that Python supplied
+
+    def __len__(self) -> int:
+        return len(self.targets)
 
     def name(self, slot: int) -> str:
-        return self.names.get(slot) or os.fsdecode(self.paths[slot])
+        return self.names.get(slot) or self.located.name(slot)
 
     def all_targets(self) -> list[Any]:
         for part, slots in self.located.groups():
@@ -51,4 +53,7 @@ class Job:
             return self.infos[slot]
         if slot in self.encoded:
             return pillow.jpeg_info(io.BytesIO(self.encoded[slot]), decoding)
-        return pillow.jpeg_info(self.paths[slot], decoding) if self.paths[slot] else {}
+        source, row = self.located.place(slot)
+        if isinstance(source, Excerpt) and source.paths[row]:
+            return pillow.jpeg_info(source.image_file(row), decoding)
+        return {}

@@ -134,7 +134,7 @@ def _raise(error: Exception) -> Made:
 
 def _following_steps(work: Work, seed: int, epoch: int) -> Iterator[Step] | None:
     """Only files can be checked for changes later, so only they are read across an epoch's end."""
-    order, files = work.order, work.catalogue and work.catalogue.has_only_files
+    order, files = work.order, work.catalogue and work.catalogue.is_all_stored
     if files and isinstance(order, Schedule) and not isinstance(order.picks, Weighted):
         return order.steps(seed, epoch + 1, 0)
     return None

@@ -86,7 +86,7 @@ class InCore:
             work.order == self._work.order
             and (head.seed, head.epoch, head.start, head.reached)
             == (first.seed, first.epoch, first.start, first.reached)
-            and catalogue.has_only_files
+            and catalogue.is_all_stored
             and not any(
                 self._threads.is_stale(job, catalogue.locate(job.step.indices))
                 for job in self._anticipated

@@ -19,7 +19,7 @@ from stoker.errors import sample_error, timed_out
 from stoker.order.step import Step
 from stoker.sources.arrays import Arrays, pixels_of
 from stoker.sources.catalogue import Located
-from stoker.sources.source import FilePath, FileSource, read_file
+from stoker.sources.stored import Excerpt, FileSource
 
 # Python handles signals only between calls, so no wait in the core is longer than this.
 _POLL_SECONDS = 0.05
@@ -79,14 +79,17 @@ class Threads:
         parts = stacks(self._recipe.plan, count)
         memory = self._memory.allocate(parts[-1].stop if parts else 0)
         outputs = [memory.numpy()[part.start : part.stop] for part in parts]
-        inputs, paths, targets = self._inputs(located)
+        excerpted = located.excerpted()
+        inputs, targets = self._inputs(excerpted)
         place = in_place_of or (0, count)
         batch = _core.Batch(inputs, outputs, step.seed, step.epoch, step.start, *place)
         mix = None if in_place_of else self._recipe.mix_ahead
         mixing = draw_mixing(mix, step, count, parts[0].size) if mix else None
         if mixing:
             batch.mix_when_done(mixing)
-        job = Job(step, located, paths, targets, memory, parts, batch, mixing, next(self._tickets))
+        job = Job(
+            step, located, excerpted, targets, memory, parts, batch, mixing, next(self._tickets)
+        )
         self._jobs[job.ticket] = job
         self._queue.submit(batch)
         return job
@@ -104,9 +107,23 @@ class Threads:
 
     def is_stale(self, job: Job, located: Located) -> bool:
         """Whether a job's files, now `located` there, have changed since it was submitted."""
-        _, paths, job.targets = self._inputs(located)
-        moved = paths != job.paths or not np.array_equal(located.parts, job.located.parts)
-        return moved or job.batch.is_stale()
+        if not np.array_equal(located.parts, job.origin.parts):
+            return True
+        for part, slots in located.groups():
+            source, rows, excerpt = (
+                located.sources[part],
+                located.rows[slots],
+                job.located.sources[part],
+            )
+            if isinstance(source, FileSource) and isinstance(excerpt, Excerpt):
+                paths, excerpt.targets[:] = source.locate(rows.tolist())
+                if paths != excerpt.paths:
+                    return True
+                _scatter(excerpt.targets, slots, job.targets)
+            elif source is not job.origin.sources[part] or (rows != job.origin.rows[slots]).any():
+                return True
+        # A sample that failed may have been mended since.
+        return bool(job.errors) or job.batch.is_stale()
 
     def stop(self) -> None:
         if not self.running:
@@ -119,23 +136,21 @@ class Threads:
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(max(0, deadline - time.monotonic()))
 
-    def _inputs(self, located: Located) -> tuple[_core.Inputs, list[FilePath], list[Any]]:
-        count = len(located.rows)
-        inputs = _core.Inputs(count)
-        paths: list[FilePath] = [b""] * count
-        targets: list[Any] = [None] * count
+    def _inputs(self, located: Located) -> tuple[_core.Inputs, list[Any]]:
+        inputs = _core.Inputs(len(located.rows))
+        targets: list[Any] = [None] * len(located.rows)
         for part, slots in located.groups():
-            source, rows, plan = located.sources[part], located.rows[slots], self._plans[part]
+            source, plan = located.sources[part], self._plans[part]
             if isinstance(source, Arrays):
-                inputs.set_pixels(plan, slots, pixels_of(source), rows)
-            elif isinstance(source, FileSource):
-                own_paths, own_targets = source.locate(rows.tolist())
-                inputs.set_files(plan, slots, own_paths)
-                for slot, path, target in zip(slots.tolist(), own_paths, own_targets, strict=True):
-                    paths[slot], targets[slot] = path, target
+                inputs.set_pixels(plan, slots, pixels_of(source), located.rows[slots])
+            elif isinstance(source, Excerpt):
+                inputs.set_files(plan, slots, source.paths)
+                if source.spans is not None:
+                    inputs.set_spans(slots, source.spans)
+                _scatter(source.targets, slots, targets)
             else:
                 inputs.set_files(plan, slots, [b""] * len(slots))
-        return inputs, paths, targets
+        return inputs, targets
 
     def _work(self, worker: _core.Worker, wait: bool) -> None:
         while request := worker.run(wait):
@@ -153,12 +168,9 @@ class Threads:
 
     def _supply(self, worker: _core.Worker, job: Job, slot: int) -> None:
         source, row = job.located.place(slot)
-        if job.paths[slot]:
-            image: Any = read_file(job.paths[slot])
-        elif isinstance(source, Arrays):  # It has failed in the core; this gets the error.
+        if isinstance(source, Arrays):  # It has failed in the core; this gets the error.
             return worker.supply_pixels(pixels_of(source)[row])
-        else:
-            image, job.targets[slot], job.names[slot] = source.record(row)
+        image, job.targets[slot], job.names[slot] = source.record(row)
         if not isinstance(image, bytes):
             return worker.supply_pixels(_checked_pixels(image))
         if not worker.declined:
@@ -168,6 +180,11 @@ class Threads:
         decoded = pillow.decode_rgb(image, self._recipe.decoding)
         job.declined[slot], job.infos[slot] = worker.declined, decoded.info
         worker.supply_pixels(_checked_pixels(np.asarray(decoded)))
+
+
+def _scatter(values: list[Any], slots: np.ndarray, into: list[Any]) -> None:
+    for slot, value in zip(slots.tolist(), values, strict=True):
+        into[slot] = value
 
 
 def _checked_pixels(pixels: object) -> np.ndarray:

@@ -23,6 +23,8 @@ from stoker.sources.catalogue import Catalogue
 # A thread that is held up by a slow file leaves the others this many samples each to go on with.
 _SAMPLES_AHEAD = 32
 _BATCHES_AHEAD = 2
+# Enough to keep every connection busy while a slow answer holds up the oldest batch.
+_REMOTE_SAMPLES_AHEAD = 256
 
 
 @dataclass(frozen=True)
@@ -133,10 +135,14 @@ class Work:
         """How many batches are made ahead."""
         if self.place is Place.CALLER:
             return 0
-        if self.crew.prefetch_factor or self.place is Place.PROCESSES:
-            return (self.crew.prefetch_factor or _BATCHES_AHEAD) * self.crew.count
+        if self.crew.prefetch_factor:
+            return self.crew.prefetch_factor * self.crew.count
         batch_size = self.recipe.output.batch_size or _SAMPLES_AHEAD // _BATCHES_AHEAD
-        return max(_BATCHES_AHEAD, self.crew.count * _SAMPLES_AHEAD // batch_size)
+        is_remote = self.catalogue and self.catalogue.is_remote
+        least = _REMOTE_SAMPLES_AHEAD // batch_size if is_remote else 0
+        if self.place is Place.PROCESSES:
+            return max(least, _BATCHES_AHEAD * self.crew.count)
+        return max(least, _BATCHES_AHEAD, self.crew.count * _SAMPLES_AHEAD // batch_size)
 
     @property
     def calls_users_code(self) -> bool:

@@ -61,6 +61,17 @@ class Arrays(Dataset[tuple[Image.Image, Any]]):
         return int(target) if _holds_labels(self._targets) else target
 
 
+class NamedArrays(Arrays):
+    """What `stoker.open` returns for a format that stores pixels of one size."""
+
+    def __init__(
+        self, place: object, images: Any, targets: Any, classes: list[str], **options: Any
+    ) -> None:
+        super().__init__(images, targets, **options)
+        self.root = str(place)
+        self.classes = classes
+
+
 def pixels_of(source: Arrays) -> NDArray[np.uint8]:
     """N x H x W x C, with any strides."""
     return source._pixels

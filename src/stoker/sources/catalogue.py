@@ -1,6 +1,6 @@
 """The sources inside a data set, and where a batch's samples are in them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from stoker.errors import passing_fault, portable
 from stoker.sources.arrangement import Arrangement, Indices, checked_indices
 from stoker.sources.arrays import Arrays, rows_of
-from stoker.sources.source import FilePath, FileSource, Record, Source
+from stoker.sources.source import Record, Source
+from stoker.sources.stored import Excerpt, Stored
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,28 @@ class Located:
     def place(self, slot: int) -> tuple[Source, int]:
         return self.sources[int(self.parts[slot])], int(self.rows[slot])
 
+    def name(self, slot: int) -> str:
+        """Empty unless it is known without the record."""
+        source, row = self.place(slot)
+        return source.name(row) if isinstance(source, Stored | Excerpt) else ""
+
+    def excerpted(self) -> "Located":
+        """With an excerpt in place of each stored source. Remote samples start to be fetched."""
+        return self._replaced(
+            lambda s, rows: s.excerpt(rows.tolist()) if isinstance(s, Stored) else s
+        )
+
     def detached(self) -> "Located":
         """For another process, which then never touches the data set or its handles."""
-        sources, rows = {}, np.empty_like(self.rows)
+        return self.excerpted()._replaced(_portable_copy)
+
+    def _replaced(self, replace: Callable[[Source, Indices], Source]) -> "Located":
+        """`replace` returns the source itself, or a new one of just those rows."""
+        sources, rows = {}, self.rows.copy()
         for part, slots in self.groups():
-            sources[part] = _excerpt(self.sources[part], self.rows[slots])
-            rows[slots] = np.arange(len(slots))
+            sources[part] = replace(self.sources[part], self.rows[slots])
+            if sources[part] is not self.sources[part]:
+                rows[slots] = np.arange(len(slots))
         return Located(sources, self.parts, rows)
 
 
@@ -46,24 +63,16 @@ class Catalogue:
     arrangement: Arrangement
 
     @property
-    def has_only_files(self) -> bool:
-        return all(isinstance(source, FileSource) for source in self.sources)
+    def is_all_stored(self) -> bool:
+        return all(isinstance(source, Stored) for source in self.sources)
+
+    @property
+    def is_remote(self) -> bool:
+        return any(isinstance(source, Stored) and source.is_remote for source in self.sources)
 
     def locate(self, keys: Indices | list[Any]) -> Located:
         indices = checked_indices(keys, self.arrangement.size)
         return Located(self.sources, *self.arrangement.resolve(indices))
-
-
-@dataclass(frozen=True)
-class _Files(FileSource):
-    paths: list[FilePath]
-    targets: list[Any]
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def locate(self, indices: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
-        return [self.paths[i] for i in indices], [self.targets[i] for i in indices]
 
 
 @dataclass(frozen=True)
@@ -79,9 +88,9 @@ class _Records:
         return outcome
 
 
-def _excerpt(source: Source, rows: Indices) -> Source:
-    if isinstance(source, FileSource):
-        return _Files(*source.locate(rows.tolist()))
+def _portable_copy(source: Source, rows: Indices) -> Source:
+    if isinstance(source, Excerpt):
+        return source.settled()
     if isinstance(source, Arrays):
         return rows_of(source, rows)
     return _Records([_outcome(source, row) for row in rows.tolist()])

@@ -1,7 +1,6 @@
 """Recognises a data set again, wherever it has been moved to."""
 
 import hashlib
-import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 
 from stoker.sources.arrangement import Arrangement, Joined, Selected, Whole
 from stoker.sources.catalogue import Catalogue
-from stoker.sources.source import FileSource
+from stoker.sources.stored import Stored
 
 _PROBES = 4
 _CHUNK = 1 << 14
@@ -58,7 +57,7 @@ def _hash_arrangement(
 ) -> str | None:
     if isinstance(arrangement, Whole):
         source = catalogue.sources[arrangement.part] if catalogue else None
-        return _hash_listing(source, in_full) if isinstance(source, FileSource) else None
+        return _hash_listing(source, in_full) if isinstance(source, Stored) else None
     inners = arrangement.inners if isinstance(arrangement, Joined) else [arrangement.inner]
     described = [(inner.size, _hash_arrangement(inner, catalogue, in_full)) for inner in inners]
     digest = hashlib.sha256(repr(described).encode())
@@ -68,12 +67,11 @@ def _hash_arrangement(
     return digest.hexdigest()[:32]
 
 
-def _hash_listing(source: FileSource, in_full: bool) -> str:
-    prefix = os.fsencode(os.path.join(source.root, ""))
+def _hash_listing(source: Stored, in_full: bool) -> str:
     digest = hashlib.sha256()
     for chunk in _chunks(len(source), in_full):
-        paths, targets = source.locate(chunk)
-        digest.update(b"\0".join([os.fsencode(path).removeprefix(prefix) for path in paths]))
+        names, targets = source.listing(chunk)
+        digest.update(b"\0".join(names))
         # Other kinds of target have no form that is sure to be the same in the next process.
         labels = [target if isinstance(target, int | np.integer) else -1 for target in targets]
         digest.update(np.array(labels, "<i8").tobytes())

@@ -1,132 +1,116 @@
-"""Finds the images under a folder."""
+"""Reads the folders of a local tree, or recalls those that have not changed."""
 
 import os
-import warnings
-from array import array
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import re
+from typing import NamedTuple
 
-from torchvision.datasets.folder import IMG_EXTENSIONS
+from stoker.cache import tables
+from stoker.errors import DataError, printable
+from stoker.sources.layout import Directory, sort_out
+from stoker.storage.local import is_folder, seconds_to_settle, version_of
+from stoker.strings import Strings
 
-from stoker.errors import DataError, NoImagesError, printable
-
-# Images that ImageFolder passes over. Taking them would change its sample order.
-_OTHER_IMAGE_EXTENSIONS = (".avif", ".gif", ".heic", ".jfif", ".jp2", ".jpe", ".mpo", ".pbm")
-_EXPECTED = f"class folders of images, or images ({', '.join(IMG_EXTENSIONS)})"
-
-
-@dataclass
-class Listing:
-    """Flat arrays, which stay small and stay shared after a fork, as a list of strings does not."""
-
-    classes: list[str]
-    names: bytearray = field(default_factory=bytearray)  # relative paths, end to end
-    starts: "array[int]" = field(default_factory=lambda: array("q", [0]))
-    labels: "array[int]" = field(default_factory=lambda: array("i"))
-    hidden: int = 0  # files and folders that were ignored
-
-    def add(self, folder: str, files: list[str], label: int) -> None:
-        prefix = os.path.join(folder, "")
-        for file in files:
-            self.names += os.fsencode(prefix + file)
-            self.starts.append(len(self.names))
-        self.labels.extend([label] * len(files))
+# A smaller tree is read faster than its listing is.
+_WORTH_SAVING = 1000
+# On these a folder's times need not move when its contents change.
+_UNTRUSTED = re.compile(r"fuse.*|.*fat|msdos|ntfs.*|squashfs|erofs|iso9660|9p|drvfs|vboxsf")
 
 
-def list_folder(root: str) -> Listing:
-    if not os.path.isdir(root):
-        found = "a file" if os.path.exists(root) else "nothing at that path"
-        raise NoImagesError(f"{printable(root)}: expected a folder of {_EXPECTED}; found {found}")
-    scanner = _Scanner(root)
-    classes, top_images = scanner.scan("")
-    listing = Listing(sorted(classes))
-    empty = []
-    for label, name in enumerate(listing.classes):
-        before = len(listing.labels)
-        for folder, images in sorted(scanner.walk(name, {_identity(root)})):
-            listing.add(folder, images, label)
-        if len(listing.labels) == before:
-            empty.append(name)
-
-    if listing.labels:
-        _warn_of(root, "images outside the class folders are left out", top_images)
-        _warn_of(root, "classes have no images", empty)
-    elif top_images:
-        listing = Listing([])
-        listing.add("", top_images, -1)
-    else:
-        raise NoImagesError(f"{printable(root)}: expected {_EXPECTED}; found {scanner.summary()}")
-    others = [kind for kind in _OTHER_IMAGE_EXTENSIONS if scanner.passed_over[kind]]
-    _warn_of(root, "kinds of image are left out, as ImageFolder leaves them out", others)
-    listing.hidden = scanner.hidden
-    return listing
+class _Listed(NamedTuple):
+    version: str  # empty if it has to be read every time
+    directory: Directory
+    names: bytes  # of the images, each ended by a zero
 
 
-class _Scanner:
-    """Reads directories, and counts what it passes over."""
+class Lister:
+    """Adding, removing or renaming anything moves the change time of its folder.
 
-    def __init__(self, root: str) -> None:
-        self.root = root
-        self.passed_over: Counter[str] = Counter()
-        self.folders = 0
-        self.hidden = 0
+    So a tree that is unchanged costs one `stat` for each folder, and a changed one a fresh look at
+    just the folders concerned.
+    """
 
-    def scan(self, folder: str) -> tuple[list[str], list[str]]:
-        """The folders, and the images in order, directly inside one."""
-        folders, images = [], []
-        for entry in self._entries(os.path.join(self.root, folder)):
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
-                self.hidden += 1
-            elif _is_folder(entry):
-                folders.append(entry.name)
-            elif entry.name.lower().endswith(IMG_EXTENSIONS):
-                images.append(entry.name)
-            else:
-                self.passed_over[os.path.splitext(entry.name)[1].lower()] += 1
-        self.folders += len(folders)
-        return folders, sorted(images)
+    def __init__(self, root: str, split: str | None) -> None:
+        self._root = root
+        self._identity = f"listing {split} {os.path.realpath(root)}"
+        self._saved = _load(self._identity)
+        self._listed: dict[str, _Listed] = {}
+        self._trusted: dict[int, bool] = {}  # by device
 
-    def walk(self, folder: str, above: set[tuple[int, int]]) -> Iterator[tuple[str, list[str]]]:
-        """Follows links, except those that lead back up."""
-        identity = _identity(os.path.join(self.root, folder))
-        if identity in above:
-            return
-        folders, images = self.scan(folder)
-        yield folder, images
-        for inner in folders:
-            yield from self.walk(os.path.join(folder, inner), above | {identity})
+    def scan(self, folder: str) -> Directory:
+        if folder not in self._listed:
+            path = os.path.join(self._root, folder)
+            try:
+                self._listed[folder] = self._recall(folder, path) or self._read(path)
+            except OSError as error:
+                raise DataError(f"cannot list {printable(path)}: {error.strerror}") from error
+        return self._listed[folder].directory
 
-    def summary(self) -> str:
-        parts = [f"{self.folders} folder(s) without images"] if self.folders else []
-        for kind, count in self.passed_over.most_common(5):
-            parts.append(f"{count} {printable(kind) or 'extensionless'} file(s)")
-        if self.hidden:
-            parts.append(f"{self.hidden} hidden item(s)")
-        return ", ".join(parts) or "an empty folder"
+    def names(self, folder: str) -> bytes:
+        return self._listed[folder].names
 
-    @staticmethod
-    def _entries(path: str) -> Iterator[os.DirEntry[str]]:
-        try:
-            with os.scandir(path) as entries:
-                yield from entries
-        except OSError as error:
-            raise DataError(f"cannot list {printable(path)}: {error.strerror}") from error
+    def save(self) -> None:
+        kept = {folder: listed for folder, listed in self._listed.items() if listed.version}
+        images = sum(listed.directory.images for listed in kept.values())
+        if images >= _WORTH_SAVING and kept != self._saved:
+            folders = [
+                (folder, listed.version, listed.directory) for folder, listed in kept.items()
+            ]
+            names = Strings.of(listed.names for listed in kept.values())
+            tables.save(self._identity, {"folders": folders, "names": names})
+
+    def _recall(self, folder: str, path: str) -> _Listed | None:
+        listed = self._saved.get(folder)
+        if listed is None or listed.version != version_of(status := os.stat(path)):
+            return None
+        # A device has another number after a restart, and on another host.
+        listed = listed._replace(directory=listed.directory._replace(identity=_identity(status)))
+        self._saved[folder] = listed
+        return listed
+
+    def _read(self, path: str) -> _Listed:
+        status = os.stat(path)
+        lasting = not seconds_to_settle(status) and self._is_trusted(status)
+        folders, files, links = list[str](), list[str](), list[str]()
+        with os.scandir(path) as entries:
+            for entry in entries:
+                (folders if is_folder(entry) else files).append(entry.name)
+                if entry.is_symlink():
+                    links.append(entry.name)
+        directory, images = sort_out(folders, files)
+        # What a link leads to can become a folder, or stop being one, without a trace here.
+        lasting = lasting and set(links) <= set(images)
+        return _Listed(
+            version_of(status) if lasting else "",
+            directory._replace(identity=_identity(status)),
+            os.fsencode("\0".join([*images, ""])),
+        )
+
+    def _is_trusted(self, status: os.stat_result) -> bool:
+        if status.st_dev not in self._trusted:
+            self._trusted[status.st_dev] = not _UNTRUSTED.fullmatch(_file_system(status.st_dev))
+        return self._trusted[status.st_dev] and status.st_ctime > 0
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
+def _load(identity: str) -> dict[str, _Listed]:
+    if (table := tables.load(identity)) is None:
+        return {}
+    names = table["names"].take(range(len(table["names"])))
+    return {
+        folder: _Listed(version, Directory(*directory), own)
+        for (folder, version, directory), own in zip(table["folders"], names, strict=True)
+    }
+
+
+def _identity(status: os.stat_result) -> str:
+    return f"{status.st_dev} {status.st_ino}"
+
+
+def _file_system(device: int) -> str:
+    """Its type, where Linux tells it."""
+    number = f"{os.major(device)}:{os.minor(device)}"
     try:
-        return entry.is_dir()
-    except OSError:  # A link that cannot be followed.
-        return False
-
-
-def _identity(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_dev, status.st_ino
-
-
-def _warn_of(root: str, what: str, names: list[str]) -> None:
-    if names:
-        shown = ", ".join(map(printable, names[:10])) + (", ..." if len(names) > 10 else "")
-        warnings.warn(f"{printable(root)}: {len(names)} {what}: {shown}", stacklevel=2)
+        with open("/proc/self/mountinfo", errors="replace") as mounts:
+            rows = [line.split() for line in mounts]
+    except OSError:
+        return ""
+    return next((row[row.index("-") + 1] for row in rows if row[2] == number), "")

@@ -5,13 +5,11 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch.utils.data import Dataset, random_split
 
 from stoker import pillow
-from stoker.sources.folder import opened_if_path
+from stoker.sources.opening import opened_if_path
 from stoker.sources.serial import serial
 from stoker.sources.source import Record, is_source
 
@@ -113,5 +111,4 @@ def _sample_of(dataset: Any, index: int) -> Any:
     if hasattr(dataset, "__getitem__"):
         return dataset[index]
     image, target, _ = serial(dataset).record(index)
-    decoded = Image.fromarray(image) if isinstance(image, np.ndarray) else pillow.decode_rgb(image)
-    return decoded, target
+    return pillow.rgb_image(image), target

@@ -3,7 +3,8 @@
 from typing import Any
 
 from stoker.names import full_name
-from stoker.sources.source import SampleList, Source
+from stoker.sources.source import Source
+from stoker.sources.stored import SampleList
 
 _FOLDER_READER = "timm.data.readers.reader_image_folder.ReaderImageFolder"
 

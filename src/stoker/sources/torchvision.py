@@ -9,7 +9,8 @@ from torchvision.datasets import DatasetFolder
 from torchvision.datasets.folder import default_loader, pil_loader
 
 from stoker.sources.arrays import Arrays, AsTheyAre
-from stoker.sources.source import SampleList, Source
+from stoker.sources.source import Source
+from stoker.sources.stored import SampleList
 
 _FOLDERS = (datasets.ImageFolder, DatasetFolder, datasets.ImageNet)
 

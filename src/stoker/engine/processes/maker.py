@@ -57,7 +57,10 @@ class InProcesses:
         return self._work.crew.persistent
 
     def submit(self, step: Step) -> Callable[[], Made]:
-        return self._order(next(self._turns), partial(self._locator.task, step))
+        catalogue = self._work.catalogue
+        # Remote samples set out now. The courier would fetch one batch after another.
+        located = catalogue.locate(step.indices).excerpted() if catalogue else None
+        return self._order(next(self._turns), partial(_task, step, located))
 
     def new_stream(self) -> int:
         return next(self._streams)
@@ -102,8 +105,9 @@ class _Locator:
     def locate(self, indices: Any) -> Located | None:
         return self.catalogue.locate(indices).detached() if self.catalogue else None
 
-    def task(self, step: Step) -> MakeBatch:
-        return MakeBatch(step, self.locate(step.indices))
+
+def _task(step: Step, located: Located | None) -> MakeBatch:
+    return MakeBatch(step, located.detached() if located else None)
 
 
 def _received(recipe: Recipe, device: int | None, result: Made | Failure) -> Made | Failure:

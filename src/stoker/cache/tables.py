@@ -1,0 +1,128 @@
+"""What has been found out about a folder or a container, kept so that it opens at once."""
+
+import contextlib
+import glob
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+from filelock import FileLock
+
+from stoker.cache.folder import cache_folder, file_name, writable_folder
+from stoker.errors import DataError, cause_of, printable
+from stoker.strings import Strings
+
+# Each value is an array, Strings, or something that JSON can hold.
+Table = dict[str, Any]
+
+# Raised whenever a table of any format changes its meaning. Older ones are then built again.
+_VERSION = 1
+
+
+class Unpacked:
+    """A file in the cache, for what cannot be read at random where it is. Made on first use."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.size = 0
+        self._file: IO[bytes] | None = None
+
+    def add(self, data: bytes | memoryview) -> int:
+        """Returns its offset."""
+        try:
+            self._file = self._file or open(self.path + ".partial", "wb")  # noqa: SIM115
+            written = self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            raise DataError(
+                f"cannot unpack into {printable(os.path.dirname(self.path))}: {cause_of(error)}; "
+                "set STOKER_CACHE_DIR to a disk with room"
+            ) from error
+        self.size += written
+        return self.size - written
+
+    def reopened(self) -> IO[bytes]:
+        """To read what has been added."""
+        return open(self._file.name if self._file else os.devnull, "rb")
+
+    def finish(self) -> None:
+        if self._file:
+            os.fsync(self._file.fileno())
+            os.replace(self._file.name, self.path)
+
+    def close(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()
+            with contextlib.suppress(OSError):
+                os.remove(self._file.name)
+
+
+def saved(identity: str, version: str, build: Callable[[Unpacked], Table]) -> Table:
+    """The table of something at one version. Of several ranks one builds it, and the others wait.
+
+    Its "unpacked" is the path and the size of what `build` has unpacked, if anything.
+    """
+    if table := _current(identity, version):
+        return table
+    stem = os.path.join(writable_folder("tables"), file_name(identity))
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # A full disk must not keep a data set from opening.
+            stack.enter_context(FileLock(stem + ".lock"))
+        if table := _current(identity, version):
+            return table
+        for outdated in glob.glob(glob.escape(stem) + ".*.unpacked*"):
+            os.remove(outdated)
+        unpacked = Unpacked(f"{stem}.{file_name(version)}.unpacked")
+        stack.callback(unpacked.close)
+        table = build(unpacked)
+        unpacked.finish()
+        table |= {"version": version, "unpacked": unpacked.size and [unpacked.path, unpacked.size]}
+        save(identity, table)
+        return table
+
+
+def load(identity: str) -> Table | None:
+    """None if there is none, or if it is damaged, which the archive's checksums show."""
+    try:
+        with open(_path(identity), "rb") as file, np.load(file) as archive:
+            arrays = dict(archive)
+        table: Table = json.loads(arrays.pop("facts").tobytes())
+        for name in table.pop("strings"):
+            table[name] = Strings(arrays.pop(name).tobytes(), arrays.pop(name + ".starts"))
+    except Exception:
+        return None
+    return table | arrays
+
+
+def save(identity: str, table: Table) -> None:
+    """Failing to save costs only time."""
+    strings = {name: value for name, value in table.items() if isinstance(value, Strings)}
+    arrays: Table = {name: value for name, value in table.items() if isinstance(value, np.ndarray)}
+    facts = {name: table[name] for name in table.keys() - strings.keys() - arrays.keys()}
+    arrays["facts"] = np.frombuffer(json.dumps(facts | {"strings": [*strings]}).encode(), np.uint8)
+    for name, value in strings.items():
+        arrays |= {name: np.frombuffer(value.data, np.uint8), name + ".starts": value.starts}
+    path = _path(identity)
+    with contextlib.suppress(OSError):
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
+            np.savez(draft := os.path.join(folder, "draft.npz"), **arrays)
+            os.replace(draft, path)
+
+
+def _path(identity: str) -> str:
+    return os.path.join(cache_folder("tables"), f"{file_name(identity)}.v{_VERSION}.npz")
+
+
+def _current(identity: str, version: str) -> Table | None:
+    table = load(identity)
+    if table is None or table["version"] != version:
+        return None
+    if table["unpacked"]:
+        path, size = table["unpacked"]
+        return table if os.path.isfile(path) and os.path.getsize(path) == size else None
+    return table

@@ -1,0 +1,1 @@
+"""Writes packed data sets. sources/formats/packed.py reads them."""

@@ -1,0 +1,155 @@
+"""A source whose samples are parts of larger files, or are remote."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.errors import passing_fault, portable, sample_error
+from stoker.sources.fetching import Fetch, Fetcher
+from stoker.sources.source import Record
+from stoker.sources.spans import COMPRESSED_ZIP_MEMBER, Contents, Spans, unframed
+from stoker.sources.stored import Excerpt, FilePath, StoredDataset
+from stoker.storage.location import Location, shown
+from stoker.storage.storage import Blob
+from stoker.strings import Rows
+
+# From a span's bytes and its row's target, to the image and the real target.
+Unwrap = Callable[[bytes, Any], tuple[Any, Any]]
+
+
+class Column(Protocol):
+    def take(self, rows: Any, /) -> Any:
+        """A list or an array."""
+
+
+@dataclass(kw_only=True)
+class _SpanExcerpt(Excerpt):
+    table: Spans
+    files: list[Blob]
+    names: list[str]
+    unwrap: Unwrap | None
+    # Of remote samples: where the local copy is, or what will bring the bytes.
+    copies: dict[int, str] = field(default_factory=dict)
+    fetches: dict[int, Fetch | bytes | Exception] = field(default_factory=dict)
+
+    def name(self, index: int) -> str:
+        return self.names[index]
+
+    def record(self, index: int) -> Record:
+        span, target = self.table[index], self.targets[index]
+        image = unframed(self._bytes(index), span, shown(self.files[index].path))
+        if self.unwrap:
+            image, target = self.unwrap(image, target)
+        return Record(image, target, self.names[index])
+
+    def settled(self) -> Excerpt:
+        return replace(self, fetches={index: self._outcome(index) for index in self.fetches})
+
+    def _bytes(self, index: int) -> bytes:
+        if isinstance(fetch := self.fetches.get(index), Exception):
+            raise fetch
+        if fetch is not None:
+            return fetch if isinstance(fetch, bytes) else fetch.result()
+        offset, length = int(self.table[index]["offset"]), int(self.table[index]["length"])
+        if index in self.copies and (data := Fetcher.copy_at(self.copies[index], length)):
+            return data
+        return self.files[index].read(offset, length)
+
+    def _outcome(self, index: int) -> bytes | Exception:
+        try:
+            return self._bytes(index)
+        except Exception as error:
+            return portable(passing_fault(error) or error)  # Pickling drops the causes.
+
+
+class Container(StoredDataset):
+    """It holds no open file, so it can be shared, forked and pickled freely.
+
+    With `unwrap` the loader's threads take each sample apart in Python. Without it, they never
+    leave the core.
+    """
+
+    def __init__(
+        self,
+        location: Location,
+        contents: Contents,
+        targets: Column,
+        classes: Sequence[str] = (),
+        *,
+        remark: str,
+        unwrap: Unwrap | None = None,
+    ) -> None:
+        self.root = str(location)
+        self.classes = list(classes)
+        self._contents = contents
+        self._targets = targets
+        self._remark = remark
+        self._unwrap = unwrap
+        self._fetcher = Fetcher.if_needed(location, contents)
+        self.is_remote = self._fetcher is not None
+
+    def __len__(self) -> int:
+        return len(self._contents.spans)
+
+    def name(self, index: int) -> str:
+        return self._contents.names_of(self._contents.spans[[range(len(self))[index]]])[0]
+
+    def record(self, index: int) -> Record:
+        excerpt = self.excerpt([range(len(self))[index]])
+        try:
+            return excerpt.record(0)
+        except Exception as error:
+            raise sample_error(index, excerpt.name(0), error) from error
+
+    def remark(self) -> str:
+        fetching = self._fetcher.remark() if self._fetcher else ""
+        return "; ".join(filter(None, [self._remark, fetching]))
+
+    def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+        at = np.asarray(rows, np.int64)
+        return self._contents.names.take(self._contents.spans["name"][at]), taken(self._targets, at)
+
+    def excerpt(self, rows: Sequence[int]) -> Excerpt:
+        at = np.asarray(rows, np.int64)
+        table = self._contents.spans[at]
+        files = self._contents.files_of(table)
+        paths: list[FilePath] = [file.path for file in files]
+        excerpt = _SpanExcerpt(
+            paths,
+            taken(self._targets, at),
+            _for_the_core(table, files),
+            table=table,
+            files=files,
+            names=self._contents.names_of(table),
+            unwrap=self._unwrap,
+        )
+        if self._fetcher:
+            _fetch_ahead(self._fetcher, excerpt)
+        in_python = (table["framing"] == COMPRESSED_ZIP_MEMBER) | (self._unwrap is not None)
+        for index in np.flatnonzero(in_python).tolist():
+            paths[index] = b""
+        return excerpt
+
+
+def taken(column: Column, rows: Rows) -> list[Any]:
+    values = column.take(np.asarray(rows, np.int64))
+    return values.tolist() if isinstance(values, np.ndarray) else list(values)
+
+
+def _for_the_core(table: Spans, files: list[Blob]) -> NDArray[np.int64]:
+    columns = [table[name] for name in ("offset", "length", "size", "checksum", "framing")]
+    return np.array([*columns, [file.stamp for file in files]], np.int64).T
+
+
+def _fetch_ahead(fetcher: Fetcher, excerpt: _SpanExcerpt) -> None:
+    assert excerpt.spans is not None
+    for index, (offset, length) in enumerate(excerpt.spans[:, :2].tolist()):
+        found = fetcher.find(excerpt.files[index], offset, length)
+        if isinstance(found, Fetch):
+            excerpt.fetches[index], excerpt.paths[index] = found, b""
+        elif found:
+            excerpt.copies[index] = excerpt.paths[index] = found
+            excerpt.spans[index, 0] = 0

@@ -1,0 +1,95 @@
+"""A folder of class folders, or a flat folder of images."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stoker.errors import NoImagesError, printable, reading
+from stoker.sources import trees
+from stoker.sources.classes import Classes
+from stoker.sources.container import Container
+from stoker.sources.layout import EXPECTED, lay_out
+from stoker.sources.listing import Lister
+from stoker.sources.spans import Contents, LooseFiles
+from stoker.sources.stored import FilePath, FileSource, StoredDataset
+from stoker.storage.location import Location
+from stoker.storage.remote import RemoteStorage
+from stoker.strings import Strings
+
+
+class Folder(FileSource, StoredDataset):
+    """Has the classes and the sample order of torchvision's ImageFolder, less hidden files.
+
+    In a flat folder there are no classes, and every label is -1.
+    """
+
+    def __init__(self, root: str, **options: Any) -> None:
+        lister = Lister(root, options.get("split"))
+        layout = lay_out(root, lister.scan, **options)
+        lister.save()
+        self.root = os.path.join(root, layout.top) if layout.top else root
+        self.classes = layout.classes
+        self.hidden = layout.hidden  # how many files and folders were ignored
+        self._remark = layout.remark()
+        paths = [path for path, _ in layout.folders]
+        self._prefixes = [os.fsencode(os.path.join(root, path, "")) for path in paths]
+        self._labels = [label for _, label in layout.folders]
+        self._ends = np.cumsum([lister.scan(path).images for path in paths])
+        names = b"".join(map(lister.names, paths))
+        zeros = np.flatnonzero(np.frombuffer(names, np.uint8) == 0)
+        self._names = Strings(names, np.concatenate([[0], zeros + 1]))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def locate(self, rows: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
+        folders = np.searchsorted(self._ends, rows, side="right").tolist()
+        pairs = zip(folders, self._names.take(rows), strict=True)
+        paths: list[FilePath] = [self._prefixes[folder] + name[:-1] for folder, name in pairs]
+        return paths, [self._labels[folder] for folder in folders]
+
+    def remark(self) -> str:
+        return self._remark
+
+
+def detect(location: Location) -> bool:
+    return location.is_folder and location.members is None
+
+
+def open(
+    location: Location,
+    *,
+    split: str | None = None,
+    classes: Classes | None = None,
+    numbered: bool | None = None,
+) -> Folder | Container:
+    if not detect(location):
+        found = (
+            "files" if location.members else "a file" if location.entry else "nothing at that path"
+        )
+        raise NoImagesError(
+            f"{printable(location)}: expected a folder of {EXPECTED}; found {found}"
+        )
+    options = {"split": split, "classes": classes, "numbered": numbered}
+    if isinstance(location.storage, RemoteStorage):
+        return _remote_folder(location, location.storage, options)
+    return Folder(location.path, **options)
+
+
+def _remote_folder(location: Location, storage: RemoteStorage, options: Any) -> Container:
+    with reading(location):
+        entries = storage.walk(location.path)
+    paths = [entry.name for entry in entries]
+    rows, labels, layout = trees.choose(location, trees.index_tree(paths), unwrap=False, **options)
+    top, chosen = location / layout.top if layout.top else location, [entries[i] for i in rows]
+    files = LooseFiles(
+        storage,
+        top.path,
+        Strings.of(entry.name.removeprefix(layout.top).lstrip("/") for entry in chosen),
+        np.array([entry.size for entry in chosen], np.int64),
+        Strings.of(entry.version for entry in chosen),
+    )
+    contents = Contents.of_loose_files(f"{str(top).rstrip('/')}/", files, np.arange(len(chosen)))
+    return Container(top, contents, labels, layout.classes, remark=layout.remark())

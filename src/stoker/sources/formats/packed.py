@@ -1,0 +1,103 @@
+"""What `stoker.pack` writes. docs/formats.md describes it."""
+
+import json
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stoker.cache.tables import Table
+from stoker.errors import reading
+from stoker.sources.arrays import Arrays, NamedArrays
+from stoker.sources.classes import Classes, with_classes
+from stoker.sources.container import Column, Container
+from stoker.sources.lmdb_pages import Value
+from stoker.sources.spans import Contents, make_spans, unframed
+from stoker.sources.targets import JsonColumn
+from stoker.storage.location import Location
+from stoker.storage.storage import Blob
+from stoker.strings import Strings
+
+VERSION = 1
+FACTS_KEY = b"stoker"
+SAMPLES_IN_A_CHUNK = 4096
+
+
+def image_key(index: int) -> bytes:
+    return b"image/%012d" % index
+
+
+def chunk_key(number: int) -> bytes:
+    return b"chunk/%012d" % number
+
+
+class Packed(Container):
+    """Its samples keep their names, so a loader's state fits both the source and the pack."""
+
+    origin = ""
+
+    def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+        names, targets = super().listing(rows)
+        prefix = self.origin.encode(errors="surrogateescape")
+        return [name.removeprefix(prefix) for name in names], targets
+
+
+def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
+    facts = json.loads(read(values[FACTS_KEY]))
+    if facts["version"] > VERSION:
+        raise ValueError(f"it has version {facts['version']} of the format; upgrade stoker")
+    columns: dict[str, list[Any]] = {"names": [], "targets": [], "sizes": [], "checksums": []}
+    for number, checksum in enumerate(facts["chunks"]):
+        key = chunk_key(number)
+        if key not in values or zlib.crc32(chunk := read(values[key])) != checksum:
+            raise ValueError(f"the record {key!r} is missing or damaged")
+        for name, column in json.loads(chunk).items():
+            columns[name] += column
+    keys = [image_key(index) for index in range(facts["samples"])]
+    if missing := [key for key in keys if key not in values]:
+        raise ValueError(f"the record {missing[0]!r} is missing")
+    spans = make_spans(
+        [values[key].offset for key in keys],
+        [values[key].size for key in keys],
+        size=columns["sizes"],
+        checksum=columns["checksums"],
+    )
+    targets = columns["targets"]
+    are_labels = all(type(target) is int and abs(target) < 1 << 63 for target in targets)
+    return {
+        "packed": facts,
+        "spans": spans,
+        "names": Strings.of(columns["names"]),
+        "targets": np.array(targets, np.int64) if are_labels else JsonColumn.strings_of(targets),
+    }
+
+
+def open(location: Location, blob: Blob, table: Table, classes: Classes | None) -> Packed | Arrays:
+    facts, blob = table["packed"], blob._replace(stamp=0)  # The checksums show any change.
+    targets: Column = table["targets"]
+    names = facts["classes"]
+    if not isinstance(targets, np.ndarray):
+        targets = JsonColumn(table["targets"], facts["targets_stay_whole"])
+    elif classes is not None:
+        targets, names = with_classes(location, targets, names, classes)
+    if facts["shape"]:
+        all_targets = targets.take(np.arange(facts["samples"]))
+        return NamedArrays(
+            location, _pixels(location, blob, table), all_targets, names, layout="NHWC"
+        )
+    contents = Contents(table["spans"], table["names"], [blob], ["", ""])
+    source = Packed(location, contents, targets, names, remark="packed, with its seek indexes")
+    source.origin = facts["origin"]
+    return source
+
+
+def _pixels(location: Location, blob: Blob, table: Table) -> np.ndarray:
+    pixels = np.empty((len(table["spans"]), *table["packed"]["shape"]), np.uint8)
+    with blob.open() as file:
+        for index, span in enumerate(table["spans"]):
+            with reading(f"{location} (sample {index})"):
+                file.seek(span["offset"])
+                data = unframed(file.read(span["length"]), span, location)
+                pixels[index] = np.frombuffer(data, np.uint8).reshape(pixels.shape[1:])
+    return pixels

@@ -1,0 +1,134 @@
+"""From the text of a list of files to its header and rows, however it was saved."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from stoker.sources.layout import IMAGE_ENDINGS, is_image
+
+PATH_COLUMNS = (
+    *("path", "filepath", "file_path", "image_path", "img_path", "file", "filename", "file_name"),
+    *("image", "img", "image_name", "url", "image_id", "id", "name"),
+)
+
+_DELIMITERS = "\t;,|"
+_ROWS_TO_JUDGE = 200
+_ENDING = "|".join(map(re.escape, IMAGE_ENDINGS))
+_PATH_THEN_REST = re.compile(rf"""["']?(.*(?:{_ENDING}))["']?(?:\s+(.*))?""", re.IGNORECASE)
+_NUMBERS = re.compile(r"[-+.\deE\s]+")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+class TextTable(NamedTuple):
+    header: list[str]  # empty if there is none
+    rows: list[Row]
+
+
+def decoded(data: bytes, encoding: str | None) -> str:
+    """UTF-8, -16 or -32; or what Excel on Windows saves as plain CSV in western Europe."""
+    try:
+        return data.decode(encoding or json.detect_encoding(data)).removeprefix("\ufeff")
+    except UnicodeDecodeError:
+        if encoding:
+            raise
+        return data.decode("cp1252")
+
+
+def parse(text: str, path_column: str | None) -> TextTable:
+    """Rows above the header are titles. Blank rows, comments and a repeated header are dropped."""
+    text = text.rstrip("\0\x1a")
+    rows = list(_rows(text, _delimiter(text)))
+    start = _first_data_row(rows[:_ROWS_TO_JUDGE], path_column)
+    header = rows[start - 1].cells if 0 < start < len(rows) else []
+    if header and len(header) == 1 < len(rows[start].cells):
+        header = []
+    names = [name.lstrip("# ") for name in header]
+    return TextTable(
+        names, [row for row in rows[start:] if row.cells != header and not _is_comment(row)]
+    )
+
+
+def normalised(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    lines = io.StringIO(text, newline="")
+    rows: Iterator[Row]
+    if delimiter == " ":
+        rows = (Row(number, _split_at_spaces(line.strip())) for number, line in enumerate(lines, 1))
+    else:
+        rows = _csv_rows(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    return (row for row in rows if any(row.cells))
+
+
+def _csv_rows(reader: Any) -> Iterator[Row]:
+    line = 1
+    for cells in reader:
+        cells = [cell.strip() for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        yield Row(line, cells)
+        line = reader.line_num + 1
+
+
+def _split_at_spaces(line: str) -> list[str]:
+    """A name may have spaces in it, so the extension shows where it ends."""
+    if (match := _PATH_THEN_REST.fullmatch(line)) is None:
+        return line.rsplit(maxsplit=1)
+    path, rest = match[1], match[2] or ""
+    return [path, *(rest.split() if not rest or _NUMBERS.fullmatch(rest) else [rest])]
+
+
+def _delimiter(text: str) -> str:
+    """That which gives the most rows with a cell that names an image."""
+
+    def score(delimiter: str) -> tuple[int, int, int]:
+        try:
+            rows = list(itertools.islice(_rows(text[: 1 << 20], delimiter), _ROWS_TO_JUDGE))
+        except csv.Error:
+            return 0, 0, 0
+        several = [row for row in rows if len(row.cells) > 1]
+        named = [row for row in rows if any(map(is_image, row.cells))]
+        split = sum(len(row.cells) > 1 for row in named)
+        # Under spaces, a whole line of CSV that ends in a name would pass for one.
+        return len(named), split, len(several)
+
+    return max([*_DELIMITERS, " "], key=score)
+
+
+def _first_data_row(rows: list[Row], path_column: str | None) -> int:
+    for number, row in enumerate(rows):
+        if path_column and normalised(path_column) in map(normalised, row.cells):
+            return number + 1
+        if any(map(is_image, row.cells)) and not _is_comment(row):
+            while number and _is_like(rows[number - 1], row):
+                number -= 1
+            return number
+    headers = (
+        n for n, row in enumerate(rows) if set(map(normalised, row.cells)) & set(PATH_COLUMNS)
+    )
+    return next(headers, -1) + 1
+
+
+def _is_like(row: Row, data: Row) -> bool:
+    """A row of data whose file has no extension must not be taken for the header."""
+    numbers = [[cell.isdigit() for cell in each.cells] for each in (row, data)]
+    return any(numbers[0]) and numbers[0] == numbers[1] and not _is_comment(row)
+
+
+def _is_comment(row: Row) -> bool:
+    """A file's name may start with # too."""
+    first = row.cells[0]
+    return first.startswith("#") and (first[1:2] in ("", " ", "#") or not is_image(first))

@@ -1,0 +1,92 @@
+"""Targets other than labels, decoded from the members that lie around a sample's image."""
+
+import io
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoker.cache.tables import Table
+from stoker.sources import unpickling
+from stoker.sources.formats.webdataset_groups import (
+    NUMBERS,
+    TEXTS,
+    Numbers,
+    ending,
+)
+from stoker.sources.targets import Fields, whole
+
+_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    **dict.fromkeys(NUMBERS, int),
+    **dict.fromkeys(TEXTS, bytes.decode),
+    **dict.fromkeys(("json", "jsn"), json.loads),
+    **dict.fromkeys(("pyd", "pkl", "pickle"), unpickling.loads),
+    "npy": lambda data: np.load(io.BytesIO(data)),
+    "npz": lambda data: dict(np.load(io.BytesIO(data))),
+}
+
+
+class Companions(NamedTuple):
+    """Of one shard's samples. All are rows of its table."""
+
+    url: str
+    table: Table
+    images: Numbers
+    firsts: Numbers  # the member at which each span starts
+    others: Numbers
+    owners: Numbers  # for each of the others, its sample
+
+
+class _Note(NamedTuple):
+    """Where in a span's bytes its members are."""
+
+    image: slice
+    fields: dict[str, slice]
+    only: str | bool  # the field that is the target, if that is not a dict
+    identity: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Notes:
+    shards: list[Companions]
+    ends: Numbers
+    only: str | bool
+
+    def take(self, rows: Numbers) -> list[_Note]:
+        numbers = np.searchsorted(self.ends, rows, side="right").tolist()
+        # Negative rows count from a shard's end.
+        inside = (rows - self.ends[numbers]).tolist()
+        return [self._note(self.shards[n], row) for n, row in zip(numbers, inside, strict=True)]
+
+    def _note(self, shard: Companions, row: int) -> _Note:
+        table, row = shard.table, row + len(shard.images)
+        offsets, sizes = table["offsets"], table["sizes"]
+        start = int(offsets[shard.firsts[row]])
+
+        def part(member: int) -> slice:
+            return slice(at := int(offsets[member]) - start, at + int(sizes[member]))
+
+        low, high = shard.owners.searchsorted((row, row + 1))
+        fields = {table["fields"][table["kinds"][m]]: part(m) for m in shard.others[low:high]}
+        identity = {}
+        if not self.only:
+            folder, slash, base = table["names"].texts([shard.images[row]])[0].rpartition("/")
+            identity = {"__key__": folder + slash + base.partition(".")[0], "__url__": shard.url}
+        return _Note(part(shard.images[row]), fields, self.only, identity)
+
+
+def unwrap(data: bytes, note: _Note) -> tuple[bytes, Any]:
+    values = {field: _decoded(field, data[part]) for field, part in note.fields.items()}
+    if not isinstance(note.only, str):
+        return data[note.image], Fields(values | note.identity)
+    missing: Any = "" if ending(note.only) in TEXTS else {}
+    return data[note.image], whole(values.get(note.only, missing))
+
+
+def _decoded(field: str, data: bytes) -> Any:
+    try:
+        return _DECODERS.get(ending(field), bytes)(data)
+    except Exception as error:
+        raise ValueError(f"its field {field!r} cannot be read: {error}") from error

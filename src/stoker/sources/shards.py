@@ -1,0 +1,83 @@
+"""Data sets of many files of one kind: finding them, and scanning each once."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from stoker.cache.tables import Table
+from stoker.errors import NoImagesError, printable
+from stoker.progress import progress
+from stoker.sources import splits
+from stoker.sources.layout import is_image
+from stoker.storage.location import Location
+from stoker.storage.patterns import natural_order
+
+# How much of a folder is looked at to tell what it holds.
+_ENTRIES, _FOLDERS, _DEPTH = 100, 3, 2
+_LOCAL_THREADS, _REMOTE_THREADS = 4, 16
+
+
+def sample_shard(location: Location, endings: tuple[str, ...]) -> Location | None:
+    """A file to tell the format by. A folder of images may have an archive lying about."""
+    if location.members or not location.is_folder:
+        return location.members[0] if location.members else location
+    seen = list(_glance(location, _DEPTH))
+    found = [file for file in seen if file.name.lower().endswith(endings)]
+    return found[0] if found and len(found) >= sum(is_image(file.name) for file in seen) else None
+
+
+def find_shards(location: Location, endings: tuple[str, ...], split: str | None) -> list[Location]:
+    if not location.is_folder:
+        shards, paths = [location], [location.name]
+    elif location.members:
+        shards, paths = list(location.members), [member.name for member in location.members]
+    else:
+        found = sorted(_below(location, "", endings, _DEPTH), key=lambda f: natural_order(f[0]))
+        shards, paths = [shard for _, shard in found], [path for path, _ in found]
+        if not shards:
+            raise NoImagesError(f"{printable(location)}: expected {endings[0]} files; found none")
+        return [shards[row] for row in splits.rows_of_split(location, split, paths)]
+    # Files that the user has named are all wanted, whatever they are called.
+    rows = range(len(shards)) if split is None else splits.rows_of_split(location, split, paths)
+    return [shards[row] for row in rows]
+
+
+def scan_all(shards: Sequence[Location], scan: Callable[[Location], Table]) -> list[Table]:
+    """Ranks that start together each begin elsewhere, and so share the work."""
+    first = int(os.environ.get("RANK", "0")) * len(shards) // int(os.environ.get("WORLD_SIZE", "1"))
+    order = [(first + i) % len(shards) for i in range(len(shards))]
+    pool = ThreadPoolExecutor(_REMOTE_THREADS if shards[0].is_remote else _LOCAL_THREADS)
+    tables = {}
+    try:
+        with progress(f"Indexing {shards[0].name}", len(shards), passing=True) as advance:
+            # A lone shard is scanned here, where Ctrl-C can stop it.
+            results = (pool.map if len(shards) > 1 else map)(scan, [shards[i] for i in order])
+            for number, table in zip(order, results, strict=True):
+                tables[number] = table
+                advance(1)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return [tables[number] for number in range(len(shards))]
+
+
+def _glance(folder: Location, depth: int) -> Iterator[Location]:
+    children = folder.children(_ENTRIES)
+    inner = [child for child in children if _is_folder(child)]
+    yield from (child for child in children if child not in inner)
+    for child in inner[:_FOLDERS] if depth else ():
+        yield from _glance(child, depth - 1)
+
+
+def _below(
+    folder: Location, path: str, endings: tuple[str, ...], depth: int
+) -> Iterator[tuple[str, Location]]:
+    for child in folder.children():
+        if _is_folder(child):
+            yield from _below(child, f"{path}{child.name}/", endings, depth - 1) if depth else ()
+        elif child.name.lower().endswith(endings):
+            yield path + child.name, child
+
+
+def _is_folder(location: Location) -> bool:
+    """Images are not asked, which saves a `stat` for each."""
+    return not is_image(location.name) and location.is_folder

@@ -1,0 +1,100 @@
+"""Lists the members of a tar file, and checks that it is whole."""
+
+import io
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from stoker.cache.tables import Unpacked
+from stoker.sources.trees import plain_path
+from stoker.storage.location import Location
+from stoker.storage.storage import Stream, cut_off, decompressed
+
+_CHUNK = 1 << 20
+
+
+class Member(NamedTuple):
+    name: str  # A folder's ends in a slash.
+    offset: int
+    size: int
+    is_link: bool = False
+
+
+def first_names(location: Location) -> list[str]:
+    """Of the members near the start; none if it is no tar file, compressed or not."""
+    if not location.is_file:
+        return []
+    names = []
+    file = io.BufferedReader(Stream(location.blob), 1 << 16)
+    try:
+        with tarfile.open(fileobj=decompressed(file), mode="r:") as archive:
+            for member in archive:
+                names.append(plain_path(member.name) + "/" * member.isdir())
+                if len(names) == 4 or member.size > _CHUNK:
+                    break
+    except Exception as error:
+        if isinstance(error, ConnectionError):
+            raise
+    return names
+
+
+def plain_tar(location: Location, unpacked: Unpacked) -> IO[bytes]:
+    """The file itself, or its copy in `unpacked` if it is compressed."""
+    file = location.blob.open()
+    if (plain := decompressed(file)) is file:
+        return file
+    with file, plain:
+        while chunk := plain.read(_CHUNK):
+            unpacked.add(chunk)
+    return unpacked.reopened()
+
+
+def members(file: IO[bytes]) -> Iterator[Member]:
+    """A link has the bytes of the member that it leads to, if that came before it."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    known: dict[str, Member] = {}
+    name = None
+    with tarfile.open(fileobj=file, mode="r:") as archive:
+        while info := _next(archive, name):
+            name = plain_path(info.name)
+            if info.issparse():
+                raise ValueError(f"{name!r} is a sparse file")
+            if info.isreg() and info.offset_data + info.size > size:
+                raise ValueError(f"in {name!r}, {cut_off(size, info.offset_data + info.size)}")
+            if info.isreg():
+                yield (member := Member(name, info.offset_data, info.size))
+                known[name] = member
+            elif info.isdir():
+                yield Member(name and name + "/", 0, 0)
+            elif info.islnk() or info.issym():
+                target = known.get(_link_target(info), Member("", 0, 0))
+                yield target._replace(name=name, is_link=info.issym())
+        _check_end(file, archive.offset, name)
+
+
+def _next(archive: tarfile.TarFile, last: str | None) -> tarfile.TarInfo | None:
+    try:
+        info = archive.next()
+    except tarfile.TarError as error:
+        raise ValueError(f"the file is cut off or damaged after {last!r} ({error})") from error
+    vars(archive)["members"].clear()  # It would keep an object for each of millions.
+    return info
+
+
+def _link_target(info: tarfile.TarInfo) -> str:
+    start = posixpath.dirname(info.name) if info.issym() else ""
+    return plain_path(posixpath.normpath(posixpath.join(start, info.linkname)))
+
+
+def _check_end(file: IO[bytes], end: int, last: str | None) -> None:
+    """tarfile takes a damaged or a missing header for the end, and says nothing."""
+    file.seek(end)
+    chunk = file.read(_CHUNK)
+    if len(chunk) < tarfile.BLOCKSIZE:
+        raise ValueError(f"the file is cut off after {last!r}")
+    while chunk:
+        if chunk.strip(b"\0"):
+            raise ValueError(f"the header after {last!r} is damaged, or another archive follows")
+        chunk = file.read(_CHUNK)

@@ -1,0 +1,72 @@
+"""Class folders inside something that has only a flat list of paths: an archive, or a bucket."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.cache.tables import Table
+from stoker.sources import splits
+from stoker.sources.classes import Labels
+from stoker.sources.layout import Directory, Layout, lay_out, sort_out
+
+
+class Chosen(NamedTuple):
+    rows: NDArray[np.int64]  # in the list of paths
+    labels: Labels
+    layout: Layout
+
+
+def index_tree(paths: Sequence[str]) -> Table:
+    """A path that ends in a slash is a folder. Of two that are equal, the later one counts."""
+    files: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for row, path in enumerate(paths):
+        folder, _, name = path.rpartition("/")
+        files[folder][name] = row
+    folders: defaultdict[str, set[str]] = defaultdict(set, {"": set()})
+    for folder in list(files):
+        while folder:
+            folder, _, name = folder.rpartition("/")
+            folders[folder].add(name)
+    order: list[int] = []
+    directories = {}
+    for folder in sorted(files.keys() | folders.keys()):
+        directory, images = sort_out(folders[folder], filter(None, files[folder]))
+        directories[folder] = len(order), directory
+        order += map(files[folder].__getitem__, images)
+    return {"order": np.array(order, np.int64), "directories": directories}
+
+
+def choose(place: object, tree: Table, *, unwrap: bool, **options: Any) -> Chosen:
+    """With `unwrap`, folders that only hold one other are passed through."""
+    directories = {path: Directory(*fields) for path, (_, fields) in tree["directories"].items()}
+    top = ""
+    while unwrap and _is_wrapper(directories[top], **options):
+        top = posixpath.join(top, directories[top].folders[0])
+    layout = lay_out(str(place), directories.__getitem__, top, **options)
+    counts = [directories[path].images for path, _ in layout.folders]
+    firsts = [tree["directories"][path][0] for path, _ in layout.folders]
+    rows = [tree["order"][first : first + n] for first, n in zip(firsts, counts, strict=True)]
+    labels = np.repeat([label for _, label in layout.folders], counts)
+    return Chosen(np.concatenate(rows), labels, layout)
+
+
+def plain_path(name: str) -> str:
+    """As it would be after unpacking: no leading slash, no dots for folders."""
+    if not name.startswith((".", "/")) and "/." not in name and "//" not in name:
+        return name
+    parts = [part for part in name.split("/") if part not in ("", ".", "..")]
+    return "/".join(parts) + "/" * (name.endswith("/") and bool(parts))
+
+
+def _is_wrapper(
+    directory: Directory, split: str | None = None, classes: Any = None, **_: Any
+) -> bool:
+    if directory.images or len(directory.folders) != 1:
+        return False
+    (name,) = directory.folders
+    is_split = split is not None and (name == split or splits.kind_of(name) is not None)
+    return not is_split and (classes is None or name not in classes)
