@@ -1,5 +1,6 @@
 """Test data, and torchvision as the oracle."""
 
+import ctypes
 import io
 import itertools
 import json
@@ -279,3 +280,18 @@ def finish(process, timeout=120):
         process.kill()
     assert process.returncode == 0, errors
     return output
+
+
+def records(source):
+    return [source.record(index) for index in range(len(source))]
+
+
+def targets(source):
+    return [record.target for record in records(source)]
+
+
+def obey_permissions():
+    """Without its capabilities even root obeys the permission bits. There is no way back."""
+    if os.geteuid() == 0:
+        header, nothing = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+        assert ctypes.CDLL(None).capset(header, nothing) == 0

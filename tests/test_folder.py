@@ -2,17 +2,20 @@
 
 import os
 import pickle
+import time
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
 import torch
-from support import Records, frozen, make_jpeg, noise, photo_loader
+from support import Records, frozen, make_jpeg, noise, photo_loader, targets
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import stoker
+from stoker.sources import listing
 
 JPEG = make_jpeg(16, 16)
 
@@ -99,6 +102,114 @@ def test_a_folder_without_images_says_what_was_expected_and_found(tmp_path, file
     assert isinstance(caught.value, FileNotFoundError)
     for part in (str(tmp_path), "expected", ".jpg", f"found {found}"):
         assert part in str(caught.value)
+
+
+def test_numbered_folders_keep_torchvisions_order_unless_asked(tmp_path):
+    root = tree(tmp_path, *(f"{n}/x.jpeg" for n in (0, 1, 2, 10)))
+    with pytest.warns(UserWarning, match="folder 10 has label 2.*numbered=True"):
+        assert samples(stoker.open(root)) == ImageFolder(root).samples
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert targets(stoker.open(root, numbered=False)) == [0, 1, 2, 3]
+        source = stoker.open(root, numbered=True)
+    assert (targets(source), len(source.classes)) == ([0, 1, 10, 2], 11)
+    with pytest.raises(stoker.DataError, match="no numbers: cat"):
+        stoker.open(tree(root, "cat/x.jpg"), numbered=True)
+
+
+def test_one_class_map_serves_all_splits(tmp_path):
+    root = tree(
+        tmp_path, "train/a/x.jpg", "train/b/x.jpg", "train/c/x.jpg", "val/a/x.jpg", "val/c/x.jpg"
+    )
+    train = stoker.open(root / "train")
+    for path, options in (
+        (root / "val", {"classes": train.classes}),
+        (root, {"split": "validation"}),
+    ):
+        with pytest.warns(UserWarning, match="no images: b"):
+            val = stoker.open(path, **options)
+        assert (val.classes, targets(val)) == (["a", "b", "c"], [0, 2])
+    assert targets(stoker.open(root / "val", classes={"a": 7, "c": 3})) == [7, 3]
+    tree(root, "val/B/x.jpg")
+    with pytest.raises(
+        stoker.DataError, match=r"not in classes=: B; and 1 of those are not here: b"
+    ):
+        stoker.open(root / "val", classes=train.classes)
+    with pytest.warns(UserWarning, match="not in the training split.*: B"):
+        stoker.open(root, split="val")
+
+
+def test_splits_are_not_taken_for_classes(tmp_path):
+    root = tree(tmp_path / "x", "train/a/x.jpg", "train/b/x.jpg", "val/a/x.jpg", "devkit/x.txt")
+    with pytest.raises(stoker.DataError, match="split='train' or split='val'"):
+        stoker.Loader(root)
+    with pytest.raises(stoker.DataError, match="no split 'test'"):
+        stoker.open(root, split="test")
+    assert samples(stoker.open(root, split="train")) == ImageFolder(root / "train").samples
+    vehicles = tree(tmp_path / "y", "bus/x.jpg", "train/x.jpg", "test/x.jpg")
+    assert stoker.open(vehicles).classes == ["bus", "test", "train"]
+    flat = tree(tmp_path / "z", "train/x.jpg", "val/x.jpg")
+    assert targets(stoker.open(flat, classes=["train", "val"])) == [0, 1]
+
+
+@pytest.mark.parametrize("stray", ["data.tar", "labels.csv", "x.parquet", "old.lmdb", "meta"])
+def test_other_files_lying_about_leave_it_a_folder(tmp_path, stray):
+    root = tree(tmp_path, "a/x.jpg", "b/x.jpg")
+    (root / stray).write_bytes(bytes(1024))
+    assert samples(stoker.open(root)) == ImageFolder(root).samples
+
+
+@pytest.fixture
+def read_folders(monkeypatch):
+    """Opens a tree once it has settled, and gives the folders that had to be read."""
+    monkeypatch.setattr(listing, "_WORTH_SAVING", 1)
+    read, calls = listing.Lister._read, []
+    monkeypatch.setattr(listing.Lister, "_read", lambda *a: calls.append(a[1]) or read(*a))
+
+    def check(root):
+        time.sleep(listing.seconds_to_settle(os.stat(tree(root.parent, "clock"))) + 0.03)
+        calls.clear()
+        source = stoker.open(root)
+        assert samples(source) == ImageFolder(root).samples
+        return sorted(os.path.relpath(path, root) for path in calls)
+
+    return check
+
+
+def test_a_saved_listing_notices_every_kind_of_change(tmp_path, read_folders):
+    root = tree(tmp_path / "data", "a/1.jpg", "a/deep/2.jpg", "b/3.JPG", "b/\udcff.jpg", "é/4.jpg")
+    assert read_folders(root) == [".", "a", "a/deep", "b", "é"]
+    assert read_folders(root) == []
+    before = (root / "a/deep").stat()
+    (root / "a/deep/2.jpg").rename(root / "a/deep/5.jpg")
+    os.utime(root / "a/deep", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert read_folders(root) == ["a/deep"]
+    (root / "b/3.JPG").unlink()
+    assert read_folders(tree(root, "0/6.jpg")) == [".", "0", "b"]
+    (root / "later").symlink_to(tmp_path / "mount")
+    read_folders(root)
+    tree(tmp_path, "mount/7.jpg")
+    assert read_folders(root) == [".", "later"]
+
+
+def test_a_change_in_the_same_instant_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "_WORTH_SAVING", 1)
+    for count in range(1, 30):
+        assert len(stoker.open(tree(tmp_path, f"a/{count}.jpg"))) == count
+
+
+def test_a_damaged_listing_is_made_again(tmp_path, cache, read_folders):
+    read_folders(root := tree(tmp_path / "data", "a/first.jpg"))
+    (file,) = cache.glob("tables/*")
+    file.write_bytes(file.read_bytes().replace(b"first", b"wrong"))
+    assert read_folders(root) == [".", "a"]
+    assert read_folders(root) == []
+
+
+def test_no_listing_is_trusted_where_folders_keep_no_times(tmp_path, read_folders, monkeypatch):
+    monkeypatch.setattr(listing, "_file_system", lambda device: "fuse.gcsfuse")
+    root = tree(tmp_path / "data", "a/1.jpg")
+    assert read_folders(root) == read_folders(root) == [".", "a"]
 
 
 def test_names_take_little_more_than_their_bytes(tmp_path):

@@ -120,12 +120,8 @@ def test_a_read_only_index_is_still_used(photos, cache):
     run(photos)
     (file,) = index_files(cache)
     file.chmod(0o444)
-    # Without its capabilities even root obeys the permission bits.
     code = """
-        import ctypes, os
-        if os.geteuid() == 0:
-            header, nothing = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
-            assert ctypes.CDLL(None).capset(header, nothing) == 0
+        support.obey_permissions()
         loader = support.photo_loader(sys.argv[1])
         support.check_epoch(loader, support.CROP_AND_FLIP)
         print(loader.stats().index_hits, loader.stats().index_problem)

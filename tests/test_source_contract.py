@@ -7,6 +7,7 @@ import random
 import shutil
 import zipfile
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -288,7 +289,7 @@ def test_a_file_that_changes_under_a_source_gives_no_wrong_sample(name, photos, 
     list(loader)
     file.write_bytes(file.read_bytes()[512:] + bytes(512))
     with pytest.raises(stoker.DataError, match=r"sample \d+.* has changed"):
-        list(loader)
+        list(chain(loader, loader))  # The first may have been read ahead, before the change.
 
 
 def test_a_spawned_process_can_use_every_source(photos, tmp_path):

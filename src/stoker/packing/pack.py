@@ -24,7 +24,7 @@ from stoker.sources.formats import lmdb, packed
 from stoker.sources.formats.folder import Folder
 from stoker.sources.opening import opened_if_path
 from stoker.sources.stored import SampleList, Stored
-from stoker.sources.targets import Fields, Items
+from stoker.sources.targets import stays_whole
 from stoker.storage.location import Location
 from stoker.storage.patterns import PathLike
 
@@ -117,7 +117,7 @@ def _origin(source: Stored) -> str:
 
 def _build(catalogue: Catalogue, facts: dict[str, Any], draft: str, path: str) -> None:
     reader = Reader(catalogue, as_pixels=facts["shape"] is not None)
-    checksums, stay_whole, count = [], False, facts["samples"]
+    checksums, are_whole, count = [], False, facts["samples"]
     title = f"Packing {os.path.basename(path)}"
     with Database(draft, path) as database, progress(title, count) as advance:
         for number, start in enumerate(range(0, count, packed.SAMPLES_IN_A_CHUNK)):
@@ -127,10 +127,10 @@ def _build(catalogue: Catalogue, facts: dict[str, Any], draft: str, path: str) -
                 database.put(list(zip(keys, (s.value for s in samples), strict=False)), append=True)
                 chunk += [sample._replace(value=b"") for sample in samples]
                 advance(len(samples))
-            stay_whole |= any(isinstance(sample.target, Fields | Items) for sample in chunk)
+            are_whole |= any(stays_whole(sample.target) for sample in chunk)
             database.put([(packed.chunk_key(number), described := _described(chunk))])
             checksums.append(zlib.crc32(described))
-        facts = facts | {"chunks": checksums, "targets_stay_whole": stay_whole}
+        facts = facts | {"chunks": checksums, "targets_stay_whole": are_whole}
         database.put([(packed.FACTS_KEY, json.dumps(facts).encode())])
     os.rename(draft, path)
 

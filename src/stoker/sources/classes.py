@@ -62,13 +62,16 @@ def with_classes(
 ) -> tuple[Labels, list[str]]:
     """For a format that stores labels as numbers, and perhaps its `own` names for them."""
     highest = int(labels.max(initial=-1))
-    if classes is None:
-        numbers = range(len(own), highest + 1 if highest < _MAX_LABEL else 0)
-        return labels, [*own, *map(str, numbers)]
-    if highest >= len(own or classes):
+    if classes is None and not own:
+        return labels, list(map(str, range(highest + 1 if highest < _MAX_LABEL else 0)))
+    count = len(own or _names(_as_map(classes or [])))
+    if highest >= count:
         raise ChoiceNeeded(
-            f"{printable(place)}: it has label {highest}, but names for only {len(own or classes)}"
+            f"{printable(place)}: sample {labels.argmax()} has label {highest}, "
+            f"but there are only {count} classes"
         )
+    if classes is None:
+        return labels, list(own)
     if not own:
         return labels, _names(_as_map(classes))
     present = np.unique(labels[labels >= 0])

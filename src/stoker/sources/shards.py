@@ -26,6 +26,14 @@ def sample_shard(location: Location, endings: tuple[str, ...]) -> Location | Non
     return found[0] if found and len(found) >= sum(is_image(file.name) for file in seen) else None
 
 
+def are_shards(
+    location: Location, endings: tuple[str, ...], fits: Callable[[Location], object]
+) -> bool:
+    """The name counts too, so that a file whose start is damaged is reported as that."""
+    shard = sample_shard(location, endings)
+    return bool(shard and shard.is_file and (shard.name.lower().endswith(endings) or fits(shard)))
+
+
 def find_shards(location: Location, endings: tuple[str, ...], split: str | None) -> list[Location]:
     if not location.is_folder:
         shards, paths = [location], [location.name]

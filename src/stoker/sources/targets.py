@@ -22,11 +22,21 @@ class Items(list[Any]):
     """A list that `default_collate` leaves whole, since the next sample's may be longer."""
 
 
+class Caption(str):
+    """Text that `default_collate` puts in a list, where it would otherwise leave a tuple."""
+
+
+_MARKED: dict[type, type] = {dict: Fields, list: Items, str: Caption}
+_PLAIN = {marked: plain for plain, marked in _MARKED.items()}
+
+
 def whole(value: Any) -> Any:
-    """Marks a dict or a list, so that a batch has a list of them."""
-    if type(value) is dict:
-        return Fields(value)
-    return Items(value) if type(value) is list else value
+    """Marks a dict, a list or a text, so that a batch has a list of them."""
+    return _MARKED[type(value)](value) if type(value) in _MARKED else value
+
+
+def stays_whole(value: Any) -> bool:
+    return type(value) in _PLAIN
 
 
 @dataclass(frozen=True)
@@ -44,14 +54,8 @@ class JsonColumn:
 
 
 def _as_list(batch: Any, *, collate_fn_map: Any = None) -> list[Any]:
-    return [_unmarked(value) for value in batch]
-
-
-def _unmarked(value: Any) -> Any:
-    if isinstance(value, Fields):
-        return dict(value)
-    return list(value) if isinstance(value, Items) else value
+    return [_PLAIN[type(value)](value) if stays_whole(value) else value for value in batch]
 
 
 # torch's way for a type to say how it is collated. It also serves a plain DataLoader.
-default_collate_fn_map.update({Fields: _as_list, Items: _as_list})
+default_collate_fn_map.update(dict.fromkeys(_PLAIN, _as_list))

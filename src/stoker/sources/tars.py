@@ -1,5 +1,6 @@
 """Lists the members of a tar file, and checks that it is whole."""
 
+import contextlib
 import io
 import posixpath
 import tarfile
@@ -9,7 +10,7 @@ from typing import IO, NamedTuple
 from stoker.cache.tables import Unpacked
 from stoker.sources.trees import plain_path
 from stoker.storage.location import Location
-from stoker.storage.storage import Stream, cut_off, decompressed
+from stoker.storage.storage import cut_off, decompressed, first_bytes
 
 _CHUNK = 1 << 20
 
@@ -21,21 +22,15 @@ class Member(NamedTuple):
     is_link: bool = False
 
 
+_NOTHING = Member("", 0, 0)
+
+
 def first_names(location: Location) -> list[str]:
     """Of the members near the start; none if it is no tar file, compressed or not."""
-    if not location.is_file:
-        return []
-    names = []
-    file = io.BufferedReader(Stream(location.blob), 1 << 16)
-    try:
-        with tarfile.open(fileobj=decompressed(file), mode="r:") as archive:
-            for member in archive:
-                names.append(plain_path(member.name) + "/" * member.isdir())
-                if len(names) == 4 or member.size > _CHUNK:
-                    break
-    except Exception as error:
-        if isinstance(error, ConnectionError):
-            raise
+    head, names = first_bytes(location.blob, 1 << 14) if location.is_file else b"", []
+    with contextlib.suppress(tarfile.TarError, ValueError):
+        for member in tarfile.open(fileobj=io.BytesIO(head), mode="r:"):  # noqa: SIM115
+            names.append(plain_path(member.name) + "/" * member.isdir())
     return names
 
 
@@ -51,11 +46,11 @@ def plain_tar(location: Location, unpacked: Unpacked) -> IO[bytes]:
 
 
 def members(file: IO[bytes]) -> Iterator[Member]:
-    """A link has the bytes of the member that it leads to, if that came before it."""
+    """A link has the bytes of the member that it leads to. Symbolic ones come last."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     known: dict[str, Member] = {}
-    name = None
+    name, links = None, {}
     with tarfile.open(fileobj=file, mode="r:") as archive:
         while info := _next(archive, name):
             name = plain_path(info.name)
@@ -68,10 +63,13 @@ def members(file: IO[bytes]) -> Iterator[Member]:
                 known[name] = member
             elif info.isdir():
                 yield Member(name and name + "/", 0, 0)
-            elif info.islnk() or info.issym():
-                target = known.get(_link_target(info), Member("", 0, 0))
-                yield target._replace(name=name, is_link=info.issym())
+            elif info.islnk():
+                yield known.get(_link_target(info), _NOTHING)._replace(name=name)
+            elif info.issym():
+                links[name] = _link_target(info)
         _check_end(file, archive.offset, name)
+    for name, target in links.items():
+        yield known.get(target, _NOTHING)._replace(name=name, is_link=True)
 
 
 def _next(archive: tarfile.TarFile, last: str | None) -> tarfile.TarInfo | None:

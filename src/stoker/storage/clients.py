@@ -21,9 +21,9 @@ _THREADS = 16
 class Client:
     def __init__(self, protocol: str, options: dict[str, Any]) -> None:
         fsspec = import_extra("fsspec", "remote")
-        # A cached instance would bring its cached listings.
-        self.fs = fsspec.filesystem(protocol, **{"skip_instance_cache": True, **options})
-        self._protocol = protocol
+        # A data set that is opened again must be listed again.
+        uncached = {"skip_instance_cache": True, "use_listings_cache": False}
+        self.fs = fsspec.filesystem(protocol, **(uncached | options))
         self._pool = ThreadPoolExecutor(1 if protocol in _ONE_AT_A_TIME else _THREADS)
 
     @staticmethod

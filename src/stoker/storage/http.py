@@ -37,14 +37,16 @@ class HttpClient(Client):
     async def stat(self, path: str) -> Entry | None:
         try:
             async with self._get(path, range_header(0, 1)) as response:
-                headers, has_ranges = response.headers, response.status != 200
+                headers, has_ranges = response.headers, _is_part(response)
                 size = _whole_size(response)
                 version = headers.get("ETag") or headers.get("Last-Modified")
                 version = f"{size} {version}" if version else ""
                 is_page = response.content_type == "text/html"
                 return Entry("", is_page, size, version, has_ranges=has_ranges and size >= 0)
         except FileNotFoundError:
-            return None
+            # Not every server redirects to a folder's name with the slash.
+            found = await self.stat(folder) if (folder := self.join(path, "")) != path else None
+            return found if found and found.is_folder else None
 
     async def entries(self, path: str) -> list[Entry]:
         async with self._get(self.join(path, "")) as response:
@@ -110,17 +112,22 @@ def check_status(response: Any) -> None:
 
 
 async def body_of(response: Any, blob: Blob, offset: int, length: int) -> bytes:
+    if not _is_part(response) and part_header(blob, offset, length):
+        raise ConnectionError("the server sent the whole file when asked for a part")
+    data: bytes = await response.read()
     size = _whole_size(response)
     if response.status == 416 or (min(size, blob.size) >= 0 and size != blob.size):
         raise changed()
-    if response.status == 200 and part_header(blob, offset, length):
-        raise ConnectionError("the server sent the whole file when asked for a part")
-    data: bytes = await response.read()
     return data
 
 
+def _is_part(response: Any) -> bool:
+    """Some servers answer 200 where they should say 206."""
+    return response.status != 200 or "Content-Range" in response.headers
+
+
 def _whole_size(response: Any) -> int:
-    if response.status == 200:
+    if not _is_part(response):
         encoded = response.headers.get("Content-Encoding", "identity") != "identity"
         return -1 if encoded or response.content_length is None else int(response.content_length)
     size = response.headers.get("Content-Range", "").rpartition("/")[2]

@@ -21,9 +21,10 @@ _CLIENTS: dict[str, type[Client]] = {
 }
 _PAUSES = (0.05, 0.2, 0.8)
 
-# A forked child has its parent's clients, whose event loop does not run there. Were they freed,
-# they would wait for it.
-_inherited: list[object] = []
+# By process and settings, and never freed. Were one garbage at a fork, the child would close it:
+# it would wait for an event loop that does not run there, and disturb the parent's connections.
+_sessions: dict[tuple[int, str], "_Session"] = {}
+_SETTINGS = ("AWS_", "AZURE_", "GOOGLE_", "HF_", "FSSPEC_")
 
 
 class RemoteStorage:
@@ -74,19 +75,27 @@ class RemoteStorage:
 
     def download(self, path: str, write: Callable[[bytes], object]) -> None:
         """For a file that can only be read from its start. It is tried once."""
-        self._start(lambda client: client.download(path, write), pauses=()).result()
+        self._start(lambda client: client.download(path, write), retries=False).result()
 
     def open(self, blob: Blob) -> IO[bytes]:
         return buffered(blob)
 
     def _start(
-        self, request: Callable[[Client], Awaitable[_T]], pauses: tuple[float, ...] = _PAUSES
+        self, request: Callable[[Client], Awaitable[_T]], retries: bool = True
     ) -> "Future[_T]":
         session = self._session
         if session is None or session.process != os.getpid():
-            _inherited.extend([session] if session else [])
-            session = self._session = _Session(self._kind(self.protocol, self._options))
+            session = self._session = self._shared_session()
+        pauses = _PAUSES if retries else ()
         return asyncio.run_coroutine_threadsafe(session.run(request, pauses), session.loop)
+
+    def _shared_session(self) -> "_Session":
+        environment = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+        configured = import_extra("fsspec.config", "remote").conf
+        key = os.getpid(), repr((self.protocol, self._options, environment, configured))
+        if key not in _sessions:
+            _sessions.setdefault(key, _Session(self._kind(self.protocol, self._options)))
+        return _sessions[key]
 
 
 class _Session:

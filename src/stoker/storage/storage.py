@@ -1,13 +1,16 @@
 """What every kind of storage offers."""
 
 import bz2
+import contextlib
 import gzip
 import io
 import lzma
+import zlib
 from collections.abc import Callable
 from typing import IO, NamedTuple, Protocol, cast
 
 _READ_AHEAD = 4 << 20
+_BZIP2_BLOCK = 1 << 20
 _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], object]] = {
     b"\x1f\x8b\x08": gzip.open,
     b"BZh": bz2.open,
@@ -99,6 +102,18 @@ def decompressed(file: IO[bytes]) -> IO[bytes]:
     file.seek(0)
     opener = next((how for magic, how in _COMPRESSIONS.items() if head.startswith(magic)), None)
     return cast(IO[bytes], opener(file)) if opener else file
+
+
+def first_bytes(blob: Blob, count: int) -> bytes:
+    """Decompressed if need be, and as many as can be had, since the file may be damaged."""
+    head = blob.read(0, min(blob.size, count))
+    if head.startswith(b"BZh"):  # It gives nothing before it has read a whole block.
+        head = blob.read(0, min(blob.size, _BZIP2_BLOCK))
+    file, data = decompressed(io.BytesIO(head)), b""
+    with contextlib.suppress(OSError, EOFError, zlib.error, lzma.LZMAError):
+        while len(data) < count and (more := file.read(512)):
+            data += more
+    return data[:count]
 
 
 def checked(data: bytes, offset: int, length: int) -> bytes:

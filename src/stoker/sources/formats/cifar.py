@@ -81,13 +81,20 @@ class Release:
                 files = [posixpath.basename(name) for name in names]
                 is_ours = folders & set(self.homes) or any(map(self._is_ours, files))
                 return location if is_ours else None
-            return location if self._split_of(location.name) else None
+            return location if self._is_lone_batch(location) else None
         children = location.children(most=200)
         files = [c.name for c in children if self._is_ours(c.name) and c.is_file]
         if any(map(self._is_telling, files)) and any(map(self._split_of, files)):
             return location
         named = {child.name: child for child in children}
         return next((named[home] for home in self.homes if home in named), None)
+
+    def _is_lone_batch(self, file: Location) -> bool:
+        if not self._split_of(file.name) or self._is_telling(file.name):
+            return bool(self._split_of(file.name))
+        if file.name.endswith(".bin"):
+            return file.blob.size % (len(self.label_kinds) + _PIXELS) == 0
+        return file.head.startswith(b"\x80")  # a pickle
 
     def _is_telling(self, name: str) -> bool:
         return bool(re.fullmatch(self.telling, name))

@@ -50,7 +50,7 @@ class FileList(FileSource, StoredDataset):
 
 def detect(location: Location) -> bool:
     text = location.head.decode(json.detect_encoding(location.head), "replace").lower()
-    if not text or re.search("[\0-\x08]", text.rstrip("\0")):
+    if not location.is_file or re.search("[\0-\x08]", text.rstrip("\0")):
         return False
     names_images = any(ending in text for ending in IMAGE_ENDINGS)
     is_markup = text.lstrip().startswith(("{", "[", "<"))
@@ -79,9 +79,12 @@ def open(
     paths = [path + suffix for path in _paths(location, table, path_column)]
     # The classes come from all rows, so that the splits share them.
     targets, names = _targets(location, table, target_column, classes)
+    lines = [row.line for row in table.rows]
     if (rows := _rows_of_split(location, table, split_column, split)) is not None:
-        paths, targets = [paths[row] for row in rows], _narrowed(targets, rows)
-    folder = _root(location, root, paths, table.rows[rows[0] if rows else 0].line)
+        paths, lines = [paths[row] for row in rows], [lines[row] for row in rows]
+        targets = _narrowed(targets, rows)
+    folder = _root(location, root, paths, lines[0])
+    _check_odd_rows(location, folder, paths, lines)
     if not isinstance(folder.storage, RemoteStorage):
         return FileList(folder.path, paths, targets, names)
     whole = protocol_of(paths[0]) is not None
@@ -217,3 +220,13 @@ def _root(location: Location, root: PathLike | None, paths: list[str], line: int
         f"{printable(folders[0])}, nor are others; pass root= the folder that the paths start from"
         + ("" if is_image(paths[0]) else ", or suffix= the extension")
     )
+
+
+def _check_odd_rows(
+    location: Location, folder: Location, paths: list[str], lines: list[int]
+) -> None:
+    """A few rows with no image's name are more likely notes or totals than files."""
+    odd = [(path, line) for path, line in zip(paths, lines, strict=True) if not is_image(path)]
+    for path, line in odd if len(odd) <= min(_PROBES, len(paths) // 2) else ():
+        if not protocol_of(path) and not (folder / path).is_file:
+            raise unreadable(location, f"line {line} names no file: {printable(path)}")

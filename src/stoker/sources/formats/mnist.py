@@ -13,7 +13,7 @@ from stoker.sources.arrays import NamedArrays
 from stoker.sources.classes import Classes, with_classes
 from stoker.sources.download import download as fetch
 from stoker.storage.location import Location
-from stoker.storage.storage import Stream, decompressed
+from stoker.storage.storage import decompressed, first_bytes
 
 _IMAGES = re.compile(r"(.*)images([-.])idx3-ubyte(\.gz)?")
 _MAGIC = b"\0\0\x08"  # of unsigned bytes; the number of dimensions follows
@@ -52,7 +52,7 @@ def open(
 
 def _image_files(location: Location) -> list[Location]:
     if location.is_file:
-        return [location] if _starts_as_images(location) else []
+        return [location] if first_bytes(location.blob, 1024).startswith(_MAGIC + b"\3") else []
     for folder in ((), ("raw",), ("MNIST", "raw")):  # torchvision's places
         inner: Location | None = location
         for name in folder:
@@ -60,13 +60,6 @@ def _image_files(location: Location) -> list[Location]:
         if inner and (found := [c for c in inner.children(most=200) if _IMAGES.fullmatch(c.name)]):
             return [file for file in found if file.is_file]
     return []
-
-
-def _starts_as_images(file: Location) -> bool:
-    try:
-        return decompressed(io.BufferedReader(Stream(file.blob))).read(4) == _MAGIC + b"\3"
-    except Exception:  # Reading it as whatever else it may be will say what is wrong.
-        return False
 
 
 def _split_of(file: Location) -> str:

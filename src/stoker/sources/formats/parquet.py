@@ -24,8 +24,7 @@ _IMAGE_COLUMNS = ("image", "img", "jpg", "png")
 
 
 def detect(location: Location) -> bool:
-    shard = shards.sample_shard(location, _ENDINGS)
-    return shard is not None and shard.head.startswith(b"PAR1")
+    return shards.are_shards(location, _ENDINGS, lambda file: file.head.startswith(b"PAR1"))
 
 
 def open(
@@ -40,13 +39,15 @@ def open(
     wanted = target if target is None or isinstance(target, str) else list(target)
     # The targets come first, so that a mistake in the options shows before the long scan.
     columns = shards.scan_all(files, partial(_targets_table, image=image, target=wanted))
-    name = columns[0]["image"]
-    tables = shards.scan_all(files, lambda f: f.table(f"parquet {name}", partial(_scan, f, name)))
+    targets, names = _targets(location, files, columns, classes)
+    tables = shards.scan_all(files, partial(_images_table, column=columns[0]["image"]))
     contents = Contents.joined(list(map(_contents, files, tables)))
     remark = f"{len(files):,} Parquet file(s), {verbatim.access(tables)}"
-    return Container(
-        location, contents, *_targets(location, files, columns, classes), remark=remark
-    )
+    return Container(location, contents, targets, names, remark=remark)
+
+
+def _images_table(file: Location, column: str) -> Table:
+    return file.table(f"parquet {column}", partial(_scan, file, column))
 
 
 def _contents(file: Location, table: Table) -> Contents:

@@ -21,8 +21,7 @@ _ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 def detect(location: Location) -> bool:
-    shard = shards.sample_shard(location, _ENDINGS)
-    return shard is not None and bool(tars.first_names(shard))
+    return shards.are_shards(location, _ENDINGS, tars.first_names)
 
 
 def open(

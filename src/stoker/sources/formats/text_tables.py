@@ -100,10 +100,11 @@ def _delimiter(text: str) -> str:
         except csv.Error:
             return 0, 0, 0
         several = [row for row in rows if len(row.cells) > 1]
-        named = [row for row in rows if any(map(is_image, row.cells))]
+        named = [row for row in rows if any(map(is_image, row.cells)) and not _is_comment(row)]
         split = sum(len(row.cells) > 1 for row in named)
-        # Under spaces, a whole line of CSV that ends in a name would pass for one.
-        return len(named), split, len(several)
+        # A line that ends in a name passes for one under any delimiter. The right one splits all
+        # such lines, where a comma that is only part of some names splits few.
+        return len(named), split if split == len(named) else -split, len(several)
 
     return max([*_DELIMITERS, " "], key=score)
 

@@ -1,0 +1,106 @@
+"""Lists of files, as people and spreadsheets save them."""
+
+import pytest
+import torch
+from support import make_jpeg, records, targets
+from writers import write_files
+
+import stoker
+
+NAMES = ["a/one.jpg", "b/two words.JPG", "b/café.jpg"]
+CSV = "path,label\na/one.jpg,2\nb/two words.JPG,0\nb/café.jpg,10\n"
+BARE = CSV.partition("\n")[2]
+
+
+@pytest.fixture
+def listed(tmp_path):
+    write_files(tmp_path, dict.fromkeys([*NAMES, "a/1,2.jpg", "#3.jpg"], make_jpeg(16, 16)))
+
+    def open_list(content, name="list.csv", **options):
+        write_files(tmp_path, {name: content if isinstance(content, bytes) else content.encode()})
+        return stoker.open(tmp_path / name, **options)
+
+    return open_list
+
+
+SPELLINGS = {
+    "plain": CSV,
+    "no header": BARE,
+    "byte-order mark": CSV.encode("utf-8-sig"),
+    "mark and no header": BARE.encode("utf-8-sig"),
+    "unicode text": CSV.replace(",", "\t").encode("utf-16"),
+    "windows": CSV.replace("\n", "\r\n").replace("/", "\\").encode("cp1252"),
+    "old mac": CSV.replace("\n", "\r"),
+    "semicolons": "sep=;\n" + CSV.replace(",", ";").replace(";2", ";2,0"),
+    "tabs": BARE.replace(",", "\t"),
+    "spaces": BARE.replace(",", "  "),
+    "spaces and header": CSV.replace(",", " "),
+    "blank rows": "\n,\n" + CSV.replace("\n", "\n\n,\n"),
+    "title": "Birds, autumn\nExported by hand,,\n\n" + CSV,
+    "title and no header": "Birds\n" + BARE,
+    "comments": "# made from x.jpg\n" + BARE + "# the end\n",
+    "quotes": '"path","label"\n"a/one.jpg","2"\n"b/two words.JPG", "0"\n"b/café.jpg","10"',
+    "padding": CSV.replace(",", " , ").replace("\n", ",,\n"),
+    "label first": "2,a/one.jpg\n0,b/two words.JPG\n10,./b/café.jpg",
+    "pandas": ",file,y\n0,a/one.jpg,2.0\n1,b/two words.JPG,0.0\n2,b/café.jpg,10.0",
+    "more columns": "ID,Class,File Name\n7,2,a/one.jpg\n8,0,b/two words.JPG\n9,10,b/café.jpg",
+    "two joined": CSV.replace("b/café", "path,label\nb/café"),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["list.csv", "train"])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_samples(listed, tmp_path, spelling, name):
+    found = [(record.name, record.target) for record in records(listed(SPELLINGS[spelling], name))]
+    assert found == [(str(tmp_path / n), y) for n, y in zip(NAMES, (2, 0, 10), strict=True)]
+
+
+def test_odd_names(listed):
+    assert targets(listed('"a/1,2.jpg",1\n#3.jpg,2')) == [1, 2]
+    assert targets(listed("a/1,2.jpg 1\n#3.jpg 2")) == [1, 2]
+    assert targets(listed("a/one.jpg\na/1,2.jpg\nb/two words.JPG")) == [-1] * 3
+
+
+def test_kinds_of_target(listed):
+    named = listed("a/one.jpg sea lion\n#3.jpg None\n")
+    assert (named.classes, targets(named)) == (["None", "sea lion"], [1, 0])
+    assert targets(listed("a/one.jpg;0,5\n#3.jpg;2")) == [0.5, 2.0]
+    captioned = listed('file,caption\na/one.jpg,"A bird,\nflying"\n#3.jpg,7')
+    assert next(iter(stoker.Loader(captioned, 2)))[1] == ["A bird,\nflying", "7"]
+    with pytest.warns(UserWarning, match="2 rows have no label: line 2, line 3"):
+        _, labels = next(iter(stoker.Loader(listed("a/one.jpg,4\n#3.jpg,\n#3.jpg,N/A"), 3)))
+    assert (labels.dtype, labels.tolist()) == (torch.int64, [4, -1, -1])
+    with pytest.warns(UserWarning, match="line 2: 'l' is no number"):
+        assert targets(listed("a/one.jpg,4\n#3.jpg,l")) == [0, 1]
+
+
+def test_options(listed, tmp_path):
+    kaggle = "id,breed,split\none,pug,train\none,akita,val\none,pug,val"
+    val = listed(kaggle, "x/y.csv", root=tmp_path / "a", suffix=".jpg", split="val")
+    assert (val.classes, targets(val)) == (["akita", "pug"], [0, 1])
+    assert targets(listed("a/one.jpg,3,4", target=2)) == [4]
+    assert targets(listed("a/one.jpg,x", classes={"x": 5})) == [5]
+    assert targets(listed("one.jpg 1", "a.txt")) == [1]
+    assert listed("a/one.jpg,猫".encode("shift_jis"), encoding="shift_jis").classes == ["猫"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no rows"),
+        ("path,label\n", "no rows"),
+        ("x,y\n1,2", "no name with an image's extension"),
+        ("a/one.jpg,3,4", "pass target= one of the columns 1, 2"),
+        ("in,out\na/one.jpg,#3.jpg", "pass image= one of the columns 'in', 'out'"),
+        ("path,label\na/one.jpg,1\n,2", "line 3 names no file"),
+        ("path,label\na/one.jpg,1\na/1,2.jpg,2", "line 3 has more cells"),
+        ('a/one.jpg,"1,000"', "line 1: the comma in 1,000"),
+        ("Title\n\nlost.jpg,1", "line 3: lost.jpg is not in .* pass root="),
+        ("path,split\na/one.jpg,train\n#3.jpg,val", "split='train' or split='val'"),
+        ("path,label\na/one.jpg,1\n#3.jpg,1\nTotal,2", "line 4"),
+    ],
+)
+def test_what_cannot_be_read_says_why(listed, content, message):
+    with pytest.raises(stoker.DataError, match=f"list.csv.*{message}"):
+        listed(content)

@@ -1,0 +1,162 @@
+"""stoker.pack."""
+
+import itertools
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import zlib
+
+import lmdb
+import numpy as np
+import pytest
+import writers as w
+from support import Records, frozen, make_jpeg, noise, photo_loader, records, targets
+from torchvision.datasets import ImageFolder
+
+import stoker
+from stoker.packing import database
+from stoker.sources.formats import packed
+
+JPEG = make_jpeg(16, 16)
+
+
+def forked(function, *arguments):
+    process = multiprocessing.get_context("fork").Process(target=function, args=arguments)
+    process.start()
+    return process
+
+
+def test_it_holds_everything_and_needs_no_first_visit(photos, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(packed, "SAMPLES_IN_A_CHUNK", 10)
+    monkeypatch.setattr(database, "_FIRST_MAP_BYTES", 1 << 16)
+    monkeypatch.setenv("STOKER_INDEX_BUDGET", "0")
+    stoker.pack(ImageFolder(photos, transform=lambda _: 1 / 0), tmp_path / "x")
+    assert "23/23" in capsys.readouterr().err
+    assert os.listdir(tmp_path) == ["x"]
+    source = stoker.open((tmp_path / "x").rename(tmp_path / "moved"))
+    assert (records(source), source.classes) == (records(stoker.open(photos)), ["a", "b", "c"])
+    loader = photo_loader(source)
+    assert frozen(loader) == frozen(photo_loader(photos))
+    assert (loader.stats().index_hits, loader.stats().index_misses) == (23, 0)
+
+
+def test_a_run_on_the_folder_resumes_on_its_pack(photos, tmp_path):
+    first, second = photo_loader(photos), photo_loader(stoker.pack(photos, tmp_path / "x"))
+    batches = list(itertools.islice(first, 2))
+    second.load_state_dict(first.state_dict())
+    assert frozen([*batches, *second]) == frozen(photo_loader(photos))
+
+
+def write_version_1(path, version=1):
+    """The format as it is documented. Packs that users have stored look like this: never update."""
+    chunk = json.dumps(
+        {
+            "names": ["/x/a.jpg"],
+            "targets": [1],
+            "sizes": [len(JPEG)],
+            "checksums": [zlib.crc32(JPEG)],
+        }
+    ).encode()
+    facts = {
+        **{"version": version, "samples": 1, "classes": ["a", "b"], "shape": None, "origin": "/x/"},
+        **{"chunks": [zlib.crc32(chunk)], "targets_stay_whole": False},
+        "source": {"size": 1, "listing": None, "probes": []},
+    }
+    items = {"image/000000000000": JPEG + b"any index", "chunk/000000000000": chunk}
+    return w.write_lmdb(path, items | {"stoker": json.dumps(facts).encode()})
+
+
+def test_version_1_opens_and_a_later_one_is_refused(tmp_path):
+    source = stoker.open(write_version_1(tmp_path / "one"))
+    assert (records(source), source.classes) == ([(JPEG, 1, "/x/a.jpg")], ["a", "b"])
+    assert len(list(stoker.Loader(source))) == 1
+    with pytest.raises(stoker.DataError, match="version 2 of the format; upgrade"):
+        stoker.open(write_version_1(tmp_path / "two", 2))
+
+
+def test_a_damaged_index_changes_nothing_and_damaged_labels_are_caught(photos, tmp_path):
+    stoker.pack(photos, tmp_path / "x")
+    with lmdb.open(str(tmp_path / "x"), 1 << 26) as env, env.begin(write=True) as txn:
+        txn.put(key := b"image/000000000000", txn.get(key)[:-16] + bytes(16))
+    loader = photo_loader(tmp_path / "x", num_workers=0)
+    assert frozen(loader) == frozen(photo_loader(photos))
+    assert loader.stats().index_misses == 1
+    file = tmp_path / "x" / "data.mdb"
+    file.write_bytes(file.read_bytes().replace(b'"targets": [0', b'"targets": [1'))
+    with pytest.raises(stoker.DataError, match=r"chunk/0+' is missing or damaged"):
+        stoker.open(tmp_path / "x")
+
+
+class Given(Records):
+    def __init__(self, images, targets):
+        super().__init__(images)
+        self.targets = targets
+
+    def record(self, index):
+        return super().record(index)._replace(target=self.targets[index])
+
+
+def test_other_images_and_targets(tmp_path):
+    given = Given([noise(9, 5), b"no image", JPEG], [np.float32(0.5), "text", {"k": [None]}])
+    source = stoker.pack(given, tmp_path / "x")
+    assert targets(source) == [0.5, "text", {"k": [None]}]
+    assert np.array_equal(source[0][0], noise(9, 5))
+    assert source.record(1).image == b"no image"
+    shard = w.write_shard(tmp_path / "x.tar", [{"__key__": "a", "jpg": JPEG, "json": {"k": 1}}])
+    assert next(iter(stoker.Loader(stoker.pack(shard, tmp_path / "y"))))[1] == [{"k": 1}]
+
+
+def test_a_failure_leaves_nothing(photos, tmp_path):
+    root, out = shutil.copytree(photos, tmp_path / "data"), tmp_path / "out"
+    source = stoker.open(root)
+    (root / "c/020.jpg").unlink()
+    for bad, message in [(source, "020.jpg .sample 22"), (Given([JPEG], [object()]), "JSON")]:
+        with pytest.raises(stoker.DataError, match=message):
+            stoker.pack(bad, out / "x")
+        assert [name for name in os.listdir(out) if not name.endswith(".lock")] == []
+
+
+def test_nothing_that_is_there_is_overwritten(photos, tmp_path):
+    root = shutil.copytree(photos, tmp_path / "data")
+    stoker.pack(root, tmp_path / "x")
+    before = (tmp_path / "x/data.mdb").stat()
+    assert len(stoker.pack(root, tmp_path / "x")) == 23
+    (root / "a/000.jpg").rename(root / "b/000.jpg")
+    for taken in (tmp_path / "x", root, w.write_lmdb(tmp_path / "theirs", {"k": JPEG})):
+        with pytest.raises(FileExistsError, match=str(taken)):
+            stoker.pack(root, taken)
+    with pytest.raises(ValueError, match="would become a class"):
+        stoker.pack(root, root / "packed")
+    assert (tmp_path / "x/data.mdb").stat().st_mtime_ns == before.st_mtime_ns
+
+
+def test_a_killed_build_leaves_nothing_that_looks_complete(photos, tmp_path):
+    def die_at_the_last_moment():
+        os.rename = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        stoker.pack(photos, tmp_path / "x")
+
+    (process := forked(die_at_the_last_moment)).join()
+    assert process.exitcode == -signal.SIGKILL
+    for path in (tmp_path / "x", tmp_path):
+        with pytest.raises(FileNotFoundError):
+            stoker.open(path)
+    assert len(stoker.pack(photos, tmp_path / "x")) == 23
+    assert os.listdir(tmp_path) == ["x"]
+
+
+def test_one_of_several_ranks_builds_it(photos, tmp_path):
+    barrier = multiprocessing.get_context("fork").Barrier(4)
+
+    def rank():
+        start = database.Database.__init__
+        database.Database.__init__ = lambda *a: (start(*a), (tmp_path / str(os.getpid())).touch())[
+            0
+        ]
+        barrier.wait()
+        assert len(stoker.pack(photos, tmp_path / "out" / "x")) == 23
+
+    ranks = [forked(rank) for _ in range(4)]
+    assert [process.join() or process.exitcode for process in ranks] == [0] * 4
+    assert len([name for name in os.listdir(tmp_path) if name.isdigit()]) == 1
