@@ -38,8 +38,8 @@ class Loader:
     its position in that epoch.
 
     Args:
-        dataset: A folder's path, a `stoker.Source`, or any torch Dataset. Folders, sources, known
-            data sets and subsets of these are read natively.
+        dataset: A path or a URL for `stoker.open`, a `stoker.Source`, or any torch Dataset.
+            Sources, known data sets and subsets of these are read natively.
         transform: torchvision, timm or `stoker.ops` transforms, any callable, or a list of these,
             for a data set that has none of its own. `explain` shows which steps are native.
         repeats: Repeated augmentation. Each sample comes this many times in a row, with other
