@@ -1,5 +1,7 @@
 """Lists of files, as people and spreadsheets save them."""
 
+import unicodedata
+
 import pytest
 import torch
 from support import make_jpeg, records, targets
@@ -44,6 +46,10 @@ SPELLINGS = {
     "label first": "2,a/one.jpg\n0,b/two words.JPG\n10,./b/café.jpg",
     "pandas": ",file,y\n0,a/one.jpg,2.0\n1,b/two words.JPG,0.0\n2,b/café.jpg,10.0",
     "more columns": "ID,Class,File Name\n7,2,a/one.jpg\n8,0,b/two words.JPG\n9,10,b/café.jpg",
+    "tabs under a title": "Autumn birds\t\t\n" + CSV.replace(",", "\tx\t"),
+    "units": CSV.replace("label\n", "label\n,-\n"),
+    "numpy": "a/one.jpg 2.000e+00\nb/two words.JPG 0.000e+00\nb/café.jpg 1.000e+01",
+    "macOS": unicodedata.normalize("NFD", CSV),
     "two joined": CSV.replace("b/café", "path,label\nb/café"),
 }
 
@@ -73,6 +79,8 @@ def test_kinds_of_target(listed):
     assert (labels.dtype, labels.tolist()) == (torch.int64, [4, -1, -1])
     with pytest.warns(UserWarning, match="line 2: 'l' is no number"):
         assert targets(listed("a/one.jpg,4\n#3.jpg,l")) == [0, 1]
+    with pytest.warns(UserWarning, match="2 class names look alike.*: Cat, cat"):
+        assert targets(listed("a/one.jpg,cat\n#3.jpg,Cat\n#3.jpg,dog")) == [1, 0, 2]
 
 
 def test_options(listed, tmp_path):
@@ -95,7 +103,8 @@ def test_options(listed, tmp_path):
         ("in,out\na/one.jpg,#3.jpg", "pass image= one of the columns 'in', 'out'"),
         ("path,label\na/one.jpg,1\n,2", "line 3 names no file"),
         ("path,label\na/one.jpg,1\na/1,2.jpg,2", "line 3 has more cells"),
-        ('a/one.jpg,"1,000"', "line 1: the comma in 1,000"),
+        ('a/one.jpg,"1,000"', "line 1: the separator in 1,000"),
+        ("a/one.jpg;0,5\n#3.jpg;1.000,5", "line 2: the separator in 1.000,5"),
         ("Title\n\nlost.jpg,1", "line 3: lost.jpg is not in .* pass root="),
         ("path,split\na/one.jpg,train\n#3.jpg,val", "split='train' or split='val'"),
         ("path,label\na/one.jpg,1\n#3.jpg,1\nTotal,2", "line 4"),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -86,7 +87,7 @@ def open(
     folder = _root(location, root, paths, lines[0])
     _check_odd_rows(location, folder, paths, lines)
     if not isinstance(folder.storage, RemoteStorage):
-        return FileList(folder.path, paths, targets, names)
+        return FileList(folder.path, [_as_on_disk(folder, p) for p in paths], targets, names)
     whole = protocol_of(paths[0]) is not None
     files = LooseFiles(folder.storage, "" if whole else folder.path, Strings.of(paths))
     prefix = "" if whole else f"{str(folder).rstrip('/')}/"
@@ -213,13 +214,21 @@ def _root(location: Location, root: PathLike | None, paths: list[str], line: int
         folders.append(Location.of(""))
     probes = paths[:: -(-len(paths) // _PROBES)]
     for folder in folders:
-        if any((folder / path).is_file for path in probes):
+        if any((folder / _as_on_disk(folder, path)).is_file for path in probes):
             return folder
     raise NoImagesError(
         f"{printable(location)}, line {line}: {printable(paths[0])} is not in "
         f"{printable(folders[0])}, nor are others; pass root= the folder that the paths start from"
         + ("" if is_image(paths[0]) else ", or suffix= the extension")
     )
+
+
+def _as_on_disk(folder: Location, path: str) -> str:
+    """macOS writes an accent apart from its letter, and files or lists come from there."""
+    if path.isascii() or folder.is_remote:
+        return path
+    forms = dict.fromkeys([path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))])
+    return next((form for form in forms if len(forms) > 1 and (folder / form).entry), path)
 
 
 def _check_odd_rows(

@@ -1,7 +1,9 @@
 """From a column of text to targets."""
 
 import re
+import unicodedata
 import warnings
+from collections import Counter
 
 import numpy as np
 
@@ -9,9 +11,9 @@ from stoker.errors import ChoiceNeeded, printable, warn_of
 from stoker.sources.classes import Classes, from_names, with_classes
 from stoker.sources.container import Column
 
-_WHOLE = re.compile(r"[-+]?[0-9]{1,18}([.,]0*)?")
+_WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}((,\d{3})+(\.\d+)?|([.\s]\d{3})+,\d+|(\s\d{3})+)")
 _NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 
 
@@ -21,7 +23,9 @@ def targets_of(
     """Whole numbers are labels, other numbers stay floats, and words are class names."""
     distinct = set(cells) - {""}
     numbers = {cell for cell in distinct if _NUMBER.fullmatch(cell)}
-    words = {cell for cell in distinct - numbers if cell.lower() not in _NO_NUMBER}
+    unclear = set(filter(_THOUSANDS.fullmatch, distinct))
+    words = {cell for cell in distinct - numbers - unclear if cell.lower() not in _NO_NUMBER}
+    numbers |= unclear
     are_names = bool(words) or not numbers or (classes is not None and distinct <= set(classes))
     known = distinct if are_names else numbers
     missing = [f"line {line}" for cell, line in zip(cells, lines, strict=True) if cell not in known]
@@ -37,14 +41,30 @@ def targets_of(
                 "class names, the numbers too; classes= sets their order",
                 stacklevel=2,
             )
+        if classes is None:
+            warn_of(place, "class names look alike, and stay separate classes", _alike(distinct))
         return from_names(place, (cell or None for cell in cells), classes)
-    if unclear := sorted(filter(_THOUSANDS.fullmatch, numbers)):
+    if unclear:
         raise ChoiceNeeded(
-            f"{line_of(unclear[0])}: the comma in {unclear[0]} may mark thousands or decimals; "
-            "save the numbers with no separator for thousands, and a point for decimals"
+            f"{line_of(min(unclear))}: the separator in {min(unclear)} may mark thousands or "
+            "decimals; save the numbers with none for thousands, and a point for decimals"
         )
-    if all(map(_WHOLE.fullmatch, numbers)):
-        whole = {cell: int(re.split("[.,]", cell)[0]) for cell in numbers}
-        return with_classes(place, np.array([whole.get(cell, -1) for cell in cells]), [], classes)
-    values = {cell: float(cell.replace(",", ".")) for cell in numbers}
-    return np.array([values.get(cell, np.nan) for cell in cells]), []
+    values = {cell: _number(cell) for cell in numbers}
+    if all(isinstance(value, int) for value in values.values()):
+        return with_classes(place, np.array([values.get(cell, -1) for cell in cells]), [], classes)
+    return np.array([values.get(cell, np.nan) for cell in cells], np.float64), []
+
+
+def _number(cell: str) -> int | float:
+    """pandas saves a label as 2.0, and NumPy as 2.0e+00."""
+    if _WHOLE.fullmatch(cell):
+        return int(cell)
+    value = float(cell.replace(",", "."))
+    return int(value) if value.is_integer() and abs(value) < 1 << 53 else value
+
+
+def _alike(names: set[str]) -> list[str]:
+    """Those that differ from another only in case, in Unicode's spelling or by a full stop."""
+    plain = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}
+    counts = Counter(plain.values())
+    return sorted(name for name in names if counts[plain[name]] > 1)

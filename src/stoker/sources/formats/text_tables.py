@@ -50,9 +50,7 @@ def parse(text: str, path_column: str | None) -> TextTable:
     text = text.rstrip("\0\x1a")
     rows = list(_rows(text, _delimiter(text)))
     start = _first_data_row(rows[:_ROWS_TO_JUDGE], path_column)
-    header = rows[start - 1].cells if 0 < start < len(rows) else []
-    if header and len(header) == 1 < len(rows[start].cells):
-        header = []
+    header = _header(rows[:start], rows[start]) if start < len(rows) else []
     names = [name.lstrip("# ") for name in header]
     return TextTable(
         names, [row for row in rows[start:] if row.cells != header and not _is_comment(row)]
@@ -99,14 +97,27 @@ def _delimiter(text: str) -> str:
             rows = list(itertools.islice(_rows(text[: 1 << 20], delimiter), _ROWS_TO_JUDGE))
         except csv.Error:
             return 0, 0, 0
-        several = [row for row in rows if len(row.cells) > 1]
         named = [row for row in rows if any(map(is_image, row.cells)) and not _is_comment(row)]
+        # Spaces split any title, and also what tabs split, so they must not win a tie.
+        several = [] if named and delimiter == " " else [row for row in rows if len(row.cells) > 1]
         split = sum(len(row.cells) > 1 for row in named)
         # A line that ends in a name passes for one under any delimiter. The right one splits all
         # such lines, where a comma that is only part of some names splits few.
         return len(named), split if split == len(named) else -split, len(several)
 
     return max([*_DELIMITERS, " "], key=score)
+
+
+def _header(above: list[Row], first: Row) -> list[str]:
+    """The last row above the data, or the one before it if that is a row of units."""
+    fitting = [row.cells for row in above[-2:] if len(row.cells) > 1 or len(first.cells) == 1]
+    if len(fitting) == 2 and not fitting[1][0] and _names_paths(fitting[0]):
+        return fitting[0]
+    return above[-1].cells if above and above[-1].cells in fitting else []
+
+
+def _names_paths(cells: list[str]) -> bool:
+    return not set(map(normalised, cells)).isdisjoint(PATH_COLUMNS)
 
 
 def _first_data_row(rows: list[Row], path_column: str | None) -> int:
@@ -117,10 +128,7 @@ def _first_data_row(rows: list[Row], path_column: str | None) -> int:
             while number and _is_like(rows[number - 1], row):
                 number -= 1
             return number
-    headers = (
-        n for n, row in enumerate(rows) if set(map(normalised, row.cells)) & set(PATH_COLUMNS)
-    )
-    return next(headers, -1) + 1
+    return next((n for n, row in enumerate(rows) if _names_paths(row.cells)), -1) + 1
 
 
 def _is_like(row: Row, data: Row) -> bool:
