@@ -5,11 +5,13 @@ import glob
 import json
 import os
 import tempfile
+import zipfile
 from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
 from filelock import FileLock
+from numpy.lib.format import read_array
 
 from stoker.cache.folder import cache_folder, file_name, writable_folder
 from stoker.errors import DataError, cause_of, printable
@@ -88,11 +90,12 @@ def saved(identity: str, version: str, build: Callable[[Unpacked], Table]) -> Ta
 def load(identity: str) -> Table | None:
     """None if there is none, or if it is damaged, which the archive's checksums show."""
     try:
-        with open(_path(identity), "rb") as file, np.load(file) as archive:
-            arrays = dict(archive)
-        table: Table = json.loads(arrays.pop("facts").tobytes())
-        for name in table.pop("strings"):
-            table[name] = Strings(arrays.pop(name).tobytes(), arrays.pop(name + ".starts"))
+        with zipfile.ZipFile(_path(identity)) as archive:
+            files = [name for name in archive.namelist() if name.endswith(".npy")]
+            arrays = {file.removesuffix(".npy"): read_array(archive.open(file)) for file in files}
+            table: Table = json.loads(archive.read("facts"))
+            for name in table.pop("strings"):
+                table[name] = Strings(archive.read(name), arrays.pop(name + ".starts"))
     except Exception:
         return None
     return table | arrays
@@ -103,14 +106,16 @@ def save(identity: str, table: Table) -> None:
     strings = {name: value for name, value in table.items() if isinstance(value, Strings)}
     arrays: Table = {name: value for name, value in table.items() if isinstance(value, np.ndarray)}
     facts = {name: table[name] for name in table.keys() - strings.keys() - arrays.keys()}
-    arrays["facts"] = np.frombuffer(json.dumps(facts | {"strings": [*strings]}).encode(), np.uint8)
-    for name, value in strings.items():
-        arrays |= {name: np.frombuffer(value.data, np.uint8), name + ".starts": value.starts}
+    arrays |= {name + ".starts": value.starts for name, value in strings.items()}
     path = _path(identity)
     with contextlib.suppress(OSError):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
             np.savez(draft := os.path.join(folder, "draft.npz"), **arrays)
+            with zipfile.ZipFile(draft, "a") as archive:  # As bytes, they load without a copy.
+                archive.writestr("facts", json.dumps(facts | {"strings": [*strings]}))
+                for name, value in strings.items():
+                    archive.writestr(name, value.data)
             os.replace(draft, path)
 
 

@@ -13,6 +13,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import functional as F
 
 import stoker
+from stoker.sources.formats.folder import Folder
 
 Samples = list[tuple[str, int]]
 
@@ -74,6 +75,8 @@ EVALUATE = Workload(
 def list_samples(path: Path, most: int | None = None) -> Samples:
     """Files spread evenly over a folder. Reading them also brings them into the page cache."""
     source = stoker.open(path)
+    if not isinstance(source, Folder):
+        raise ValueError(f"{str(path)!r} is no folder of images, which DataLoader needs")
     count = min(len(source), most or len(source))
     samples = []
     for index in (i * len(source) // count for i in range(count)):

@@ -4,6 +4,9 @@ import os
 import re
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stoker.cache import tables
 from stoker.errors import DataError, printable
 from stoker.sources.layout import Directory, sort_out
@@ -16,10 +19,21 @@ _WORTH_SAVING = 1000
 _UNTRUSTED = re.compile(r"fuse.*|.*fat|msdos|ntfs.*|squashfs|erofs|iso9660|9p|drvfs|vboxsf")
 
 
+class Names(NamedTuple):
+    """Of one folder's images. Recalled ones are views, since copying is most of a reopening."""
+
+    text: NDArray[np.uint8]
+    ends: NDArray[np.uint32]  # of each name in the text, where a zero follows it
+
+    def at(self, row: int) -> bytes:
+        start = self.ends.item(row - 1) + 1 if row else 0
+        return self.text[start : self.ends.item(row)].tobytes()
+
+
 class _Listed(NamedTuple):
     version: str  # empty if it has to be read every time
     directory: Directory
-    names: bytes  # of the images, each ended by a zero
+    names: Names
 
 
 class Lister:
@@ -45,27 +59,21 @@ class Lister:
                 raise DataError(f"cannot list {printable(path)}: {error.strerror}") from error
         return self._listed[folder].directory
 
-    def names(self, folder: str) -> bytes:
+    def names(self, folder: str) -> Names:
         return self._listed[folder].names
 
     def save(self) -> None:
         kept = {folder: listed for folder, listed in self._listed.items() if listed.version}
         images = sum(listed.directory.images for listed in kept.values())
-        if images >= _WORTH_SAVING and kept != self._saved:
-            folders = [
-                (folder, listed.version, listed.directory) for folder, listed in kept.items()
-            ]
-            names = Strings.of(listed.names for listed in kept.values())
-            tables.save(self._identity, {"folders": folders, "names": names})
+        if images >= _WORTH_SAVING and _versions(kept) != _versions(self._saved):
+            _save(self._identity, kept)
 
     def _recall(self, folder: str, path: str) -> _Listed | None:
         listed = self._saved.get(folder)
         if listed is None or listed.version != version_of(status := os.stat(path)):
             return None
         # A device has another number after a restart, and on another host.
-        listed = listed._replace(directory=listed.directory._replace(identity=_identity(status)))
-        self._saved[folder] = listed
-        return listed
+        return listed._replace(directory=listed.directory._replace(identity=_identity(status)))
 
     def _read(self, path: str) -> _Listed:
         status = os.stat(path)
@@ -79,10 +87,11 @@ class Lister:
         directory, images = sort_out(folders, files)
         # What a link leads to can become a folder, or stop being one, without a trace here.
         lasting = lasting and set(links) <= set(images)
+        text = np.frombuffer(os.fsencode("\0".join([*images, ""])), np.uint8)
         return _Listed(
             version_of(status) if lasting else "",
             directory._replace(identity=_identity(status)),
-            os.fsencode("\0".join([*images, ""])),
+            Names(text, np.flatnonzero(text == 0).astype(np.uint32)),
         )
 
     def _is_trusted(self, status: os.stat_result) -> bool:
@@ -91,14 +100,28 @@ class Lister:
         return self._trusted[status.st_dev] and status.st_ctime > 0
 
 
+def _versions(listing: dict[str, _Listed]) -> dict[str, str]:
+    return {folder: listed.version for folder, listed in listing.items()}
+
+
+def _save(identity: str, listing: dict[str, _Listed]) -> None:
+    folders = [(folder, listed.version, listed.directory) for folder, listed in listing.items()]
+    texts = Strings.of(listed.names.text.tobytes() for listed in listing.values())
+    ends = np.concatenate([listed.names.ends for listed in listing.values()])
+    tables.save(identity, {"folders": folders, "texts": texts, "ends": ends})
+
+
 def _load(identity: str) -> dict[str, _Listed]:
     if (table := tables.load(identity)) is None:
         return {}
-    names = table["names"].take(range(len(table["names"])))
-    return {
-        folder: _Listed(version, Directory(*directory), own)
-        for (folder, version, directory), own in zip(table["folders"], names, strict=True)
-    }
+    text, starts = np.frombuffer(table["texts"].data, np.uint8), table["texts"].starts.tolist()
+    listing, first = {}, 0
+    for number, (folder, version, fields) in enumerate(table["folders"]):
+        directory = Directory(*fields)
+        ends = table["ends"][first : (first := first + directory.images)]
+        names = Names(text[starts[number] : starts[number + 1]], ends)
+        listing[folder] = _Listed(version, directory, names)
+    return listing
 
 
 def _identity(status: os.stat_result) -> str:

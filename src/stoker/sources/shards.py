@@ -71,7 +71,7 @@ def scan_all(shards: Sequence[Location], scan: Callable[[Location], Table]) -> l
 def _glance(folder: Location, depth: int) -> Iterator[Location]:
     children = folder.children(_ENTRIES)
     inner = [child for child in children if _is_folder(child)]
-    yield from (child for child in children if child not in inner)
+    yield from (child for child in children if not _is_folder(child))
     for child in inner[:_FOLDERS] if depth else ():
         yield from _glance(child, depth - 1)
 

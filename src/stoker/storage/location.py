@@ -31,7 +31,8 @@ class Location:
     # A pattern or a list of paths stands for a folder that holds just these.
     members: "tuple[Location, ...] | None" = None
     options: dict[str, Any] | None = None  # kept by a local path, for the URLs that it may list
-    _listed: list["Location"] = field(default_factory=list, repr=False)
+    # By the most that was asked for; under None, if it has turned out to be all.
+    _listed: dict[int | None, list["Location"]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, path: str, options: dict[str, Any] | None = None) -> "Location":
@@ -52,7 +53,7 @@ class Location:
     def is_remote(self) -> bool:
         return isinstance(self.storage, RemoteStorage)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return posixpath.basename(posixpath.normpath(str(self)))
 
@@ -89,14 +90,13 @@ class Location:
         """By name, less hidden ones. With `most`, a local folder is read no further than that."""
         if self.members is not None:
             return list(self.members)
-        if self._listed or not self.is_folder:
-            return list(self._listed)
-        with reading(self):
-            entries = self.storage.entries(self.path, None if self.is_remote else most)
-        found = [self._child(entry) for entry in sorted(entries) if not is_hidden(entry.name)]
-        if self.is_remote or most is None or len(entries) < most:
-            self._listed.extend(found)
-        return found
+        most = None if self.is_remote or None in self._listed else most
+        if most not in self._listed and self.is_folder:
+            with reading(self):
+                entries = self.storage.entries(self.path, most)
+            most = most if len(entries) == most else None
+            self._listed[most] = [self._child(e) for e in sorted(entries) if not is_hidden(e.name)]
+        return list(self._listed.get(most, ()))
 
     def child(self, name: str) -> "Location | None":
         """Remotely, one listing answers for all names."""
@@ -152,6 +152,8 @@ class Location:
         child = self / entry.name
         if self.is_remote:
             vars(child)["entry"] = entry
+        else:
+            vars(child)["name"] = entry.name
         return child
 
     def _downloaded(self, storage: RemoteStorage, version: str) -> Blob:

@@ -36,19 +36,17 @@ class Folder(FileSource, StoredDataset):
         paths = [path for path, _ in layout.folders]
         self._prefixes = [os.fsencode(os.path.join(root, path, "")) for path in paths]
         self._labels = [label for _, label in layout.folders]
-        self._ends = np.cumsum([lister.scan(path).images for path in paths])
-        names = b"".join(map(lister.names, paths))
-        zeros = np.flatnonzero(np.frombuffer(names, np.uint8) == 0)
-        self._names = Strings(names, np.concatenate([[0], zeros + 1]))
+        self._names = list(map(lister.names, paths))
+        self._firsts = np.cumsum([0, *(len(names.ends) for names in self._names)])
 
     def __len__(self) -> int:
-        return len(self._names)
+        return int(self._firsts[-1])
 
     def locate(self, rows: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
-        folders = np.searchsorted(self._ends, rows, side="right").tolist()
-        pairs = zip(folders, self._names.take(rows), strict=True)
-        paths: list[FilePath] = [self._prefixes[folder] + name[:-1] for folder, name in pairs]
-        return paths, [self._labels[folder] for folder in folders]
+        folders = np.searchsorted(self._firsts, rows, side="right") - 1
+        pairs = zip(folders.tolist(), (rows - self._firsts[folders]).tolist(), strict=True)
+        paths: list[FilePath] = [self._prefixes[f] + self._names[f].at(row) for f, row in pairs]
+        return paths, [self._labels[folder] for folder in folders.tolist()]
 
     def remark(self) -> str:
         return self._remark
