@@ -152,6 +152,30 @@ def test_splits_are_not_taken_for_classes(tmp_path):
     assert targets(stoker.open(flat, classes=["train", "val"])) == [0, 1]
 
 
+@pytest.mark.parametrize("beside", ["annotations/x.json", "runs/exp/plot.jpg"])
+@pytest.mark.parametrize("inside", [["x.jpg"], ["a/x.jpg", "b/x.jpg"]])
+@pytest.mark.parametrize("form", ["{}", "{}2017", "seg_{}"])
+def test_splits_beside_other_folders_are_not_classes(tmp_path, form, inside, beside):
+    train, val = form.format("train"), form.format("val")
+    tree(tmp_path, beside, *(f"{split}/{name}" for split in (train, val) for name in inside))
+    with pytest.raises(stoker.DataError, match=f"split='{train}' or split='{val}'"):
+        stoker.open(tmp_path)
+    assert len(stoker.open(tmp_path, split="val")) == len(inside)
+
+
+def test_splits_whose_names_say_more(tmp_path):
+    names = [f"seg_{split}/seg_{split}/{c}/x.jpg" for split in ("train", "test") for c in "ab"]
+    intel = tree(tmp_path / "intel", "seg_pred/seg_pred/x.jpg", *names)
+    with pytest.raises(stoker.DataError, match="split='seg_test' or split='seg_train'"):
+        stoker.open(intel)
+    for split in ("test", "seg_train"):
+        assert stoker.open(intel, split=split).classes == ["a", "b"]
+    with pytest.raises(stoker.DataError, match="split='test1' or split='train'"):
+        stoker.open(tree(tmp_path / "kaggle", "train/x.jpg", "test1/x.jpg"))
+    things = tree(tmp_path / "things", "bullet_train/x.jpg", "cat/x.jpg", "test_tube/x.jpg")
+    assert targets(stoker.open(things)) == [0, 1, 2]
+
+
 @pytest.mark.parametrize("stray", ["data.tar", "labels.csv", "x.parquet", "old.lmdb", "meta"])
 def test_other_files_lying_about_leave_it_a_folder(tmp_path, stray):
     root = tree(tmp_path, "a/x.jpg", "b/x.jpg")

@@ -91,3 +91,64 @@ def test_targets_and_choices(tmp_path):
         batch("y")
     with pytest.raises(stoker.DataError, match="expected a column of images; found x"):
         stoker.open(table(tmp_path / "y", x=[1]))
+
+
+def repository(root, *names):
+    """Each file has one row, whose label is the file's place among the names."""
+    for label, name in enumerate(names):
+        w.write_parquet(root / f"{name}.parquet", [(JPEGS[0], label)])
+    return root
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["data/{}-00000-of-00001", "{}", "default/{}/0000"])
+@pytest.mark.parametrize("names", [("test", "test_hard"), ("train", "extra")])
+def test_splits_of_any_name_stay_apart(tmp_path, form, names):
+    repository(tmp_path, *map(form.format, names))
+    assert [targets(stoker.open(tmp_path, split=name)) for name in names] == [[0], [1]]
+    with pytest.raises(stoker.DataError, match=f"several splits.*{names[1]}"):
+        stoker.open(tmp_path)
+
+
+def test_groups_that_only_share_a_word_are_joined_with_a_warning(tmp_path):
+    repository(tmp_path, "test_easy", "test_hard", "train")
+    with pytest.warns(UserWarning, match="read as one split.*test_easy, test_hard"):
+        assert targets(stoker.open(tmp_path, split="test")) == [0, 1]
+    assert targets(stoker.open(tmp_path, split="test_hard")) == [1]
+
+
+@pytest.mark.parametrize("form", ["{}/train-00000-of-00001", "{}/train/0000"])
+@pytest.mark.parametrize("split", [None, "train"])
+def test_configurations_stay_apart(tmp_path, form, split):
+    repository(tmp_path, form.format("cropped"), form.format("full"))
+    with pytest.raises(stoker.DataError, match=r"configurations.*cropped, full"):
+        stoker.open(tmp_path, split=split)
+    assert targets(stoker.open(tmp_path / "full", split=split)) == [1]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["00000-of-00003", "00001-of-00003"], "lacks train-00002-of-00003"),
+        (["00001-of-00003-9f", "00002-of-00003-1c"], "lacks train-00000-of-00003"),
+        (["00000-of-00001", "00000-of-00001.bak"], "two versions"),
+        (["00000-of-00001", "00001-of-00002"], "two versions"),
+    ],
+)
+def test_a_file_too_few_or_too_many_is_named(tmp_path, names, message):
+    repository(tmp_path, *(f"train-{name}" for name in names))
+    with pytest.raises(stoker.DataError, match=message):
+        stoker.open(tmp_path)
+    assert len(stoker.open(tmp_path / "*.parquet")) == 2
+
+
+def test_a_gap_among_numbered_files_is_named(tmp_path):
+    with pytest.warns(UserWarning, match=r"missing.*train/0001\.parquet"):
+        stoker.open(repository(tmp_path, "train/0000", "train/0002"))
+
+
+@pytest.mark.parametrize("target", ["mask", ["label", "mask"]])
+def test_a_binary_target_is_refused_by_name(tmp_path, target):
+    path = table(tmp_path / "x", image=JPEGS[:1], mask=JPEGS[:1], label=[0])
+    with pytest.raises(stoker.DataError, match=r"mask holds bytes values; pass target="):
+        stoker.open(path, image="image", target=target)

@@ -139,28 +139,47 @@ def _walk(scan: Scan, parent: str, name: str, above: set[str]) -> Iterator[str]:
 
 
 def _split_folder(place: str, scan: Scan, top: str, split: str) -> str:
-    return posixpath.join(top, splits.pick(place, split, scan(top).folders))
+    return _entered(scan, top, splits.pick(place, split, scan(top).folders))
+
+
+def _entered(scan: Scan, top: str, name: str) -> str:
+    """Unpacking an archive into a folder of its name leaves `train/train`."""
+    path = posixpath.join(top, name)
+    is_doubled = scan(path).folders == [name] and not scan(path).images
+    inner = posixpath.join(path, name)
+    return inner if is_doubled and scan(inner).folders else path
 
 
 def _classes_in_training(scan: Scan, top: str) -> list[str]:
-    names = [name for name in scan(top).folders if splits.kind_of(name) == "train"]
-    return scan(posixpath.join(top, names[0])).folders if names else []
+    names = [name for name in splits.among(scan(top).folders) if _kind(name) == "train"]
+    return scan(_entered(scan, top, names[0])).folders if names else []
+
+
+def _kind(folder: str) -> str | None:
+    return splits.kind_of(splits.word_in(folder) or "")
 
 
 def _check_not_split(place: str, scan: Scan, top: str) -> None:
     """ "train" is also a vehicle, so one such name is not enough."""
     folders = scan(top).folders
-    named = [name for name in folders if splits.kind_of(name)]
-    nested = bool(named) and len(_classes_in_training(scan, top)) > 1
-    if len(named) > 1 and (named == folders or nested):
-        otherwise = f", or classes={folders!r} if they are classes" if named == folders else ""
+    if not (named := splits.among(folders)):
+        return
+    are_all = not any(_has_images(scan, top, name) for name in folders if name not in named)
+    nested = len(_classes_in_training(scan, top)) > 1
+    if len(named) > 1 and (are_all or nested or {"train", "val"} <= set(map(_kind, named))):
+        classes = named if are_all else "[...]"
+        otherwise = f", or classes={classes} if they are classes" if are_all or not nested else ""
         raise splits.needed(place, named, otherwise)
-    if nested and named == folders:
+    if nested and are_all:
         warnings.warn(
             f"{printable(place)}: {some_of(named)} is taken for the only class; "
             f"pass split={named[0]!r} to use the folders inside it",
             stacklevel=2,
         )
+
+
+def _has_images(scan: Scan, top: str, name: str) -> bool:
+    return any(scan(path).images for path in _walk(scan, top, name, {scan(top).identity}))
 
 
 def _summary(seen: list[Directory]) -> str:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from stoker.cache.tables import Table
 from stoker.errors import NoImagesError, printable
 from stoker.progress import progress
-from stoker.sources import splits
+from stoker.sources import series, splits
 from stoker.sources.layout import is_image
 from stoker.storage.location import Location
 from stoker.storage.patterns import natural_order
@@ -35,19 +35,20 @@ def are_shards(
 
 
 def find_shards(location: Location, endings: tuple[str, ...], split: str | None) -> list[Location]:
-    if not location.is_folder:
-        shards, paths = [location], [location.name]
-    elif location.members:
-        shards, paths = list(location.members), [member.name for member in location.members]
-    else:
-        found = sorted(_below(location, "", endings, _DEPTH), key=lambda f: natural_order(f[0]))
-        shards, paths = [shard for _, shard in found], [path for path, _ in found]
-        if not shards:
-            raise NoImagesError(f"{printable(location)}: expected {endings[0]} files; found none")
-        return [shards[row] for row in splits.rows_of_split(location, split, paths)]
+    found = _listed(location, endings)
+    is_named = bool(location.members) or not location.is_folder
     # Files that the user has named are all wanted, whatever they are called.
-    rows = range(len(shards)) if split is None else splits.rows_of_split(location, split, paths)
-    return [shards[row] for row in rows]
+    if split is not None or not is_named:
+        found = [found[row] for row in splits.rows_of_split(location, split, [p for p, _ in found])]
+    if not is_named:
+        series.check(location, [path for path, _ in found])
+    return [shard for _, shard in found]
+
+
+def are_split(location: Location, endings: tuple[str, ...], split: str) -> bool:
+    """Whether the files are named for splits, be it that one or others."""
+    paths = [path for path, _ in _listed(location, endings)]
+    return any(map(splits.word_in, paths)) or bool(splits.rows_with(split, paths))
 
 
 def scan_all(shards: Sequence[Location], scan: Callable[[Location], Table]) -> list[Table]:
@@ -66,6 +67,15 @@ def scan_all(shards: Sequence[Location], scan: Callable[[Location], Table]) -> l
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     return [tables[number] for number in range(len(shards))]
+
+
+def _listed(location: Location, endings: tuple[str, ...]) -> list[tuple[str, Location]]:
+    if location.members or not location.is_folder:
+        return [(shard.name, shard) for shard in location.members or [location]]
+    found = sorted(_below(location, "", endings, _DEPTH), key=lambda f: natural_order(f[0]))
+    if not found:
+        raise NoImagesError(f"{printable(location)}: expected {endings[0]} files; found none")
+    return found
 
 
 def _glance(folder: Location, depth: int) -> Iterator[Location]:

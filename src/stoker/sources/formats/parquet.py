@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -146,7 +146,7 @@ def _read_targets(
         return table | {"kind": "labels", "values": np.full(parquet.metadata.num_rows, -1)}
     data = parquet.read([target] if isinstance(target, str) else target, use_threads=False)
     if not isinstance(target, str):
-        return table | {"kind": "json", "values": JsonColumn.strings_of(data.to_pylist())}
+        return table | {"kind": "json", "values": _as_json(file, target, data.to_pylist())}
     column = data[target]
     kind = column.type.value_type if types.is_dictionary(column.type) else column.type
     if types.is_integer(kind):
@@ -165,7 +165,17 @@ def _read_targets(
         "" if is_text else {} if types.is_struct(kind) else [] if types.is_nested(kind) else np.nan
     )
     values = (nothing if value is None else value for value in column.to_pylist())
-    return table | {"kind": "json", "values": JsonColumn.strings_of(values)}
+    return table | {"kind": "json", "values": _as_json(file, [target], values)}
+
+
+def _as_json(file: Location, columns: list[str], values: Iterable[Any]) -> Strings:
+    def refuse(value: Any) -> None:
+        raise ChoiceNeeded(
+            f"{printable(file)}: the target {some_of(columns)} holds {type(value).__name__} "
+            "values; pass target= columns of numbers, text, or lists and structs of these"
+        )
+
+    return Strings.of(map(json.JSONEncoder(default=refuse).encode, values))
 
 
 def _image_column(file: Location, schema: Any, types: Any, asked: str | None) -> str:
