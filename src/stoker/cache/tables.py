@@ -21,7 +21,7 @@ from stoker.strings import Strings
 Table = dict[str, Any]
 
 # Raised whenever a table of any format changes its meaning. Older ones are then built again.
-_VERSION = 1
+_VERSION = 2
 
 
 class Unpacked:

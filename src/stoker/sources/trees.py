@@ -1,7 +1,7 @@
 """Class folders inside something that has only a flat list of paths: an archive, or a bucket."""
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +18,15 @@ class Chosen(NamedTuple):
     rows: NDArray[np.int64]  # in the list of paths
     labels: Labels
     layout: Layout
+
+
+class Branch(NamedTuple):
+    """A folder of one tree, as a part of another."""
+
+    tree: Table
+    top: str
+    name: str  # of the folder that it becomes; empty for the root
+    first_row: int  # of its tree, among the paths of all
 
 
 def index_tree(paths: Sequence[str]) -> Table:
@@ -40,10 +49,42 @@ def index_tree(paths: Sequence[str]) -> Table:
     return {"order": np.array(order, np.int64), "directories": directories}
 
 
+def directories_of(tree: Table) -> dict[str, Directory]:
+    return {path: Directory(*fields) for path, (_, fields) in tree["directories"].items()}
+
+
+def merged(branches: Sequence[Branch]) -> Table:
+    """Folders of one path become one. Files of one path all stay."""
+    found: defaultdict[str, list[tuple[Directory, Any]]] = defaultdict(list)
+    for tree, top, name, first_row in branches:
+        if name:
+            found[""].append((Directory([name], 0, [], 0, {}), tree["order"][:0]))
+        for path, directory in directories_of(tree).items():
+            if not top or f"{path}/".startswith(f"{top}/"):
+                rows = tree["order"][tree["directories"][path][0] :][: directory.images]
+                new = posixpath.join(name, path[len(top) :].lstrip("/")).rstrip("/")
+                found[new].append((directory, rows + first_row))
+    directories, first = {}, 0
+    for path, parts in found.items():
+        directories[path] = first, (whole := _joined([directory for directory, _ in parts]))
+        first += whole.images
+    order = np.concatenate([rows for parts in found.values() for _, rows in parts])
+    return {"order": order, "directories": directories}
+
+
+def _joined(parts: list[Directory]) -> Directory:
+    return Directory(
+        sorted({name for part in parts for name in part.folders}),
+        sum(part.images for part in parts),
+        [name for part in parts for name in part.examples],
+        sum(part.hidden for part in parts),
+        dict(sum((Counter(part.passed_over) for part in parts), Counter[str]())),
+    )
+
+
 def choose(place: object, tree: Table, *, unwrap: bool, **options: Any) -> Chosen:
     """With `unwrap`, folders that only hold one other are passed through."""
-    directories = {path: Directory(*fields) for path, (_, fields) in tree["directories"].items()}
-    top = ""
+    directories, top = directories_of(tree), ""
     while unwrap and _is_wrapper(directories[top], **options):
         top = posixpath.join(top, directories[top].folders[0])
     layout = lay_out(str(place), directories.__getitem__, top, **options)

@@ -1,8 +1,11 @@
-"""Tar files: one that holds class folders, or WebDataset shards."""
+"""Tar files: ones that hold class folders, or WebDataset shards."""
 
+import dataclasses
+import posixpath
+import re
 from collections.abc import Sequence
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -11,13 +14,15 @@ from stoker.errors import ChoiceNeeded, printable
 from stoker.sources import shards, tars, trees, verbatim
 from stoker.sources.classes import Classes
 from stoker.sources.container import Container
-from stoker.sources.formats import webdataset, webdataset_groups
+from stoker.sources.formats import tar_trees, webdataset, webdataset_groups
+from stoker.sources.layout import is_image
 from stoker.sources.spans import Contents, make_spans
 from stoker.storage.location import Location, unpacked_blob
 from stoker.storage.storage import Blob
 from stoker.strings import Strings
 
 _ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_ENDING = re.compile(f"({'|'.join(map(re.escape, _ENDINGS))})$", re.IGNORECASE)
 
 
 def detect(location: Location) -> bool:
@@ -33,11 +38,16 @@ def open(
     image: str | None = None,
     target: str | Sequence[str] | None = None,
 ) -> Container:
-    """A lone file with class folders, and nothing beside its images, is a tree."""
-    lone = location.is_file and _table(location)["is_tree"]
-    files = shards.find_shards(location, _ENDINGS, None if lone else split)
-    if len(files) == 1 and image is target is None and (table := _table(files[0]))["is_tree"]:
-        return _tree(files[0], table, split if lone else None, classes, numbered)
+    """Files whose images have no targets beside them are a tree, if that gives classes."""
+    if image is target is None:
+        inside = split if split is not None and _is_split_inside(location, split) else None
+        files = shards.find_shards(location, _ENDINGS, None if inside else split)
+        tables = shards.scan_all(files, _table)
+        if tree := _as_tree(location, files, tables, classes, numbered):
+            options = {"split": inside, "classes": classes, "numbered": numbered}
+            return _tree(location if len(files) > 1 else files[0], files, tables, tree, options)
+        if numbered is None and inside is None:
+            return _shards(location, files, tables, None, None, classes)
     if numbered is not None:
         raise ChoiceNeeded(f"{printable(location)} has no class folders for numbered= to apply to")
     return open_shards(location, split=split, classes=classes, image=image, target=target)
@@ -52,21 +62,56 @@ def open_shards(
     target: str | Sequence[str] | None = None,
 ) -> Container:
     files = shards.find_shards(location, _ENDINGS, split)
-    tables = shards.scan_all(files, _table)
+    return _shards(location, files, shards.scan_all(files, _table), image, target, classes)
+
+
+def _shards(
+    location: Location,
+    files: list[Location],
+    tables: list[Table],
+    image: str | None,
+    target: str | Sequence[str] | None,
+    classes: Classes | None,
+) -> Container:
     found = [webdataset.Shard(f, _blob(f, t), t) for f, t in zip(files, tables, strict=True)]
     remark = f"{len(files):,} WebDataset shard(s), {verbatim.access(tables)}"
     return webdataset.samples(location, found, image, target, classes, remark)
 
 
+def _is_split_inside(location: Location, split: str) -> bool:
+    if location.is_file and (table := _table(location))["is_tree"]:
+        return any(d.folders for d in trees.directories_of(table).values())
+    return not shards.are_split(location, _ENDINGS, split)
+
+
+def _as_tree(
+    location: Location,
+    files: list[Location],
+    tables: list[Table],
+    classes: Classes | None,
+    numbered: bool | None,
+) -> Table | None:
+    if len(tables) == 1:
+        return tables[0] if tables[0]["is_tree"] else None
+    if not all("directories" in table for table in tables):
+        return None
+    stems = [_ENDING.sub("", file.name) for file in files]
+    return tar_trees.merged(location, stems, tables, classes, numbered)
+
+
 def _tree(
-    file: Location, table: Table, split: str | None, classes: Classes | None, numbered: bool | None
+    place: Location, files: list[Location], tables: list[Table], tree: Table, options: Any
 ) -> Container:
-    options = {"split": split, "classes": classes, "numbered": numbered}
-    rows, labels, layout = trees.choose(file, table, unwrap=True, **options)
-    spans = make_spans(table["offsets"][rows], table["sizes"][rows], name=rows)
-    contents = Contents.of_file(file, _blob(file, table), spans, table["names"])
-    remark = "; ".join(filter(None, [f"tar, {verbatim.access([table])}", layout.remark()]))
-    return Container(file, contents, labels, layout.classes, remark=remark)
+    rows, labels, layout = trees.choose(place, tree, unwrap=True, **options)
+    contents = Contents.joined(list(map(_all_members, files, tables)))
+    contents = dataclasses.replace(contents, spans=contents.spans[rows])
+    remark = "; ".join(filter(None, [f"tar, {verbatim.access(tables)}", layout.remark()]))
+    return Container(place, contents, labels, layout.classes, remark=remark)
+
+
+def _all_members(file: Location, table: Table) -> Contents:
+    spans = make_spans(table["offsets"], table["sizes"])
+    return Contents.of_file(file, _blob(file, table), spans, table["names"])
 
 
 def _blob(file: Location, table: Table) -> Blob:
@@ -91,9 +136,19 @@ def _scan(location: Location, unpacked: Unpacked) -> Table:
         "numbers": np.array(numbers, np.int64),
         **webdataset_groups.group(members),
     }
-    has_folders = any("/" in name.rstrip("/") for name in names)
-    table["is_tree"] = has_folders and not webdataset_groups.has_companions(table)
-    return table | (trees.index_tree(names) if table["is_tree"] else {})
+    if webdataset_groups.share_with_targets(table) > 0.5:
+        return table | {"is_tree": False}
+    return table | trees.index_tree(names) | _tree_facts(table, names)
+
+
+def _tree_facts(table: Table, names: list[str]) -> Table:
+    """In a crowded file WebDataset's rules would lose images, as of `cat.0.jpg`, `cat.1.jpg`."""
+    is_bare = not table["twice"] and not webdataset_groups.share_with_targets(table)
+    is_crowded = is_bare and webdataset_groups.is_crowded(table)
+    folders = {posixpath.dirname(name) for name in names if is_image(name)}
+    # One folder gives no labels, so what lies beside its images is more likely their targets.
+    is_tree = len(folders) > 1 or (any(folders) and not webdataset_groups.has_companions(table))
+    return {"is_tree": is_tree or is_crowded, "is_crowded": is_crowded}
 
 
 def _content(file: IO[bytes], member: tars.Member) -> bytes:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stoker.cache.tables import Table
+from stoker.cache.tables import Table, Unpacked
 from stoker.errors import ChoiceNeeded, NoImagesError, printable, some_of, unreadable, warn_of
 from stoker.sources.classes import Classes, with_classes
 from stoker.sources.container import Container
@@ -13,16 +13,16 @@ from stoker.sources.formats.webdataset_fields import Companions, Notes, unwrap
 from stoker.sources.formats.webdataset_groups import (
     NO_NUMBER,
     NUMBERS,
+    USUAL_TARGETS,
     Numbers,
     ending,
+    is_picture,
     members_with,
 )
 from stoker.sources.layout import is_image
 from stoker.sources.spans import Contents, make_spans
-from stoker.storage.location import Location
+from stoker.storage.location import Location, unpacked_blob
 from stoker.storage.storage import Blob
-
-_USUAL_TARGETS = ("cls", "class", "txt", "text", "caption", "json")
 
 
 class Shard(NamedTuple):
@@ -44,6 +44,10 @@ def samples(
     images = [_images(shard, ranks) for shard in shards]
     _warn_of_imageless(location, shards, images)
     wanted = _wanted(location, fields, target)
+    if image is None:
+        _warn_of_passed_over(location, shards, images, wanted)
+    if wanted is None:
+        _warn_of_unused(location, shards, images)
     if hidden := sum(shard.table["hidden"] for shard in shards):
         remark += f"; {hidden:,} hidden files ignored"
     if isinstance(wanted, str):
@@ -59,7 +63,24 @@ def samples(
         raise ChoiceNeeded(
             f"{printable(location)}: classes= needs labels, and the target is {wanted!r}"
         )
+    if scattered := sum(shard.table["is_scattered"] for shard in shards):
+        shards = [_gathered(shard) if shard.table["is_scattered"] else shard for shard in shards]
+        remark += f"; {scattered:,} copied once into the cache, to bring their samples together"
     return _with_fields(location, shards, images, wanted, remark)
+
+
+def _gathered(shard: Shard) -> Shard:
+    """A copy in which each sample's members are adjacent, so that one short read brings them."""
+    samples, offsets, sizes = (shard.table[key] for key in ("samples", "offsets", "sizes"))
+
+    def build(unpacked: Unpacked) -> Table:
+        moved = np.zeros_like(offsets)
+        for row in np.argsort(samples, kind="stable")[np.count_nonzero(samples < 0) :]:
+            moved[row] = unpacked.add(shard.blob.read(int(offsets[row]), int(sizes[row])))
+        return {"offsets": moved}
+
+    copy = shard.location.table("tar gathered", build)
+    return Shard(shard.location, unpacked_blob(copy), shard.table | {"offsets": copy["offsets"]})
 
 
 def _with_fields(
@@ -77,6 +98,7 @@ def _with_fields(
             table, [wanted].__contains__ if isinstance(wanted, str) else wanted.__contains__
         )
         others = others[np.isin(table["samples"][others], table["samples"][rows])]
+        others = others[np.argsort(table["samples"][others], kind="stable")]
         owners = np.searchsorted(table["samples"][rows], table["samples"][others])
         firsts, lasts = rows.copy(), rows.copy()
         for bound, beyond in ((firsts, np.less), (lasts, np.greater)):
@@ -102,7 +124,10 @@ def _image_ranks(location: Location, fields: list[str], image: str | None) -> di
     if image is None:
         found = [field for field in fields if is_image("." + field)]
         # "seg.png" is less likely than "png", and a PNG beside a JPEG is likely its mask.
-        ranks = {field: 2 * ("." in field) + ("jp" not in ending(field)) for field in found}
+        ranks = {
+            field: 4 * (not is_picture(field)) + 2 * ("." in field) + ("jp" not in ending(field))
+            for field in found
+        }
     else:
         choices = image.lower().split(";")
         ranks = {field: rank for rank, field in enumerate(choices) if field in fields}
@@ -130,7 +155,7 @@ def _wanted(
     location: Location, fields: list[str], target: str | Sequence[str] | None
 ) -> str | list[str] | None:
     if target is None:
-        return next((field for field in _USUAL_TARGETS if field in fields), None)
+        return next((field for field in USUAL_TARGETS if field in fields), None)
     if target == "*":
         return fields
     wanted = [target.lower()] if isinstance(target, str) else [field.lower() for field in target]
@@ -166,6 +191,26 @@ def _warn_of_imageless(location: Location, shards: list[Shard], images: list[Num
         left_out = (numbers >= 0) & ~np.isin(numbers, shard.table["samples"][rows])
         names += shard.table["names"].texts(firsts[left_out])
     warn_of(location, "samples have no image, and are left out", names)
+
+
+def _warn_of_passed_over(
+    location: Location, shards: list[Shard], images: list[Numbers], wanted: str | list[str] | None
+) -> None:
+    names, targets = [], [wanted] if isinstance(wanted, str) else wanted or []
+    for shard, rows in zip(shards, images, strict=True):
+        pictures = members_with(shard.table, lambda f: is_picture(f) and f not in targets)
+        names += shard.table["names"].texts(np.setdiff1d(pictures, rows))
+    warn_of(location, "images share a sample with another, and are left out; pass image=", names)
+
+
+def _warn_of_unused(location: Location, shards: list[Shard], images: list[Numbers]) -> None:
+    fields = set[str]()
+    for shard, rows in zip(shards, images, strict=True):
+        samples, kinds = shard.table["samples"], shard.table["kinds"]
+        others = members_with(shard.table, lambda field: not is_image("." + field))
+        beside = others[np.isin(samples[others], samples[rows])]
+        fields.update(shard.table["fields"][kind] for kind in np.unique(kinds[beside]))
+    warn_of(location, "fields are no usual target, so labels are -1; pass target=", sorted(fields))
 
 
 def _warn_of_missing(

@@ -72,8 +72,9 @@ class Notes:
         fields = {table["fields"][table["kinds"][m]]: part(m) for m in shard.others[low:high]}
         identity = {}
         if not self.only:
-            folder, slash, base = table["names"].texts([shard.images[row]])[0].rpartition("/")
-            identity = {"__key__": folder + slash + base.partition(".")[0], "__url__": shard.url}
+            name = table["names"].texts([shard.images[row]])[0]
+            dots = table["fields"][table["kinds"][shard.images[row]]].count(".") + 1
+            identity = {"__key__": name.rsplit(".", dots)[0], "__url__": shard.url}
         return _Note(part(shard.images[row]), fields, self.only, identity)
 
 
