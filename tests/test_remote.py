@@ -62,6 +62,12 @@ def test_reads_are_ranged_concurrent_and_made_once(store, photos):
     assert store.proxy.requests == []
 
 
+def test_only_a_folder_whose_listing_has_versions_keeps_its_copy(store):
+    records(store.open("tree"))
+    records(store.open("tree"))
+    assert len(store.proxy.requests) == (23 if store.protocol == "http" else 0)
+
+
 def test_worker_processes_are_fed_ahead_too(store, photos):
     loader = stoker.Loader(
         store.open("tree"), 2, transform=lambda image: image.width, num_workers=2

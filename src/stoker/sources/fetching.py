@@ -11,7 +11,7 @@ from stoker.cache.copies import Copies
 from stoker.errors import printable
 from stoker.sources.spans import Contents
 from stoker.storage.local import read_file
-from stoker.storage.location import Location, shown
+from stoker.storage.location import Location, url_identity
 from stoker.storage.remote import RemoteStorage
 from stoker.storage.storage import Blob
 
@@ -59,7 +59,7 @@ class Fetcher:
         if not isinstance(file.storage, RemoteStorage):
             return None
         # A versioned file is the same under any token in its URL.
-        place = shown(file.path) if file.version else file.path
+        place = url_identity(file.path) if file.version else file.path
         path = self._copies.path(f"{place} {file.version} {offset} {length}")
         fetch = self._under_way.get(path)
         if self._copies.has(path, length):

@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from stoker.cache import tables
 from stoker.errors import NoImagesError, printable, reading
+from stoker.storage import queries
 from stoker.storage.local import LOCAL, seconds_to_settle
 from stoker.storage.remote import RemoteStorage
 from stoker.storage.storage import Blob, Entry, Storage
@@ -146,7 +147,7 @@ class Location:
 
     @property
     def identity(self) -> str:
-        return str(self) if self.is_remote else os.path.realpath(self.path)
+        return url_identity(self.path) if self.is_remote else os.path.realpath(self.path)
 
     def _child(self, entry: Entry) -> "Location":
         child = self / entry.name
@@ -180,6 +181,23 @@ def is_web(path: str) -> bool:
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
+
+
+def url_identity(url: str) -> str:
+    """The same for one object under any signature or token, and free of secrets."""
+    digest = queries.digest(urlsplit(url).query) if is_web(url) else ""
+    return f"{shown(url)}?{digest}" if digest else shown(url)
+
+
+def unsigned(url: str) -> str:
+    """For one of many URLs, which only the rest of its query may tell from the others."""
+    if "?" not in url and "@" not in url:
+        return url
+    if not is_web(url):
+        return shown(url)
+    parts = urlsplit(url)
+    host, query = parts.netloc.rpartition("@")[2], queries.without_credentials(parts.query)
+    return parts._replace(netloc=host, query=query).geturl()
 
 
 def shown(path: str) -> str:
