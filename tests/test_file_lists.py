@@ -50,6 +50,11 @@ SPELLINGS = {
     "units": CSV.replace("label\n", "label\n,-\n"),
     "numpy": "a/one.jpg 2.000e+00\nb/two words.JPG 0.000e+00\nb/café.jpg 1.000e+01",
     "macOS": unicodedata.normalize("NFD", CSV),
+    "title that names an image": "Labels, from one.jpg to two.jpg\n" + CSV,
+    "such a title and no header": "Labels for a/one.jpg\n" + BARE,
+    "such a title over spaces": "Labels for a/one.jpg\n" + BARE.replace(",", " "),
+    "ids and spaces": "1 a/one.jpg 2\n2 b/two words.JPG 0\n3 b/café.jpg 10",
+    "ids under a header": "id,path,y\n1,a/one.jpg,2\n2,b/two words.JPG,0\n3,b/café.jpg,10",
     "two joined": CSV.replace("b/café", "path,label\nb/café"),
 }
 
@@ -113,3 +118,51 @@ def test_options(listed, tmp_path):
 def test_what_cannot_be_read_says_why(listed, content, message):
     with pytest.raises(stoker.DataError, match=f"list.csv.*{message}"):
         listed(content)
+
+
+@pytest.mark.parametrize("delimiter", "\t,")
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("last", ["plain", 'a nail of 2"'])
+def test_a_stray_quote_swallows_no_rows(listed, delimiter, order, last):
+    captions = ['"Look at this', "a bird", last]
+    rows = [("path", "caption"), *zip(NAMES, captions, strict=True)]
+    assert targets(listed("\n".join(delimiter.join(row[::order]) for row in rows))) == captions
+
+
+@pytest.mark.parametrize("captions", [["a", "#sunset at sea", "# 1"], ["#a", "#b", "#c"]])
+def test_a_caption_may_start_like_a_comment(listed, captions):
+    rows = [f"{caption},{name}" for caption, name in zip(captions, NAMES, strict=True)]
+    assert targets(listed("\n".join(["caption,path", *rows, "# the end"]))) == captions
+
+
+def test_paths_that_only_look_absolute(listed, tmp_path):
+    for options in ({}, {"root": tmp_path}):
+        source = listed("/a/one.jpg 0\n/b/café.jpg 1", **options)
+        assert [r.name for r in records(source)] == [str(tmp_path / n) for n in NAMES[::2]]
+    assert len(records(listed(f"{tmp_path}/a/one.jpg 0", root=tmp_path / "b"))) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("header", ["", "image label split\n"])
+def test_spaces_between_a_label_and_a_split(listed, header):
+    content = header + "a/one.jpg cat train\nb/two words.JPG dog train\nb/café.jpg dog val"
+    val = listed(content, split="val")
+    assert (val.classes, targets(val)) == (["cat", "dog"], [1])
+
+
+def test_a_class_name_with_its_number(listed):
+    source = listed("a/one.jpg n02 0\nb/café.jpg n01 1\n#3.jpg n01 1")
+    assert (source.classes, targets(source)) == (["n02", "n01"], [0, 1, 1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_ids_are_no_labels(listed, tmp_path):
+    assert targets(listed("id,path\n7,a/one.jpg\n3,#3.jpg")) == [-1, -1]
+    assert targets(listed("id,path\n7,a/one.jpg\n3,#3.jpg", target="id")) == [7, 3]
+    assert targets(listed("id,path\n7,a/one.jpg\n7,#3.jpg")) == [7, 7]
+    numbered = "".join(f"{n} a/one.jpg\n" for n in range(1, 30))
+    for content in (numbered, "row,path\n" + numbered.replace(" ", ",")):
+        with pytest.warns(UserWarning, match="taken for ids.*pass target=0"):
+            assert targets(listed(content)) == [-1] * 29
+    write_files(tmp_path, {"1 x.jpg": make_jpeg(16, 16)})
+    assert records(listed("1 x.jpg 4"))[0][1:] == (4, str(tmp_path / "1 x.jpg"))

@@ -1,32 +1,33 @@
 """A text file that lists images and their labels: CSV, TSV, or `path label`."""
 
+import dataclasses
 import json
 import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from stoker.errors import ChoiceNeeded, NoImagesError, printable, reading, some_of, unreadable
+from stoker.errors import NoImagesError, printable, reading, some_of, unreadable
 from stoker.sources import splits
 from stoker.sources.classes import Classes
 from stoker.sources.container import Column, Container, taken
-from stoker.sources.formats import text_tables
+from stoker.sources.formats import text_columns, text_tables
 from stoker.sources.formats.text_labels import targets_of
-from stoker.sources.formats.text_tables import PATH_COLUMNS, TextTable, normalised
+from stoker.sources.formats.text_tables import TextTable, normalised
 from stoker.sources.layout import IMAGE_ENDINGS, is_image
 from stoker.sources.spans import Contents, LooseFiles
 from stoker.sources.stored import FilePath, FileSource, StoredDataset
-from stoker.sources.targets import CAPTION_COLUMNS, LABEL_COLUMNS, JsonColumn
-from stoker.storage.location import Location, protocol_of
+from stoker.sources.targets import CAPTION_COLUMNS, JsonColumn
+from stoker.storage.location import Location, protocol_of, unsigned
 from stoker.storage.patterns import PathLike
 from stoker.storage.remote import RemoteStorage
 from stoker.strings import Strings
 
 _LIST_ENDINGS = (".csv", ".tsv", ".txt", ".lst")
-_SPLIT_COLUMNS = ("split", "subset", "partition")
 _PROBES = 5
 
 
@@ -69,87 +70,44 @@ def open(
     suffix: str = "",
     encoding: str | None = None,
 ) -> FileList | Container:
+    folders = _likely_folders(location, root)
     with reading(location):
         text = text_tables.decoded(location.read(), encoding)
-        table = text_tables.parse(text, image if isinstance(image, str) else None)
+        table = text_tables.parse(
+            text, image if isinstance(image, str) else None, partial(_is_file, folders)
+        )
     if not table.rows:
         raise NoImagesError(f"{printable(location)}: expected a list of images; found no rows")
-    path_column = _path_column(location, table, image, bool(suffix))
-    split_column = _named(table, _SPLIT_COLUMNS)
-    target_column = _target_column(location, table, target, {path_column, split_column})
+    path_column = text_columns.path_column(location, table, image, bool(suffix))
+    split_column = text_columns.split_column(table, target)
+    target_column, own = text_columns.target_column(
+        location, table, target, path_column, split_column
+    )
     paths = [path + suffix for path in _paths(location, table, path_column)]
     # The classes come from all rows, so that the splits share them.
-    targets, names = _targets(location, table, target_column, classes)
+    targets, names = _targets(location, table, target_column, own if classes is None else classes)
     lines = [row.line for row in table.rows]
     if (rows := _rows_of_split(location, table, split_column, split)) is not None:
         paths, lines = [paths[row] for row in rows], [lines[row] for row in rows]
         targets = _narrowed(targets, rows)
-    folder = _root(location, root, paths, lines[0])
+    paths = _below_the_root(folders, paths, is_asked=root is not None)
+    folder = _root(location, folders, paths, lines[0])
     _check_odd_rows(location, folder, paths, lines)
     if not isinstance(folder.storage, RemoteStorage):
         return FileList(folder.path, [_as_on_disk(folder, p) for p in paths], targets, names)
-    whole = protocol_of(paths[0]) is not None
-    files = LooseFiles(folder.storage, "" if whole else folder.path, Strings.of(paths))
-    prefix = "" if whole else f"{str(folder).rstrip('/')}/"
-    contents = Contents.of_loose_files(prefix, files, np.arange(len(paths)))
-    return Container(location, contents, targets, names, remark="from a list")
-
-
-def _named(table: TextTable, names: Sequence[str]) -> int | None:
-    header = list(map(normalised, table.header))
-    return next((header.index(name) for name in names if name in header), None)
-
-
-def _asked(location: Location, table: TextTable, asked: str | int) -> int:
-    width = max(len(row.cells) for row in table.rows)
-    column = _named(table, [normalised(asked)]) if isinstance(asked, str) else asked
-    if column is None or not -width <= column < max(width, len(table.header)):
-        has = some_of(table.header) or f"{width}, and no header"
-        raise ChoiceNeeded(f"{printable(location)} has no column {asked!r}; it has {has}")
-    return column + width if column < 0 else column
-
-
-def _path_column(location: Location, table: TextTable, asked: str | int | None, bare: bool) -> int:
-    if asked is not None:
-        return _asked(location, table, asked)
-    first = next((row for row in table.rows[:200] if any(map(is_image, row.cells))), table.rows[0])
-    found = [column for column, cell in enumerate(first.cells) if is_image(cell)]
-    usual = _named(table, PATH_COLUMNS)
-    if len(found) == 1:
-        return found[0]
-    if usual is not None and usual in (found or [usual]):
-        return usual
-    if found:
-        raise ChoiceNeeded(f"{printable(location)}: pass image= {_choices(table, found)}")
-    if bare:
-        return 0
-    raise NoImagesError(
-        f"{printable(location)}: expected a list of images; found no name with an image's "
-        "extension. Pass image= the column, and suffix= if the names lack one"
+    return Container(
+        location, _remote_contents(folder, paths), targets, names, remark="from a list"
     )
 
 
-def _target_column(
-    location: Location, table: TextTable, asked: str | int | None, used: set[int | None]
-) -> int | None:
-    if asked is not None:
-        return _asked(location, table, asked)
-    if (usual := _named(table, LABEL_COLUMNS + CAPTION_COLUMNS)) is not None:
-        return usual
-    filled = {column for row in table.rows for column, cell in enumerate(row.cells) if cell}
-    # pandas writes its index as a first column with no name.
-    unnamed = {0} if table.header[:1] in ([""], ["Unnamed: 0"]) else set()
-    others = sorted(filled - used - unnamed)
-    if len(others) > 1:
-        uneven = [row for row in table.rows if len(row.cells) > len(table.rows[0].cells)]
-        cause = f" (line {uneven[0].line} has more cells than the first row)" if uneven else ""
-        raise ChoiceNeeded(f"{printable(location)}: pass target= {_choices(table, others)}{cause}")
-    return others[0] if others else None
-
-
-def _choices(table: TextTable, columns: list[int]) -> str:
-    names = [table.header[c] if c < len(table.header) and table.header[c] else c for c in columns]
-    return f"one of the columns {some_of(map(repr, names))}"
+def _remote_contents(folder: Location, paths: list[str]) -> Contents:
+    rows = np.arange(len(paths))
+    if protocol_of(paths[0]) is None:
+        files = LooseFiles(folder.storage, folder.path, Strings.of(paths))
+        return Contents.of_loose_files(f"{str(folder).rstrip('/')}/", files, rows)
+    contents = Contents.of_loose_files("", LooseFiles(folder.storage, "", Strings.of(paths)), rows)
+    # Names go into messages and packs.
+    return dataclasses.replace(contents, names=Strings.of(map(unsigned, paths)))
 
 
 def _paths(location: Location, table: TextTable, column: int) -> list[str]:
@@ -196,7 +154,33 @@ def _narrowed(targets: Column, rows: list[int]) -> Column:
     return np.asarray(targets.take(rows))
 
 
-def _root(location: Location, root: PathLike | None, paths: list[str], line: int) -> Location:
+def _likely_folders(location: Location, root: PathLike | None) -> list[Location]:
+    if root is not None:
+        return [location.elsewhere(os.fsdecode(root))]
+    beside = location.parent
+    folders = [beside, beside / os.path.splitext(location.name)[0], beside / "images"]
+    return folders if location.is_remote else [*folders, Location.of("")]
+
+
+def _is_file(folders: list[Location], path: str) -> bool:
+    path = path.replace("\\", "/")
+    return any((folder / _as_on_disk(folder, path)).is_file for folder in folders)
+
+
+def _probes(paths: list[str]) -> list[str]:
+    return paths[:: -(-len(paths) // _PROBES)]
+
+
+def _below_the_root(folders: list[Location], paths: list[str], is_asked: bool) -> list[str]:
+    """Places365 starts its paths with a slash, although they are not absolute."""
+    probes = [path for path in _probes(paths) if path.startswith("/")]
+    if not is_asked and any(_is_file(folders, path) for path in probes):
+        return paths
+    is_below = any(_is_file(folders, path.lstrip("/")) for path in probes)
+    return [path.lstrip("/") for path in paths] if is_below else paths
+
+
+def _root(location: Location, folders: list[Location], paths: list[str], line: int) -> Location:
     """The first of the likely folders in which any of a few files is."""
     if protocols := set(map(protocol_of, paths)) - {None}:
         if (
@@ -206,15 +190,8 @@ def _root(location: Location, root: PathLike | None, paths: list[str], line: int
         ):
             raise unreadable(location, "its URLs must all be http, or all https, s3 or gs")
         return location.elsewhere(paths[0])
-    beside = location.parent
-    folders = [beside, beside / os.path.splitext(location.name)[0], beside / "images"]
-    if root is not None:
-        folders = [location.elsewhere(os.fsdecode(root))]
-    elif not location.is_remote:
-        folders.append(Location.of(""))
-    probes = paths[:: -(-len(paths) // _PROBES)]
     for folder in folders:
-        if any((folder / _as_on_disk(folder, path)).is_file for path in probes):
+        if any(_is_file([folder], path) for path in _probes(paths)):
             return folder
     raise NoImagesError(
         f"{printable(location)}, line {line}: {printable(paths[0])} is not in "
