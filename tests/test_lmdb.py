@@ -183,3 +183,48 @@ def test_read_only_disks_for_the_data_and_the_cache(photos, tmp_path, cache):
     """
     assert finish(start_python(code, tmp_path)) == "6\n6\n"
     assert not list(cache.iterdir())
+
+
+@pytest.mark.parametrize("name", ["all", "train.lmdb"])
+def test_keys_may_start_with_a_split(tmp_path, name):
+    keys = ["train/a/1.jpg", "train/b/1.jpg", "train/b/2.jpg", "val/a/1.jpg", "val/b/1.jpg"]
+    path = w.write_lmdb(tmp_path / name, dict.fromkeys(keys, JPEG))
+    assert targets(stoker.open(path, split="train")) == [0, 1, 1]
+    assert targets(stoker.open(path, split="validation")) == [0, 1]
+    with pytest.raises(stoker.DataError, match="split='train' or split='val'"):
+        stoker.open(path)
+    path = w.write_lmdb(tmp_path / f"only {name}", dict.fromkeys(keys[:3], JPEG))
+    assert targets(stoker.open(path, split="train")) == [0, 1, 1]
+    with pytest.raises(stoker.DataError, match="no split 'val'"):
+        stoker.open(path, split="val")
+
+
+WRAPPED = {
+    "pickles": w.write_folder2lmdb,
+    "msgpack": w.write_msgpack_lmdb,
+    "datums": lambda to, samples: w.write_datums(
+        to, [w.Datum(data=data, label=y, encoded=True) for data, y in samples]
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", WRAPPED)
+def test_labels_inside_records_give_classes(tmp_path, layout):
+    path = WRAPPED[layout](tmp_path / "x", [(JPEG, 0), (JPEG + bytes(9000), 2), (JPEG, 1)])
+    assert stoker.open(path).classes == ["0", "1", "2"]
+    named = stoker.open(path, classes=list("xyz"))
+    assert (named.classes, targets(named)) == (list("xyz"), [0, 2, 1])
+    with pytest.raises(stoker.DataError, match="sample 1 has label 2, but there are only 2"):
+        stoker.open(path, classes=list("xy"))
+
+
+def test_states_saved_for_labels_inside_records_still_load(tmp_path):
+    path = w.write_folder2lmdb(tmp_path / "x", [(JPEG, 3), (JPEG, 4)])
+    assert stoker.Loader(path).state_dict()["listing"] == "61f0605ee5f8c29098cabafcb64222af"
+
+
+def test_targets_that_are_no_labels_have_no_classes(tmp_path):
+    path = w.write_folder2lmdb(tmp_path / "x", [(JPEG, 1), (JPEG, 0.5)])
+    assert (stoker.open(path).classes, targets(stoker.open(path))) == ([], [1, 0.5])
+    with pytest.raises(stoker.DataError, match="classes= needs labels"):
+        stoker.open(path, classes=["a", "b"])

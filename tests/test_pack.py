@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import writers as w
 from support import Records, frozen, make_jpeg, noise, photo_loader, records, targets
+from torch.utils.data import ConcatDataset, Subset
 from torchvision.datasets import ImageFolder
 
 import stoker
@@ -160,3 +161,88 @@ def test_one_of_several_ranks_builds_it(photos, tmp_path):
     ranks = [forked(rank) for _ in range(4)]
     assert [process.join() or process.exitcode for process in ranks] == [0] * 4
     assert len([name for name in os.listdir(tmp_path) if name.isdigit()]) == 1
+
+
+def backdated(root):
+    for path in [root, *root.rglob("*")]:
+        os.utime(path, (1e9, 1e9))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("label\n{}0.5", "label\n{}0.25"), ("caption\n{}a cat", "caption\n{}a dog")]
+)
+def test_a_pack_is_stale_once_any_target_changes(tmp_path, old, new):
+    def write(last):
+        rows = "x.jpg,1.5\n" * 199 + "x.jpg,"
+        files = {"x.jpg": JPEG, "list.csv": f"path,{last.format(rows)}".encode()}
+        backdated(w.write_files(tmp_path / "data", files))
+        return tmp_path / "data/list.csv"
+
+    for _ in range(2):
+        assert len(stoker.pack(write(old), tmp_path / "x")) == 200
+    with pytest.raises(FileExistsError, match=r"target of .*x.jpg \(sample 199\) differs"):
+        stoker.pack(write(new), tmp_path / "x")
+
+
+@pytest.mark.parametrize("change", ["size", "time"])
+def test_a_pack_is_stale_once_any_file_changes(tmp_path, change):
+    root = w.write_files(tmp_path / "data", {f"a/{i:03}.jpg": JPEG + b"1" for i in range(200)})
+    backdated(root)
+    stoker.pack(root, tmp_path / "x")
+    (root / "a/198.jpg").write_bytes(JPEG + b"1")
+    assert len(stoker.pack(root, tmp_path / "x")) == 200
+    (root / "a/199.jpg").write_bytes(JPEG + (b"22" if change == "size" else b"2"))
+    backdated(root) if change == "size" else None
+    with pytest.raises(FileExistsError, match=r"image of .*199.jpg"):
+        stoker.pack(root, tmp_path / "x")
+
+
+def shard_with(folder, last):
+    samples = [{"__key__": str(i), "jpg": JPEG, "txt": str(y)} for i, y in enumerate(last)]
+    return w.write_shard(folder / "x.tar", samples)
+
+
+CHANGING = {
+    "captions in a shard": shard_with,
+    "folder2lmdb": lambda to, labels: w.write_folder2lmdb(to / "db", [(JPEG, y) for y in labels]),
+    "a source of one's own": lambda _, labels: Given([JPEG] * 200, labels),
+    "its pixels": lambda _, labels: Given([noise(4, 4, y) for y in labels], [0] * 200),
+    "arrays": lambda _, labels: stoker.sources.Arrays(
+        np.stack([noise(4, 4, y) for y in labels]), [0] * 200
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", CHANGING)
+def test_a_change_that_only_reading_shows_is_found(tmp_path, kind):
+    source = CHANGING[kind](tmp_path, [1] * 200)
+    for _ in range(2):
+        assert len(stoker.pack(source, tmp_path / "pack")) == 200
+    with pytest.raises(FileExistsError, match="sample 199"):
+        stoker.pack(CHANGING[kind](tmp_path, [1] * 199 + [0]), tmp_path / "pack")
+
+
+@pytest.mark.parametrize("kind", ["captions in a shard", "folder2lmdb"])
+def test_unchanged_files_are_not_all_read_again(tmp_path, kind, monkeypatch):
+    path = CHANGING[kind](tmp_path, [1] * 200)
+    backdated(tmp_path)
+    stoker.pack(source := stoker.open(path), tmp_path / "pack")
+    record, read = source.record, []
+    monkeypatch.setattr(source, "record", lambda index: read.append(index) or record(index))
+    stoker.pack(source, tmp_path / "pack")
+    assert 0 < len(read) < 70
+
+
+def test_a_pack_is_stale_under_other_class_names(tmp_path):
+    path = w.write_shards(tmp_path / "data", [(JPEG, 0), (JPEG, 1)])
+    stoker.pack(stoker.open(path, classes=["a", "b"]), tmp_path / "x")
+    with pytest.raises(FileExistsError, match="the classes differ"):
+        stoker.pack(stoker.open(path, classes=["b", "a"]), tmp_path / "x")
+
+
+def test_joined_data_sets_keep_the_classes_that_they_share(photos, tmp_path):
+    joined = ConcatDataset([Subset(ImageFolder(photos), [1]), stoker.open(photos)])
+    assert stoker.pack(joined, tmp_path / "x").classes == ["a", "b", "c"]
+    with pytest.warns(UserWarning, match="different classes"):
+        source = stoker.pack(joined + stoker.open(photos, classes=list("cba")), tmp_path / "y")
+    assert source.classes == []

@@ -6,13 +6,16 @@ import itertools
 import json
 import os
 import shutil
+import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
 from filelock import FileLock
 
+from stoker.cache.tables import Table
 from stoker.errors import printable
+from stoker.packing import comparing
 from stoker.packing.database import Database
 from stoker.packing.samples import Reader, Sample
 from stoker.progress import progress
@@ -23,6 +26,7 @@ from stoker.sources.fingerprint import Fingerprint, take_fingerprint
 from stoker.sources.formats import lmdb, packed
 from stoker.sources.formats.folder import Folder
 from stoker.sources.opening import opened_if_path
+from stoker.sources.source import Source
 from stoker.sources.stored import SampleList, Stored
 from stoker.sources.targets import stays_whole
 from stoker.storage.location import Location
@@ -44,13 +48,14 @@ def pack(source: Any, destination: PathLike) -> Any:
         raise ValueError("there are no samples to pack")
     path = _checked_destination(destination, catalogue)
     fingerprint = take_fingerprint(size, data.arrangement, catalogue, in_full=True)
-    if not os.path.exists(os.path.join(path, "data.mdb")):
-        facts = _facts(dataset, catalogue, fingerprint)
-        with _lock_beside(path) as draft:
-            if not os.path.lexists(path) or (os.path.isdir(path) and not os.listdir(path)):
-                _build(catalogue, facts, draft, path)
-    _check_is_pack_of(path, fingerprint)
-    return lmdb.open(Location.of(path))
+    facts = _facts(dataset, catalogue, fingerprint)
+    is_new = _build_if_absent(catalogue, facts, path)
+    if (table := lmdb.packed_table(Location.of(path))) is None:
+        raise FileExistsError(f"{printable(path)} exists, and is no packed data set")
+    opened = lmdb.open(Location.of(path))
+    if not is_new:
+        _check_is_pack_of(path, opened, table, catalogue, facts)
+    return opened
 
 
 def _checked_destination(destination: PathLike, catalogue: Catalogue) -> str:
@@ -65,15 +70,32 @@ def _checked_destination(destination: PathLike, catalogue: Catalogue) -> str:
     return path
 
 
-def _check_is_pack_of(path: str, fingerprint: Fingerprint) -> None:
-    facts = lmdb.packed_facts(Location.of(path))
-    if facts is None:
-        raise FileExistsError(f"{printable(path)} exists, and is no packed data set")
-    size, listing, probes = (facts["source"][key] for key in ("size", "listing", "probes"))
-    if (size, listing, tuple(probes)) != dataclasses.astuple(fingerprint):
+def _build_if_absent(catalogue: Catalogue, facts: dict[str, Any], path: str) -> bool:
+    if os.path.exists(os.path.join(path, "data.mdb")):
+        return False
+    with _lock_beside(path) as draft:
+        is_absent = not os.path.lexists(path) or (os.path.isdir(path) and not os.listdir(path))
+        if is_absent:
+            _build(catalogue, facts, draft, path)
+    return is_absent
+
+
+def _check_is_pack_of(
+    path: str, opened: Source, table: Table, catalogue: Catalogue, facts: dict[str, Any]
+) -> None:
+    why: str | None
+    if table["packed"]["source"] != json.loads(json.dumps(facts["source"])):
+        why = "the names, the labels or the images differ"
+    elif table["packed"]["classes"] != facts["classes"]:
+        why = "the classes differ"
+    else:
+        file = os.path.join(path, "data.mdb") if os.path.isdir(path) else path
+        pack = comparing.Pack(opened, table, os.stat(file).st_mtime_ns)
+        why = comparing.difference(catalogue, pack)
+    if why:
         raise FileExistsError(
-            f"{printable(path)} was packed from other data, or from an earlier state of this; "
-            "delete it to pack again"
+            f"{printable(path)} was packed from other data, or from an earlier state of this "
+            f"({why}); delete it to pack again"
         )
 
 
@@ -98,16 +120,31 @@ def _facts(dataset: Any, catalogue: Catalogue, fingerprint: Fingerprint) -> dict
     sources = catalogue.sources
     shapes = {pixels_of(s).shape[1:] if isinstance(s, Arrays) else None for s in sources}
     first = sources[0]
-    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):
-        dataset = dataset.dataset
     return {
         "version": packed.VERSION,
         "samples": fingerprint.size,
-        "classes": list(map(str, getattr(dataset, "classes", []))),
+        "classes": _classes(dataset),
         "shape": shapes.pop() if len(shapes) == 1 else None,
         "origin": _origin(first) if isinstance(first, Stored) and len(sources) == 1 else "",
         "source": dataclasses.asdict(fingerprint),
     }
+
+
+def _classes(dataset: Any) -> list[str]:
+    if hasattr(dataset, "classes"):
+        return list(map(str, dataset.classes))
+    if hasattr(dataset, "dataset"):
+        return _classes(dataset.dataset)
+    each = list(map(_classes, getattr(dataset, "datasets", [])))
+    longest = max(each, key=len, default=[])
+    if all(names == longest[: len(names)] for names in each):
+        return longest
+    warnings.warn(
+        "the joined data sets have different classes, so the pack has no class list; "
+        "open them with the same classes= to make their labels agree",
+        stacklevel=2,
+    )
+    return []
 
 
 def _origin(source: Stored) -> str:

@@ -58,7 +58,8 @@ class Reader:
             image, target, name = source.record(row)
             content = image if isinstance(image, bytes) else self._stored_pixels(image)
             index = self._runner().sealed_index(content) if content is image else b""
-            return Sample(content + index, name, _plain(target), len(content), zlib.crc32(content))
+            target = plain_target(target)
+            return Sample(content + index, name, target, len(content), zlib.crc32(content))
         except Exception as error:
             raise sample_error(first + slot, name, error) from error
 
@@ -76,7 +77,7 @@ class Reader:
         return runner
 
 
-def _plain(target: Any) -> Any:
+def plain_target(target: Any) -> Any:
     """There is no pickle in a pack, so a target has to be something that JSON can hold."""
     if getattr(target, "shape", None) == ():
         target = target.item()

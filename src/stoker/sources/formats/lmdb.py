@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,8 @@ def open(
         raise ValueError(f"channels must be 'RGB' or 'BGR', not {channels!r}")
     if not (found := _databases(location, asked=True)):
         raise NoImagesError(f"{printable(location)}: expected an LMDB database; found none")
-    if split is not None or location.members is None:
+    is_inside = len(found) == 1 and split is not None and _has_splits_inside(found[0])
+    if not is_inside and (split is not None or location.members is None):
         found = [found[i] for i in splits.rows_of_split(location, split, [f.name for f in found])]
     tables = shards.scan_all(found, _table)
     if len(found) > 1:
@@ -46,25 +46,63 @@ def open(
     if table["layout"] == "packed":
         return packed.open(database, _data_file(database).blob, table, classes)
     warn_of(database, "records are no images, and are left out", table["left_out"])
-    contents, labels = _contents(database, table), table["labels"]
-    remark = f"LMDB of {table['layout']}, read in place"
     if "directories" in table:
-        options = {"classes": classes, "numbered": numbered}
-        rows, labels, layout = trees.choose(database, table, unwrap=False, **options)
-        contents = dataclasses.replace(contents, spans=contents.spans[rows])
-        return Container(database, contents, labels, layout.classes, remark=remark)
+        return _tree(database, table, split if is_inside else None, classes, numbered)
     if numbered is not None:
         raise ChoiceNeeded(f"{printable(database)} has no class folders for numbered= to apply to")
+    return _records(database, table, classes, channels)
+
+
+def packed_table(location: Location) -> Table | None:
+    """None for anything but a packed data set."""
+    table = _table(location) if _is_database(location) else {}
+    return table if "packed" in table else None
+
+
+def _tree(
+    database: Location,
+    table: Table,
+    split: str | None,
+    classes: Classes | None,
+    numbered: bool | None,
+) -> Container:
+    # The tree starts below the folders that all keys share, and the split may be one of those.
+    first = table["names"].texts([0])[0].replace("\\", "/").split("/")
+    below = trees.directories_of(table).keys()
+    starts = (n for n in range(len(first) - 1) if "/".join(first[n:-1]) in below)
+    if split in first[: next(starts, 0)]:
+        split = None
+    options = {"split": split, "classes": classes, "numbered": numbered}
+    rows, labels, layout = trees.choose(database, table, unwrap=False, **options)
+    contents = dataclasses.replace(_contents(database, table), spans=table["spans"][rows])
+    return Container(database, contents, labels, layout.classes, remark=_remark(table))
+
+
+def _records(
+    database: Location, table: Table, classes: Classes | None, channels: str | None
+) -> Container:
+    if classes is not None and ("texts" in table or table.get("has_other_targets")):
+        raise ChoiceNeeded(f"{printable(database)}: classes= needs labels; it has other targets")
+    contents, remark = _contents(database, table), _remark(table)
     if "texts" in table:
         return Container(database, contents, JsonColumn(table["texts"]), remark=remark)
-    labels, names = with_classes(database, labels, table["classes"], classes)
+    labels, names = with_classes(database, table["labels"], table["classes"], classes)
     unwrap = _unwrapper(table, channels)
-    return Container(database, contents, labels, names, remark=remark, unwrap=unwrap)
+    # A wrapped record brings its own target, which the fingerprint in saved states leaves out.
+    targets = np.full(len(labels), None) if unwrap else labels
+    return Container(database, contents, targets, names, remark=remark, unwrap=unwrap)
 
 
-def packed_facts(location: Location) -> dict[str, Any] | None:
-    """What a packed data set says of itself; None for anything else."""
-    return _table(location).get("packed") if _is_database(location) else None
+def _remark(table: Table) -> str:
+    return f"LMDB of {table['layout']}, read in place"
+
+
+def _has_splits_inside(database: Location) -> bool:
+    """In `train.lmdb`, keys that start with "train/" may well be of the vehicle."""
+    if "directories" not in (table := _table(database)):
+        return False
+    folders = trees.directories_of(table)[""].folders
+    return not splits.word_in(database.name) or len(splits.among(folders)) > 1
 
 
 def _databases(location: Location, asked: bool = False) -> list[Location]:
@@ -124,9 +162,7 @@ def _unwrapper(table: Table, channels: str | None) -> Unwrap | None:
         is_cifar = table["names"].take([0])[0].isdigit()
         is_bgr = channels == "BGR" if channels else not is_cifar
         return partial(lmdb_records.from_datum, is_bgr=is_bgr)
-    return {"pickles": lmdb_records.from_pickle, "msgpack": lmdb_records.from_msgpack}.get(
-        table["layout"]
-    )
+    return lmdb_records.PAIRS.get(table["layout"])
 
 
 def _table(database: Location) -> Table:

@@ -12,12 +12,13 @@ from stoker import pillow
 from stoker.cache.tables import Table, Unpacked
 from stoker.errors import reading
 from stoker.sources import lmdb_pages, trees, unpickling
-from stoker.sources.formats import lmdb_records, packed
+from stoker.sources.formats import lmdb_labels, lmdb_records, packed
 from stoker.sources.layout import is_image
 from stoker.sources.lmdb_pages import Value
 from stoker.sources.spans import make_spans
 from stoker.sources.targets import JsonColumn
 from stoker.storage.location import Location
+from stoker.storage.storage import Blob
 from stoker.strings import Strings
 
 Read = Callable[[Value], bytes]
@@ -45,11 +46,12 @@ def scan(file: Location, state: Location | None, _: Unpacked) -> Table:
         return _image_folder(values, _saved_image_folder(state))
     if b"num-samples" in values:
         return _numbered_pairs(values, read)
-    if b"0" in values and (wrapped := _folder2lmdb(values, read)):
+    if b"0" in values and (wrapped := _folder2lmdb(file.blob, values, read)):
         return wrapped
     first = next(iter(values.values()))
     if lmdb_records.is_datum(read(first)):
-        return _samples("Caffe Datums", list(values.values()))
+        datums = list(values.values())
+        return _samples("Caffe Datums", datums, **lmdb_labels.of_datums(file.blob, datums))
     return _bare_images(values, read)
 
 
@@ -103,7 +105,7 @@ def _numbered_pairs(values: dict[bytes, Value], read: Read) -> Table:
     return _samples("images and texts", images, texts=JsonColumn.strings_of(texts))
 
 
-def _folder2lmdb(values: dict[bytes, Value], read: Read) -> Table | None:
+def _folder2lmdb(blob: Blob, values: dict[bytes, Value], read: Read) -> Table | None:
     """The keys count from 0, which a cursor's order would scramble."""
     first = read(values[b"0"])
     found = sorted((v for v in values.values() if v.key.isdigit()), key=lambda v: int(v.key))
@@ -123,7 +125,7 @@ def _folder2lmdb(values: dict[bytes, Value], read: Read) -> Table | None:
     if layout == "pickles" and b"__len__" in values:
         count = int(unpickling.loads(read(values[b"__len__"])))
         found = [_lookup(values, b"%d" % number) for number in range(count)]
-    return _samples(layout, found)
+    return _samples(layout, found, **lmdb_labels.of_pairs(blob, found, layout))
 
 
 def _bare_images(values: dict[bytes, Value], read: Read) -> Table:

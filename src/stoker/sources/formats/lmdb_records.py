@@ -1,6 +1,6 @@
 """The wrappers that other tools put around an image in an LMDB value."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,12 @@ from stoker.errors import import_extra
 from stoker.sources import unpickling
 from stoker.sources.pixels import as_bytes, as_rgb
 
+# From a start in a record and a length, to at most that many bytes.
+ReadPart = Callable[[int, int], bytes]
+
 _CHANNELS, _HEIGHT, _WIDTH, _DATA, _LABEL, _FLOATS, _ENCODED = range(1, 8)
 _VARINT, _FIXED_64, _BYTES, _FIXED_32 = 0, 1, 2, 5
+_HEAD_BYTES = 64  # hold all fields up to the data, or all after it
 
 
 def is_datum(data: bytes) -> bool:
@@ -28,7 +32,7 @@ def from_datum(data: bytes, _: Any, *, is_bgr: bool) -> tuple[Any, int]:
     for number, value in _fields(data):
         fields[number] = value
         floats += [value] if number == _FLOATS else []
-    label = (fields.get(_LABEL, 0) + (1 << 31)) % (1 << 32) - (1 << 31)
+    label = _signed(fields.get(_LABEL, 0))
     if fields.get(_ENCODED):
         return fields.get(_DATA, b""), label
     shape = [fields.get(number, 0) for number in (_CHANNELS, _HEIGHT, _WIDTH)]
@@ -40,6 +44,27 @@ def from_datum(data: bytes, _: Any, *, is_bgr: bool) -> tuple[Any, int]:
         raise ValueError(f"a Datum of shape {tuple(shape)} has {values.size} values")
     pixels = as_rgb(values.reshape(shape).transpose(1, 2, 0))
     return pixels[:, :, ::-1] if is_bgr else pixels, label
+
+
+def datum_label(read: ReadPart, size: int) -> int:
+    """Steps over the pixels. Protobuf writes the fields in the order of their numbers."""
+    start, at, part = 0, 0, read(0, _HEAD_BYTES)
+    while start + at < size:
+        if at >= len(part):
+            start, at, part = start + at, 0, read(start + at, _HEAD_BYTES)
+        tag, at = _varint(part, at)
+        if tag >> 3 > _LABEL:
+            break
+        value, at = _varint(part, at)
+        if tag >> 3 == _LABEL:
+            return _signed(value)
+        if tag & 7 == _BYTES:
+            start, at, part = start + at + value, 0, b""
+    return 0
+
+
+def _signed(value: int) -> int:
+    return (value + (1 << 31)) % (1 << 32) - (1 << 31)
 
 
 def _fields(data: bytes) -> Iterator[tuple[int, Any]]:
@@ -72,6 +97,9 @@ def from_pickle(data: bytes, _: Any) -> tuple[Any, Any]:
 
 def from_msgpack(data: bytes, _: Any) -> tuple[Any, Any]:
     return _pair(import_extra("msgpack", "lmdb").unpackb(data, raw=True, object_hook=_unpacked))
+
+
+PAIRS = {"pickles": from_pickle, "msgpack": from_msgpack}
 
 
 def _unpacked(value: dict[bytes, Any]) -> Any:

@@ -75,11 +75,8 @@ def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
 
 def open(location: Location, blob: Blob, table: Table, classes: Classes | None) -> Packed | Arrays:
     facts, blob = table["packed"], blob._replace(stamp=0)  # The checksums show any change.
-    targets: Column = table["targets"]
-    names = facts["classes"]
-    if not isinstance(targets, np.ndarray):
-        targets = JsonColumn(table["targets"], facts["targets_stay_whole"])
-    elif classes is not None:
+    targets, names = targets_of(table), facts["classes"]
+    if isinstance(targets, np.ndarray) and classes is not None:
         targets, names = with_classes(location, targets, names, classes)
     if facts["shape"]:
         all_targets = targets.take(np.arange(facts["samples"]))
@@ -90,6 +87,12 @@ def open(location: Location, blob: Blob, table: Table, classes: Classes | None) 
     source = Packed(location, contents, targets, names, remark="packed, with its seek indexes")
     source.origin = facts["origin"]
     return source
+
+
+def targets_of(table: Table) -> Column:
+    if isinstance(targets := table["targets"], np.ndarray):
+        return targets
+    return JsonColumn(targets, table["packed"]["targets_stay_whole"])
 
 
 def _pixels(location: Location, blob: Blob, table: Table) -> np.ndarray:

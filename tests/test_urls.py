@@ -1,0 +1,87 @@
+"""Of a URL's query, one part names the object and another is a secret."""
+
+import http.server
+import threading
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+import writers as w
+from support import make_jpeg, records, targets
+
+import stoker
+
+JPEG = make_jpeg(16, 16)
+SIGNATURES = [
+    "token={}",
+    "X-Amz-Date={0}&X-Amz-Credential={0}&X-Amz-Signature={0}",
+    "Expires={0}&Signature={0}&Key-Pair-Id={0}",
+    "sv=1&se={0}&sig={0}",
+]
+
+
+@pytest.fixture
+def site():
+    """Objects by `?id=`, all with one date; their address; and the ranges asked for."""
+    objects, asked = {}, []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            data = objects[parse_qs(urlsplit(self.path).query)["id"][0]]
+            asked.append(span := self.headers.get("Range", f"bytes=0-{len(data) - 1}"))
+            first, last = map(int, span.removeprefix("bytes=").split("-"))
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
+            self.send_header("Last-Modified", "Sat, 01 Jan 2000 00:00:00 GMT")
+            self.end_headers()
+            self.wfile.write(data[first : last + 1])
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield objects, f"http://127.0.0.1:{server.server_port}/get", asked
+        server.shutdown()
+
+
+def shard(tmp_path, label):
+    members = {"a.jpg": JPEG + b"%d" % label, "a.cls": b"%d" % label}
+    return w.write_tar(tmp_path / "x.tar", members).read_bytes()
+
+
+def holds_secret(folder):
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    return any("hush" in str(file) or b"hush" in file.read_bytes() for file in files)
+
+
+def test_objects_that_differ_only_in_the_query_share_nothing(site, tmp_path):
+    objects, url, _ = site
+    objects |= {str(label): shard(tmp_path, label) for label in range(2)}
+    expected = [(JPEG + b"0", 0), (JPEG + b"1", 1)]
+    assert [stoker.open(f"{url}?id={n}").record(0)[:2] for n in range(2)] == expected
+    assert [record[:2] for record in records(stoker.open(url + "?id={0..1}"))] == expected
+
+
+@pytest.mark.parametrize("signature", SIGNATURES)
+def test_a_new_signature_finds_the_old_copy(site, tmp_path, cache, signature):
+    objects, url, asked = site
+    objects["0"] = shard(tmp_path, 0)
+    records(stoker.open(f"{url}?id=0&{signature.format('hush1')}"))
+    source = stoker.open(f"{url}?id=0&{signature.format('hush2')}")
+    asked.clear()
+    assert (targets(source), asked) == ([0], [])
+    assert "hush" not in repr(source) + source.name(0) + stoker.Loader(source).explain()
+    assert not holds_secret(cache)
+
+
+@pytest.mark.parametrize("signature", SIGNATURES)
+def test_the_names_of_listed_urls_have_no_secrets(site, tmp_path, cache, signature):
+    objects, url, _ = site
+    objects |= {"0": JPEG + b"0", "1": JPEG + b"1"}
+    rows = [f"{url}?id={n}&{signature.format('hush')},{n}" for n in range(2)]
+    (tmp_path / "x.csv").write_text("\n".join(["url,label", *rows]))
+    expected = [(objects[str(n)], n, f"{url}?id={n}") for n in range(2)]
+    for _ in range(2):
+        assert records(stoker.pack(tmp_path / "x.csv", tmp_path / "pack")) == expected
+    assert not holds_secret(cache)
+    assert not holds_secret(tmp_path / "pack")
