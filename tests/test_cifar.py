@@ -16,6 +16,7 @@ from support import noise, records, targets
 from torchvision import datasets
 
 import stoker
+from stoker.sources.formats import cifar
 
 PIXELS = np.stack([noise(32, 32, seed) for seed in range(10)])
 LABELS = [i % 3 for i in range(10)]
@@ -74,6 +75,32 @@ def test_what_is_missing_or_unclear_is_named(tmp_path):
         stoker.open(tmp_path, "cifar10")
     with pytest.raises(FileNotFoundError, match="download=True"):
         stoker.open(tmp_path / "nowhere", "cifar10")
+
+
+def test_a_pack_of_the_fine_labels_is_none_of_the_coarse(tmp_path):
+    folder = write_cifar100(tmp_path / "data")
+    stoker.pack(folder, tmp_path / "x")
+    with pytest.raises(FileExistsError):
+        stoker.pack(stoker.open(folder, target="coarse"), tmp_path / "x")
+
+
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("number", [1, 5])
+def test_a_missing_first_or_last_batch_is_named(tmp_path, monkeypatch, number, binary):
+    w.write_cifar10(tmp_path, PIXELS, LABELS, binary, ("airplane", "automobile", "bird"))
+    (file,) = tmp_path.glob(f"data_batch_{number}*")
+    file.rename(f"{file}.bak")
+    with pytest.warns(UserWarning, match=f"lacks data_batch_{number}"):
+        assert len(stoker.open(tmp_path)) == 8
+    monkeypatch.setattr(cifar, "_IMAGES_IN_A_BATCH", 2)  # Now it passes for CIFAR-10 itself.
+    with pytest.raises(stoker.DataError, match=f"lacks data_batch_{number}"):
+        stoker.open(tmp_path)
+
+
+def test_the_test_batch_does_not_pass_for_the_training_data(tmp_path):
+    (write_cifar100(tmp_path) / "train").unlink()
+    with pytest.warns(UserWarning, match="no training batches"):
+        stoker.open(tmp_path)
 
 
 def test_real_files_in_cifars_layout(shared_data, tmp_path):
@@ -156,6 +183,21 @@ def test_all_ranks_at_once_download_once(site, tmp_path, capsys):
     assert all(np.array_equal(pixels(source), PIXELS) for source in sources)
     assert asked == ["/cifar-10-python.tar.gz"]
     assert "Downloading cifar-10-python.tar.gz" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("harm", [None, "data_batch_5", "test_batch", "batches.meta", "cut"])
+def test_a_folder_that_is_half_unpacked_is_downloaded(site, tmp_path, harm):
+    folder, url, asked = site
+    home = w.write_cifar10(tmp_path / "data" / "cifar-10-batches-py", PIXELS, LABELS)
+    if harm == "cut":
+        (home / "data_batch_2").write_bytes((home / "data_batch_2").read_bytes()[:999])
+    elif harm:
+        (home / harm).unlink()
+    md5 = publish(folder)
+    for _ in range(2):
+        source = stoker.open(home.parent, "cifar10", download=True, url=url, md5=md5)
+        assert (targets(source), source.classes) == (LABELS, ["a", "b", "c"])
+        assert len(asked) == bool(harm)
 
 
 def test_a_wrong_download_is_never_kept_and_nothing_is_replaced(site, tmp_path):

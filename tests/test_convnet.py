@@ -126,3 +126,24 @@ def test_sub_batches_are_read_together_and_joined_in_natural_order(tmp_path, mon
     batch = batches[0]
     assert batch["labels"].tolist() == [[i // 2 for i in range(24)]]
     assert np.array_equal(batch["data"], batch["labels"].repeat(5, axis=0) / 2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_sub_batches_that_are_missing_or_stray_are_named(tmp_path):
+    batch = {"data": [JPEG], "labels": [[0]]}
+    files = {f"data_batch_{n}/data_batch_{n}.{i}": batch for n in range(2) for i in range(4)}
+    w.write_files(tmp_path, files | {"batches.meta": w.convnet_meta(), "data_batch_1.bak": batch})
+    assert len(stoker.open(tmp_path)) == 8
+    (tmp_path / "data_batch_0/data_batch_0.3").unlink()
+    with pytest.warns(UserWarning, match="fewer than 4 sub-batches.*: data_batch_0"):
+        assert len(stoker.open(tmp_path)) == 7
+    w.write_files(tmp_path, files | {"data_batch_1/data_batch_1.2.bak": batch})
+    with pytest.warns(UserWarning, match=r"left out: data_batch_1\.2\.bak"):
+        assert len(stoker.open(tmp_path)) == 8
+    for name in ("data_batch_1.2.bak", "data_batch_1.0"):
+        (tmp_path / "data_batch_1" / name).unlink()
+    with pytest.warns(UserWarning, match=r"missing.*data_batch_1\.0"):
+        assert len(stoker.open(tmp_path)) == 7
+    (tmp_path / "data_batch_1/data_batch_1.2").unlink()
+    with pytest.raises(stoker.DataError, match=r"lacks data_batch_1\.2"):
+        stoker.open(tmp_path)

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import tarfile
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from PIL import Image
 from torch.utils.data import Dataset
 from torchvision import datasets
 
-from stoker.errors import ChoiceNeeded, NoImagesError, printable, reading, unreadable
+from stoker.errors import ChoiceNeeded, DataError, NoImagesError, printable, reading, unreadable
 from stoker.sources import batch_files, splits, tars, unpickling
 from stoker.sources.arrays import NamedArrays
 from stoker.sources.classes import Classes, Labels, with_classes
@@ -25,6 +26,7 @@ from stoker.storage.patterns import natural_order
 from stoker.storage.storage import decompressed
 
 _PIXELS = 3 * 32 * 32
+_BATCHES, _IMAGES_IN_A_BATCH = 5, 10_000  # of CIFAR-10 itself
 
 
 class _Part(NamedTuple):
@@ -57,8 +59,8 @@ class Release:
         if target is not None and f"{target}_" not in self.label_kinds:
             raise ValueError(f"target can be 'fine' or 'coarse', for CIFAR-100; not {target!r}")
         kind = f"{target}_" if target else self.label_kinds[-1]
-        if download and (home := self._home(location)) and home.is_folder:
-            download = False
+        if download and (whole := self._read_if_whole(location, split, kind, classes)):
+            return whole
         if download and not location.is_file:
             name = self.published.filename
             source = url + name if url and url.endswith("/") else url or self.published.url
@@ -70,6 +72,23 @@ class Release:
                 "one; found none. download=True fetches it"
             )
         return self._read(home, split, kind, classes)
+
+    def _read_if_whole(
+        self, location: Location, split: str | None, kind: str, classes: Classes | None
+    ) -> Source | None:
+        """Unpacking that was stopped leaves files out, or the last one cut off."""
+        if (home := self._home(location)) is None or not home.is_folder:
+            return None
+        names = {child.name.removesuffix(".bin") for child in home.children()}
+        batches = {name for name, _ in self.published.train_list + self.published.test_list}
+        if not batches <= names or names.isdisjoint(_META):
+            return None
+        try:
+            return self._read(home, split, kind, classes)
+        except ChoiceNeeded:
+            raise
+        except DataError:
+            return None
 
     def _home(self, location: Location) -> Location | None:
         """The folder, the archive or the lone file that has the batches."""
@@ -114,6 +133,13 @@ class Release:
         present = sorted({found for name in files if (found := self._split_of(name))}, reverse=True)
         if not present:
             raise NoImagesError(f"{printable(home)}: expected CIFAR's batches; found none")
+        is_lone = home.name in files and home.is_file
+        if split is None and "train" not in present and not is_lone:
+            warnings.warn(
+                f"{printable(home)} has no training batches, so the test batch is read; "
+                "pass split='test' if that is meant",
+                stacklevel=2,
+            )
         split = present[0] if split is None else splits.pick(home, split, present)
         names = sorted((name for name in files if self._split_of(name) == split), key=natural_order)
         _check_none_is_missing(home, names)
@@ -123,6 +149,8 @@ class Release:
                 parts.append(self._part(name, files[name](), kind))
         with reading(f"the class names in {home}"):
             own = _class_names(files, kind)
+        if not is_lone:
+            _check_all_five(home, names, parts, own)
         labels, names = with_classes(home, np.concatenate([p.labels for p in parts]), own, classes)
         return _source(home, parts, labels, names)
 
@@ -244,7 +272,7 @@ def _class_names(files: dict[str, Any], kind: str) -> list[str]:
 
 
 def _check_none_is_missing(home: Location, names: Sequence[str]) -> None:
-    numbers = [int(found[0]) for name in names if (found := re.search(r"\d+", name))]
+    numbers = _numbers(names)
     if len({name.endswith(".bin") for name in names}) > 1:
         raise ChoiceNeeded(
             f"{printable(home)} has both the Python and the binary release; keep one"
@@ -253,3 +281,23 @@ def _check_none_is_missing(home: Location, names: Sequence[str]) -> None:
         set(range(min(numbers, default=0), max(numbers, default=0))) - set(numbers)
     ):
         raise unreadable(home, f"data_batch_{missing[0]} is missing")
+
+
+def _check_all_five(home: Location, names: list[str], parts: list[_Part], own: list[str]) -> None:
+    """Other data in CIFAR's layout may have fewer batches, and count them from 0."""
+    numbers = _numbers(names)
+    last = _BATCHES - 1 if 0 in numbers else _BATCHES
+    missing = ", ".join(f"data_batch_{n}" for n in range(1, last + 1) if n not in numbers)
+    if not numbers or not missing:
+        return
+    are_full = all(len(part.labels) == _IMAGES_IN_A_BATCH for part in parts)
+    if are_full and own[:2] == ["airplane", "automobile"]:
+        raise unreadable(home, f"it lacks {missing} of CIFAR-10; download=True fetches it again")
+    warnings.warn(
+        f"{printable(home)} lacks {missing}, which CIFAR-10 has; the other batches are read",
+        stacklevel=2,
+    )
+
+
+def _numbers(names: Sequence[str]) -> list[int]:
+    return [int(found[0]) for name in names if (found := re.search(r"\d+", name))]

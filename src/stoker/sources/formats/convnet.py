@@ -42,8 +42,8 @@ def detect(location: Location) -> bool:
     if _TELLING_KEYS & read_file(meta).keys() or "test_batch" in names:
         return "test_batch" not in names or "dp_type" in read_file(meta)
     batches = ConvnetBatches(location)
-    first, *others = convnet_batches.files_of(batches, batches.numbers[0])
-    if others or batches.numbers != list(range(1, len(batches) + 1)):
+    first = location / f"data_batch_{batches.numbers[0]}"
+    if not first.is_file or batches.numbers != list(range(1, len(batches) + 1)):
         return True
     batch = read_file(first)
     data, count = batch.get("data"), np.size(np.array(batch.get("labels", ()), object))
@@ -60,7 +60,7 @@ def open(
     if target not in (None, *_TARGETS):
         raise ValueError(f"target must be one of {', '.join(map(repr, _TARGETS))}, not {target!r}")
     view = ConvnetBatches(location, batches)
-    files = [file for number in view.numbers for file in convnet_batches.files_of(view, number)]
+    files = _files(location, view)
     source: ConvnetPixels | ConvnetImages
     if _table(files[0])["has_pixels"]:
         table = _pixels_table(location, view, files)
@@ -78,6 +78,15 @@ def open(
         source = ConvnetImages(location, contents, targets, names, remark=remark)
     source.batches = view
     return source
+
+
+def _files(location: Location, view: ConvnetBatches) -> list[Location]:
+    """Only the last of a run of batches is short, so another has lost its last sub-batches."""
+    each = {number: convnet_batches.files_of(view, number) for number in view.numbers}
+    most = max(map(len, each.values()))
+    short = [f"data_batch_{n}" for n, files in each.items() if len(files) < most and n + 1 in each]
+    warn_of(location, f"batches have fewer than {most} sub-batches, and may be incomplete", short)
+    return [file for files in each.values() for file in files]
 
 
 def _contents(file: Location, table: Table) -> Contents:

@@ -2,13 +2,22 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from stoker.errors import ChoiceNeeded, NoImagesError, printable, reading, some_of
+from stoker.errors import (
+    ChoiceNeeded,
+    NoImagesError,
+    printable,
+    reading,
+    some_of,
+    unreadable,
+    warn_of,
+)
 from stoker.sources import batch_files, unpickling
 from stoker.sources.batch_files import Batch
 from stoker.storage.location import Location
@@ -159,7 +168,25 @@ def files_of(batches: ConvnetBatches, number: int) -> list[Location]:
         return [file]
     if not (inner := sorted(file.children(), key=lambda child: natural_order(child.name))):
         raise NoImagesError(f"{printable(file)}: expected sub-batches; found an empty folder")
-    return inner
+    return _sub_batches(file, inner)
+
+
+def _sub_batches(folder: Location, files: list[Location]) -> list[Location]:
+    """cuda-convnet reads whatever is in the folder, so they need not have the usual names."""
+    matches = [(re.fullmatch(r"(.*?)([0-9]+)", file.name), file) for file in files]
+    starts = Counter(match[1] for match, _ in matches if match)
+    if not starts:
+        return files
+    start = usual if (usual := folder.name + ".") in starts else starts.most_common(1)[0][0]
+    numbered = {int(match[2]): file for match, file in matches if match and match[1] == start}
+    others = [file.name for file in files if file not in numbered.values()]
+    warn_of(folder, "files are no sub-batches, and are left out", others)
+    span = range(min(numbered), max(numbered))
+    if missing := [f"{start}{n}" for n in span if n not in numbered]:
+        raise unreadable(folder, f"it lacks {some_of(missing)}; batches= can leave it out")
+    before = [f"{start}{n}" for n in range(span.start)] if start == usual else []
+    warn_of(folder, "sub-batches are missing, if they count from 0", before)
+    return list(numbered.values())
 
 
 def rows_of(batches: ConvnetBatches, data: np.ndarray, count: int | None) -> np.ndarray:
