@@ -6,8 +6,12 @@ option(STOKER_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, for tests" 
 
 add_library(stoker_core STATIC
   base/distributions.cpp
+  boxes/matcher.cpp
+  boxes/moves.cpp
   cache/disk_budget.cpp
+  cache/disk_shelf.cpp
   cache/index_store.cpp
+  cache/memory_shelf.cpp
   draws/crops.cpp
   draws/drawer.cpp
   draws/effects.cpp
@@ -16,6 +20,7 @@ add_library(stoker_core STATIC
   draws/mixing.cpp
   draws/policies.cpp
   engine/batch.cpp
+  engine/keeper.cpp
   engine/reader.cpp
   engine/renderer.cpp
   engine/work_queue.cpp

@@ -25,8 +25,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import stoker
-from stoker import _core, pillow
-from stoker.engine import host
+from stoker import _core, host, pillow
 
 
 @pytest.fixture(autouse=True)

@@ -47,6 +47,16 @@ class File {
     return true;
   }
 
+  bool write_at(uint64_t offset, const void* from, size_t size) const {
+    for (size_t done = 0; done < size;) {
+      const ssize_t count =
+          pwrite(descriptor_, static_cast<const char*>(from) + done, size - done, offset + done);
+      if (count < 0 && errno != EINTR) return false;
+      if (count > 0) done += count;
+    }
+    return true;
+  }
+
  private:
   int descriptor_ = -1;
 };

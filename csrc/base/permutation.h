@@ -39,6 +39,15 @@ class Permutation {
     }
   }
 
+  // The position at which `apply` gives this element.
+  uint64_t position_of(uint64_t element) const {
+    do {
+      for (int round = kRounds; round-- > 0;)
+        element = swapped(after_round(swapped(element), round_keys_[round]));
+    } while (element >= size_);
+    return element;
+  }
+
  private:
   static constexpr int kRounds = 8;
   // A narrower network reaches some orders of a tiny data set far more often than others.
@@ -52,6 +61,10 @@ class Permutation {
     const uint64_t mask = (uint64_t{1} << half_bits_) - 1;
     const uint64_t left = value >> half_bits_, right = value & mask;
     return right << half_bits_ | (left ^ (scramble(key ^ right) & mask));
+  }
+
+  uint64_t swapped(uint64_t value) const {
+    return (value & ((uint64_t{1} << half_bits_) - 1)) << half_bits_ | value >> half_bits_;
   }
 
   uint64_t size_;

@@ -9,6 +9,7 @@ namespace stoker {
 
 enum Stage {
   kRead,
+  kCache,
   kLookUp,
   kIndex,
   kTables,
@@ -23,9 +24,9 @@ enum Stage {
   kStages
 };
 
-constexpr const char* kStageNames[kStages] = {"read",    "look up", "index",  "tables",
-                                              "huffman", "idct",    "colour", "resize",
-                                              "augment", "output",  "mix",    "python"};
+constexpr const char* kStageNames[kStages] = {"read",    "cache", "look up", "index",  "tables",
+                                              "huffman", "idct",  "colour",  "resize", "augment",
+                                              "output",  "mix",   "python"};
 
 // Shares out one thread's wall time among the stages of a sample.
 class StageClock {

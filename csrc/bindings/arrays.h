@@ -9,6 +9,7 @@
 namespace stoker {
 
 using Memory = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Indices = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Pixels = nb::ndarray<const uint8_t, nb::device::cpu>;
 
 // The last three dimensions are height, width and channels.
@@ -33,6 +34,23 @@ inline nb::tuple to_python(std::unique_ptr<uint8_t[]> image, Size size,
                           [](void* memory) noexcept { delete[] static_cast<uint8_t*>(memory); });
   const nb::ndarray<nb::numpy, uint8_t> bytes(data, {format.image_bytes(size)}, owner);
   return nb::make_tuple(bytes, size.height, size.width);
+}
+
+// In rows of `columns` if that is given.
+template <class T>
+nb::object to_array(std::vector<T> values, size_t columns = 0) {
+  auto* const owned = new std::vector<T>(std::move(values));
+  const nb::capsule owner(owned,
+                          [](void* held) noexcept { delete static_cast<std::vector<T>*>(held); });
+  const size_t shape[] = {owned->size() / std::max<size_t>(columns, 1), columns};
+  return nb::cast(nb::ndarray<nb::numpy, T>(owned->data(), columns ? 2 : 1, shape, owner));
+}
+
+// os.fsencode, without a call in Python for every sample.
+inline std::string to_path(nb::handle path) {
+  PyObject* encoded = nullptr;
+  if (!PyUnicode_FSConverter(path.ptr(), &encoded)) throw nb::python_error();
+  return nb::steal<nb::bytes>(encoded).c_str();
 }
 
 inline Bytes to_bytes(const nb::bytes& bytes) {

@@ -21,6 +21,8 @@ ItemType read_item_type(nb::handle dtype);
 
 void bind_plan(nb::module_& module);
 void bind_mixing(nb::module_& module);
+void bind_targets(nb::module_& module);
+void bind_cache(nb::module_& module);
 void bind_engine(nb::module_& module);
 
 }  // namespace stoker

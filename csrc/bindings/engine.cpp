@@ -13,15 +13,8 @@ namespace stoker {
 namespace {
 
 using WithoutGil = nb::call_guard<ReleasedGil>;
-using Indices = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Marks = nb::ndarray<const int64_t, nb::shape<-1, 3>, nb::device::cpu>;
 using Spans = nb::ndarray<const int64_t, nb::shape<-1, 6>, nb::device::cpu>;
-
-// os.fsencode, without a call in Python for every sample.
-std::string to_path(nb::handle path) {
-  PyObject* encoded = nullptr;
-  if (!PyUnicode_FSConverter(path.ptr(), &encoded)) throw nb::python_error();
-  return nb::steal<nb::bytes>(encoded).c_str();
-}
 
 Batch::Outputs to_outputs(const std::vector<Memory>& outputs) {
   Batch::Outputs spans;
@@ -60,6 +53,16 @@ struct Inputs {
     }
   }
 
+  // These two come last.
+  void set_marks(const Marks& marks) {
+    for (size_t i = 0; i < marks.shape(0); ++i)
+      all.at(i).mark = {marks(i, 0), uint64_t(marks(i, 1)), marks(i, 2) != 0};
+  }
+
+  void set_positions(const Indices& positions) {
+    for (size_t i = 0; i < positions.size(); ++i) all.at(i).position = positions(i);
+  }
+
   std::vector<Batch::Input> all;
 };
 
@@ -73,6 +76,26 @@ nb::tuple take_loose(Batch& batch, size_t slot, size_t view) {
   Batch::Loose loose = batch.take_loose(slot, view);
   if (!loose.data) throw std::invalid_argument("the slot holds no sample");
   return to_python(std::move(loose.data), loose.size, batch.plan(slot).views.at(view).output);
+}
+
+nb::object image_sizes(const Batch& batch) {
+  std::vector<int64_t> sides;
+  for (const Size size : batch.image_sizes()) sides.insert(sides.end(), {size.height, size.width});
+  return to_array(std::move(sides), 2);
+}
+
+nb::dict notes(const Batch& batch) {
+  nb::dict by_slot;
+  for (size_t slot = 0; slot < batch.size(); ++slot) {
+    const std::string& note = batch.note(slot);
+    if (!note.empty()) by_slot[nb::int_(slot)] = nb::bytes(note.data(), note.size());
+  }
+  return by_slot;
+}
+
+nb::tuple counts(const Batch& batch) {
+  const Counters& all = batch.counters;
+  return nb::make_tuple(all.index_hits, all.index_misses, all.cache_hits, all.cache_misses);
 }
 
 nb::dict stage_seconds(const Batch& batch) {
@@ -94,6 +117,8 @@ void bind_batch(nb::module_& module) {
       .def(nb::init<size_t>())
       .def("set_files", &Inputs::set_files, nb::keep_alive<1, 2>())
       .def("set_spans", &Inputs::set_spans)
+      .def("set_marks", &Inputs::set_marks)
+      .def("set_positions", &Inputs::set_positions)
       .def("set_pixels", &Inputs::set_pixels, nb::arg(), nb::arg(), nb::arg().noconvert(),
            nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>());
   nb::class_<Batch>(module, "Batch")
@@ -105,8 +130,9 @@ void bind_batch(nb::module_& module) {
            })
       .def("take_loose", &take_loose)
       .def("is_stale", &Batch::is_stale, WithoutGil())
-      .def_prop_ro("index_hits", [](const Batch& batch) { return batch.counters.index_hits; })
-      .def_prop_ro("index_misses", [](const Batch& batch) { return batch.counters.index_misses; })
+      .def("image_sizes", &image_sizes)
+      .def("notes", &notes)
+      .def_prop_ro("counts", &counts)
       .def_prop_ro("stage_seconds", &stage_seconds);
 }
 
@@ -120,17 +146,8 @@ void bind_queue(nb::module_& module) {
             return queue.wait_for(ticket, std::chrono::duration<double>(seconds));
           },
           WithoutGil())
+      .def_prop_ro("first_unfinished", &WorkQueue::first_unfinished)
       .def("stop", &WorkQueue::stop);
-}
-
-void bind_store(nb::module_& module) {
-  nb::class_<IndexStore>(module, "IndexStore")
-      .def("__init__",
-           [](IndexStore* store, const std::string& simd, nb::handle stem, uint64_t samples,
-              uint64_t budget) {
-             new (store) IndexStore(kernels_for(simd), to_path(stem), samples, budget);
-           })
-      .def_prop_ro("problem", &IndexStore::problem);
 }
 
 void bind_worker(nb::module_& module) {
@@ -138,11 +155,12 @@ void bind_worker(nb::module_& module) {
       .def(
           "__init__",
           [](Worker* worker, WorkQueue& queue, IndexStore* store, const std::string& simd,
-             int64_t max_pixels, bool exif_orientation) {
-            new (worker) Worker(queue, kernels_for(simd), store, {max_pixels, exif_orientation});
+             int64_t max_pixels, bool exif_orientation, Shelf* shelf, int level) {
+            new (worker) Worker(queue, kernels_for(simd), store, {max_pixels, exif_orientation},
+                                {shelf, Kept::Form(level)});
           },
-          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
-          nb::keep_alive<1, 3>())
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+          nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 7>())
       .def(
           "run",
           [](Worker& worker, bool wait) -> std::optional<std::pair<uint64_t, size_t>> {
@@ -157,10 +175,23 @@ void bind_worker(nb::module_& module) {
              const ReleasedGil release;
              return worker.supply_bytes({bytes});
            })
+      .def("supply_pixels",
+           [](Worker& worker, const Pixels& pixels, const nb::bytes& file) {
+             const Bytes bytes = to_bytes(file);
+             const ReleasedGil release;
+             worker.supply_pixels(to_view(pixels), bytes);
+           })
       .def(
-          "supply_pixels",
-          [](Worker& worker, const Pixels& pixels) { worker.supply_pixels(to_view(pixels)); },
-          WithoutGil())
+          "set_note",
+          [](Worker& worker, const std::optional<nb::bytes>& note) {
+            note ? worker.keeper().set_note(to_bytes(*note)) : worker.keeper().forget();
+          },
+          nb::arg().none())
+      .def_prop_ro("has_missed", [](Worker& worker) { return worker.keeper().has_missed(); })
+      .def_prop_ro("kept_file",
+                   [](const Worker& worker) {
+                     return nb::bytes(worker.kept_file().data(), worker.kept_file().size());
+                   })
       .def("skip", &Worker::skip)
       .def_prop_ro("declined",
                    [](const Worker& worker) { return worker.declined() ? worker.declined() : ""; });
@@ -171,7 +202,6 @@ void bind_worker(nb::module_& module) {
 void bind_engine(nb::module_& module) {
   bind_batch(module);
   bind_queue(module);
-  bind_store(module);
   bind_worker(module);
 }
 

@@ -12,11 +12,20 @@ namespace {
 template <class T>
 using Numbers = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-void shuffle_in_place(Numbers<int64_t> places, uint64_t size, uint64_t seed, uint64_t epoch) {
+std::span<uint64_t> below(uint64_t size, Numbers<int64_t> places) {
   const std::span positions(reinterpret_cast<uint64_t*>(places.data()), places.size());
   if (std::ranges::any_of(positions, [&](uint64_t position) { return position >= size; }))
     throw std::out_of_range("position past the end of the epoch");
-  Permutation(size, make_key({kShuffling, seed, epoch})).apply(positions);
+  return positions;
+}
+
+void shuffle_in_place(Numbers<int64_t> places, uint64_t size, uint64_t seed, uint64_t epoch) {
+  Permutation(size, make_key({kShuffling, seed, epoch})).apply(below(size, places));
+}
+
+void unshuffle_in_place(Numbers<int64_t> elements, uint64_t size, uint64_t seed, uint64_t epoch) {
+  const Permutation permutation(size, make_key({kShuffling, seed, epoch}));
+  for (uint64_t& element : below(size, elements)) element = permutation.position_of(element);
 }
 
 void draw_uniform(Numbers<const int64_t> places, Numbers<double> to, uint64_t seed,
@@ -39,9 +48,13 @@ NB_MODULE(_core, module) {
   module.def("instruction_sets", &stoker::instruction_sets);
   module.def("shuffle_in_place", &stoker::shuffle_in_place, nanobind::arg().noconvert(),
              nanobind::arg(), nanobind::arg(), nanobind::arg());
+  module.def("unshuffle_in_place", &stoker::unshuffle_in_place, nanobind::arg().noconvert(),
+             nanobind::arg(), nanobind::arg(), nanobind::arg());
   module.def("draw_uniform", &stoker::draw_uniform);
   module.def("python_seed", &stoker::python_seed);
   stoker::bind_plan(module);
   stoker::bind_mixing(module);
+  stoker::bind_targets(module);
+  stoker::bind_cache(module);
   stoker::bind_engine(module);
 }

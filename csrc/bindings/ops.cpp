@@ -143,7 +143,8 @@ void read_into(nb::handle from, View& to) {
   read_into(from.attr("channels_last"), output.channels_last);
   read_fields(from.attr("after_erasing"), output.patch_mean, output.patch_deviation);
   output.type = read_item_type(from.attr("dtype"));
-  if (const nb::object table = from.attr("table"); !table.is_none()) {
+  read_into(from.attr("leaves_floats"), output.leaves_floats);
+  if (const nb::object table = from.attr("table"); !table.is_none() && !output.leaves_floats) {
     const auto items = nb::cast<nb::bytes>(table.attr("items"));
     PerChannel mean, deviation;
     read_fields(table.attr("guess"), mean, deviation);

@@ -102,6 +102,7 @@ Note::Fields resize_fields(Size size, Filter filter) {
 }  // namespace
 
 void Drawer::crop(Box box, Border border) {
+  move(Move::kCrop, box);
   if (box != Box::whole(size())) add(steps::Crop{box, border}, box.size());
 }
 
@@ -119,6 +120,7 @@ void Drawer::pad(ops::Margins margins, Border border) {
 
 void Drawer::resize(Size to, Filter filter) {
   if (to == size()) return;
+  move(Move::kResize, Box::whole(to));
   if (filter != Filter::kNearest) return add(steps::Resize{filter}, to);
   const double across = double(size().width) / to.width, down = double(size().height) / to.height;
   add(Warp{{across, 0, 0, 0, down, 0}, filter, {}}, to);
@@ -175,7 +177,11 @@ void Drawer::draw(const ops::ResizeToSequence& op) {
 void Drawer::draw(const ops::CenterCrop& op) {
   const int left = centred(size().width, op.size.width),
             top = centred(size().height, op.size.height);
+  // Where it pads, torchvision rounds otherwise for boxes than for pixels.
+  const Box for_boxes = Box::at(round_to_int((size().width - op.size.width) / 2.0),
+                                round_to_int((size().height - op.size.height) / 2.0), op.size);
   crop(Box::at(left, top, op.size), op.border);
+  if (moves_) moves_->back().output = for_boxes;
 }
 
 void Drawer::draw(const ops::CornerCrop& op) {
@@ -195,13 +201,14 @@ void Drawer::draw(const ops::RandomCrop& op) {
     const int down = std::max(0, op.size.height - (size().height + rest.top + rest.bottom));
     rest = {rest.left + across, rest.top + down, rest.right + across, rest.bottom + down};
   }
-  pad(rest, op.border);
+  // Where there is nothing to pad or to crop, v2 leaves boxes unclamped.
+  if (rest.left || rest.top || rest.right || rest.bottom) pad(rest, op.border);
   require_room(op.size);
   Random random = next_random();
   const int top = random.below(size().height - op.size.height + 1);
   const int left = random.below(size().width - op.size.width + 1);
   if (trace_) note("RandomCrop", {{"top", top}, {"left", left}});
-  crop(Box::at(left, top, op.size));
+  if (op.size != size()) crop(Box::at(left, top, op.size));
 }
 
 void Drawer::draw(const ops::RandomCropOrPad& op) {
@@ -219,7 +226,9 @@ void Drawer::draw(const ops::Flip& op) {
   const bool applied = !op.probability || next_random().chance(*op.probability);
   if (trace_ && op.probability)
     note(op.horizontal ? "RandomHorizontalFlip" : "RandomVerticalFlip", {{"applied", applied}});
-  if (applied) add(steps::Flip{op.horizontal});
+  if (!applied) return;
+  move(op.horizontal ? Move::kMirror : Move::kUpsideDown, Box::whole(size()));
+  add(steps::Flip{op.horizontal});
 }
 
 }  // namespace stoker

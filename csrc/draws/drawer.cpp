@@ -28,6 +28,16 @@ void draw_routes(const Plan& plan, SampleKey key, Size image, Routes& routes, Dr
   }
 }
 
+Moves draw_moves(const Plan& plan, SampleKey key, Size image) {
+  if (plan.views.size() != 1 || !plan.shared.empty())
+    throw std::invalid_argument("boxes go with one view");
+  Moves moves;
+  Route route;
+  Drawer(key, nullptr, &moves)
+      .draw_route(plan.views[0].ops, image, key.slot, key.batch_size, route);
+  return moves;
+}
+
 void Drawer::draw_route(const ops::Ops& ops, Size image, int row, int rows, Route& route) {
   route.steps.clear();
   route.patches.clear();
@@ -35,17 +45,17 @@ void Drawer::draw_route(const ops::Ops& ops, Size image, int row, int rows, Rout
   route_ = &route;
   row_ = row;
   rows_ = rows;
-  draw_all(ops);
+  for (outermost_op_ = 0; outermost_op_ < ops.size(); ++outermost_op_) draw_one(ops[outermost_op_]);
 }
 
-void Drawer::draw_all(const ops::Ops& ops) {
-  for (const ops::Op& op : ops) std::visit([this](const auto& known) { draw(known); }, op.value);
+void Drawer::draw_one(const ops::Op& op) {
+  std::visit([this](const auto& known) { draw(known); }, op.value);
 }
 
 // These ops draw from their container, so whether they run leaves the draws of later ones alone.
 void Drawer::draw_inside(const ops::Ops& ops, Random& container) {
   Random* const outer = std::exchange(container_, &container);
-  draw_all(ops);
+  for (const ops::Op& op : ops) draw_one(op);
   container_ = outer;
 }
 
@@ -64,6 +74,10 @@ void Drawer::add(const Step::Action& action, Size output) {
 
 void Drawer::note(std::string_view name, Note::Fields fields) {
   trace_->emplace_back(name, std::move(fields));
+}
+
+void Drawer::move(Move::Kind kind, Box output) {
+  if (moves_) moves_->push_back({kind, outermost_op_, size(), output});
 }
 
 void Drawer::refuse(std::string_view problem) const {

@@ -10,19 +10,22 @@ namespace stoker {
 // Turns the ops of a plan into steps for one sample.
 class Drawer {
  public:
-  Drawer(SampleKey key, Draws* trace)
-      : key_(make_key({kDrawing, key.seed, key.epoch, key.position})), trace_(trace) {}
+  Drawer(SampleKey key, Draws* trace, Moves* moves = nullptr)
+      : key_(make_key({kDrawing, key.seed, key.epoch, key.position})),
+        trace_(trace),
+        moves_(moves) {}
 
   // A batch has all the images of its first view, then those of the next; this is image `row`.
   void draw_route(const ops::Ops& ops, Size image, int row, int rows, Route& route);
 
  private:
-  void draw_all(const ops::Ops& ops);
+  void draw_one(const ops::Op& op);
   void draw_inside(const ops::Ops& ops, Random& container);
   Random next_random();
   void add(const Step::Action& action, Size output);
   void add(const Step::Action& action) { add(action, size()); }
   void note(std::string_view name, Note::Fields fields);
+  void move(Move::Kind kind, Box output);
   [[noreturn]] void refuse(std::string_view problem) const;
   Size size() const { return route_->size; }
 
@@ -69,6 +72,8 @@ class Drawer {
 
   uint64_t key_;
   Draws* trace_;
+  Moves* moves_;
+  size_t outermost_op_ = 0;
   Route* route_ = nullptr;
   int row_ = 0;
   int rows_ = 1;

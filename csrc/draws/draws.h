@@ -1,5 +1,6 @@
 #pragma once
 
+#include "boxes/moves.h"
 #include "draws/notes.h"
 #include "plan/steps.h"
 
@@ -18,5 +19,8 @@ struct SampleKey {
 // The one implementation of the random draws, for pixels and for traces alike. `trace` may be null.
 // Throws std::invalid_argument if an op does not fit the image.
 void draw_routes(const Plan& plan, SampleKey key, Size image, Routes& routes, Draws* trace);
+
+// What the same draws do to coordinates, for a plan of one view.
+Moves draw_moves(const Plan& plan, SampleKey key, Size image);
 
 }  // namespace stoker

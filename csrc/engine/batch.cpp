@@ -16,7 +16,9 @@ Batch::Batch(SampleKey first, std::vector<Input> inputs, Outputs outputs)
       outputs_(std::move(outputs)),
       samples_per_task_(task_size()),
       loose_(outputs_.empty() ? size() : 0),
-      versions_(size()) {
+      versions_(size()),
+      image_sizes_(size()),
+      notes_(size()) {
   for (const Input& input : inputs_) {
     if (!input.plan) throw std::invalid_argument("each sample needs a plan");
     if (!outputs_.empty() && outputs_.size() != input.plan->views.size())
@@ -51,7 +53,42 @@ std::optional<Encoded> Batch::read(size_t slot, Reader& reader) {
   return encoded;
 }
 
+std::optional<Kept> Batch::find(size_t slot, Keeper& keeper) {
+  const Input& input = inputs_[slot];
+  uint64_t version = 0;
+  const std::optional<Kept> kept = keeper.find(input.mark, input.path, version);
+  if (kept) {
+    versions_[slot] = version;
+    notes_[slot].assign(kept->note.begin(), kept->note.end());
+  }
+  return kept;
+}
+
+std::span<uint8_t> Batch::output(size_t slot, size_t view) const {
+  const size_t bytes = outputs_[view].size() / size();
+  return outputs_[view].subspan(slot * bytes, bytes);
+}
+
+void Batch::keep_views(size_t slot, Keeper& keeper) const {
+  if (outputs_.empty() || !keeper.wants(Kept::kViews, output(slot, 0).size())) return;
+  std::vector<Bytes> views;
+  for (size_t view = 0; view < outputs_.size(); ++view) views.push_back(output(slot, view));
+  keeper.keep_views(image_sizes_[slot], views);
+}
+
+void Batch::write_views(size_t slot, const Kept& kept) {
+  Bytes rest = kept.data;
+  for (size_t view = 0; view < outputs_.size(); ++view) {
+    const std::span<uint8_t> to = output(slot, view);
+    if (rest.size() < to.size()) throw std::logic_error("a kept sample does not fit its batch");
+    std::ranges::copy(rest.first(to.size()), to.begin());
+    rest = rest.subspan(to.size());
+  }
+  image_sizes_[slot] = kept.size;
+}
+
 void Batch::write(size_t slot, PlanRunner& result) {
+  image_sizes_[slot] = result.image_size();
   for (size_t view = 0; view < plan(slot).views.size(); ++view) {
     const OutputFormat& format = plan(slot).views[view].output;
     const size_t bytes = format.image_bytes(result.size(view));

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/counters.h"
+#include "engine/keeper.h"
 #include "engine/reader.h"
 #include "pixels/mixer.h"
 #include "plan/plan_runner.h"
@@ -23,6 +24,8 @@ class Batch {
     std::string path;
     Span span{};
     PixelView pixels{};
+    Mark mark{};
+    std::optional<uint64_t> position{};  // for its draws, in place of the slot's
   };
 
   // For each view, memory in which its images lie side by side. If there is none, because their
@@ -47,8 +50,8 @@ class Batch {
   size_t size() const { return inputs_.size(); }
   const Plan& plan(size_t slot) const { return *inputs_.at(slot).plan; }
   SampleKey key(size_t slot) const {
-    return {first_.seed, first_.epoch, first_.position + slot, first_.slot + int(slot),
-            first_.batch_size};
+    return {first_.seed, first_.epoch, inputs_[slot].position.value_or(first_.position + slot),
+            first_.slot + int(slot), first_.batch_size};
   }
 
   // How many samples are worth a thread's visit to the queue.
@@ -61,7 +64,17 @@ class Batch {
 
   // The slot's file, or nothing if it has none or that cannot be read.
   std::optional<Encoded> read(size_t slot, Reader& reader);
+  // Also takes over the record's note.
+  std::optional<Kept> find(size_t slot, Keeper& keeper);
   void write(size_t slot, PlanRunner& result);
+
+  // For samples that are kept whole, which needs outputs.
+  void keep_views(size_t slot, Keeper& keeper) const;
+  void write_views(size_t slot, const Kept& kept);
+
+  // What the draws were made for: the size before any op.
+  const std::vector<Size>& image_sizes() const { return image_sizes_; }
+  const std::string& note(size_t slot) const { return notes_.at(slot); }
 
   // Whoever reports the last samples does what is left for the batch as a whole.
   void finish_samples(size_t count, const Kernels& kernels, StageClock& clock);
@@ -75,6 +88,7 @@ class Batch {
 
  private:
   size_t task_size() const;
+  std::span<uint8_t> output(size_t slot, size_t view) const;
 
   SampleKey first_;
   std::vector<Input> inputs_;
@@ -82,6 +96,8 @@ class Batch {
   size_t samples_per_task_;
   std::vector<std::vector<Loose>> loose_;        // by slot, then by view
   std::vector<std::atomic<uint64_t>> versions_;  // 0 until read
+  std::vector<Size> image_sizes_;
+  std::vector<std::string> notes_;
   std::vector<Blend> blends_;
   Size mixed_size_;
   std::atomic<size_t> finished_ = 0;

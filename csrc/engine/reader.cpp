@@ -7,7 +7,6 @@
 namespace stoker {
 namespace {
 
-constexpr uint64_t kUnreadable = 2;
 constexpr size_t kZipHeaderBytes = 30;
 
 #if defined(__APPLE__)

@@ -49,5 +49,6 @@ class Reader {
 
 // Never 0. It changes when the file is written to, replaced or removed.
 uint64_t version_of(const std::string& path);
+constexpr uint64_t kUnreadable = 2;  // No file that is there has this version.
 
 }  // namespace stoker

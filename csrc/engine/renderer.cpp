@@ -24,24 +24,38 @@ Renderer::Renderer(const Kernels& kernels, IndexStore* store, Decoding decoding)
       turner_(kernels),
       runner_(kernels, clock_) {}
 
-PlanRunner& Renderer::render_jpeg(const Encoded& encoded, const Plan& plan, SampleKey key) {
+Size Renderer::open_jpeg(const Encoded& encoded) {
   clock_.enter(kTables);
   read_headers(encoded.file);
   find_or_build_index(encoded);
+  turn_ = Turn::of(decoding_.exif_orientation ? file_.header.metadata.orientation() : 1);
+  return upright_size();
+}
+
+PlanRunner& Renderer::render_opened(const Plan& plan, SampleKey key) {
   clock_.enter(kResize);
-  const Size size = file_.header.size;
-  const int orientation = decoding_.exif_orientation ? file_.header.metadata.orientation() : 1;
-  const Turn turn = Turn::of(orientation);
-  const Size upright = turn.upright(size);
-  const Box window = turn.stored(runner_.prepare(plan, key, upright), upright);
-  decoder_.open(file_, window);
-  if (orientation == 1) {
-    runner_.run(decoder_);
-  } else {
-    turner_.open(decoder_, window.size(), turn);
-    runner_.run(turner_);
-  }
+  runner_.run(rows_of(runner_.prepare(plan, key, upright_size())));
   return runner_;
+}
+
+Image Renderer::decode_opened() {
+  const Image image = allocate_image(whole_, upright_size());
+  rows_of(Box::whole(image.size)).read(image);
+  return image;
+}
+
+Image Renderer::copy_of(const PixelView& pixels) {
+  const Image image = allocate_image(whole_, pixels.size);
+  kernels_.read_pixels(pixels, 0, 0, image);
+  return image;
+}
+
+RowReader& Renderer::rows_of(Box upright_window) {
+  const Box window = turn_.stored(upright_window, upright_size());
+  decoder_.open(file_, window);
+  if (!turn_.transposed && !turn_.mirrored && !turn_.upside_down) return decoder_;
+  turner_.open(decoder_, window.size(), turn_);
+  return turner_;
 }
 
 PlanRunner& Renderer::render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key) {

@@ -26,19 +26,33 @@ class Renderer {
   Renderer(const Renderer&) = delete;
 
   // Throws jpeg::Declined for any bytes that the fast decoder does not take.
-  PlanRunner& render_jpeg(const Encoded& encoded, const Plan& plan, SampleKey key);
+  PlanRunner& render_jpeg(const Encoded& encoded, const Plan& plan, SampleKey key) {
+    open_jpeg(encoded);
+    return render_opened(plan, key);
+  }
   PlanRunner& render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key);
+
+  // The same in two steps, of which the second may be to decode all of it. Each can throw.
+  Size open_jpeg(const Encoded& encoded);
+  int opened_channels() const { return file_.header.component_count; }
+  PlanRunner& render_opened(const Plan& plan, SampleKey key);
+  Image decode_opened();
+
+  Image copy_of(const PixelView& pixels);
 
   // What a container may keep beside the file; empty if that is too small to afford an index.
   // Throws as render_jpeg does.
   std::vector<uint8_t> sealed_index(Bytes file);
 
   StageClock& clock() { return clock_; }
+  Counters& counters() { return counters_; }
 
   // Those of the sample just finished.
   Counters take_counters();
 
  private:
+  Size upright_size() const { return turn_.upright(file_.header.size); }
+  RowReader& rows_of(Box upright_window);
   void read_headers(Bytes file);
   bool lay_out_index(Bytes file);
   void find_or_build_index(const Encoded& encoded);
@@ -52,7 +66,9 @@ class Renderer {
   jpeg::IndexedFile file_;
   jpeg::ScanData scan_;
   jpeg::Decoder decoder_;
+  Turn turn_{};
   Turner turner_;
+  Buffer<uint8_t> whole_;
   PlanRunner runner_;
 };
 

@@ -50,6 +50,11 @@ bool WorkQueue::wait_for(uint64_t ticket, std::chrono::duration<double> timeout)
   return first_unfinished_ > ticket;
 }
 
+uint64_t WorkQueue::first_unfinished() {
+  const std::lock_guard lock(mutex_);
+  return first_unfinished_;
+}
+
 void WorkQueue::stop() {
   {
     const std::lock_guard lock(mutex_);

@@ -33,6 +33,9 @@ class WorkQueue {
   // stopped.
   bool wait_for(uint64_t ticket, std::chrono::duration<double> timeout);
 
+  // All batches with a lower ticket are finished.
+  uint64_t first_unfinished();
+
   void stop();
 
  private:

@@ -20,6 +20,7 @@ std::optional<Worker::Request> Worker::run(bool wait) {
   const auto pause_at = steady_clock::now() + std::chrono::milliseconds(50);
   while (task_ || ((wait || steady_clock::now() < pause_at) && take_task(wait))) {
     declined_ = nullptr;
+    kept_file_ = {};
     if (render()) continue;
     renderer_.clock().enter(kPython);
     return Request{task().ticket, slot_};
@@ -37,9 +38,11 @@ bool Worker::take_task(bool wait) {
 bool Worker::render() {
   Batch& batch = *task().batch;
   try {
+    if (const std::optional<Kept> kept = batch.find(slot_, keeper_)) return render_kept(*kept);
+    renderer_.counters().cache_misses += keeper_.has_missed();
     if (const PixelView* pixels = batch.pixels(slot_)) {
       if (const PixelView* next = batch.pixels(slot_ + 1)) prefetch(*next);
-      supply_pixels(*pixels);
+      render_pixels(*pixels);
       return true;
     }
     const std::optional<Encoded> encoded = batch.read(slot_, reader_);
@@ -49,10 +52,31 @@ bool Worker::render() {
   }
 }
 
+bool Worker::render_kept(const Kept& kept) {
+  ++renderer_.counters().cache_hits;
+  if (kept.form == Kept::kFile) return supply_bytes({kept_file_ = kept.data, kept.sealed_index});
+  if (kept.form == Kept::kPixels) {
+    render_pixels(kept.pixels());
+  } else {
+    renderer_.clock().enter(kCache);
+    task().batch->write_views(slot_, kept);
+    move_on();
+  }
+  return true;
+}
+
 bool Worker::supply_bytes(const Encoded& encoded) {
   const Batch& batch = *task().batch;
   try {
-    deliver(renderer_.render_jpeg(encoded, batch.plan(slot_), batch.key(slot_)));
+    const Size size = renderer_.open_jpeg(encoded);
+    if (keeper_.wants_pixels(size, renderer_.opened_channels(), true)) {
+      const Image whole = renderer_.decode_opened();
+      renderer_.clock().enter(kCache);
+      keeper_.keep_pixels(whole, renderer_.opened_channels());
+      render_pixels(PixelView::of(whole));
+    } else {
+      deliver(renderer_.render_opened(batch.plan(slot_), batch.key(slot_)), encoded);
+    }
     return true;
   } catch (const jpeg::Declined& declined) {
     declined_ = declined.reason;
@@ -61,14 +85,29 @@ bool Worker::supply_bytes(const Encoded& encoded) {
   }
 }
 
-void Worker::supply_pixels(const PixelView& pixels) {
+void Worker::supply_pixels(const PixelView& pixels, Bytes file) {
   const Batch& batch = *task().batch;
-  deliver(renderer_.render_pixels(pixels, batch.plan(slot_), batch.key(slot_)));
+  if (keeper_.wants_pixels(pixels.size, kChannels, !file.empty())) {
+    renderer_.clock().enter(kCache);
+    keeper_.keep_pixels(renderer_.copy_of(pixels), kChannels);
+  }
+  deliver(renderer_.render_pixels(pixels, batch.plan(slot_), batch.key(slot_)), {file});
 }
 
-void Worker::deliver(PlanRunner& result) {
+void Worker::render_pixels(const PixelView& pixels) {
+  const Batch& batch = *task().batch;
+  deliver(renderer_.render_pixels(pixels, batch.plan(slot_), batch.key(slot_)), {});
+}
+
+// Only now is the file known to be good, and so worth keeping.
+void Worker::deliver(PlanRunner& result, const Encoded& encoded) {
   renderer_.clock().enter(kOutput);
   task().batch->write(slot_, result);
+  if (keeper_.has_missed()) {
+    renderer_.clock().enter(kCache);
+    if (!encoded.file.empty()) keeper_.keep_file(encoded);
+    task().batch->keep_views(slot_, keeper_);
+  }
   move_on();
 }
 

@@ -16,8 +16,12 @@ class Worker {
     size_t slot;
   };
 
-  Worker(WorkQueue& queue, const Kernels& kernels, IndexStore* store, Decoding decoding)
-      : queue_(queue), kernels_(kernels), renderer_(kernels, store, decoding) {}
+  Worker(WorkQueue& queue, const Kernels& kernels, IndexStore* store, Decoding decoding,
+         Keeper keeper)
+      : queue_(queue),
+        kernels_(kernels),
+        renderer_(kernels, store, decoding),
+        keeper_(std::move(keeper)) {}
 
   // Returns nothing once the queue is stopped. Unless `wait`, it also does so when there is no
   // work, and now and then in between, so that the caller can answer Ctrl-C.
@@ -25,8 +29,13 @@ class Worker {
 
   // False if the fast decoder declines them; the request then stays open.
   bool supply_bytes(const Encoded& encoded);
-  void supply_pixels(const PixelView& pixels);
+  // `file` is what they were decoded from, if anything.
+  void supply_pixels(const PixelView& pixels, Bytes file = {});
   void skip();
+
+  Keeper& keeper() { return keeper_; }
+  // The open request's file, if the cache has it.
+  Bytes kept_file() const { return kept_file_; }
 
   // Why the fast decoder declined the open request; null if it has not seen the bytes.
   const char* declined() const { return declined_; }
@@ -34,14 +43,18 @@ class Worker {
  private:
   bool take_task(bool wait);
   bool render();
+  bool render_kept(const Kept& kept);
+  void render_pixels(const PixelView& pixels);
   const WorkQueue::Task& task() const { return task_.value(); }
-  void deliver(PlanRunner& result);
+  void deliver(PlanRunner& result, const Encoded& encoded);
   void move_on();
 
   WorkQueue& queue_;
   const Kernels& kernels_;
   Renderer renderer_;
   Reader reader_;
+  Keeper keeper_;
+  Bytes kept_file_;
   std::optional<WorkQueue::Task> task_;
   size_t slot_ = 0;
   const char* declined_ = nullptr;

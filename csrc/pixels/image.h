@@ -39,6 +39,10 @@ struct PixelView {
   ptrdiff_t row_stride, column_stride, channel_stride;
 
   const uint8_t* at(int x, int y) const { return data + y * row_stride + x * column_stride; }
+
+  static PixelView of(Image image) {
+    return {image.data, image.size, image.row_stride, 1, image.line_stride};
+  }
 };
 
 inline void copy_image(Image from, Image to) {

@@ -73,6 +73,7 @@ struct OutputFormat {
 
   int channels = kChannels;  // or 1, for just the first
   bool channels_last = false;
+  bool leaves_floats = false;  // Bytes are written, for a device to convert and to erase.
   ItemType type = ItemType::kUint8;
   // Of a Normalize that comes after erasing, and so applies to the patches too.
   PerChannel patch_mean{0, 0, 0};

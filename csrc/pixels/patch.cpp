@@ -30,4 +30,20 @@ void write_patch(const Kernels& kernels, const Patch& patch, const OutputFormat&
   }
 }
 
+void append_patch(const Kernels& kernels, const Patch& patch, const OutputFormat& format,
+                  std::vector<float>& to) {
+  Patch shifted = patch;
+  shifted.box = Box::whole(patch.noise ? patch.box.size() : Size{1, 1});
+  OutputFormat planes = {.channels = format.channels,
+                         .type = ItemType::kFloat32,
+                         .patch_mean = format.patch_mean,
+                         .patch_deviation = format.patch_deviation,
+                         .table = {},
+                         .formula = {}};
+  const size_t start = to.size();
+  to.resize(start + Layout{format.channels, shifted.box.size(), false}.items());
+  Buffer<float> scratch;
+  write_patch(kernels, shifted, planes, shifted.box.size(), scratch, &to[start]);
+}
+
 }  // namespace stoker

@@ -21,4 +21,8 @@ struct Patch {
 void write_patch(const Kernels& kernels, const Patch& patch, const OutputFormat& format, Size size,
                  Buffer<float>& scratch, void* image);
 
+// What write_patch would write, as floats: a plane for each channel, or one value if it is plain.
+void append_patch(const Kernels& kernels, const Patch& patch, const OutputFormat& format,
+                  std::vector<float>& to);
+
 }  // namespace stoker

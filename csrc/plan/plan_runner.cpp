@@ -5,7 +5,7 @@
 namespace stoker {
 
 Box PlanRunner::prepare(const Plan& plan, SampleKey key, Size image) {
-  draw_routes(plan, key, image, routes_, nullptr);
+  draw_routes(plan, key, image_size_ = image, routes_, nullptr);
   for (size_t i = 0; i < routes_.views.size(); ++i) {
     if (i == branches_.size()) branches_.push_back({Pipeline(kernels_, clock_), {}, {}});
     const Route& route = routes_.views[i];
@@ -33,6 +33,7 @@ void PlanRunner::run(const Plan& plan, SampleKey key, const PixelView& pixels) {
 
 void PlanRunner::write(size_t view, const OutputFormat& format, void* to) {
   kernels_.write_output(branches_[view].result, format, to);
+  if (format.leaves_floats) return;
   for (const Patch& patch : routes_.views[view].patches)
     write_patch(kernels_, patch, format, size(view), patch_line_, to);
 }

@@ -21,6 +21,7 @@ class PlanRunner {
   void run(const Plan& plan, SampleKey key, const PixelView& pixels);
 
   // The results, which last until the next sample.
+  Size image_size() const { return image_size_; }
   Size size(size_t view) const { return routes_.views[view].size; }
   void write(size_t view, const OutputFormat& format, void* to);
 
@@ -33,6 +34,7 @@ class PlanRunner {
 
   const Kernels& kernels_;
   StageClock& clock_;
+  Size image_size_;
   Routes routes_;
   Pipeline shared_;
   Box shared_output_;

@@ -11,6 +11,7 @@ from stoker.native.program import Program
 
 _Bytes = NDArray[np.uint8]
 _Indices = NDArray[np.int64]
+_Floats = NDArray[np.float32]
 _Image = tuple[_Bytes, int, int]  # its bytes, height and width
 
 def instruction_sets() -> list[str]:
@@ -18,6 +19,9 @@ def instruction_sets() -> list[str]:
 
 def shuffle_in_place(places: _Indices, size: int, seed: int, epoch: int, /) -> None:
     """Replaces each place by what an epoch's permutation has there."""
+
+def unshuffle_in_place(items: _Indices, size: int, seed: int, epoch: int, /) -> None:
+    """Replaces each item by its place in an epoch's permutation."""
 
 def draw_uniform(places: _Indices, to: NDArray[np.float64], seed: int, epoch: int, /) -> None:
     """Writes the number in [0, 1) that an epoch has at each place."""
@@ -40,6 +44,26 @@ class Plan:
         size: tuple[int, int],
         /,
     ) -> list[tuple[str, dict[str, Any]]]: ...
+
+class Redrawn:
+    """The draws of some samples. Each has a position, a slot, and its image's height and width."""
+
+    def __init__(
+        self, plan: Plan, seed: int, epoch: int, batch_size: int, samples: _Indices, /
+    ) -> None: ...
+    def move(
+        self, sample: int, corners: _Floats, clamps: bool, first: int, stop: int, /
+    ) -> tuple[int, int]:
+        """Moves boxes in place through a range of ops, and returns the size after those."""
+
+    def patches(self, simd: str, view: int, /) -> tuple[_Indices, _Floats]: ...
+
+class Matcher:
+    def __init__(self, anchors: _Floats, /) -> None: ...
+    def __len__(self) -> int: ...
+    def match(
+        self, boxes: _Floats, high: float, low: float, keeps_best: bool, to: _Indices, /
+    ) -> None: ...
 
 class Runner:
     def __init__(self, simd: str, store: IndexStore | None, max_pixels: int, /) -> None: ...
@@ -78,6 +102,10 @@ class Inputs:
     def set_pixels(
         self, plan: Plan, slots: _Indices, images: _Bytes, rows: _Indices, /
     ) -> None: ...
+    def set_marks(self, marks: _Indices, /) -> None:
+        """After all the inputs: each one's number in the cache, its tag, and if it is watched."""
+
+    def set_positions(self, positions: _Indices, /) -> None: ...
 
 class Batch:
     """The caller keeps `outputs` alive. If there are none, samples are kept for `take_loose`."""
@@ -98,10 +126,12 @@ class Batch:
     def mix_when_done(self, mixing: Mixing, /) -> None: ...
     def take_loose(self, slot: int, view: int, /) -> _Image: ...
     def is_stale(self) -> bool: ...
+    def image_sizes(self) -> _Indices: ...
+    def notes(self) -> dict[int, bytes]: ...
     @property
-    def index_hits(self) -> int: ...
-    @property
-    def index_misses(self) -> int: ...
+    def counts(self) -> tuple[int, int, int, int]:
+        """The hits and the misses of the index, and then of the cache."""
+
     @property
     def stage_seconds(self) -> dict[str, float]: ...
 
@@ -111,10 +141,38 @@ class WorkQueue:
         """Tickets count up from 0. The caller keeps the batch alive for the workers."""
 
     def wait_for(self, ticket: int, seconds: float, /) -> bool: ...
+    @property
+    def first_unfinished(self) -> int: ...
     def stop(self) -> None: ...
 
 class IndexStore:
     def __init__(self, simd: str, stem: str, samples: int, budget: int, /) -> None: ...
+    @property
+    def problem(self) -> str: ...
+
+class Shelf:
+    @staticmethod
+    def open(
+        simd: str,
+        path: str,
+        mapped: bool,
+        token: int,
+        numbers: int,
+        max_bytes: int,
+        max_records: int,
+        /,
+    ) -> Shelf: ...
+    def holds(self, numbers: _Indices, /) -> list[bool]: ...
+    def find(self, number: int, /) -> _Bytes | None:
+        """It must not be written to."""
+
+    def put(self, number: int, parts: list[_Bytes], /) -> None: ...
+    def drop(self, number: int, /) -> None: ...
+    def has_room(self, size: int, /) -> bool: ...
+    @property
+    def bytes(self) -> int: ...
+    @property
+    def records(self) -> int: ...
     @property
     def problem(self) -> str: ...
 
@@ -126,13 +184,24 @@ class Worker:
         simd: str,
         max_pixels: int,
         exif_orientation: bool,
+        shelf: Shelf | None,
+        level: int,
         /,
     ) -> None: ...
     def run(self, wait: bool, /) -> tuple[int, int] | None:
         """Works until a sample needs Python, and returns its ticket and slot."""
 
     def supply_bytes(self, encoded: bytes, /) -> bool: ...
-    def supply_pixels(self, pixels: NDArray[np.uint8], /) -> None: ...
+    def supply_pixels(self, pixels: _Bytes, file: bytes, /) -> None:
+        """`file` is what they were decoded from, or empty."""
+
+    def set_note(self, note: bytes | None, /) -> None:
+        """For the cache to keep with the sample. With None it keeps neither."""
+
+    @property
+    def has_missed(self) -> bool: ...
+    @property
+    def kept_file(self) -> bytes: ...
     def skip(self) -> None: ...
     @property
     def declined(self) -> str: ...

@@ -3,16 +3,24 @@
 import multiprocessing
 import operator
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from multiprocessing.context import BaseContext
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, IterDataPipe
 
-from stoker.engine import host
+from stoker import host
+from stoker.cache.settings import Cache
+from stoker.device import memory
+from stoker.device.nesting import Fields
+from stoker.device.transfer import Transfer, checked_device, checked_fields
 from stoker.order import samplers
-from stoker.order.course import Ordering
+from stoker.order.adaptive import AdaptiveBatchSize
+from stoker.order.course import Ordering, size_of
+from stoker.order.pacer import Pacer
 from stoker.order.sharing import Ranks
 from stoker.sources.opening import opened_if_path
 from stoker.sources.source import is_source
@@ -154,3 +162,44 @@ def can_pin(pin_memory: bool) -> bool:
         warnings.warn("pin_memory is ignored, since there is no CUDA device", stacklevel=3)
         return False
     return bool(pin_memory)
+
+
+def hook(name: str, function: Any) -> Any:
+    if function is not None and not callable(function):
+        raise TypeError(f"{name} must be a function, not {function!r}")
+    return function
+
+
+def cache(asked: Any, dataset: Any) -> Cache | None:
+    if asked is None:
+        return None
+    if not isinstance(asked, str | Cache):
+        raise TypeError(
+            f"cache must be a level such as 'decoded', or a stoker.Cache; not {asked!r}"
+        )
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
+        raise ValueError("cache needs a data set with a length, whose samples can be indexed")
+    return Cache(asked) if isinstance(asked, str) else asked  # type: ignore[arg-type]
+
+
+def transfer(device: Any, on_host: Fields, cache: Cache | None) -> Transfer | None:
+    kept_on = None if cache is None or cache.device is None else checked_device(cache.device)
+    chosen = kept_on if device is None else checked_device(device)
+    if chosen is None:
+        return None
+    if kept_on and (kept_on.type != chosen.type or len({kept_on.index, chosen.index} - {None}) > 1):
+        raise ValueError(f"the cache is on {kept_on}, and the batches are to go to {chosen}")
+    return Transfer(chosen, checked_fields(on_host))
+
+
+def pacer(batch_size: Any, dataset: Any, transfer: Transfer | None) -> Pacer | None:
+    if not isinstance(batch_size, AdaptiveBatchSize):
+        return None
+    if isinstance(dataset, IterableDataset):
+        raise ValueError("an adaptive batch size needs samples that can be indexed")
+    gauge: Callable[[], float] = host.used_memory_share
+    if callable(batch_size.memory):
+        gauge = batch_size.memory
+    elif batch_size.memory == "device":
+        gauge = partial(memory.peak_share, transfer.device if transfer else memory.default_device())
+    return Pacer(batch_size, gauge, size_of(dataset))

@@ -2,15 +2,12 @@
 
 import io
 import os
-import pickle
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
-import torch
 from torchvision.transforms import PILToTensor
 
 from stoker import _core, pillow
@@ -19,16 +16,16 @@ from stoker.engine.collating import with_tensors
 from stoker.errors import DataError, cause_of, printable
 from stoker.native.program import instruction_set
 from stoker.plan.given import Given
-from stoker.plan.inline import draw_seed
+from stoker.plan.identity import step_identity
 from stoker.plan.plan import Plan, Transform, applied
-from stoker.plan.steps import flatten, is_known
+from stoker.plan.steps import flatten
 from stoker.plan.translate import make_plan
+from stoker.seeding import draw_seed
 from stoker.storage.local import read_file
 
 # The data set is not known here, so all share one index, whose table has room for this many files.
 _INDEX = IndexPlace("stoker.decode", 1 << 21)
 _MAX_PLANS = 64
-_LIBRARIES = ("torch", "timm", "stoker", "numpy", "copyreg", "functools")
 
 _this_thread = threading.local()
 
@@ -63,7 +60,7 @@ def _checked(given: Any) -> bytes | str:
 
 
 def _views(plan: Plan, compiled: _core.Plan, encoded: bytes) -> tuple[Any, dict[Any, Any]]:
-    runner, seed = _runner(), draw_seed() if plan.steps else 0
+    runner, seed = _runner(), draw_seed(plan.program.is_random) if plan.steps else 0
     if (views := runner.decode(compiled, seed, encoded)) is None:
         image = pillow.decode_rgb(encoded)
         return runner.run(compiled, seed, np.asarray(image)), image.info
@@ -84,7 +81,7 @@ def _runner() -> _core.Runner:
 def _prepared(steps: list[Transform]) -> tuple[Plan, _core.Plan]:
     """Translating takes as long as decoding, so it is done again only if a step has changed."""
     plans = vars(_this_thread).setdefault("plans", {})
-    if (key := tuple(map(_identity, steps))) not in plans:
+    if (key := tuple(map(step_identity, steps))) not in plans:
         if len(plans) >= _MAX_PLANS:
             del plans[next(iter(plans))]
         plan = _translated(steps)
@@ -97,29 +94,3 @@ def _translated(steps: list[Transform]) -> Plan:
     if plan.has_python_steps or plan.forks or not plan.shows_pil_images:
         return plan
     return replace(_translated([*steps, PILToTensor()]), steps=plan.steps)
-
-
-def _identity(step: Transform) -> Any:
-    """A known step is its settings. Any other is itself, which its plan keeps alive."""
-    if not is_known(type(step)):
-        return id(step)
-    file = io.BytesIO()
-    try:
-        _SettingsPickler(file).dump(step)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return object()  # equal to nothing
-    return file.getvalue()
-
-
-class _SettingsPickler(pickle.Pickler):
-    """Its output is only compared, never loaded."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return list, ([str(value.dtype), value.tolist()],)
-        # A user's callable inside a container counts as itself too.
-        has_settings = isinstance(value, type | BuiltinFunctionType) or any(
-            str(getattr(kind, "__module__", "")).startswith(_LIBRARIES)
-            for kind in (value, type(value))
-        )
-        return (int, (id(value),)) if callable(value) and not has_settings else NotImplemented

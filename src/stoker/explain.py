@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from stoker.cache.index import index_folder
+from stoker.cache.settings import Cache
 from stoker.engine.work import Place, Recipe, Work
 from stoker.errors import printable
 from stoker.order.course import size_of
@@ -26,10 +27,12 @@ def explain_work(work: Work, seed: int, index_problem: str) -> str:
         "order": list(_order(work, seed)),
         "decoding": list(_decoding(recipe)) if recipe.index else [],
         "index": [f"in {printable(index_folder())}, {kept}"] if recipe.index else [],
+        "cache": [_cache(work, work.cache)] if work.cache else [],
         "transform": list(_steps(recipe)),
         "mix": [_verdict(recipe.mix.verdict)] if recipe.mix else [],
         "errors": [] if recipe.on_error == "raise" else [f"{recipe.on_error} bad samples"],
         "output": [_output(work)],
+        "device": list(_handover(work)),
         "engine": list(_engine(work)),
     }
     rows = (
@@ -68,13 +71,17 @@ def _order(work: Work, seed: int) -> Iterator[str]:
     if isinstance(order, Schedule):
         kind = _ORDERS.get(order.picks.name, f"by {order.picks.name}")
         kind += f", each sample {order.repeats} times" if order.repeats > 1 else ""
-        yield f"{kind}, seed {seed}, {len(order):,} batches of {order.sharing.batch_size}"
+        steps = "" if work.pacer else f", {len(order):,} batches of {order.sharing.batch_size}"
+        yield f"{kind}, seed {seed}{steps}"
     elif isinstance(order, Replay):
         yield f"from a {type(order.sampler).__name__}, which is replayed to resume; seed {seed}"
         if order.own_ranks > 1:
             yield f"rank {order.own_rank} of {order.own_ranks} uses it with no further sharding"
     else:
         yield f"the data set's own, seed {seed}"
+    if work.pacer:
+        rule, size = work.pacer.rule, work.pacer.pace.size
+        yield f"batches of {rule.minimum} to {rule.maximum} as memory allows; now {size}"
     if isinstance(order, Schedule | Replay) and order.sharing.ranks.size > 1:
         yield "shared out: this is rank {} of {}".format(*order.sharing.ranks)
 
@@ -86,6 +93,24 @@ def _decoding(recipe: Recipe) -> Iterator[str]:
         yield "truncated files are accepted"
     if recipe.decoding.exif_orientation:
         yield "EXIF orientation is applied"
+
+
+def _cache(work: Work, cache: Cache) -> str:
+    if work.catalogue and not (work.recipe.index or work.recipe.frozen):
+        return "not used, since the pixels are in memory as it is"
+    place = f"in {printable(cache.directory)}" if cache.directory else "in memory"
+    place = place if cache.device is None else f"on {cache.device}"
+    size = f"{cache.size:,} samples" if isinstance(cache.size, int) else cache.size
+    frozen = "; each sample keeps its first draws" * bool(work.recipe.frozen)
+    return f"{cache.level} samples {place}, up to {size or 'a safe share of what is free'}{frozen}"
+
+
+def _handover(work: Work) -> Iterator[str]:
+    if transfer := work.handover.transfer:
+        floats = "; bytes become floats there" * work.recipe.plan.program.leaves_floats
+        yield f"{transfer.device}{', a batch ahead' * work.batches_in_flight}{floats}"
+    if work.handover.batch_hook:
+        yield "batch_hook: Python, in this process"
 
 
 def _verdict(verdict: Verdict) -> str:
@@ -102,6 +127,10 @@ def _steps(recipe: Recipe) -> Iterator[str]:
         yield from (prefix + _verdict(verdict) for verdict in verdicts)
     if any(recipe.target_transforms):
         yield "target_transform: Python"
+    if recipe.plan.target_steps is not None:
+        yield "boxes, masks and key points move with their image"
+    if recipe.sample_hook:
+        yield f"sample_hook: {'Python' if recipe.has_users_hook else 'native'}"
 
 
 def _output(work: Work) -> str:
@@ -118,6 +147,8 @@ def _output(work: Work) -> str:
         return "the rows of each tensor"
     if not output.batched:
         return "one sample at a time"
+    if ragged := output.ragged:
+        return f"images: {ragged.images}; targets: {ragged.targets}"
     if output.collate_fn is not None:
         return "collated by collate_fn"
     if work.catalogue is None or any(plan.has_python_steps for plan in work.recipe.plans):

@@ -3,20 +3,22 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from multiprocessing.context import BaseContext
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch.utils.data import default_collate, default_convert
 
 from stoker import arguments
+from stoker.cache.settings import Cache
 from stoker.engine.interleaving import count_streams
 from stoker.engine.lookahead import make_one_batch
-from stoker.engine.stats import Stats
-from stoker.engine.work import Crew, Output, Work
+from stoker.engine.work import Crew, Handover, Output, Work
 from stoker.errors import DataError
 from stoker.explain import explain_work
 from stoker.loop import Loop, Run
+from stoker.order.adaptive import AdaptiveBatchSize
 from stoker.order.course import Course, Ordering
+from stoker.order.paced import recorded_step
 from stoker.order.progress import checked_epoch
 from stoker.order.sampler import shown_samplers
 from stoker.order.step import Step
@@ -27,8 +29,13 @@ from stoker.plan.plan import Transform
 from stoker.planning import Wishes, plan_work
 from stoker.recognise import recognise
 from stoker.sources.fingerprint import Fingerprint, take_fingerprint
+from stoker.sources.geometry import GeometryFound
 from stoker.state import State
+from stoker.stats import Stats
 from stoker.trace import Trace, trace_batch
+from stoker.watch import warn_of_frozen_draws
+
+_T = TypeVar("_T")
 
 
 class Loader:
@@ -40,8 +47,12 @@ class Loader:
     Args:
         dataset: A path or a URL for `stoker.open`, a `stoker.Source`, or any torch Dataset.
             Sources, known data sets and subsets of these are read natively.
+        batch_size: For each rank: a number, or a `stoker.AdaptiveBatchSize`.
         transform: torchvision, timm or `stoker.ops` transforms, any callable, or a list of these,
             for a data set that has none of its own. `explain` shows which steps are native.
+        sample_hook: A function of (image, target) that returns a new target, after the transforms.
+        batch_hook: A function of the batch that returns a new one. It runs in this process, once
+            the batch is on its device, and may use the model.
         repeats: Repeated augmentation. Each sample comes this many times in a row, with other
             draws, and the epoch keeps its length.
         seed: Decides the order and every draw. None takes one from `generator`, or else from torch.
@@ -49,10 +60,13 @@ class Loader:
             (rank, world_size) does so without one. False gives every rank all the samples.
         num_workers: Threads, or processes if Python code has to run. None fits them to the cores
             allowed; 0 uses the caller's thread.
+        device: Batches come on it. Their bytes are copied a batch ahead, and become floats there.
+        on_host: Fields that stay off the device: names at any depth, or positions in the batch.
         dtype: Casts float output; uint8 output stays as it is.
         channels_last: Gives images in `torch.channels_last` memory format.
         mix: v2.MixUp, v2.CutMix, a v2.RandomChoice of them, timm's Mixup, or any function of
             (images, labels). It is applied to each batch.
+        cache: "encoded", "decoded", "transformed" or a `stoker.Cache`.
         on_error: "skip" leaves a bad sample out, and "replace" puts another in its place.
         allow_truncated: Accepts files that end too soon, as Pillow can.
         exif_orientation: Turns each image upright before the transform.
@@ -65,19 +79,24 @@ class Loader:
     def __init__(
         self,
         dataset: Any,
-        batch_size: int | None = 1,
+        batch_size: int | AdaptiveBatchSize | None = 1,
         shuffle: bool | None = False,
         *,
         transform: Transform | Sequence[Transform] | None = None,
         target_transform: Transform | None = None,
+        sample_hook: Callable[[Any, Any], Any] | None = None,
+        batch_hook: Callable[[Any], Any] | None = None,
         drop_last: bool = False,
         repeats: int = 1,
         seed: int | None = None,
         distributed: bool | tuple[int, int] | None = None,
         num_workers: int | None = None,
+        device: torch.device | str | int | None = None,
+        on_host: Sequence[str | int] = (),
         dtype: torch.dtype | None = None,
         channels_last: bool = False,
         mix: Callable[..., Any] | None = None,
+        cache: Literal["encoded", "decoded", "transformed"] | Cache | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
         allow_truncated: bool = False,
         exif_orientation: bool = False,
@@ -93,8 +112,15 @@ class Loader:
         multiprocessing_context: BaseContext | str | None = None,
     ) -> None:
         self._dataset = arguments.opened(dataset)
+        cache = arguments.cache(cache, self._dataset)
+        transfer = arguments.transfer(device, on_host, cache)
+        pacer = arguments.pacer(batch_size, self._dataset, transfer)
+        if pacer and batch_sampler is not None:
+            raise ValueError("batch_sampler cannot be combined with an adaptive batch size")
         asked = Ordering(
-            batch_size=arguments.optional_number("batch_size", batch_size, 1),
+            batch_size=pacer.rule.start
+            if pacer
+            else arguments.optional_number("batch_size", batch_size, 1),
             shuffle=bool(shuffle),
             drop_last=bool(drop_last),
             repeats=arguments.whole_number("repeats", repeats, 1),
@@ -121,17 +147,28 @@ class Loader:
             init=worker_init_fn,
             context=arguments.context(multiprocessing_context),
         )
-        decoding = Decoding(bool(allow_truncated), bool(exif_orientation))
-        self._wishes = Wishes(transform, target_transform, output, decoding, on_error, crew)
+        self._wishes = Wishes(
+            transform=transform,
+            target_transform=target_transform,
+            sample_hook=arguments.hook("sample_hook", sample_hook),
+            output=output,
+            handover=Handover(transfer, arguments.hook("batch_hook", batch_hook)),
+            cache=cache,
+            decoding=Decoding(bool(allow_truncated), bool(exif_orientation)),
+            on_error=on_error,
+            crew=crew,
+        )
         self._mix = mix
         self._mixup_enabled = True
         self._fingerprint: Fingerprint | None = None
         self._course = Course(
-            self._dataset, ordering, *arguments.chosen_seed(seed, generator, ordering)
+            self._dataset, ordering, pacer, *arguments.chosen_seed(seed, generator, ordering)
         )
         self._run = Run(self._course)
         self._sampler, self._batch_sampler = shown_samplers(self._course)
-        self._work()  # A mistake should show here, not at the first batch.
+        recipe = self._work().recipe  # A mistake should show here, not at the first batch.
+        if recipe.frozen and any(plan.program.is_random for plan in recipe.plans):
+            warn_of_frozen_draws(self._course)
 
     @property
     def dataset(self) -> Any:
@@ -139,7 +176,13 @@ class Loader:
 
     @property
     def batch_size(self) -> int | None:
-        return self._course.ordering.batch_size
+        """If it is adaptive, the latest."""
+        return self._course.batch_size
+
+    @property
+    def device(self) -> torch.device | None:
+        transfer = self._wishes.handover.transfer
+        return transfer.device if transfer else None
 
     @property
     def drop_last(self) -> bool:
@@ -203,7 +246,12 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of a whole epoch, also after a resume."""
+        if self._course.pacer:
+            raise TypeError("with an adaptive batch size, the number of steps is not known ahead")
         return len(self._course.order())
+
+    def __bool__(self) -> bool:
+        return self._course.pacer is not None or len(self) > 0
 
     def __iter__(self) -> Loop:
         return Loop(self._run, self._work_for_loop, self.__len__)
@@ -237,6 +285,7 @@ class Loader:
             shuffle=course.ordering.shuffle,
             order=course.order().name,
             data=self._fingerprint,
+            sizes=course.pacer.to_dict() if course.pacer else None,
         ).to_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -250,12 +299,13 @@ class Loader:
         saved.check_fits(data, course.ordering.shuffle, course.order().name)
         if saved.streams:
             saved.check_streams_fit(count_streams(self._work()), course.rank)
+        if course.pacer:
+            course.pacer.load(saved.sizes)
         course.load(saved.seed, saved.epoch, saved.position, saved.streams)
 
     def batch_at(self, epoch: int, step: int) -> Any:
         """Makes any one batch, at the cost of one batch. The loader's position does not move."""
-        work = self._work()
-        made = make_one_batch(work, self._step(work, epoch, step))
+        made = self._revisit(make_one_batch, epoch, step)
         if made.is_gap:
             raise DataError(
                 f"step {step} has no batch, since all of it is skipped: {made.failures}"
@@ -264,19 +314,19 @@ class Loader:
 
     def trace(self, epoch: int, step: int) -> list[Trace]:
         """The index, name and random draws of each sample of a batch."""
-        work = self._work()
-        return trace_batch(work, self._step(work, epoch, step))
+        return self._revisit(trace_batch, epoch, step)
 
     def stats(self) -> Stats:
-        """Speed, waiting, failures and time per stage so far. Print it, or use `as_dict()`."""
-        return self._run.tally.snapshot(self.num_workers)
+        """Speed, waiting, caches, memory and failures so far. Print it, or use `as_dict()`."""
+        readings = list(self._course.pacer.readings) if self._course.pacer else []
+        return self._run.tally.snapshot(self.num_workers, self._run.cache.usage(), readings)
 
     def explain(self) -> str:
         """How batches are made: what is native, what is not, and why."""
-        return explain_work(self._work(), self._course.seed(), self.stats().index_problem)
+        return explain_work(self._work(), self._course.seed(), self._run.tally.index_problem)
 
     def close(self) -> None:
-        """Stops the workers and frees what they made ahead. A later loop starts new ones."""
+        """Stops the workers, and frees their batches and the cache. A later loop starts anew."""
         self._run.close()
 
     def _change_output(self, **changes: Any) -> None:
@@ -285,7 +335,21 @@ class Loader:
     def _step(self, work: Work, epoch: int, step: int) -> Step:
         if isinstance(work.order, Streamed):
             raise TypeError("an IterableDataset's batches can only be made in order")
-        return work.order.step_at(self._course.seed(), checked_epoch(epoch), step)
+        place = (self._course.seed(), checked_epoch(epoch), step)
+        return (
+            recorded_step(work.pacer, work.order, *place)
+            if work.pacer
+            else work.order.step_at(*place)
+        )
+
+    def _revisit(self, visit: Callable[[Work, Step], _T], epoch: int, step: int) -> _T:
+        self._course.seed()  # Frozen draws need the one that all ranks have.
+        work = self._run.cache.attached(self._work())
+        try:
+            return visit(work, self._step(work, epoch, step))
+        except GeometryFound as found:
+            self._run.geometry = found.kind
+        return self._revisit(visit, epoch, step)
 
     def _mix_switch(self) -> Any:
         mixers = (self._mix, self._wishes.output.collate_fn)
@@ -298,12 +362,13 @@ class Loader:
     def _work_for_loop(self) -> Work:
         self._course.prepare_loop()
         self._fingerprint = None  # The user's data set may have been edited.
-        return self._work()
+        return self._run.cache.attached(self._work())
 
     def _work(self) -> Work:
         """Made anew for every loop, since the data set or its transform may have been changed."""
         mix = plan_mix(self._mix, self.mixup_enabled)
-        return plan_work(self._dataset, self._wishes, mix, self._course)
+        wishes = replace(self._wishes, geometry=self._run.geometry)
+        return plan_work(self._dataset, wishes, mix, self._course)
 
 
 def _default_collate_fn(batched: bool) -> Callable[[Any], Any]:

@@ -5,15 +5,19 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from stoker import stopwatch
+from stoker.caching import CacheHolder
 from stoker.engine.interleaving import Interleaving
 from stoker.engine.lookahead import Lookahead
 from stoker.engine.made import Delivery
-from stoker.engine.stats import Tally
+from stoker.engine.staging import Feed, Staging
 from stoker.engine.work import Work
 from stoker.engine.workforce import Workforce
 from stoker.order.course import Course
-from stoker.order.streamed import Streamed
-from stoker.watch import FailureWatch, RankWatch
+from stoker.order.streamed import Streamed, Streams
+from stoker.sources.geometry import Geometry, GeometryFound
+from stoker.tally import Tally
+from stoker.watch import FailureWatch, RankWatch, warn_of_frozen_draws
 
 
 class Run:
@@ -23,6 +27,8 @@ class Run:
         self.course = course
         self.tally = Tally()
         self.workforce = Workforce()
+        self.cache = CacheHolder()
+        self.geometry = Geometry.NONE  # the most that has been found in the targets
         self.padding = 0  # of the batch just delivered
         self.loops: weakref.WeakSet[Loop] = weakref.WeakSet()
 
@@ -36,6 +42,7 @@ class Run:
         for loop in list(self.loops):
             loop.close()
         self.workforce.dismiss()
+        self.cache.close()
 
 
 class Loop:
@@ -45,7 +52,7 @@ class Loop:
     further `next` goes on with the following batch, as DataLoader's iterator does.
     """
 
-    _feed: Lookahead | Interleaving | None = None
+    _feed: Feed | None = None
     _ranks: RankWatch
     _failures: FailureWatch
 
@@ -55,7 +62,7 @@ class Loop:
         self._prepare = prepare
         self._length = length
         self._token = object()  # Stands for this loop without keeping it alive.
-        self._epoch = 0
+        self._epoch = self._position = 0
         self._resumed = False
         self._begun = False
         self._closed = False
@@ -69,6 +76,7 @@ class Loop:
 
     def __next__(self) -> Any:
         asked = time.perf_counter()
+        stopwatch.take_laps()  # What ran since the last batch was the consumer's own.
         # Lightning fetches a batch ahead if there is no length, and only then calls set_epoch.
         if self._progress.has_displaced(self._token) and not self._has_length():
             self._begin()
@@ -77,7 +85,7 @@ class Loop:
             if not delivery.made.is_gap:
                 now = time.perf_counter()
                 since_last, self._last_delivery = now - self._last_delivery, now
-                self._run.tally.count_delivery(delivery.made.samples, now - asked, since_last)
+                self._run.tally.count_delivery(delivery, now - asked, since_last)
                 self._run.padding = delivery.made.padding
                 return delivery.made.batch
         if self._resumed and not self._begun:
@@ -104,6 +112,11 @@ class Loop:
             raise RuntimeError("the loader was closed in the middle of this loop")
         try:
             delivery = feed.next()
+        except GeometryFound as found:
+            feed.stop()
+            self._run.geometry = found.kind
+            self._feed = self._new_feed(self._prepare(), None)
+            return self._next_delivery(now)
         except StopIteration as error:
             raise RuntimeError("a transform or data set raised StopIteration") from error
         if (
@@ -115,23 +128,32 @@ class Loop:
             return self._next_delivery(now)
         return delivery
 
-    def _bind(self, now: float) -> Lookahead | Interleaving:
+    def _bind(self, now: float) -> Feed:
         work, run = self._prepare(), self._run
-        self._epoch, position, streams = self._progress.next_start()
-        start = (run.workforce, self._progress.seed, self._epoch)
-        if isinstance(work.order, Streamed):
-            self._feed = Interleaving(work, work.order, *start, streams)
-        else:
-            self._feed = Lookahead(work, work.order, *start, position)
-        self._ranks = RankWatch(run.course, work, self._epoch, position)
-        self._failures = FailureWatch(run.course, work, position)
-        self._resumed = position > 0
+        self._epoch, self._position, streams = self._progress.next_start()
+        self._feed = self._new_feed(work, streams)
+        self._ranks = RankWatch(run.course, work, self._epoch, self._position)
+        self._failures = FailureWatch(run.course, work, self._position)
+        self._resumed = self._position > 0
         self._last_delivery = now
         run.loops.add(self)
         return self._feed
 
+    def _new_feed(self, work: Work, streams: Streams | None) -> Feed:
+        self._run.tally.note_work(work)
+        start = (self._run.workforce, self._progress.seed, self._epoch)
+        feed: Feed
+        if isinstance(work.order, Streamed):
+            feed = Interleaving(work, work.order, *start, streams)
+        else:
+            feed = Lookahead(work, work.order, *start, self._position)
+        return Staging(feed, work.batches_in_flight) if work.handover.transfer else feed
+
     def _take(self, delivery: Delivery) -> None:
-        self._run.tally.count_made(delivery.made)
+        self._run.tally.count_made(delivery.made, stopwatch.take_laps())
+        self._position = delivery.reached
+        if delivery.made.was_random:
+            warn_of_frozen_draws(self._run.course)
         try:
             self._ranks.check(delivery, self.is_last)
             self._failures.check(delivery.made, self.is_last)

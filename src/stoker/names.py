@@ -5,3 +5,7 @@ from typing import Any
 
 def full_name(kind: Any) -> str:
     return f"{getattr(kind, '__module__', '')}.{getattr(kind, '__qualname__', '')}"
+
+
+def step_name(step: object) -> str:
+    return str(getattr(step, "__name__", type(step).__name__))

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 
 
 class Decoding(NamedTuple):
@@ -48,7 +48,7 @@ def rgb_image(image: bytes | np.ndarray) -> Image.Image:
 
 def load_image(encoded: bytes, decoding: Decoding) -> ImageFile.ImageFile:
     # Pillow's own switch for truncated files would reach every other loader and thread too.
-    cut_jpeg = decoding.allow_truncated and encoded.startswith(_JPEG_START)
+    cut_jpeg = decoding.allow_truncated and encoded.startswith(JPEG_START)
     image = open_image(encoded + _JPEG_END if cut_jpeg else encoded)
     try:
         image.load()
@@ -70,6 +70,12 @@ def jpeg_info(file: str | bytes | IO[bytes], decoding: Decoding) -> dict[Any, An
         blank.info = image.info
         ImageOps.exif_transpose(blank, in_place=True)
         return blank.info
+
+
+def orientation(image: bytes | np.ndarray) -> int:
+    """EXIF's number for how a record's image is stored; 1 if it is upright."""
+    tags = open_image(image).getexif() if isinstance(image, bytes) else {}
+    return int(tags.get(ExifTags.Base.Orientation, 1))
 
 
 @contextmanager

@@ -3,15 +3,17 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from stoker.ops import Views
 from stoker.order.course import size_of
-from stoker.sources import timm, torchvision
+from stoker.sources import timm, torchvision, wrapped_coco
 from stoker.sources.arrangement import Arrangement, Cycled, Joined, Selected, Whole
-from stoker.sources.arrays import Arrays, NamedArrays
+from stoker.sources.arrays import Arrays, NamedArrays, targets_at
 from stoker.sources.catalogue import Catalogue
 from stoker.sources.formats.synthetic import Synthetic, fixed_form
+from stoker.sources.geometry import Geometry, geometry_in
 from stoker.sources.serial import serial
 from stoker.sources.source import Source, is_source
 from stoker.sources.stored import Stored
@@ -26,6 +28,14 @@ class Leaf:
     source: Source | str  # or why there is none
     transforms: tuple[Any, ...]
     target_transforms: tuple[Any, ...]
+
+    @property
+    def geometry(self) -> Geometry:
+        if isinstance(self.source, Stored):
+            return self.source.geometry
+        if isinstance(self.source, Arrays) and len(self.source):
+            return geometry_in(targets_at(self.source, np.zeros(1, np.int64)))
+        return Geometry.ANY if wrapped_coco.is_wrapped_coco(self.dataset) else Geometry.NONE
 
     def then(self, holder: Any) -> "Leaf":
         """With the transforms that `holder` has, if any, after its own."""
@@ -54,6 +64,11 @@ class Recognised:
         return bool(self.leaves) and not any(
             leaf.transforms or leaf.target_transforms for leaf in self.leaves
         )
+
+    @property
+    def geometry(self) -> Geometry:
+        """What is known to be in the targets before any has been read."""
+        return max((leaf.geometry for leaf in self.leaves), default=Geometry.NONE)
 
     @property
     def catalogue(self) -> Catalogue | None:
@@ -87,6 +102,9 @@ def _arrange(dataset: Any, leaves: list[Leaf]) -> Arrangement:
 def _leaf(dataset: Any) -> Leaf:
     if timm.is_aug_mix_dataset(dataset):
         return _timm_splits(dataset)
+    if wrapped_coco.is_wrapped_coco(dataset):
+        own = () if dataset.transforms is None else (dataset.transforms,)
+        return Leaf(dataset, wrapped_coco.view_of(dataset), own, ())
     if type(dataset) is Synthetic and (fixed := fixed_form(dataset)) is not None:
         return Leaf(fixed, _source(fixed), (), ()).then(dataset)
     return Leaf(dataset, _source(dataset), (), ()).then(dataset)

@@ -31,6 +31,7 @@ class Use(enum.IntEnum):
     OPENING = 6
     WORKER = 7
     STAND_IN = 8
+    HOOK = 9
 
 
 def derived(seed: int, epoch: int, position: int, use: Use) -> int:
@@ -42,7 +43,32 @@ def seed_for_rank(seed: int, rank: int) -> int:
     return derived(seed, 0, rank, Use.RANK) if rank else seed
 
 
+_idle_draws = 0
+
+
+def draw_seed(is_used: bool = True) -> int:
+    """For native ops, from torch's global generator, which a loader seeds for each sample."""
+    global _idle_draws
+    _idle_draws += not is_used
+    return int(torch.randint(1 << 62, (), device="cpu"))
+
+
+def have_been_used(seed: int) -> bool:
+    """Whether anything has drawn from the global generators since they were given this seed."""
+    idle, found = _idle_draws, _next_draws()
+    seed_generators(seed)
+    for _ in range(idle):
+        draw_seed()
+    return found != _next_draws()
+
+
+def _next_draws() -> tuple[float, float, int]:
+    return random.random(), np.random.random(), draw_seed()
+
+
 def seed_generators(seed: int) -> None:
+    global _idle_draws
+    _idle_draws = 0
     # All three are Mersenne twisters. Each gets other bits, or their streams would be the same.
     random.seed(seed)
     np.random.seed(seed >> 32)

@@ -19,6 +19,7 @@ class State:
     shuffle: bool
     order: str
     data: Fingerprint
+    sizes: Mapping[str, Any] | None = None  # of an adaptive batch size, which reads them itself
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -33,7 +34,7 @@ class State:
             "samples": self.data.size,
             "listing": self.data.listing,
             "probes": list(self.data.probes),
-        }
+        } | ({"sizes": self.sizes} if self.sizes else {})
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "State":
@@ -62,6 +63,7 @@ class State:
                 _field(stored, "listing", str, type(None)),
                 tuple(_field(stored, "probes", list, tuple)),
             ),
+            sizes=stored.get("sizes"),
         )
 
     def check_fits(self, data: Fingerprint, shuffle: bool, order: str) -> None:

@@ -12,6 +12,7 @@ from stoker.engine.work import Work
 from stoker.errors import sample_error
 from stoker.native.op import Draw, Size
 from stoker.order.step import Step
+from stoker.sources.geometry import GeometryFound, geometry_in
 from stoker.sources.source import Record
 
 
@@ -54,8 +55,12 @@ def _trace(work: Work, plans: dict[int, _core.Plan], step: Step, slot: int, inde
     name = located.name(0)
     try:
         record = source.record(row)
+        if (found := geometry_in(record.target)) > work.recipe.geometry:
+            raise GeometryFound(found)
         name, size = record.name, _size(record, work.recipe.decoding)
-        draws = plans[part].draws(step.seed, step.epoch, step.start, slot, len(step.indices), size)
+        seed, epoch, own = work.recipe.draw_keys(step._replace(indices=[index]))
+        start = step.start if own is None else (int(own[0]) - slot) % (1 << 64)
+        draws = plans[part].draws(seed, epoch, start, slot, len(step.indices), size)
     except Exception as error:
         raise sample_error(index, name, error) from error
     return Trace(index, name, draws)

@@ -81,3 +81,10 @@ class FailureWatch:
         while self._samples - self._recent[0][1] >= _WINDOW:
             failed, samples = self._recent.popleft()
             self._failed, self._samples = self._failed - failed, self._samples - samples
+
+
+def warn_of_frozen_draws(course: Course) -> None:
+    course.warn_once(
+        "the transform is random, and the cache level 'transformed' has frozen it: each sample "
+        "will look the same in every epoch; with 'decoded' the augmentation stays fresh"
+    )

@@ -32,10 +32,13 @@ def file_name(identity: str) -> str:
 
 def budget(variable: str, default: str) -> int:
     """In bytes, from the environment."""
-    text = os.environ.get(variable) or default
+    return parse_size(variable, os.environ.get(variable) or default)
+
+
+def parse_size(name: str, text: str) -> int:
     match = _SIZE.fullmatch(text)
     if match is None:
-        raise ValueError(f"{variable} must be a size such as 500MB or 20GiB, not {text!r}")
+        raise ValueError(f"{name} must be a size such as 500MB or 20GiB, not {text!r}")
     number, prefix, binary = match.groups()
     power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
     return min(int(float(number) * (1024 if binary else 1000) ** power), 1 << 62)

@@ -1,5 +1,7 @@
 """Where seek indexes are kept, and how much room they get."""
 
+import contextlib
+import glob
 import os
 from typing import NamedTuple
 
@@ -23,5 +25,15 @@ class IndexPlace(NamedTuple):
     samples: int
 
     def open(self, simd: str) -> _core.IndexStore:
-        stem = os.path.join(index_folder(), file_name(self.identity))
-        return _core.IndexStore(simd, stem, self.samples, index_budget())
+        return _core.IndexStore(simd, self._stem, self.samples, index_budget())
+
+    def stored_bytes(self) -> int:
+        total = 0
+        for path in glob.glob(f"{glob.escape(self._stem)}-*"):
+            with contextlib.suppress(OSError):
+                total += os.path.getsize(path)
+        return total
+
+    @property
+    def _stem(self) -> str:
+        return os.path.join(index_folder(), file_name(self.identity))

@@ -1,65 +1,84 @@
-"""The last steps of a batch: the user's Python code, collating, and what happens on delivery."""
+"""The last steps of a batch in its worker: the user's Python code, and collating."""
 
 from typing import Any
 
 from torch.utils.data import default_convert
-from torch.utils.data._utils.pin_memory import pin_memory
 
 from stoker.engine import collating
 from stoker.engine.made import Made
 from stoker.engine.mending import Mender
-from stoker.engine.mixing import mixed_by_user, mixed_natively
+from stoker.engine.mixing import mixed_natively
 from stoker.engine.work import Recipe
 from stoker.order.step import Step
-from stoker.plan.plan import applied
+from stoker.plan.boxes import OnPair
+from stoker.plan.plan import Plan, applied
 from stoker.seeding import Use, seeded
+from stoker.sources.geometry import geometry_in
+from stoker.stopwatch import timed
 
 
 def transformed(recipe: Recipe, part: int, sample: Any) -> Any:
     """Applies the Python steps that are left."""
-    steps, target_steps = recipe.plans[part].rest, recipe.target_transforms[part]
-    if not steps and not target_steps:
+    plan, on_target = recipe.plans[part], recipe.target_transforms[part] or recipe.sample_hook
+    if not plan.rest and not on_target:
         return sample
     image, *others = sample if isinstance(sample, tuple | list) else (sample,)
-    image = applied(steps, image)
-    if target_steps:
-        if not others:
-            raise ValueError("there is a target_transform, but the samples have no target")
-        others[0] = applied(target_steps, others[0])
-    return (image, *others) if others else image
+    if not others:
+        if on_target:
+            raise ValueError("the samples have no target for target_transform or sample_hook")
+        return applied(plan.rest, image)
+    image, target = _after_rest(plan, image, others[0])
+    return (image, finished_target(recipe, part, image, target), *others[1:])
+
+
+def finished_target(recipe: Recipe, part: int, image: Any, target: Any) -> Any:
+    target = applied(recipe.target_transforms[part], target)
+    if recipe.sample_hook is None:
+        return target
+    if (target := timed("sample_hook", recipe.sample_hook, image, target)) is None:
+        raise TypeError("sample_hook returned None; it has to return the target")
+    return target
 
 
 def made_from(recipe: Recipe, step: Step, mender: Mender, samples: dict[int, Any]) -> Made:
     if not samples:
         return mender.made(None)
-    return mender.made(collated(recipe, step, list(samples.values()), mender.label))
+    return mender.made(finished_batch(recipe, step, list(samples.values()), mender.label))
+
+
+def finished_batch(recipe: Recipe, step: Step, samples: Any, label: collating.Labeller) -> Any:
+    output = recipe.output
+    if not output.loose:
+        return mixed_natively(recipe, step, collated(recipe, step, samples, label))
+    if not isinstance(samples, list):
+        raise ValueError("a 'transformed' cache needs __getitems__ to return a list of samples")
+    if output.users_collate or not output.batched:
+        return samples
+    return [collating.formatted(collating.with_tensors(sample), output) for sample in samples]
 
 
 def empty_batch(recipe: Recipe, step: Step) -> Made:
-    if recipe.output.collate_fn is None:
+    if recipe.output.users_collate is None:
         raise ValueError("the batch sampler gave an empty batch, which needs a collate_fn")
-    return Made(collated(recipe, step, [], str), 0)
+    return Made(mixed_natively(recipe, step, collated(recipe, step, [], str)), 0)
 
 
 def collated(recipe: Recipe, step: Step, samples: Any, label: collating.Labeller) -> Any:
     output = recipe.output
-    if output.collate_fn is not None:
+    if collate_fn := output.users_collate:
         with seeded(step.seed_for(Use.BATCH)):
-            batch = output.collate_fn(samples if output.batched else samples[0])
+            batch = timed("collate_fn", collate_fn, samples if output.batched else samples[0])
     elif output.batched:
-        batch = collating.collate(samples, label)
+        batch = collating.collate(samples, label, output.ragged)
         batch = collating.with_views_joined(batch) if recipe.plan.joins_views else batch
     else:
         batch = default_convert(samples[0])
-    return mixed_natively(recipe, step, collating.formatted(batch, output))
+    return collating.formatted(batch, output)
 
 
-def delivered(recipe: Recipe, step: Step, made: Made) -> Made:
-    """On the consumer's thread, since a mixer of the user's may use the accelerator or a model."""
-    if not made.is_gap:
-        made.batch = pinned(recipe, mixed_by_user(recipe, step, made.batch))
-    return made
-
-
-def pinned(recipe: Recipe, batch: Any) -> Any:
-    return pin_memory(batch) if recipe.output.pinned else batch
+def _after_rest(plan: Plan, image: Any, target: Any) -> Any:
+    if plan.target_steps is not None:
+        return applied(plan.rest, (image, target))
+    if plan.rest and geometry_in(target):  # from a data set that makes its own samples
+        return applied(map(OnPair, plan.steps), (image, target))
+    return applied(plan.rest, image), target

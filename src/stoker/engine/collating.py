@@ -8,21 +8,31 @@ from PIL import Image
 from torch.utils.data import default_collate
 from torchvision.transforms import PILToTensor
 
+from stoker.detection import Collate
 from stoker.engine.work import Output
-from stoker.errors import DataError
+from stoker.errors import DataError, add_note
 from stoker.plan.inline import NativeIfPil
 from stoker.plan.levels import cast_floats
+from stoker.sources.geometry import geometry_in
 
 _pil_to_tensor = NativeIfPil([PILToTensor()])
 
 Labeller = Callable[[int], str]  # names the sample at a place in the batch
 
 
-def collate(samples: list[Any], label: Labeller) -> Any:
-    """default_collate, but PIL images become tensors, and a wrong size is named."""
+def collate(samples: list[Any], label: Labeller, ragged: Collate | None) -> Any:
+    """default_collate or ours, but PIL images become tensors, and a wrong size is named."""
     samples = [with_tensors(sample) for sample in samples]
-    _check_sizes(samples, label)
-    return default_collate(samples)
+    if ragged is None or ragged.images == "stacked":
+        _check_sizes(samples, label)
+    if ragged:
+        return ragged(samples)
+    try:
+        return default_collate(samples)
+    except RuntimeError as error:
+        if geometry_in(samples):
+            add_note(error, "for targets with boxes, pass collate_fn=stoker.detection.Collate()")
+        raise
 
 
 def with_views_joined(batch: Any) -> Any:

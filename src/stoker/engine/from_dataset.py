@@ -7,7 +7,7 @@ from torch.utils.data import Subset
 
 from stoker import pillow
 from stoker.engine import collating
-from stoker.engine.assembly import collated, made_from, transformed
+from stoker.engine.assembly import finished_batch, made_from, transformed
 from stoker.engine.made import Made
 from stoker.engine.mending import Mender
 from stoker.engine.mixing import mixed_natively
@@ -16,6 +16,7 @@ from stoker.errors import add_note, passing_fault, sample_label
 from stoker.order.step import Step
 from stoker.seeding import Use, seeded
 from stoker.sources.arrangement import checked_indices
+from stoker.stopwatch import IN_THE_DATA_SET, timed
 
 
 def batch_from_dataset(recipe: Recipe, dataset: Any, step: Step) -> Made:
@@ -29,7 +30,7 @@ def batch_from_dataset(recipe: Recipe, dataset: Any, step: Step) -> Made:
 def batch_from_container(recipe: Recipe, dataset: Any, step: Step) -> Made:
     """With no code of the user's, there is nothing to seed and no sample that could be bad."""
     keys = step.keys()
-    batch = collated(
+    batch = finished_batch(
         recipe, step, [dataset[key] for key in keys], lambda slot: sample_label(keys[slot], "")
     )
     return Made(batch, len(keys), step.padding)
@@ -56,7 +57,7 @@ class _Items:
         return transformed(self._recipe, 0, self._fetched[slot])
 
     def again(self, slot: int, index: Any) -> Any:
-        return transformed(self._recipe, 0, self._fetch(index))
+        return transformed(self._recipe, 0, timed(IN_THE_DATA_SET, self._fetch, index))
 
     def name(self, slot: int) -> str:
         return ""
@@ -75,7 +76,7 @@ def _fetched_together(recipe: Recipe, dataset: Any, step: Step) -> Made:
     If it fails, the samples are tried one by one to find those that are bad.
     """
     keys = step.keys()
-    has_steps = bool(recipe.plan.rest or recipe.target_transforms[0])
+    has_steps = bool(recipe.plan.rest or recipe.works_on_targets)
 
     def fetch_one(index: Any) -> Any:
         fetched = dataset.__getitems__([index])
@@ -83,7 +84,7 @@ def _fetched_together(recipe: Recipe, dataset: Any, step: Step) -> Made:
 
     def fetch_all(indices: list[Any]) -> Any:
         with seeded(step.seed_for(Use.OPENING)):
-            return dataset.__getitems__(indices)
+            return timed(IN_THE_DATA_SET, dataset.__getitems__, indices)
 
     try:
         fetched, failure = fetch_all(list(keys)), None
@@ -97,4 +98,4 @@ def _fetched_together(recipe: Recipe, dataset: Any, step: Step) -> Made:
     if has_steps or not mender.kept():
         return made_from(recipe, step, mender, samples)
     fetched = fetch_all(mender.indices()) if failure else fetched
-    return mender.made(collated(recipe, step, fetched, mender.label))
+    return mender.made(finished_batch(recipe, step, fetched, mender.label))

@@ -1,13 +1,17 @@
 """Batches from sources: the core makes the images, and Python does what is left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch.utils.data import default_collate
 
+from stoker.detection import collate
+from stoker.device.floats import Patches
 from stoker.engine import collating, stacking
-from stoker.engine.assembly import made_from, transformed
+from stoker.engine.assembly import finished_target, made_from, transformed
+from stoker.engine.boxes import moved_target
 from stoker.engine.job import Job
 from stoker.engine.made import Costs, Made
 from stoker.engine.memory import BatchMemory
@@ -15,9 +19,10 @@ from stoker.engine.mending import Mender
 from stoker.engine.mixing import mixed_natively, with_mixed_labels
 from stoker.engine.threads import Threads
 from stoker.engine.work import Recipe
-from stoker.plan.plan import applied
+from stoker.errors import sample_error
 from stoker.sources.arrays import Arrays, collated_targets
 from stoker.sources.catalogue import Located
+from stoker.sources.geometry import Geometry, GeometryFound, geometry_in, on_canvas
 
 Locator = Callable[[list[Any]], Located]
 
@@ -25,13 +30,13 @@ Locator = Callable[[list[Any]], Located]
 def finish(recipe: Recipe, job: Job, locate: Locator, index_problem: str) -> Made:
     """For a job that the core is done with. `locate` finds stand-ins."""
     try:
-        made = _stacked(recipe, job, locate) if job.stacks else _loose(recipe, job, locate)
+        _check_geometry(recipe, job)
+        samples = _JobSamples(recipe, job, locate)
+        made = _stacked(recipe, job, samples) if job.stacks else _loose(recipe, job, samples)
     finally:
         job.errors.clear()  # Their tracebacks lead back here, and a cycle would keep the memory.
-    batch, reasons = job.batch, list(job.declined.values())
-    made.costs = Costs(
-        batch.index_hits, batch.index_misses, index_problem, reasons, batch.stage_seconds
-    )
+    declined = [(job.name(slot), why) for slot, why in job.declined.items()]
+    made.costs = Costs(*job.batch.counts, index_problem, declined, job.batch.stage_seconds)
     return made
 
 
@@ -41,7 +46,6 @@ class _JobSamples:
     def __init__(self, recipe: Recipe, job: Job, locate: Locator) -> None:
         self._recipe = recipe
         self._job = job
-        self._targets = job.all_targets()
         self._locate = locate
         self._spare: Threads | None = None
         self._redone: dict[int, Job] = {}
@@ -52,10 +56,11 @@ class _JobSamples:
     def again(self, slot: int, index: Any) -> Any:
         job = self._job
         self._spare = self._spare or Threads(self._recipe, 0, BatchMemory(pinned=False, spares=0))
-        step = job.step._replace(start=job.step.start + slot, indices=[index])
+        step = job.step._replace(start=job.step.position(slot), indices=[index], slots=())
         single = self._spare.submit(step, self._locate([index]), (slot, len(job)))
         self._redone[slot] = single
         self._spare.wait_for(single)
+        _check_geometry(self._recipe, single)
         sample = self._sample(single, 0, single.all_targets()[0])
         for ours, its in zip(job.stacks, single.stacks, strict=True):
             ours.images(job.memory)[slot] = its.images(single.memory)[0]
@@ -64,38 +69,72 @@ class _JobSamples:
     def name(self, slot: int) -> str:
         return self._redone[slot].name(0) if slot in self._redone else self._job.name(slot)
 
+    def patches(self, slots: Iterable[int]) -> list[Patches]:
+        """By view: what is left for a device to erase."""
+        program, simd = self._recipe.plan.program, self._recipe.simd
+        if not (program.leaves_floats and any(p.program.erases for p in self._recipe.plans)):
+            return []
+        redone = self._redone
+        draws = [redone[s].redrawn(0) if s in redone else self._job.redrawn(s) for s in slots]
+        views = range(len(program.views))
+        return [Patches.joined([Patches.of(own, simd, view) for own in draws]) for view in views]
+
+    @cached_property
+    def _targets(self) -> list[Any]:
+        return self._job.all_targets()
+
     def _sample(self, job: Job, slot: int, target: Any) -> Any:
         """Of a stacked batch only the target, since the image is already in its place."""
         if slot in job.errors:
             raise job.errors.pop(slot)
-        part = int(job.located.parts[slot])
-        if job.stacks:
-            return applied(self._recipe.target_transforms[part], target)
-        return transformed(self._recipe, part, (self._image(job, slot, part), target))
+        recipe, part = self._recipe, int(job.located.parts[slot])
+        if (steps := recipe.plans[part].target_steps) is not None:
+            target = moved_target(self._on_canvas(job, slot, target), job.redrawn(slot), steps)
+        if not job.stacks:
+            return transformed(recipe, part, (self._image(job, slot, part), target))
+        image = job.stacks[0].images(job.memory)[slot] if recipe.sample_hook else None
+        return finished_target(recipe, part, image, target)
+
+    def _on_canvas(self, job: Job, slot: int, target: Any) -> Any:
+        orientation = job.orientation(slot) if self._recipe.decoding.exif_orientation else 1
+        try:
+            return on_canvas(target, job.image_size(slot), orientation)
+        except ValueError as error:
+            raise sample_error(job.step.indices[slot], job.name(slot), error) from error
 
     def _image(self, job: Job, slot: int, part: int) -> Any:
-        plan, output = self._recipe.plans[part], self._recipe.output
-        # The user's code may be ImageOps.exif_transpose.
-        shown = plan.has_python_steps or output.collate_fn or not output.batched
-        info = job.info(slot, self._recipe.decoding) if shown and plan.shows_pil_images else {}
+        recipe, plan = self._recipe, self._recipe.plans[part]
+        info = job.info(slot, recipe.decoding) if recipe.shows_info else {}
         return plan.image([job.batch.take_loose(slot, i) for i in range(len(plan.tails))], info)
 
 
-def _loose(recipe: Recipe, job: Job, locate: Locator) -> Made:
-    mender = Mender(recipe, job.step, _JobSamples(recipe, job, locate))
+def _check_geometry(recipe: Recipe, job: Job) -> None:
+    """Only a source of the user's can hold a surprise, and Python has supplied all its samples."""
+    found = max((geometry_in(job.targets[slot]) for slot in job.names), default=Geometry.NONE)
+    if found > recipe.geometry:
+        raise GeometryFound(found)
+
+
+def _loose(recipe: Recipe, job: Job, samples: _JobSamples) -> Made:
+    mender = Mender(recipe, job.step, samples)
     return made_from(recipe, job.step, mender, mender.gather(range(len(job))))
 
 
-def _stacked(recipe: Recipe, job: Job, locate: Locator) -> Made:
-    count, mixed = len(job), not job.errors
-    if not job.errors and not any(recipe.target_transforms):
-        return Made(_batch(recipe, job, _plain_targets(job), None, mixed), count, job.step.padding)
-    mender = Mender(recipe, job.step, _JobSamples(recipe, job, locate))
-    found = mender.gather(range(count) if any(recipe.target_transforms) else sorted(job.errors))
+def _stacked(recipe: Recipe, job: Job, samples: _JobSamples) -> Made:
+    count, mixed, ragged = len(job), not job.errors, recipe.output.ragged
+    if not (job.errors or recipe.works_on_targets or ragged):
+        batch = _batch(recipe, job, _plain_targets(job), None, mixed)
+        return Made(batch, count, job.step.padding, patches=samples.patches(range(count)))
+    mender = Mender(recipe, job.step, samples)
+    found = mender.gather(range(count) if recipe.works_on_targets else sorted(job.errors))
     if not (kept := mender.kept()):
         return mender.made(None)
-    targets = default_collate([found.get(slot, job.targets[slot]) for slot in kept])
-    return mender.made(_batch(recipe, job, targets, kept if len(kept) < count else None, mixed))
+    listed = job.all_targets()
+    each = [found.get(slot, listed[slot]) for slot in kept]
+    targets = collate.collated_targets(ragged, each) if ragged else default_collate(each)
+    made = mender.made(_batch(recipe, job, targets, kept if len(kept) < count else None, mixed))
+    made.patches = samples.patches(kept)
+    return made
 
 
 def _plain_targets(job: Job) -> Any:

@@ -4,13 +4,14 @@ import copy
 from typing import Any, NamedTuple
 
 from stoker import pillow
-from stoker.engine.assembly import collated, transformed
+from stoker.engine.assembly import finished_batch, transformed
 from stoker.engine.made import Made
 from stoker.engine.work import Recipe
 from stoker.errors import add_note
 from stoker.order.step import Step
 from stoker.order.streamed import Stream
 from stoker.seeding import Use, borrowed_generators, derived, seed_generators
+from stoker.stopwatch import IN_THE_DATA_SET, timed
 
 _END = object()
 
@@ -43,7 +44,7 @@ class StreamReader:
         if len(samples) < (size if self._opening.drop_last else 1):
             return Made(None, 0, stream=self._state())
         step = Step(self._opening.seed, self._opening.epoch, self._count - len(samples), [], 0)
-        batch = collated(recipe, step, samples, lambda slot: f"sample {step.start + slot}")
+        batch = finished_batch(recipe, step, samples, lambda slot: f"sample {step.start + slot}")
         return Made(batch, len(samples), stream=self._state())
 
     def _open_and_take(self, size: int) -> list[Any]:
@@ -80,7 +81,7 @@ class StreamReader:
         number = self._count
         seed_generators(derived(self._opening.seed, self._opening.epoch, number, Use.SAMPLE))
         try:
-            sample = next(self._iterator, _END)
+            sample = timed(IN_THE_DATA_SET, next, self._iterator, _END)
             self._ended = sample is _END
             self._count += not self._ended
             return transformed(self._recipe, 0, sample) if wanted and not self._ended else sample

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 
-from stoker.engine.assembly import delivered
 from stoker.engine.from_stream import Opening, StreamReader
+from stoker.engine.handover import hand_over
 from stoker.engine.made import Delivery, Made
 from stoker.engine.processes.maker import InProcesses
 from stoker.engine.work import Place, Work
@@ -87,7 +87,8 @@ class Interleaving:
         step = Step(self._seed_of(number), self._epoch, before.samples, [], 0)
         streams = Streams(self._order.own_rank, self._turn, tuple(self._streams))
         reached = sum(stream.samples for stream in self._streams)
-        return Delivery(delivered(self._work.recipe, step, made), reached, streams)
+        ready = self._processes.ready if self._processes else 0
+        return Delivery(made, reached, streams, 0, ready, hand_over(self._work, step, made))
 
     def _read(self, number: int) -> Made:
         try:

@@ -1,23 +1,40 @@
 """One batch on its way through the core."""
 
 import io
+import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from stoker import _core, pillow
 from stoker.engine.stacking import Stack
 from stoker.errors import DataError
-from stoker.order.step import Step
+from stoker.native.op import Size
+from stoker.order.step import Indices, Step
 from stoker.sources.arrays import Arrays, targets_at
 from stoker.sources.catalogue import Located
 from stoker.sources.stored import Excerpt
 
 
+class Keys(NamedTuple):
+    """Of a job's draws."""
+
+    seed: int
+    epoch: int
+    positions: Indices | None  # unless they are those in the step
+    first_slot: int
+    batch_size: int
+
+
 @dataclass
 class Job:
     step: Step
+    keys: Keys
+    plans: Sequence[_core.Plan]  # by part
     origin: Located
     located: Located  # the same, excerpted
     targets: list[Any]  # Arrays keeps its own, to give them a batch at a time.
@@ -54,6 +71,43 @@ class Job:
         if slot in self.encoded:
             return pillow.jpeg_info(io.BytesIO(self.encoded[slot]), decoding)
         source, row = self.located.place(slot)
-        if isinstance(source, Excerpt) and source.paths[row]:
+        if isinstance(source, Excerpt) and source.has_all_targets:
             return pillow.jpeg_info(source.image_file(row), decoding)
         return {}
+
+    def orientation(self, slot: int) -> int:
+        source, row = self.located.place(slot)
+        return pillow.orientation(source.record(row).image)
+
+    def image_size(self, slot: int) -> Size:
+        """Before any op."""
+        height, width = self._image_sizes[slot]
+        return height, width
+
+    def redrawn(self, slot: int) -> _core.Redrawn:
+        seed, epoch, positions, first_slot, batch_size = self.keys
+        position = self.step.start + slot if positions is None else positions[slot]
+        sample = np.array([(position, first_slot + slot, *self.image_size(slot))], np.int64)
+        return _core.Redrawn(self.plans[self.located.parts[slot]], seed, epoch, batch_size, sample)
+
+    def note(self, slot: int, info: dict[Any, Any] | None) -> bytes | None:
+        """What a cache has to keep with a sample that Python supplied; None if it cannot."""
+        source, _ = self.located.place(slot)
+        is_listed = isinstance(source, Excerpt) and source.has_all_targets
+        record = None if is_listed else (self.targets[slot], self.names[slot])
+        try:
+            return b"" if is_listed and info is None else pickle.dumps((record, info))
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return None
+
+    def take_note(self, slot: int, note: bytes) -> None:
+        record, info = pickle.loads(note)
+        if record is not None:
+            self.targets[slot], self.names[slot] = record
+        if info is not None:
+            self.infos[slot] = info
+
+    @cached_property
+    def _image_sizes(self) -> list[list[int]]:
+        sizes: list[list[int]] = self.batch.image_sizes().tolist()
+        return sizes

@@ -2,15 +2,19 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
-from stoker.engine.assembly import delivered, empty_batch
+from stoker.engine.assembly import empty_batch
+from stoker.engine.handover import hand_over
 from stoker.engine.made import Delivery, Made, Maker
 from stoker.engine.makers import InCore
+from stoker.engine.replaying import Submit, submit_lacking
 from stoker.engine.work import Place, Work
 from stoker.engine.workforce import Workforce
 from stoker.errors import WorkersStopped
+from stoker.order.paced import PacedSteps
 from stoker.order.picks import Weighted
 from stoker.order.schedule import Schedule
 from stoker.order.step import Order, Step
@@ -28,7 +32,8 @@ class Lookahead:
         self._work = work
         self._order = order
         self._workforce = workforce
-        self._steps_from = partial(order.steps, seed, epoch)
+        self._paced = work.pacer and PacedSteps(work.pacer, order, seed, epoch, position)
+        self._steps_from = self._paced.steps if self._paced else partial(order.steps, seed, epoch)
         self._steps: Iterator[Step] | None = self._steps_from(position)
         self._taken = position  # how far the steps have been taken from the order
         self._following = _following_steps(work, seed, epoch)
@@ -43,6 +48,7 @@ class Lookahead:
     def next(self) -> Delivery | None:
         """After a bad sample it goes on with the next batch. An interrupted one is not lost."""
         try:
+            self._decide_size()
             self._take_steps()
             delivery = self._deliver() if self._due else None
         except BaseException as error:
@@ -58,6 +64,13 @@ class Lookahead:
         if for_good and self._maker is not None:
             self._maker.close()
         self._release(finished=False)
+
+    def _decide_size(self) -> None:
+        if self._paced and not self._paced.decide():
+            self._due.clear()
+            self._started.clear()
+            self._taken = self._paced.position
+            self._steps = self._steps_from(self._taken)
 
     def _take_steps(self) -> None:
         # One more than the depth: the batch about to be delivered is not ahead.
@@ -76,35 +89,45 @@ class Lookahead:
 
     def _must_peek(self) -> bool:
         """With nothing made ahead, only asking for another step shows that this one is the last."""
-        judges_epoch = self._work.recipe.on_error != "raise"
-        return len(self._due) == 1 and (judges_epoch or self._order.is_over(self._taken))
+        has_to_know = self._work.recipe.on_error != "raise" or self._paced is not None
+        return len(self._due) == 1 and (has_to_know or self._order.is_over(self._taken))
 
     def _deliver(self) -> Delivery:
-        step = self._due[0]
+        step, ready = self._due[0], self._maker.ready if self._maker else 0
         self._start_all(step)
         try:
-            made = delivered(self._work.recipe, step, self._started.popleft()())
+            made = self._started.popleft()()
+            arrival = hand_over(self._work, step, made)
         except Exception as error:
             if not isinstance(error, WorkersStopped):
-                self._due.popleft()
+                self._pass_on()
             raise
-        self._due.popleft()
-        return Delivery(made, step.reached, mark=step.mark)
+        self._pass_on()
+        return Delivery(made, step.reached, None, step.mark, ready, arrival)
+
+    def _pass_on(self) -> None:
+        step = self._due.popleft()
+        if self._paced:
+            self._paced.pass_on(step)
 
     def _start_all(self, first: Step) -> None:
-        if self._maker is None or not self._maker.running:
+        if self._maker is not None and not self._maker.running:
             self.stop()
-            self._maker = self._workforce.hire(self._work, first.seed, first.epoch, first)
+        if not self._work.replayed:  # A full cache needs no workers.
+            self._hired(first)
         while len(self._started) < len(self._due):
-            self._started.append(self._submit(self._maker, self._due[len(self._started)]))
+            self._started.append(self._submit(self._due[len(self._started)]))
         if self._steps is None and self._following and isinstance(self._maker, InCore):
             self._maker.anticipate(self._following, self._work.depth + 1 - len(self._due))
 
-    def _submit(self, maker: Maker, step: Step) -> Callable[[], Made]:
-        if len(step.indices) == 0:
-            return partial(empty_batch, self._work.recipe, step)
+    def _hired(self, first: Step) -> Maker:
+        if self._maker is None:
+            self._maker = self._workforce.hire(self._work, first.seed, first.epoch, first)
+        return self._maker
+
+    def _submit(self, step: Step) -> Callable[[], Made]:
         try:
-            return maker.submit(step)
+            return _submitted(self._work, step, lambda own: self._hired(own).submit(own))
         except (IndexError, TypeError, ValueError) as error:
             return partial(_raise, error)  # A bad index is an error of its batch, when that is due.
 
@@ -121,11 +144,22 @@ def make_one_batch(work: Work, step: Step) -> Made:
     in_process = crew.init is not None and work.place is Place.PROCESSES
     count = 1 if in_process else crew.count if work.place is Place.THREADS else 0
     alone = replace(work, crew=replace(crew, count=count, persistent=False))
-    maker = Workforce().hire(alone, step.seed, step.epoch, step)
-    try:
-        return delivered(work.recipe, step, maker.submit(step)())
-    finally:
-        maker.close()
+    with ExitStack() as makers:
+
+        def submit(own: Step) -> Callable[[], Made]:
+            maker = Workforce().hire(alone, own.seed, own.epoch, own)
+            return makers.enter_context(closing(maker)).submit(own)
+
+        made = _submitted(work, step, submit)()
+        if arrival := hand_over(work, step, made):
+            made.batch = arrival()
+    return made
+
+
+def _submitted(work: Work, step: Step, submit: Submit) -> Callable[[], Made]:
+    if len(step.indices) == 0:
+        return partial(empty_batch, work.recipe, step)
+    return submit_lacking(work, step, submit) if work.replayed else submit(step)
 
 
 def _raise(error: Exception) -> Made:
@@ -135,6 +169,8 @@ def _raise(error: Exception) -> Made:
 def _following_steps(work: Work, seed: int, epoch: int) -> Iterator[Step] | None:
     """Only files can be checked for changes later, so only they are read across an epoch's end."""
     order, files = work.order, work.catalogue and work.catalogue.is_all_stored
+    if work.pacer or work.replayed:
+        return None
     if files and isinstance(order, Schedule) and not isinstance(order.picks, Weighted):
         return order.steps(seed, epoch + 1, 0)
     return None

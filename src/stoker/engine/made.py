@@ -4,20 +4,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from stoker.device.floats import Patches
 from stoker.engine.work import Work
 from stoker.order.step import Step
 from stoker.order.streamed import Stream, Streams
 
 
-@dataclass(frozen=True)
+@dataclass
 class Costs:
-    """What the core reports of one batch."""
+    """What it took to make one batch."""
 
-    index_hits: int
-    index_misses: int
-    index_problem: str
-    pillow_reasons: list[str]
-    stage_seconds: dict[str, float]
+    index_hits: int = 0
+    index_misses: int = 0
+    cache_hits: int = 0
+    cache_misses: int = 0
+    index_problem: str = ""
+    declined: list[tuple[str, str]] = field(default_factory=list)  # names, and why Pillow got them
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+    python_seconds: dict[str, float] = field(default_factory=dict)  # in a worker process
 
 
 @dataclass
@@ -28,8 +32,10 @@ class Made:
     # By slot, for each sample that failed: the index of its stand-in, or None if it was skipped.
     changes: dict[int, Any] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)  # each sample's cause, stand-ins' too
-    costs: Costs | None = None
+    costs: Costs = field(default_factory=Costs)
     stream: Stream | None = None  # of an IterableDataset, after this batch
+    patches: list[Patches] = field(default_factory=list)  # by view, for a device to erase
+    was_random: bool = False  # Python code drew random numbers for a sample that is to be kept.
 
     @property
     def is_gap(self) -> bool:
@@ -43,6 +49,8 @@ class Delivery:
     reached: int
     streams: Streams | None = None
     mark: int = 0
+    ready: int = 0  # batches that were finished when this one was asked for
+    arrival: Callable[[], Any] | None = None  # gives the batch, if that is on its way to a device
 
 
 class Maker(Protocol):
@@ -50,6 +58,10 @@ class Maker(Protocol):
 
     @property
     def running(self) -> bool: ...
+
+    @property
+    def ready(self) -> int:
+        """How many batches are finished and waiting."""
 
     def submit(self, step: Step) -> Callable[[], Made]:
         """Starts on a batch. The result waits for it, and raises its error if it has one."""

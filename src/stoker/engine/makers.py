@@ -21,6 +21,7 @@ class OnCaller:
     """Asks the data set for each batch when it is due."""
 
     running = True
+    ready = 0
 
     def __init__(self, work: Work) -> None:
         self._work = work
@@ -45,9 +46,8 @@ class InCore:
     The threads hold no reference to it, so dropping it stops them, as does the interpreter's exit.
     """
 
-    def __init__(self, work: Work, catalogue: Catalogue) -> None:
+    def __init__(self, work: Work) -> None:
         self._work = work
-        self._catalogue = catalogue
         self._anticipated: deque[Job] = deque()
         # At an epoch's end, all the batches that were in flight may come back before one is needed.
         memory = BatchMemory(work.recipe.output.pinned, spares=work.depth + 2)
@@ -58,6 +58,10 @@ class InCore:
     @property
     def running(self) -> bool:
         return self._threads.running
+
+    @property
+    def ready(self) -> int:
+        return self._threads.ready
 
     def submit(self, step: Step) -> Callable[[], Made]:
         return partial(
@@ -74,7 +78,7 @@ class InCore:
             return False
         if self._anticipated and not (first and self._has_anticipated(work, work.catalogue, first)):
             return False
-        self._work, self._catalogue = work, work.catalogue
+        self._work = work
         return True
 
     def close(self) -> None:
@@ -94,9 +98,9 @@ class InCore:
         )
 
     def _start(self, step: Step) -> Job:
-        return self._threads.submit(step, self._catalogue.locate(step.indices))
+        return self._threads.submit(step, self._work.locate(step.indices))
 
     def _finish(self, job: Job) -> Made:
         self._threads.wait_for(job, self._work.crew.timeout)
         problem = self._threads.index_problem
-        return from_sources.finish(self._work.recipe, job, self._catalogue.locate, problem)
+        return from_sources.finish(self._work.recipe, job, self._work.locate, problem)

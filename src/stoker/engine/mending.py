@@ -8,7 +8,7 @@ from stoker.engine.made import Made
 from stoker.engine.work import Recipe
 from stoker.errors import DataError, add_note, cause_of, passing_fault, sample_label
 from stoker.order.step import Step
-from stoker.seeding import Use, borrowed_generators, derived, seed_generators
+from stoker.seeding import Use, borrowed_generators, derived, have_been_used, seed_generators
 
 _RETRY_SECONDS = (0.05, 0.25, 1.0)
 # If half of all samples were bad, this many stand-ins would fail in a row once in four billion.
@@ -37,6 +37,7 @@ class Mender:
         self._changes: dict[int, Any] = {}
         self._failures: dict[str, str] = {}
         self._filled_in = False
+        self._was_random = False
 
     def gather(self, slots: Iterable[int]) -> dict[int, Any]:
         """By slot. Those that have been skipped are missing."""
@@ -50,7 +51,7 @@ class Mender:
                     self._changes[slot] = None
                     if self._recipe.on_error == "replace":
                         found[slot] = self._stand_in(slot)
-            if self._recipe.must_deliver and not self.kept():
+            if self._recipe.must_deliver and not (self.kept() or self._step.slots):
                 found[0], self._filled_in = self._stand_in(0), True
         return found
 
@@ -74,7 +75,8 @@ class Mender:
     def made(self, batch: Any) -> Made:
         kept, first_repeat = self.kept(), len(self._keys) - self._step.padding
         padding = 1 if self._filled_in else sum(slot >= first_repeat for slot in kept)
-        return Made(batch, len(kept), padding, self._changes, self._failures)
+        changes, failures = self._changes, self._failures
+        return Made(batch, len(kept), padding, changes, failures, was_random=self._was_random)
 
     def _with_retries(self, slot: int, index: Any, first: bool) -> Any:
         for pause in _RETRY_SECONDS:
@@ -88,14 +90,17 @@ class Mender:
         return self._attempt(slot, index, first)
 
     def _attempt(self, slot: int, index: Any, first: bool) -> Any:
-        seed_generators(self._step.seed_for(Use.SAMPLE, slot))
+        seed_generators(seed := self._recipe.sample_seed(self._step, slot, index))
         try:
-            return self._samples.first(slot) if first else self._samples.again(slot, index)
+            sample = self._samples.first(slot) if first else self._samples.again(slot, index)
         except Exception as error:
             label = sample_label(index, self._samples.name(slot))
             if not (isinstance(error, DataError) and label in str(error)):
                 add_note(error, f"while loading {label}")
             raise
+        if self._recipe.frozen and not self._was_random:
+            self._was_random = have_been_used(seed)
+        return sample
 
     def _tolerate(self, slot: int, index: Any, error: Exception) -> None:
         # Were a passing fault skipped, the samples of a run would depend on the weather.

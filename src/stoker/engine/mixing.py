@@ -10,6 +10,7 @@ from stoker.native.mixing import Mix
 from stoker.native.op import Size
 from stoker.order.step import Step
 from stoker.seeding import Use, seeded
+from stoker.stopwatch import timed
 
 MIXABLE = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -32,11 +33,21 @@ def mixed_by_user(recipe: Recipe, step: Step, batch: Any) -> Any:
     if recipe.mix is None or recipe.mix.native:
         return batch
     with seeded(step.seed_for(Use.MIXING)):
-        return recipe.mix.original(*_pair(batch))
+        return timed("mix", recipe.mix.original, *_pair(batch))
+
+
+def late_mixing(recipe: Recipe, step: Step, batch: Any) -> tuple[Any, _core.Mixing | None]:
+    """The batch with its labels mixed, and the draws with which a device mixes its images."""
+    if not (recipe.mixes_late and recipe.mix and recipe.mix.native):
+        return batch, None
+    images, labels = _pair(batch)
+    _check_mixable(images, labels, recipe.mix.native)
+    mixing = draw_mixing(recipe.mix.native, step, len(images), mixed_size(images))
+    return with_mixed_labels(recipe, mixing, images, labels), mixing
 
 
 def mixed_natively(recipe: Recipe, step: Step, batch: Any) -> Any:
-    if recipe.mix is None or recipe.mix.native is None:
+    if recipe.mix is None or recipe.mix.native is None or recipe.mixes_late:
         return batch
     borrowed = recipe.output.collate_fn is not None or not recipe.output.batched
     images = _own_dense(*_pair(batch), recipe.mix.native, borrowed)
@@ -55,14 +66,22 @@ def _pair(batch: Any) -> tuple[Any, Any]:
     return batch[0], batch[1]
 
 
-def _own_dense(images: Any, labels: Any, mix: Mix, copy: bool) -> torch.Tensor:
-    """A collate_fn may have returned memory that its data set still uses, hence `copy`."""
+def _check_mixable(images: Any, labels: Any, mix: Mix) -> None:
     if not isinstance(images, torch.Tensor) or len(images) != len(labels):
         raise ValueError("mix needs one tensor with an image for each sample")
-    if images.dtype not in MIXABLE or images.device.type != "cpu":
-        raise ValueError(f"mix takes floats or bytes on the CPU, not {images.type()}")
+    if images.dtype not in MIXABLE:
+        raise ValueError(f"mix takes floats or bytes, not {images.type()}")
     if images.ndim != 4 and any(method.cuts for method in mix.methods):
         raise ValueError(f"CutMix needs N x C x H x W images, not {tuple(images.shape)}")
+
+
+def _own_dense(images: Any, labels: Any, mix: Mix, copy: bool) -> torch.Tensor:
+    """A collate_fn may have returned memory that its data set still uses, hence `copy`."""
+    _check_mixable(images, labels, mix)
+    if not images.is_cpu:
+        raise ValueError(
+            f"the images are on {images.device}; to mix them there, pass it as device="
+        )
     own: torch.Tensor = images.detach().clone() if copy else images.detach()
     packed = own.ndim == 4 and own.is_contiguous(memory_format=torch.channels_last)
     return own if packed else own.contiguous()

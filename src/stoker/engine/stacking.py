@@ -19,7 +19,7 @@ class Stack:
     stop: int
 
     def images(self, memory: torch.Tensor) -> torch.Tensor:
-        items = memory[self.start : self.stop].view(self.view.dtype)
+        items = memory[self.start : self.stop].view(self.view.written_dtype)
         if self.view.channels_last:
             return items.view(-1, *self.size, self.view.channels).permute(0, 3, 1, 2)
         return items.view(-1, self.view.channels, *self.size)
@@ -29,7 +29,7 @@ def stacks(plan: Plan, count: int) -> list[Stack]:
     """There are none unless the plan is stacked. Views of one kind leave no gap between them."""
     result: list[Stack] = []
     for view, (height, width) in zip(plan.program.views, plan.stacked_sizes or (), strict=False):
-        item, used = view.dtype.itemsize, result[-1].stop if result else 0
+        item, used = view.written_dtype.itemsize, result[-1].stop if result else 0
         start = -(-used // item) * item
         stop = start + count * view.channels * height * width * item
         result.append(Stack(view, (height, width), start, stop))
@@ -38,6 +38,6 @@ def stacks(plan: Plan, count: int) -> list[Stack]:
 
 def joined(parts: list[Stack]) -> Stack | None:
     """All the views as one, if they are alike."""
-    if len({(part.size, part.view.channels, part.view.dtype) for part in parts}) > 1:
+    if len({(part.size, part.view.channels, part.view.written_dtype) for part in parts}) > 1:
         return None
     return Stack(parts[0].view, parts[0].size, 0, parts[-1].stop)

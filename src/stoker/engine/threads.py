@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from stoker import _core, pillow
-from stoker.engine.job import Job
+from stoker.engine.job import Job, Keys
 from stoker.engine.memory import Memory
 from stoker.engine.mixing import draw_mixing
 from stoker.engine.stacking import stacks
+from stoker.engine.supplying import supply
 from stoker.engine.work import Recipe
 from stoker.errors import sample_error, timed_out
 from stoker.order.step import Step
@@ -48,8 +49,7 @@ class Threads:
         self._process = os.getpid()
         self._stopped = False
 
-        settings = (recipe.simd, pillow.pixel_limit(), recipe.decoding.exif_orientation)
-        workers = [_core.Worker(self._queue, self._store, *settings) for _ in range(max(count, 1))]
+        workers = [self._new_worker() for _ in range(max(count, 1))]
         self._inline = None if count else workers.pop()
         self._threads = [
             threading.Thread(
@@ -67,6 +67,10 @@ class Threads:
     def index_problem(self) -> str:
         return self._store.problem if self._store else ""
 
+    @property
+    def ready(self) -> int:
+        return self._queue.first_unfinished - min(self._jobs) if self._jobs else 0
+
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
@@ -81,15 +85,16 @@ class Threads:
         outputs = [memory.numpy()[part.start : part.stop] for part in parts]
         excerpted = located.excerpted()
         inputs, targets = self._inputs(excerpted)
-        place = in_place_of or (0, count)
-        batch = _core.Batch(inputs, outputs, step.seed, step.epoch, step.start, *place)
+        keys = Keys(*self._recipe.draw_keys(step), *in_place_of or (0, count))
+        if keys.positions is not None:
+            inputs.set_positions(keys.positions)
+        batch = _core.Batch(inputs, outputs, keys.seed, keys.epoch, step.start, *keys[3:])
         mix = None if in_place_of else self._recipe.mix_ahead
         mixing = draw_mixing(mix, step, count, parts[0].size) if mix else None
         if mixing:
             batch.mix_when_done(mixing)
-        job = Job(
-            step, located, excerpted, targets, memory, parts, batch, mixing, next(self._tickets)
-        )
+        made_of = (step, keys, self._plans, located, excerpted, targets)
+        job = Job(*made_of, memory, parts, batch, mixing, next(self._tickets))
         self._jobs[job.ticket] = job
         self._queue.submit(batch)
         return job
@@ -103,7 +108,11 @@ class Threads:
                 self._work(self._inline, wait=False)
             elif time.monotonic() > deadline:
                 raise timed_out(timeout)
-        del self._jobs[job.ticket]
+        # Nobody waits for a job whose batch size has turned out to be wrong.
+        for ticket in range(min(self._jobs), job.ticket + 1):
+            del self._jobs[ticket]
+        for slot, note in job.batch.notes().items() if self._recipe.shelving else ():
+            job.take_note(slot, note)
 
     def is_stale(self, job: Job, located: Located) -> bool:
         """Whether a job's files, now `located` there, have changed since it was submitted."""
@@ -136,6 +145,14 @@ class Threads:
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(max(0, deadline - time.monotonic()))
 
+    def _new_worker(self) -> _core.Worker:
+        recipe = self._recipe
+        settings = (recipe.simd, pillow.pixel_limit(), recipe.decoding.exif_orientation)
+        cache = (
+            (recipe.shelving.file.shelf, recipe.shelving.level) if recipe.shelving else (None, 0)
+        )
+        return _core.Worker(self._queue, self._store, *settings, *cache)
+
     def _inputs(self, located: Located) -> tuple[_core.Inputs, list[Any]]:
         inputs = _core.Inputs(len(located.rows))
         targets: list[Any] = [None] * len(located.rows)
@@ -150,6 +167,8 @@ class Threads:
                 _scatter(source.targets, slots, targets)
             else:
                 inputs.set_files(plan, slots, [b""] * len(slots))
+        if located.marks is not None:
+            inputs.set_marks(located.marks)
         return inputs, targets
 
     def _work(self, worker: _core.Worker, wait: bool) -> None:
@@ -159,37 +178,14 @@ class Threads:
 
     def _serve(self, worker: _core.Worker, job: Job, slot: int) -> None:
         try:
-            self._supply(worker, job, slot)
+            supply(self._recipe, worker, job, slot)
         except BaseException as error:
             if self._inline and not isinstance(error, Exception):
                 raise
             job.errors[slot] = sample_error(job.step.indices[slot], job.name(slot), error)
             worker.skip()
 
-    def _supply(self, worker: _core.Worker, job: Job, slot: int) -> None:
-        source, row = job.located.place(slot)
-        if isinstance(source, Arrays):  # It has failed in the core; this gets the error.
-            return worker.supply_pixels(pixels_of(source)[row])
-        image, job.targets[slot], job.names[slot] = source.record(row)
-        if not isinstance(image, bytes):
-            return worker.supply_pixels(_checked_pixels(image))
-        if not worker.declined:
-            job.encoded[slot] = image
-            if worker.supply_bytes(image):
-                return
-        decoded = pillow.decode_rgb(image, self._recipe.decoding)
-        job.declined[slot], job.infos[slot] = worker.declined, decoded.info
-        worker.supply_pixels(_checked_pixels(np.asarray(decoded)))
-
 
 def _scatter(values: list[Any], slots: np.ndarray, into: list[Any]) -> None:
     for slot, value in zip(slots.tolist(), values, strict=True):
         into[slot] = value
-
-
-def _checked_pixels(pixels: object) -> np.ndarray:
-    if not isinstance(pixels, np.ndarray):
-        raise TypeError(f"a Record's image is bytes or a NumPy array, not {type(pixels).__name__}")
-    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.size == 0:
-        raise ValueError(f"expected H x W x 3 uint8 pixels, not {pixels.shape} {pixels.dtype}")
-    return pixels

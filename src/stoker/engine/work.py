@@ -11,20 +11,34 @@ from typing import Any
 import torch
 
 from stoker.cache.index import IndexPlace
+from stoker.cache.marking import Marker, Shelving
+from stoker.cache.replay import Replayed
+from stoker.cache.settings import Cache
+from stoker.detection import Collate, MatchAnchors
+from stoker.device.transfer import Transfer
 from stoker.native.mixing import Mix
-from stoker.order.step import Order
+from stoker.order.frozen import Frozen
+from stoker.order.pacer import Pacer
+from stoker.order.step import Indices, Order, Step
 from stoker.order.streamed import Streamed
 from stoker.pillow import Decoding
 from stoker.plan.mixing import MixPlan
 from stoker.plan.plan import Plan, Transform
+from stoker.seeding import Use, derived
 from stoker.sources.arrangement import Arrangement
-from stoker.sources.catalogue import Catalogue
+from stoker.sources.catalogue import Catalogue, Located
+from stoker.sources.geometry import Geometry
 
 # A thread that is held up by a slow file leaves the others this many samples each to go on with.
 _SAMPLES_AHEAD = 32
 _BATCHES_AHEAD = 2
 # Enough to keep every connection busy while a slow answer holds up the oldest batch.
 _REMOTE_SAMPLES_AHEAD = 256
+
+
+def is_users_hook(sample_hook: Any) -> bool:
+    """Ours need no processes, and look only at an image's size."""
+    return sample_hook is not None and type(sample_hook) is not MatchAnchors
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,23 @@ class Output:
     dtype: torch.dtype | None
     channels_last: bool
     pinned: bool
+    loose: bool = False  # Workers give a list of samples, which a cache keeps before collating.
+
+    @property
+    def ragged(self) -> Collate | None:
+        return self.collate_fn if type(self.collate_fn) is Collate else None
+
+    @property
+    def users_collate(self) -> Callable[[Any], Any] | None:
+        return None if self.ragged else self.collate_fn
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What happens to a finished batch in the consumer's process."""
+
+    transfer: Transfer | None
+    batch_hook: Callable[[Any], Any] | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +82,11 @@ class Recipe:
     must_deliver: bool  # Other ranks will take this step, so it cannot be left out.
     index: IndexPlace | None
     simd: str
+    geometry: Geometry  # in the targets, as far as is known
+    sample_hook: Callable[[Any, Any], Any] | None
+    mixes_late: bool  # at the handover
+    frozen: Frozen | None  # if a cache keeps finished samples
+    shelving: Shelving | None = None  # the cache that the core uses
 
     @property
     def plan(self) -> Plan:
@@ -60,15 +96,46 @@ class Recipe:
     @property
     def mix_ahead(self) -> Mix | None:
         """The mixing that the core does, if no sample can fail once it has finished a batch."""
-        in_core = self.plan.stacked_sizes and not any(self.target_transforms)
+        in_core = self.plan.stacked_sizes and not (self.works_on_targets or self.mixes_late)
         return self.mix.native if self.mix and in_core else None
+
+    @property
+    def works_on_targets(self) -> bool:
+        return bool(self.geometry or self.sample_hook or any(self.target_transforms))
+
+    @property
+    def has_users_hook(self) -> bool:
+        return is_users_hook(self.sample_hook)
 
     @cached_property
     def calls_users_code(self) -> bool:
-        collates = self.output.collate_fn is not None and not self.plan.stacked_sizes
-        return (
-            collates or any(self.target_transforms) or any(p.has_python_steps for p in self.plans)
+        output = self.output
+        collates = output.users_collate and not (self.plan.stacked_sizes or output.loose)
+        transforms = any(self.target_transforms) or any(p.has_python_steps for p in self.plans)
+        return bool(collates or self.has_users_hook or transforms)
+
+    @cached_property
+    def shows_info(self) -> bool:
+        """Whether the user's code, which may be ImageOps.exif_transpose, gets PIL images."""
+        output = self.output
+        at_the_end = output.users_collate or self.has_users_hook or not output.batched
+        return any(
+            plan.shows_pil_images
+            and not plan.stacked_sizes
+            and (at_the_end or plan.has_python_steps)
+            for plan in self.plans
         )
+
+    def draw_keys(self, step: Step) -> tuple[int, int, Indices | None]:
+        """The seed and the epoch, and each sample's position unless it is the one in the step."""
+        if self.frozen is None:
+            return step.seed, step.epoch, None
+        return self.frozen.seed, 0, self.frozen.positions(step.indices)
+
+    def sample_seed(self, step: Step, slot: int, index: Any) -> int:
+        if self.frozen is None:
+            return step.seed_for(Use.SAMPLE, slot)
+        return derived(self.frozen.seed, 0, int(self.frozen.positions([index])[0]), Use.SAMPLE)
 
     def for_the_core(self) -> tuple[Any, ...]:
         """What decides the bytes that it writes."""
@@ -80,6 +147,8 @@ class Recipe:
             self.index,
             self.simd,
             self.output.pinned,
+            self.frozen,
+            self.shelving,
         )
 
 
@@ -120,6 +189,17 @@ class Work:
     order: Order | Streamed
     rank: int
     crew: Crew
+    pacer: Pacer | None  # of an adaptive batch size
+    handover: Handover
+    cache: Cache | None
+    # Once that cache has been opened, one of these:
+    marker: Marker | None = None
+    replayed: Replayed | None = None
+
+    def locate(self, keys: Indices | list[Any]) -> Located:
+        assert self.catalogue is not None
+        located = self.catalogue.locate(keys)
+        return self.marker.marked(located, keys) if self.marker else located
 
     @cached_property
     def place(self) -> Place:
@@ -143,6 +223,11 @@ class Work:
         if self.place is Place.PROCESSES:
             return max(least, _BATCHES_AHEAD * self.crew.count)
         return max(least, _BATCHES_AHEAD, self.crew.count * _SAMPLES_AHEAD // batch_size)
+
+    @property
+    def batches_in_flight(self) -> int:
+        """To the device. None can be if its size, or a cached hook, depends on the step before."""
+        return 0 if self.pacer or (self.recipe.frozen and self.handover.batch_hook) else 1
 
     @property
     def calls_users_code(self) -> bool:

@@ -44,7 +44,7 @@ class Workforce:
 def _new_maker(work: Work, seed: int, epoch: int) -> Maker:
     if work.place is Place.PROCESSES:
         return InProcesses(work, seed, epoch)
-    return InCore(work, work.catalogue) if work.catalogue else OnCaller(work)
+    return InCore(work) if work.catalogue else OnCaller(work)
 
 
 def _is_lent(maker: Maker) -> bool:

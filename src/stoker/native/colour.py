@@ -13,6 +13,10 @@ class Adjust(Op):
     value: float
     dialect: Dialect
 
+    @property
+    def is_random(self) -> bool:
+        return self.probability not in (None, 0, 1)
+
 
 @dataclass(frozen=True)
 class ColorJitter(Op):
@@ -24,3 +28,7 @@ class ColorJitter(Op):
 class GaussianBlur(Op):
     kernel: Size
     sigma: Interval
+
+    @property
+    def is_random(self) -> bool:
+        return self.sigma[0] < self.sigma[1]

@@ -30,6 +30,12 @@ class _ToSize(Op):
         return self.size
 
 
+class _Fixed(Op):
+    @property
+    def is_random(self) -> bool:
+        return False
+
+
 class _ToAnySize(Op):
     def output_size(self, size: Size | None) -> None:
         return None
@@ -43,12 +49,12 @@ class RandomResizedCrop(_ToSize):
 
 
 @dataclass(frozen=True)
-class Resize(_ToSize):
+class Resize(_Fixed, _ToSize):
     filter: str
 
 
 @dataclass(frozen=True)
-class ResizeShorterSide(Op):
+class ResizeShorterSide(_Fixed):
     """Keeps the aspect ratio. With no `side`, the longer side becomes `max_side`."""
 
     side: int | None
@@ -81,6 +87,10 @@ class ResizeKeepRatio(_ToAnySize):
     aspect_probability: float
     aspect: Interval
 
+    @property
+    def is_random(self) -> bool:
+        return self.scale_probability > 0 or self.aspect_probability > 0 or len(self.filters) > 1
+
 
 @dataclass(frozen=True)
 class ResizeToSequence(_ToAnySize):
@@ -94,20 +104,24 @@ class ResizeToSequence(_ToAnySize):
     crop_scale: Interval | None
     crop_ratio: Interval | None  # relative to the image's own
 
+    @property
+    def is_random(self) -> bool:
+        return self.crop_scale is not None or len(self.filters) > 1
+
 
 @dataclass(frozen=True)
-class CenterCrop(_ToSize):
+class CenterCrop(_Fixed, _ToSize):
     border: Border
 
 
 @dataclass(frozen=True)
-class CornerCrop(_ToSize):
+class CornerCrop(_Fixed, _ToSize):
     right: bool
     bottom: bool
 
 
 @dataclass(frozen=True)
-class Pad(Op):
+class Pad(_Fixed):
     margins: Margins
     border: Border
 
@@ -136,6 +150,10 @@ class RandomCropOrPad(_ToSize):
 class Flip(Op):
     horizontal: bool
     probability: float | None  # None: always, with no draw
+
+    @property
+    def is_random(self) -> bool:
+        return self.probability not in (None, 0, 1)
 
 
 @dataclass(frozen=True)

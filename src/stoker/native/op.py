@@ -25,6 +25,10 @@ class Op:
         return size
 
     @property
+    def is_random(self) -> bool:
+        return True
+
+    @property
     def children(self) -> tuple["Op", ...]:
         return ()
 

@@ -2,12 +2,14 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 
 from stoker import _core
-from stoker.native.op import Op
+from stoker.native.erasing import Cutout, RandomErasing
+from stoker.native.op import Op, walk
 
 
 class Normalising(NamedTuple):
@@ -34,6 +36,11 @@ class View:
     table: Table | None  # None for uint8
     after_erasing: Normalising  # what the table does after the point where floats are erased
     channels_last: bool
+    leaves_floats: bool = False  # The core writes bytes, and a device converts and erases them.
+
+    @property
+    def written_dtype(self) -> torch.dtype:
+        return torch.uint8 if self.leaves_floats else self.dtype
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,23 @@ class Program:
 
     def compile(self) -> _core.Plan:
         return _core.Plan(self)
+
+    @cached_property
+    def all_ops(self) -> list[Op]:
+        tops = [*self.shared, *(op for view in self.views for op in view.ops)]
+        return [op for top in tops for op in walk(top)]
+
+    @cached_property
+    def is_random(self) -> bool:
+        return any(op.is_random for op in self.all_ops)
+
+    @cached_property
+    def erases(self) -> bool:
+        return any(isinstance(op, Cutout | RandomErasing) for op in self.all_ops)
+
+    @property
+    def leaves_floats(self) -> bool:
+        return any(view.leaves_floats for view in self.views)
 
 
 def instruction_set() -> str:

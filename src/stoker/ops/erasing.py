@@ -1,21 +1,23 @@
 """timm's random erasing, and Cutout."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from stoker import _core
+from stoker.device.floats import Patches
 from stoker.native import erasing
 from stoker.native.op import Op
-from stoker.native.program import Normalising, Program
+from stoker.native.program import Normalising, Program, instruction_set
 from stoker.ops.step import PilStep
 from stoker.plan import settings
 from stoker.plan.given import Given
-from stoker.plan.inline import draw_seed
 from stoker.plan.levels import Levels
 from stoker.plan.plan import NotNative
+from stoker.seeding import draw_seed
 
 
 def _tensor_input(channels: int, dtype: torch.dtype) -> Given:
@@ -39,11 +41,10 @@ class _Erasing(PilStep):
         result = image.clone()
         batch = result if result.ndim == 4 else result.unsqueeze(0)
         count, channels, height, width = batch.shape
-        plan, seed = _plan(self, channels, image.dtype), draw_seed()
-        for slot in range(count):
-            ((_, drawn),) = plan.draws(seed, 0, 0, slot, count, (height, width))
-            for region in drawn["regions"]:
-                _overwrite(batch[slot], **region)
+        samples = np.array([(slot, slot, height, width) for slot in range(count)], np.int64)
+        plan = _plan(self, channels, image.dtype)
+        draws = _core.Redrawn(plan, draw_seed(), 0, count, samples.reshape(-1, 4))
+        Patches.of(draws, instruction_set()).erase(batch)
         return result
 
     def _usual_input(self) -> Given:
@@ -52,16 +53,12 @@ class _Erasing(PilStep):
 
 @lru_cache(maxsize=64)
 def _plan(step: _Erasing, channels: int, dtype: torch.dtype) -> _core.Plan:
-    return Program((), (step._check(_tensor_input(channels, dtype)).view(),)).compile()
-
-
-def _overwrite(
-    image: torch.Tensor, top: int, left: int, height: int, width: int, value: Any
-) -> None:
-    values = torch.tensor(value, dtype=torch.float32, device=image.device)
-    image[:, top : top + height, left : left + width] = (
-        values[:, None, None] if values.ndim == 1 else values
-    )
+    """Only erasing on floats yields patches, and they serve for bytes as well."""
+    view = step._check(_tensor_input(channels, dtype)).view()
+    (op,) = view.ops
+    assert isinstance(op, erasing.RandomErasing | erasing.Cutout)
+    on_floats = replace(op, eraser=op.eraser._replace(on_floats=True))
+    return Program((), (replace(view, ops=(on_floats,)),)).compile()
 
 
 @dataclass(frozen=True)

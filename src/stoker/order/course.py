@@ -10,6 +10,7 @@ from torch.utils.data import IterableDataset
 
 from stoker.order import samplers
 from stoker.order.group import Pact, group_ranks
+from stoker.order.pacer import Pacer
 from stoker.order.picks import InSequence, Shuffled, Weighted
 from stoker.order.progress import Progress
 from stoker.order.replay import Replay
@@ -28,6 +29,10 @@ _SEED_SECONDS, _OPTIONAL_SEED_SECONDS = 300, 20
 _NO_GROUP = (
     "distributed=True needs the process group; call torch.distributed.init_process_group before "
     "using the loader, or pass distributed=(rank, world_size)"
+)
+_NO_AGREEMENT = (
+    "ranks have to agree on an adaptive batch size, which needs a process group of them all; call "
+    "torch.distributed.init_process_group before using the loader"
 )
 
 
@@ -58,7 +63,10 @@ def size_of(dataset: Any) -> int:
 
 
 class Course:
-    def __init__(self, dataset: Any, ordering: Ordering, seed: int, drawn: bool) -> None:
+    def __init__(
+        self, dataset: Any, ordering: Ordering, pacer: Pacer | None, seed: int, drawn: bool
+    ) -> None:
+        self.pacer = pacer
         self.ordering = ordering
         self.progress = Progress(seed)
         self._dataset = dataset
@@ -81,6 +89,10 @@ class Course:
     @property
     def rank(self) -> int:
         return max(ranks.rank for ranks in self._ranks())
+
+    @property
+    def batch_size(self) -> int | None:
+        return self.pacer.pace.size if self.pacer else self.ordering.batch_size
 
     def seed(self) -> int:
         """Asks rank 0 for it, the first time that there is a group."""
@@ -129,7 +141,7 @@ class Course:
         sharing_ranks, own = self._ranks()
         if isinstance(self._dataset, IterableDataset):
             return Streamed(self._dataset, asked.batch_size or 1, asked.drop_last, own.rank)
-        sharing = Sharing(asked.batch_size or 1, asked.drop_last and not whole, sharing_ranks)
+        sharing = Sharing(self.batch_size or 1, asked.drop_last and not whole, sharing_ranks)
         if sampler is None:
             picks = (Shuffled if asked.shuffle else InSequence)(len(self._dataset))
             return Schedule(picks, sharing, asked.repeats)
@@ -145,6 +157,9 @@ class Course:
             raise ValueError(_WHICH)
         if asked.distributed is True and not group and int(os.environ.get("WORLD_SIZE") or 1) > 1:
             raise RuntimeError(_NO_GROUP)
+        paced = self.pacer and self.order()
+        if isinstance(paced, Schedule | Replay) and paced.ranks not in (1, group and group.size):
+            raise ValueError(_NO_AGREEMENT)
         self.seed()
         self.follow_sampler()
         if samplers.real_samples(asked.own_sampler) is not None:

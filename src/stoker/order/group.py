@@ -7,6 +7,7 @@ alone would wait in that for ever, or pair it with the others' gradients.
 import itertools
 import json
 import os
+import secrets
 import time
 import weakref
 from collections import defaultdict, deque
@@ -48,6 +49,7 @@ class Pact:
         self._signature = signature
         self._number = next(_made_so_far[signature])
         self._missed: deque[str] = deque(maxlen=_MAX_MISSED)
+        self._rounds = itertools.count()
         self.has_met = False
 
     def offer_seed(self, seed: int) -> None:
@@ -61,6 +63,31 @@ class Pact:
                 return None
             time.sleep(_POLL_SECONDS)
         return int(_store().get(key))
+
+    def highest(self, value: float, place: str) -> float:
+        """Of all ranks' values, for which it waits. Raises if they are not all at one place."""
+        (rank, size), store, round = group_ranks() or Ranks(), _store(), next(self._rounds)
+        posts, count, result = self._round_keys(round)
+        store.append(posts, json.dumps([value, rank, place]) + "\n")
+        if store.add(count, 1) == size:
+            all_posts = sorted(map(json.loads, store.get(posts).splitlines()))
+            store.set(result, json.dumps([all_posts[-1][0], {at: by for _, by, at in all_posts}]))
+            for key in self._round_keys(round - 1):  # Whoever is here has read those.
+                store.delete_key(key)
+        deadline, pause = time.monotonic() + store.timeout.total_seconds(), _POLL_SECONDS / 32
+        while not store.check([result]):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"not all ranks have come to {place}, to agree on a batch size")
+            time.sleep(pause := min(2 * pause, _POLL_SECONDS))
+        highest, places = json.loads(store.get(result))
+        if others := [(by, at) for at, by in places.items() if at != place]:
+            raise _drift(rank, place, *others[0])
+        return float(highest)
+
+    def _round_keys(self, round: int) -> list[str]:
+        return [
+            self._key(f"{self._number} {round} {kind}") for kind in ("posts", "count", "result")
+        ]
 
     def meet(self, place: str, loop: object, epoch_was_set: bool) -> bool:
         """Whether the ranks on either side came, in time. Raises if they are at another place.
@@ -124,6 +151,14 @@ class Pact:
     def _key(self, name: str) -> str:
         # torchrun keeps its store when it restarts the ranks.
         return f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self._signature}/{name}"
+
+
+def job_token() -> str | None:
+    """The same on all ranks of this process group, and in no other job."""
+    if group_ranks() is None:
+        return None
+    key = f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/token"
+    return str(_store().compare_set(key, "", secrets.token_hex()).decode())
 
 
 def _store() -> Any:

@@ -50,7 +50,7 @@ def shown_samplers(course: Course) -> tuple[Any, Any]:
     """
     asked, ours = course.ordering, EpochSampler(course)
     sampler = ours if asked.sampler is None else asked.sampler
-    if asked.batch_size is None:
+    if asked.batch_size is None or course.pacer:
         return sampler, asked.batch_sampler
     inner = sampler if hasattr(sampler, "set_epoch") else ours
     return sampler, EpochBatchSampler(course, inner, asked.batch_size)

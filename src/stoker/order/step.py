@@ -23,12 +23,16 @@ class Step(NamedTuple):
     stand_ins: Sequence[Any] = ()
     padding: int = 0  # how many of its last samples are repeats
     mark: int = 0  # equal on ranks that share out a sampler, unless it differs among them
+    slots: Sequence[int] = ()  # of its samples in the whole step, if a cache has the others
 
     def keys(self) -> list[Any]:
         return self.indices.tolist() if isinstance(self.indices, np.ndarray) else [*self.indices]
 
     def seed_for(self, use: Use, slot: int = 0) -> int:
-        return derived(self.seed, self.epoch, self.start + slot, use)
+        return derived(self.seed, self.epoch, self.position(slot), use)
+
+    def position(self, slot: int) -> int:
+        return self.start + (self.slots[slot] if self.slots else slot)
 
 
 class Order(Protocol):

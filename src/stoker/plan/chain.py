@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from stoker.names import step_name
 from stoker.native import colour, containers, erasing, geometry, policies
 from stoker.native.op import Op, walk
 from stoker.native.program import Normalising, View
 from stoker.plan.given import Given
 from stoker.plan.levels import Levels
 from stoker.plan.plan import Form, NotNative, Transform, Verdict
-from stoker.plan.steps import given_after, is_normalize, is_value_step, step_name, to_op
+from stoker.plan.steps import given_after, is_normalize, is_value_step, to_op
 
 _RESIZES = (geometry.RandomResizedCrop, geometry.Resize, geometry.ResizeShorterSide)
 _CONTAINERS = (containers.RandomApply, containers.RandomChoice, containers.RandomOrder)

@@ -12,30 +12,30 @@ import torch
 from PIL import Image
 
 from stoker import _core
+from stoker.names import step_name
 from stoker.native.program import Program, instruction_set
 from stoker.plan.chain import Chain
 from stoker.plan.given import Given
 from stoker.plan.plan import Form, Transform, applied
+from stoker.seeding import draw_seed
 
 CHANNELS = {"L": 1, "RGB": 3}  # of the modes that the core takes
 
 _this_thread = threading.local()
 
 
-def draw_seed() -> int:
-    """From torch's global generator, which a loader seeds for each sample."""
-    return int(torch.randint(1 << 62, (), device="cpu"))
-
-
 class CompiledChain:
     def __init__(self, chain: Chain) -> None:
         self._form = chain.given.levels.form
         self._view = chain.view()
-        self._plan = Program((), (self._view,)).compile()
+        self._program = Program((), (self._view,))
+        self._plan = self._program.compile()
+        self.__name__ = " + ".join(verdict.step for verdict in chain.verdicts)
 
     def __call__(self, image: Image.Image) -> Any:
         pixels = np.asarray(image).reshape(image.height, image.width, -1)
-        (made,) = _runner().run(self._plan, draw_seed() if self._view.ops else 0, pixels)
+        seed = draw_seed(self._program.is_random) if self._view.ops else 0
+        (made,) = _runner().run(self._plan, seed, pixels)
         result = self._form.image(self._view, *made)
         if self._form is Form.PIL:
             result.info = image.info.copy()
@@ -47,6 +47,7 @@ class NativeIfPil:
 
     def __init__(self, steps: Sequence[Transform]) -> None:
         self._steps = tuple(steps)
+        self.__name__ = " + ".join(map(step_name, steps))
         self._by_mode: dict[str, tuple[Transform, ...]] = {}
 
     def __call__(self, image: Any) -> Any:

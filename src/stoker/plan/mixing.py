@@ -6,12 +6,11 @@ from typing import Any
 import torch
 from torchvision.transforms import v2
 
-from stoker.names import full_name
+from stoker.names import full_name, step_name
 from stoker.native.mixing import Method, Mix
 from stoker.plan import settings
 from stoker.plan.plan import NotNative, Verdict
 from stoker.plan.settings import is_plain, is_untouched
-from stoker.plan.steps import step_name
 
 _TIMM_MIXERS = ("timm.data.mixup.Mixup", "timm.data.mixup.FastCollateMixup")
 

@@ -3,22 +3,24 @@
 import enum
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 from torchvision import tv_tensors
 
+from stoker.names import step_name
 from stoker.native.op import Size
 from stoker.native.program import Program, View
+from stoker.stopwatch import timed
 
 Transform = Callable[[Any], Any]
 
 
 def applied(steps: Iterable[Transform], value: Any) -> Any:
     for step in steps:
-        value = step(value)
+        value = timed(step_name(step), step, value)
     return value
 
 
@@ -58,6 +60,13 @@ class Tail:
     steps: tuple[Transform, ...]
 
 
+class TargetStep(NamedTuple):
+    """One that changes only the target, such as SanitizeBoundingBoxes, amid the native ops."""
+
+    ops_before: int
+    step: Transform
+
+
 @dataclass(frozen=True)
 class Plan:
     steps: tuple[Transform, ...]  # the user's own, all of them
@@ -69,6 +78,8 @@ class Plan:
     rest: tuple[Transform, ...]  # for that image, after the tails
     joins_views: bool  # The batch has them one after another in one tensor, as timm's splits.
     verdicts: tuple[Verdict, ...]
+    # Unless None, the ops move the target's boxes too, and `rest` takes (image, target) pairs.
+    target_steps: tuple[TargetStep, ...] | None = None
 
     @property
     def has_python_steps(self) -> bool:

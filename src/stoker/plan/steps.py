@@ -8,7 +8,7 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from stoker.names import full_name
+from stoker.names import full_name, step_name
 from stoker.native import containers
 from stoker.native.op import Op
 from stoker.plan import settings, timm, torchvision
@@ -71,10 +71,6 @@ def _preset_steps(preset: Any) -> list[Transform]:
         v1.ConvertImageDtype(torch.float32),
         v1.Normalize(preset.mean, preset.std),
     ]
-
-
-def step_name(step: Any) -> str:
-    return str(getattr(step, "__name__", type(step).__name__))
 
 
 def is_known(kind: type) -> bool:

@@ -7,13 +7,14 @@ from functools import partial, reduce
 import torch
 from torchvision.transforms import ToPILImage, v2
 
+from stoker.names import step_name
 from stoker.native.op import Op
 from stoker.native.program import Program
 from stoker.plan.chain import Chain
 from stoker.plan.given import Given
 from stoker.plan.inline import NativeIfPil, make_views
 from stoker.plan.plan import Form, NotNative, Plan, Tail, Transform, Verdict
-from stoker.plan.steps import OwnFork, branches, is_fork, is_known, is_value_step, step_name
+from stoker.plan.steps import OwnFork, branches, is_fork, is_known, is_value_step
 
 _AFTER_PYTHON = "it follows a Python step; move it before that"
 _NO_IMAGE = "it is handed rows of a tensor; for uint8 images, use stoker.sources.Arrays"

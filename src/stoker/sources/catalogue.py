@@ -1,10 +1,12 @@
 """The sources inside a data set, and where a batch's samples are in them."""
 
+import errno
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker.errors import passing_fault, portable
 from stoker.sources.arrangement import Arrangement, Indices, checked_indices
@@ -20,6 +22,8 @@ class Located:
     sources: Sequence[Source] | Mapping[int, Source]
     parts: Indices
     rows: Indices
+    marks: Indices | None = None  # for a cache: the fields of the core's Mark
+    held: NDArray[np.bool_] | None = None  # by that cache, so that they need not be fetched
 
     def groups(self) -> Iterator[tuple[int, Indices]]:
         """Each part, with its slots."""
@@ -39,22 +43,21 @@ class Located:
 
     def excerpted(self) -> "Located":
         """With an excerpt in place of each stored source. Remote samples start to be fetched."""
-        return self._replaced(
-            lambda s, rows: s.excerpt(rows.tolist()) if isinstance(s, Stored) else s
-        )
+        return self._replaced(_excerpt)
 
     def detached(self) -> "Located":
         """For another process, which then never touches the data set or its handles."""
         return self.excerpted()._replaced(_portable_copy)
 
-    def _replaced(self, replace: Callable[[Source, Indices], Source]) -> "Located":
-        """`replace` returns the source itself, or a new one of just those rows."""
+    def _replaced(self, narrow: Callable[[Source, Indices, list[bool]], Source]) -> "Located":
+        """`narrow` returns the source itself, or a new one of just those rows."""
         sources, rows = {}, self.rows.copy()
         for part, slots in self.groups():
-            sources[part] = replace(self.sources[part], self.rows[slots])
+            held = [False] * len(slots) if self.held is None else self.held[slots].tolist()
+            sources[part] = narrow(self.sources[part], self.rows[slots], held)
             if sources[part] is not self.sources[part]:
                 rows[slots] = np.arange(len(slots))
-        return Located(sources, self.parts, rows)
+        return replace(self, sources=sources, rows=rows)
 
 
 @dataclass(frozen=True)
@@ -88,12 +91,19 @@ class _Records:
         return outcome
 
 
-def _portable_copy(source: Source, rows: Indices) -> Source:
+def _excerpt(source: Source, rows: Indices, held: list[bool]) -> Source:
+    return source.excerpt(rows.tolist(), held) if isinstance(source, Stored) else source
+
+
+def _portable_copy(source: Source, rows: Indices, held: list[bool]) -> Source:
     if isinstance(source, Excerpt):
         return source.settled()
     if isinstance(source, Arrays):
         return rows_of(source, rows)
-    return _Records([_outcome(source, row) for row in rows.tolist()])
+    # As a passing fault, it has the sample made again.
+    lost = OSError(errno.EIO, "the cache has lost it")
+    pairs = zip(rows.tolist(), held, strict=True)
+    return _Records([lost if is_held else _outcome(source, row) for row, is_held in pairs])
 
 
 def _outcome(source: Source, row: int) -> Record | Exception:

@@ -1,7 +1,10 @@
 """A source whose samples are parts of larger files, or are remote."""
 
+import hashlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -34,6 +37,10 @@ class _SpanExcerpt(Excerpt):
     # Of remote samples: where the local copy is, or what will bring the bytes.
     copies: dict[int, str] = field(default_factory=dict)
     fetches: dict[int, Fetch | bytes | Exception] = field(default_factory=dict)
+
+    @property
+    def has_all_targets(self) -> bool:
+        return self.unwrap is None
 
     def name(self, index: int) -> str:
         return self.names[index]
@@ -112,7 +119,22 @@ class Container(StoredDataset):
         at = np.asarray(rows, np.int64)
         return self._contents.names.take(self._contents.spans["name"][at]), taken(self._targets, at)
 
-    def excerpt(self, rows: Sequence[int]) -> Excerpt:
+    def identity(self) -> tuple[str, str] | None:
+        return self._identity
+
+    @cached_property
+    def _identity(self) -> tuple[str, str] | None:
+        blobs, loose = self._contents.blobs, self._contents.loose
+        if self._unwrap or (loose and not (loose.versions and loose.versions.data)):
+            return None
+        samples = hashlib.sha256(np.ascontiguousarray(self._contents.spans).data)
+        samples.update(self._contents.names.data)
+        versions = hashlib.sha256(repr([(shown(b.path), b.version) for b in blobs]).encode())
+        versions.update(loose.versions.data if loose and loose.versions else b"")
+        place = self.root if self.is_remote else os.path.realpath(self.root)
+        return f"{place} {samples.hexdigest()}", versions.hexdigest()
+
+    def excerpt(self, rows: Sequence[int], held: Sequence[bool] = ()) -> Excerpt:
         at = np.asarray(rows, np.int64)
         table = self._contents.spans[at]
         files = self._contents.files_of(table)
@@ -127,7 +149,7 @@ class Container(StoredDataset):
             unwrap=self._unwrap,
         )
         if self._fetcher:
-            _fetch_ahead(self._fetcher, excerpt)
+            _fetch_ahead(self._fetcher, excerpt, held)
         in_python = (table["framing"] == COMPRESSED_ZIP_MEMBER) | (self._unwrap is not None)
         for index in np.flatnonzero(in_python).tolist():
             paths[index] = b""
@@ -144,9 +166,12 @@ def _for_the_core(table: Spans, files: list[Blob]) -> NDArray[np.int64]:
     return np.array([*columns, [file.stamp for file in files]], np.int64).T
 
 
-def _fetch_ahead(fetcher: Fetcher, excerpt: _SpanExcerpt) -> None:
+def _fetch_ahead(fetcher: Fetcher, excerpt: _SpanExcerpt, held: Sequence[bool]) -> None:
     assert excerpt.spans is not None
     for index, (offset, length) in enumerate(excerpt.spans[:, :2].tolist()):
+        if held and held[index]:
+            excerpt.paths[index] = b""
+            continue
         found = fetcher.find(excerpt.files[index], offset, length)
         if isinstance(found, Fetch):
             excerpt.fetches[index], excerpt.paths[index] = found, b""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from stoker.errors import cause_of
 from stoker.sources.formats import (
     cifar,
+    coco,
     convnet,
     file_list,
     folder,
@@ -51,6 +52,7 @@ _BUILT_IN = {
     "zip": Format("A zip file of class folders or images", zip.open, zip.detect),
     "tar": Format("A tar file of class folders, or WebDataset shards", tar.open, tar.detect),
     "webdataset": Format("WebDataset shards, even if they have folders", tar.open_shards, None),
+    "coco": Format("COCO's JSON for detection", coco.open, coco.detect),
     "list": Format(
         "CSV, TSV or text that lists images and labels", file_list.open, file_list.detect
     ),

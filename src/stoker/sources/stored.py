@@ -14,6 +14,7 @@ from torch.utils.data import Dataset
 
 from stoker import pillow
 from stoker.errors import sample_error
+from stoker.sources.geometry import Geometry, on_canvas
 from stoker.sources.source import Record
 from stoker.storage.local import read_file
 
@@ -28,11 +29,16 @@ class Excerpt:
     """
 
     paths: list[FilePath]  # for the core; empty where only `record` can get the sample
-    targets: list[Any]  # of those with a path
+    targets: list[Any]
     spans: NDArray[np.int64] | None = None  # for the core, if they are parts of files
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    @property
+    def has_all_targets(self) -> bool:
+        """False if they are inside the samples."""
+        return True
 
     def name(self, index: int) -> str:
         return os.fsdecode(self.paths[index])
@@ -54,13 +60,18 @@ class Excerpt:
 class Stored(ABC):
     root: str
     is_remote = False
+    geometry = Geometry.NONE  # in its targets
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def excerpt(self, rows: Sequence[int]) -> Excerpt:
-        """Remote samples start to be fetched."""
+    def excerpt(self, rows: Sequence[int], held: Sequence[bool] = ()) -> Excerpt:
+        """Remote samples start to be fetched, but for those that a cache holds."""
+
+    @abstractmethod
+    def identity(self) -> tuple[str, str] | None:
+        """What tells it from other data in any process, and its version; None if nothing does."""
 
     @abstractmethod
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
@@ -84,8 +95,13 @@ class FileSource(Stored):
     def locate(self, rows: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
         """The paths and the targets of some samples."""
 
-    def excerpt(self, rows: Sequence[int]) -> Excerpt:
+    def excerpt(self, rows: Sequence[int], held: Sequence[bool] = ()) -> Excerpt:
         return Excerpt(*self.locate(rows))
+
+    def identity(self) -> tuple[str, str]:
+        """Each file has a version of its own."""
+        ends = [self.name(0), self.name(-1)] if len(self) else []
+        return repr((os.path.realpath(self.root), len(self), ends)), ""
 
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
         prefix, (paths, targets) = os.fsencode(os.path.join(self.root, "")), self.locate(rows)
@@ -119,7 +135,8 @@ class StoredDataset(Stored, Dataset[tuple[Image.Image, Any]]):
         excerpt = self.excerpt([range(len(self))[index]])
         try:
             image, target, _ = excerpt.record(0)
-            return pillow.rgb_image(image), target
+            picture = pillow.rgb_image(image)
+            return picture, on_canvas(target, picture.size[::-1]) if self.geometry else target
         except Exception as error:
             raise sample_error(index, excerpt.name(0), error) from error
 

@@ -7,11 +7,14 @@ from typing import Any
 
 import torch
 from torch.utils.data import Dataset, random_split
+from torchvision.transforms import v2
 
 from stoker import pillow
+from stoker.sources.geometry import geometry_in
 from stoker.sources.opening import opened_if_path
 from stoker.sources.serial import serial
 from stoker.sources.source import Record, is_source
+from stoker.sources.wrapped_coco import is_wrapped_coco
 
 
 class Derived(Dataset[Any]):
@@ -36,8 +39,12 @@ class Derived(Dataset[Any]):
         if self.transform is None and self.target_transform is None:
             return sample
         image, target, *others = sample
+        if isinstance(self.transform, v2.Transform) and geometry_in(target):
+            image, target = self.transform(image, target)
+        elif self.transform is not None:
+            image = self.transform(image)
         return (
-            image if self.transform is None else self.transform(image),
+            image,
             target if self.target_transform is None else self.target_transform(target),
             *others,
         )
@@ -104,6 +111,7 @@ def repeat(source: Any, length: int) -> Repeated:
 def has_own(dataset: Any, name: str) -> bool:
     """Whether a data set applies a `transform` or a `target_transform`."""
     own = getattr(dataset, name, None) is not None
+    own = own or (name == "transform" and is_wrapped_coco(dataset) and bool(dataset.transforms))
     return own or (isinstance(dataset, Derived) and has_own(dataset.dataset, name))
 
 

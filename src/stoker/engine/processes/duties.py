@@ -10,7 +10,7 @@ import torch
 from torch.utils.data._utils import worker as torch_worker
 from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
-from stoker import pillow, seeding
+from stoker import pillow, seeding, stopwatch
 from stoker.engine import from_sources
 from stoker.engine.from_dataset import batch_from_dataset
 from stoker.engine.from_stream import Opening, StreamReader
@@ -22,6 +22,7 @@ from stoker.engine.work import Recipe
 from stoker.errors import DataError, portable
 from stoker.order.step import Step
 from stoker.sources.catalogue import Located
+from stoker.sources.geometry import GeometryFound
 
 
 @dataclass(frozen=True)
@@ -89,13 +90,22 @@ class Duties:
         torch_worker._worker_info = torch_worker.WorkerInfo(
             id=number, num_workers=setup.workers, seed=seed, dataset=setup.dataset
         )
+        stopwatch.start_afresh()
         seeding.keep_nothing()
         seeding.seed_generators(seeding.derived(seed, 0, 0, seeding.Use.WORKER))
         torch.default_generator.manual_seed(seed)
         if setup.init is not None:
             setup.init(number)
 
-    def do(self, task: MakeBatch | Pull) -> Made:
+    def do(self, task: MakeBatch | Pull) -> Made | GeometryFound:
+        try:
+            made = self._make(task)
+        except GeometryFound as found:
+            return found
+        made.costs.python_seconds = stopwatch.take_laps()
+        return made
+
+    def _make(self, task: MakeBatch | Pull) -> Made:
         recipe = self._setup.recipe
         if isinstance(task, Pull):
             return self._reader(task).next_batch()

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,8 +12,8 @@ from typing import Any
 import torch
 
 from stoker import pillow
-from stoker.engine.assembly import pinned
 from stoker.engine.from_stream import Opening
+from stoker.engine.handover import pinned
 from stoker.engine.made import Made
 from stoker.engine.processes.duties import Failure, MakeBatch, Pull, Setup
 from stoker.engine.processes.launch import forks
@@ -21,7 +22,8 @@ from stoker.engine.work import Place, Recipe, Work
 from stoker.errors import timed_out
 from stoker.order.step import Step
 from stoker.seeding import Use, derived
-from stoker.sources.catalogue import Catalogue, Located
+from stoker.sources.catalogue import Located
+from stoker.sources.geometry import GeometryFound
 
 
 class InProcesses:
@@ -37,7 +39,8 @@ class InProcesses:
         self._streams = itertools.count()
         self._users_objects = _users_objects(work)
         self._settings = _settings(work)
-        self._locator = _Locator(work.catalogue)
+        self._locator = _Locator(work)
+        self._ordered: weakref.WeakSet[concurrent.futures.Future[Any]] = weakref.WeakSet()
         device = torch.cuda.current_device() if work.recipe.output.pinned else None
         self._pool = Pool(self._locator.locate, partial(_received, work.recipe, device))
         # Unlike weakref's, this one runs before multiprocessing waits for its children at exit.
@@ -53,13 +56,17 @@ class InProcesses:
         return self._pool.running
 
     @property
+    def ready(self) -> int:
+        return sum(future.done() for future in self._ordered)
+
+    @property
     def persistent(self) -> bool:
         return self._work.crew.persistent
 
     def submit(self, step: Step) -> Callable[[], Made]:
-        catalogue = self._work.catalogue
+        work = self._work
         # Remote samples set out now. The courier would fetch one batch after another.
-        located = catalogue.locate(step.indices).excerpted() if catalogue else None
+        located = work.locate(step.indices).excerpted() if work.catalogue else None
         return self._order(next(self._turns), partial(_task, step, located))
 
     def new_stream(self) -> int:
@@ -75,7 +82,7 @@ class InProcesses:
             return False
         if _settings(work) != self._settings:
             return False
-        self._work, self._locator.catalogue = work, work.catalogue
+        self._work = self._locator.work = work
         self._turns = itertools.cycle(range(work.crew.count))
         return True
 
@@ -83,27 +90,33 @@ class InProcesses:
         self._stop()
 
     def _order(self, worker: int, prepare: Callable[[], Any]) -> Callable[[], Made]:
-        return partial(self._wait_for, self._pool.submit(worker, prepare))
+        self._ordered.add(future := self._pool.submit(worker, prepare))
+        return partial(self._wait_for, future)
 
-    def _wait_for(self, future: "concurrent.futures.Future[Made | Failure]") -> Made:
+    def _wait_for(
+        self, future: "concurrent.futures.Future[Made | Failure | GeometryFound]"
+    ) -> Made:
         timeout = self._work.crew.timeout
         if not concurrent.futures.wait([future], timeout or None).done:
             self.close()
             raise timed_out(timeout)
+        self._ordered.discard(future)
         result = future.result()
         if isinstance(result, Failure):
             raise result.exception()
+        if isinstance(result, GeometryFound):
+            raise result
         return result
 
 
 class _Locator:
     """Runs on the courier, which must not keep the maker alive."""
 
-    def __init__(self, catalogue: Catalogue | None) -> None:
-        self.catalogue = catalogue
+    def __init__(self, work: Work) -> None:
+        self.work = work
 
     def locate(self, indices: Any) -> Located | None:
-        return self.catalogue.locate(indices).detached() if self.catalogue else None
+        return self.work.locate(indices).detached() if self.work.catalogue else None
 
 
 def _task(step: Step, located: Located | None) -> MakeBatch:
@@ -131,7 +144,8 @@ def _settings(work: Work) -> tuple[Any, ...]:
     recipe = work.recipe
     mix = recipe.mix and (recipe.mix.native, recipe.mix.labels)
     collate_mixes = getattr(recipe.output.collate_fn, "mixup_enabled", None)
-    return recipe.for_the_core(), mix, collate_mixes, recipe.must_deliver, work.catalogue is None
+    own = (recipe.must_deliver, recipe.geometry, recipe.output.ragged, work.catalogue is None)
+    return recipe.for_the_core(), mix, collate_mixes, own
 
 
 def _users_objects(work: Work) -> list[Any]:
@@ -140,7 +154,7 @@ def _users_objects(work: Work) -> list[Any]:
     own = [getattr(work.dataset, name, None) for name in ("transform", "target_transform")]
     steps = [step for plan in recipe.plans for step in plan.steps]
     return (
-        [recipe.output.collate_fn, *own]
+        [recipe.output.users_collate, recipe.sample_hook, *own]
         + steps
         + [step for steps in recipe.target_transforms for step in steps]
     )

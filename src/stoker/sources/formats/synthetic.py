@@ -100,6 +100,13 @@ def fixed_form(source: Synthetic) -> Arrays | TensorDataset | None:
     """The same samples, in a form that the loader takes a batch at a time."""
     if source._fresh:
         return None
+    if "_fixed" not in vars(source):  # A cache knows its data set by identity.
+        vars(source)["_fixed"] = _in_one_piece(source)
+    fixed: Arrays | TensorDataset = vars(source)["_fixed"]
+    return fixed
+
+
+def _in_one_piece(source: Synthetic) -> Arrays | TensorDataset:
     if source._is_image:
         layout = "NCHW" if source._has_channels_first() else "NHWC"
         return Arrays(source._samples, source._labels, layout=layout)  # type: ignore[arg-type]

@@ -1,0 +1,98 @@
+// What follows from a sample's draws besides its pixels, and the matching of anchors.
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings/arrays.h"
+#include "bindings/released_gil.h"
+#include "boxes/matcher.h"
+
+namespace stoker {
+namespace {
+
+template <class T>
+using BoxArray = nb::ndarray<T, nb::shape<-1, 4>, nb::c_contig, nb::device::cpu>;
+using Matches = nb::ndarray<int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+std::span<const Corners> to_corners(const BoxArray<const float>& boxes) {
+  return {reinterpret_cast<const Corners*>(boxes.data()), boxes.shape(0)};
+}
+
+// The draws of some samples, again. Each row of `samples` is a position, a slot, and the image's
+// height and width.
+class Redrawn {
+ public:
+  using Samples = nb::ndarray<const int64_t, nb::shape<-1, 4>, nb::device::cpu>;
+
+  Redrawn(const Plan& plan, uint64_t seed, uint64_t epoch, int batch_size, const Samples& samples)
+      : plan_(plan) {
+    for (size_t i = 0; i < samples.shape(0); ++i) {
+      keys_.push_back({seed, epoch, uint64_t(samples(i, 0)), int(samples(i, 1)), batch_size});
+      sizes_.push_back({int(samples(i, 3)), int(samples(i, 2))});
+    }
+  }
+
+  // Through the ops from `first` up to `stop`. Returns the height and the width after them.
+  std::pair<int, int> move(size_t sample, BoxArray<float> boxes, bool clamps, size_t first,
+                           size_t stop) const {
+    Size size = sizes_.at(sample);
+    for (const Move& move : draw_moves(plan_, keys_[sample], size)) {
+      if (move.op >= stop) break;
+      size = move.output.size();
+      if (move.op >= first)
+        move_boxes(move, clamps, {reinterpret_cast<Corners*>(boxes.data()), boxes.shape(0)});
+    }
+    return {size.height, size.width};
+  }
+
+  nb::tuple patches(const std::string& simd, size_t view) const {
+    const OutputFormat& format = plan_.views.at(view).output;
+    std::vector<int64_t> places;
+    std::vector<float> values;
+    {
+      const ReleasedGil release;
+      Routes routes;
+      for (size_t i = 0; i < keys_.size(); ++i) {
+        draw_routes(plan_, keys_[i], sizes_[i], routes, nullptr);
+        for (const Patch& patch : routes.views[view].patches) {
+          const auto [x, y] = patch.box;
+          places.insert(places.end(), {int64_t(i), y.begin, x.begin, y.size(), x.size(),
+                                       patch.noise.has_value()});
+          append_patch(kernels_for(simd), patch, format, values);
+        }
+      }
+    }
+    return nb::make_tuple(to_array(std::move(places), 6), to_array(std::move(values)));
+  }
+
+ private:
+  const Plan& plan_;
+  std::vector<SampleKey> keys_;
+  std::vector<Size> sizes_;
+};
+
+void match(const Matcher& matcher, const BoxArray<const float>& boxes, float high, float low,
+           bool keeps_best, Matches to) {
+  const ReleasedGil release;
+  matcher.match(to_corners(boxes), {high, low, keeps_best}, {to.data(), to.size()});
+}
+
+}  // namespace
+
+void bind_targets(nb::module_& module) {
+  nb::class_<Redrawn>(module, "Redrawn")
+      .def(nb::init<const Plan&, uint64_t, uint64_t, int, const Redrawn::Samples&>(),
+           nb::keep_alive<1, 2>())
+      .def("move", &Redrawn::move, nb::arg(), nb::arg().noconvert(), nb::arg(), nb::arg(),
+           nb::arg())
+      .def("patches", &Redrawn::patches);
+  nb::class_<Matcher>(module, "Matcher")
+      .def("__init__",
+           [](Matcher* matcher, const BoxArray<const float>& anchors) {
+             new (matcher) Matcher(to_corners(anchors));
+           })
+      .def("__len__", &Matcher::size)
+      .def("match", &match, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert());
+}
+
+}  // namespace stoker

@@ -1,0 +1,137 @@
+"""Opens a loader's cache, and holds it for as long as it fits the work."""
+
+import hashlib
+import warnings
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from stoker import host
+from stoker.cache import meeting, shelves
+from stoker.cache.marking import Marker, Shelving
+from stoker.cache.replay import Replayed
+from stoker.cache.samples import OnDevice, OnShelf, Samples, Usage
+from stoker.cache.settings import LEVELS, Cache, limits
+from stoker.cache.shelves import Dimensions, ShelfFile
+from stoker.cache_contents import Contents, contents_of
+from stoker.device import memory
+from stoker.engine.work import Work
+from stoker.order.group import group_ranks, job_token
+from stoker.order.streamed import Streamed
+from stoker.recognise import Recognised, recognise
+from stoker.sources.stored import FileSource
+
+_UNLIMITED = 1 << 62
+# Of what is free on the device before the model has taken its first step.
+_DEVICE_SHARE = 0.25
+
+_opened_so_far: Counter[str] = Counter()
+
+
+@dataclass(frozen=True)
+class _Opened:
+    contents: Contents
+    file: ShelfFile | None
+    samples: Samples
+
+
+class CacheHolder:
+    def __init__(self) -> None:
+        self._opened: _Opened | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return CacheHolder, ()
+
+    def attached(self, work: Work) -> Work:
+        """The cache starts anew if the data or the way of making samples has changed."""
+        if work.cache is None:
+            return work
+        data = recognise(work.dataset)
+        contents = contents_of(work, data)
+        if self._opened is None or self._opened.contents != contents:
+            self.close()
+            self._opened = _open(work, work.cache, contents)
+        return _with_cache(work, work.cache, data, self._opened)
+
+    def usage(self) -> Usage:
+        return self._opened.samples.usage() if self._opened else Usage()
+
+    def close(self) -> None:
+        self._opened = None
+
+
+def _with_cache(work: Work, cache: Cache, data: Recognised, opened: _Opened) -> Work:
+    recipe, catalogue = work.recipe, work.catalogue
+    if recipe.output.loose:
+        assert recipe.frozen is not None
+        assert data.arrangement is not None
+        sources = tuple(leaf.source for leaf in data.leaves)
+        return replace(
+            work, replayed=Replayed(opened.samples, recipe.frozen, data.arrangement, sources)
+        )
+    assert opened.file is not None
+    assert catalogue is not None
+    reads_headers = recipe.shows_info or (recipe.geometry and recipe.decoding.exif_orientation)
+    marker = Marker(
+        opened.file,
+        recipe.frozen or np.array(opened.contents.firsts),
+        watched=np.array([isinstance(source, FileSource) for source in catalogue.sources]),
+        spares_fetching=(catalogue.is_remote or not catalogue.is_all_stored) and not reads_headers,
+    )
+    shelving = Shelving(opened.file, LEVELS.index(cache.level))
+    return replace(work, marker=marker, recipe=replace(recipe, shelving=shelving))
+
+
+def _open(work: Work, cache: Cache, contents: Contents) -> _Opened:
+    asked_bytes, asked_samples = limits(cache)
+    most = _UNLIMITED if asked_samples is None else asked_samples
+    if cache.device is not None:
+        safe = int(_DEVICE_SHARE * memory.free_bytes(torch.device(cache.device)))
+        return _Opened(contents, None, OnDevice(safe if asked_bytes is None else asked_bytes, most))
+    name = _name_among_ranks(work, contents)
+    dimensions = Dimensions(_token(name or contents.lasting_name), contents.numbers, 0, most)
+    if cache.directory is not None:
+        make = partial(
+            shelves.on_disk, str(cache.directory), contents.stem, dimensions, asked_bytes
+        )
+    else:
+        make = partial(_in_memory, dimensions, asked_bytes, 1 if name else host.local_ranks())
+    if name and not (cache.directory and contents.stem):
+        file = meeting.shared(dimensions.token, make)
+    else:
+        file = make()
+    return _Opened(contents, file, OnShelf(file))
+
+
+def _name_among_ranks(work: Work, contents: Contents) -> str | None:
+    """One that the other ranks on this host give to the same cache; None if it is not shared."""
+    assert not isinstance(work.order, Streamed)
+    group = group_ranks()
+    if max(work.order.ranks, host.local_ranks(), group.size if group else 1) == 1:
+        return None
+    if contents.lasting_name:
+        return contents.lasting_name
+    # Ranks that share out an epoch have the same data, and make their loaders in the same order.
+    if work.order.ranks == 1 or (job := job_token()) is None:
+        return None
+    _opened_so_far[contents.likeness] += 1
+    return f"{job} {contents.likeness} {_opened_so_far[contents.likeness]}"
+
+
+def _token(name: str | None) -> int:
+    return int.from_bytes(hashlib.sha256(ascii(name).encode()).digest()[:8], "little") | 1
+
+
+def _in_memory(dimensions: Dimensions, asked_bytes: int | None, ranks: int) -> ShelfFile:
+    most = shelves.safe_memory() // ranks if asked_bytes is None else asked_bytes
+    if most > (free := host.free_memory()):
+        most = shelves.safe_memory() // ranks
+        warnings.warn(
+            f"the cache's size is more than the {free / 1e9:.1f} GB of memory that are free, so "
+            f"it will take {most / 1e9:.1f} GB at the most; directory= puts it on a disk",
+            stacklevel=2,
+        )
+    return shelves.in_memory(dimensions._replace(max_bytes=most))

@@ -1,0 +1,1 @@
+"""Hands batches over to a device, and does the float work there."""

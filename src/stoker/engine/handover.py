@@ -1,0 +1,78 @@
+"""What happens to a finished batch on the consumer's thread, which may use a device or a model."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from stoker import _core
+from stoker.device.floats import Patches, floats_of
+from stoker.device.mixing import mixed
+from stoker.engine.made import Made
+from stoker.engine.mixing import late_mixing, mixed_by_user
+from stoker.engine.work import Recipe, Work
+from stoker.order.step import Step
+from stoker.plan.plan import Plan
+from stoker.seeding import Use, seeded
+from stoker.stopwatch import timed
+
+
+def hand_over(work: Work, step: Step, made: Made) -> Callable[[], Any] | None:
+    """Finishes `made.batch`; or starts its copy to a device, and returns what will finish it."""
+    recipe, transfer = work.recipe, work.handover.transfer
+    if made.is_gap:
+        return None
+    if transfer is None:
+        made.batch = pinned(recipe, _after_arrival(work, step, made.batch, is_mixed=False))
+        return None
+    # With no hook to wait for, the images are mixed on the side stream too.
+    mixes_now = _hook(work) is None
+    batch, mixing = late_mixing(recipe, step, made.batch) if mixes_now else (made.batch, None)
+    sent = transfer.send(batch, partial(_on_device, recipe.plan, made.patches, mixing))
+    made.batch = None
+    return lambda: _after_arrival(work, step, sent(), mixes_now)
+
+
+def pinned(recipe: Recipe, batch: Any) -> Any:
+    return pin_memory(batch) if recipe.output.pinned else batch
+
+
+def hooked(hook: Callable[[Any], Any], step: Step, batch: Any) -> Any:
+    with seeded(step.seed_for(Use.HOOK)):
+        if (batch := timed("batch_hook", hook, batch)) is None:
+            raise TypeError("batch_hook returned None; it has to return the batch")
+    return batch
+
+
+def _hook(work: Work) -> Callable[[Any], Any] | None:
+    """A cache of finished samples has run it already."""
+    return None if work.replayed else work.handover.batch_hook
+
+
+def _after_arrival(work: Work, step: Step, batch: Any, is_mixed: bool) -> Any:
+    if hook := _hook(work):
+        batch = hooked(hook, step, batch)
+    if not is_mixed:
+        batch = _with_mixed_images(*late_mixing(work.recipe, step, batch))
+    return mixed_by_user(work.recipe, step, batch)
+
+
+def _on_device(plan: Plan, patches: list[Patches], mixing: _core.Mixing | None, batch: Any) -> Any:
+    if plan.program.leaves_floats:
+        batch = [_floats(plan, patches, batch[0]), batch[1]]
+    return _with_mixed_images(batch, mixing)
+
+
+def _floats(plan: Plan, patches: list[Patches], images: Any) -> Any:
+    views = plan.program.views
+    parts = images.chunk(len(views)) if plan.joins_views else images if plan.forks else [images]
+    floats = list(map(floats_of, parts, views))
+    for own, erased in zip(floats, patches, strict=False):
+        erased.erase(own)
+    return torch.cat(floats) if plan.joins_views else floats if plan.forks else floats[0]
+
+
+def _with_mixed_images(batch: Any, mixing: _core.Mixing | None) -> Any:
+    return [mixed(batch[0], mixing), batch[1]] if mixing else batch
