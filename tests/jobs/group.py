@@ -117,6 +117,23 @@ for loaders in ([first], [first, second]):
     dist.barrier()
 group._MEETING_SECONDS = patience
 
+# The fullest rank decides each size, and one cache serves them all.
+readings = itertools.cycle([0.1] * (3 + RANK) + [0.9])
+loader = stoker.Loader(
+    DATA,
+    stoker.AdaptiveBatchSize(2, memory=readings.__next__),
+    True,
+    distributed=True,
+    cache="transformed",
+)
+assert_shared_out(loader)
+sizes = gathered(loader.stats().batch_sizes[:-1])
+assert sizes[0] == sizes[1] == sizes[2]
+assert sizes[0][:4] == [2, 3, 4, 3]
+assert_shared_out(loader)
+stats = loader.stats()
+assert (stats.cache_samples, sum(gathered(stats.cache_misses))) == (50, 50)
+
 # A loader that only rank 0 has made gives the others the wrong seed.
 if RANK == 0:
     shuffling().batch_at(0, 0)

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.cache.shelves import ShelfFile
+from stoker.tensors import bytes_of
 
 _PREFACE = struct.Struct("<qqq")  # the tag, the version, and the size of the pickle
 _ALIGNMENT = 64
@@ -82,7 +83,7 @@ class OnShelf:
 
         def place(tensor: torch.Tensor) -> Any:
             start = sum(map(len, parts))
-            data = tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy()
+            data = bytes_of(tensor.cpu().contiguous())
             parts.extend([data, np.zeros(-len(data) % _ALIGNMENT, np.uint8)])
             return start, len(data), tensor.dtype, tuple(tensor.shape)
 

@@ -169,7 +169,8 @@ def _raise(error: Exception) -> Made:
 def _following_steps(work: Work, seed: int, epoch: int) -> Iterator[Step] | None:
     """Only files can be checked for changes later, so only they are read across an epoch's end."""
     order, files = work.order, work.catalogue and work.catalogue.is_all_stored
-    if work.pacer or work.replayed:
+    # While a cache fills, a sample could be started again before its first visit has been kept.
+    if work.pacer or work.replayed or (work.marker and not work.marker.file.shelf.records):
         return None
     if files and isinstance(order, Schedule) and not isinstance(order.picks, Weighted):
         return order.steps(seed, epoch + 1, 0)

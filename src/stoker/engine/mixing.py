@@ -11,6 +11,7 @@ from stoker.native.op import Size
 from stoker.order.step import Step
 from stoker.seeding import Use, seeded
 from stoker.stopwatch import timed
+from stoker.tensors import bytes_of
 
 MIXABLE = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
@@ -53,10 +54,8 @@ def mixed_natively(recipe: Recipe, step: Step, batch: Any) -> Any:
     images = _own_dense(*_pair(batch), recipe.mix.native, borrowed)
     mixing = draw_mixing(recipe.mix.native, step, len(images), mixed_size(images))
     channels_last = not images.is_contiguous()
-    items = images.permute(0, 2, 3, 1) if channels_last else images
     channels = images.shape[1] if images.ndim == 4 else 1
-    memory = items.view(-1).view(torch.uint8).numpy()
-    mixing.apply(recipe.simd, memory, images.dtype, channels, channels_last)
+    mixing.apply(recipe.simd, bytes_of(images), images.dtype, channels, channels_last)
     return with_mixed_labels(recipe, mixing, images, batch[1])
 
 

@@ -11,6 +11,7 @@ import cloudpickle
 import torch
 
 from stoker.engine.processes.blocks import SHARED_BYTES
+from stoker.tensors import bytes_of
 
 
 def pickle_task(value: Any) -> bytes:
@@ -64,7 +65,7 @@ def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
     plain = tensor.as_subclass(torch.Tensor)
     packed = plain.ndim == 4 and plain.is_contiguous(memory_format=torch.channels_last)
     dense = plain if packed else plain.contiguous()
-    data = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
+    data = bytes_of(dense)
     layout = (dense.dtype, tuple(dense.shape), dense.stride())
     return _tensor, (pickle.PickleBuffer(data.data), *layout, type(tensor), vars(tensor))
 
