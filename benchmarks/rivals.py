@@ -73,24 +73,27 @@ def opencv(samples: Samples, batch_size: int, workers: int, scratch: Path) -> It
     )
 
 
-def _write_beton(samples: Samples, path: str) -> None:
+def _write_beton(samples: Samples, path: str, mode: str) -> None:
     from ffcv.fields import IntField, RGBImageField
     from ffcv.writer import DatasetWriter
 
-    fields = {"image": RGBImageField(write_mode="jpg", jpeg_quality=90), "label": IntField()}
-    decoded = [(pil_loader(name), label) for name, label in samples]
-    DatasetWriter(path, fields, num_workers=1).from_indexed_dataset(decoded)
+    fields = {"image": RGBImageField(write_mode=mode, jpeg_quality=90), "label": IntField()}
+    images = {name: pil_loader(name) for name in dict(samples)}
+    decoded = [(images[name], label) for name, label in samples]
+    largest = max(3 * image.width * image.height for image, _ in decoded)
+    page_size = max(1 << 23, 1 << largest.bit_length())
+    DatasetWriter(path, fields, page_size, num_workers=1).from_indexed_dataset(decoded)
     os._exit(0)  # FFCV's writer keeps a process from exiting normally.
 
 
-def ffcv(samples: Samples, batch_size: int, workers: int, scratch: Path) -> Iterable[Any]:
-    """From its own format, into which the images are first re-encoded at quality 90."""
+def ffcv(samples: Samples, batch_size: int, workers: int, scratch: Path, mode: str = "jpg") -> Iterable[Any]:
+    """From its own format, which has the images "raw", or re-encoded at quality 90."""
     from ffcv import transforms
     from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
     from ffcv.loader import Loader, OrderOption
 
-    path = str(scratch / "images.beton")
-    writer = multiprocessing.get_context("fork").Process(target=_write_beton, args=(samples, path))
+    path = str(scratch / f"{mode}.beton")
+    writer = multiprocessing.get_context("fork").Process(target=_write_beton, args=(samples, path, mode))
     writer.start()
     writer.join()
     crop = RandomResizedCropRGBImageDecoder((SIDE, SIDE))

@@ -43,6 +43,8 @@ class Stats:
     memory_share: float  # used, of the host's or the container's
     process_bytes: int  # resident, without worker processes
     device_bytes: int  # that torch has allocated on the loader's device
+    bottleneck: str  # "model", "start", "disk", "decoding", "transform" or "python"; or empty
+    verdict: str  # the same in words, with the change that is most likely to help
 
     @property
     def samples_per_second(self) -> float:
@@ -64,7 +66,7 @@ class Stats:
         return asdict(self) | {name: getattr(self, name) for name in _DERIVED}
 
     def __str__(self) -> str:
-        return "\n".join([*self._pace(), *self._stores(), *self._times(), *self._files()])
+        return "\n".join([*self._pace(), *self._stores(), *self._times(), *self._files(), self.verdict])
 
     def _pace(self) -> Iterator[str]:
         yield (
@@ -93,12 +95,13 @@ class Stats:
         if self.cache_problem:
             yield f"the cache has stopped growing: {printable(self.cache_problem)}"
         on_device = f", {size_text(self.device_bytes)} on the device" * bool(self.device_bytes)
-        own = size_text(self.process_bytes)
-        yield f"memory: {own} in this process{on_device}; the host's is {self.memory_share:.0%} full"
+        own = f"{size_text(self.process_bytes)} in this process{on_device}"
+        yield f"memory: {own}; the host's is {self.memory_share:.0%} full"
 
     def _times(self) -> Iterator[str]:
         for place, seconds in (("the core", self.stage_seconds), ("Python", self.python_seconds)):
             each = {name: _share(total, self.samples) * 1e6 for name, total in seconds.items()}
+            each.pop("python" if "pillow" in each else "", None)
             if shown := [f"{printable(name)} {t:.0f}" for name, t in each.items() if t >= 0.5]:
                 yield f"microseconds a sample in {place}: {', '.join(shown)}"
 

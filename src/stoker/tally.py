@@ -10,8 +10,9 @@ from stoker.cache.index import IndexPlace
 from stoker.cache.samples import Usage
 from stoker.device.memory import allocated_bytes
 from stoker.engine.made import Costs, Delivery, Made
-from stoker.engine.work import Work
+from stoker.engine.work import Place, Work
 from stoker.stats import Stats
+from stoker.verdict import Setting, Times, judge
 
 _MAX_LISTED = 100_000
 _RECENT = 32
@@ -20,7 +21,10 @@ _RECENT = 32
 class Tally:
     def __init__(self) -> None:
         self._batches = self._samples = self._ready = self._capacity = self._failed_samples = 0
-        self._loop_seconds = self._wait_seconds = 0.0
+        self._loop_seconds = self._wait_seconds = self._start_seconds = 0.0
+        self._consumer_seconds: dict[str, float] = {}
+        self._setting = Setting()
+        self._is_starting = False
         self._costs = Costs()
         self._pillow_reasons: Counter[str] = Counter()
         self._pillow_files: dict[str, str] = {}
@@ -36,7 +40,7 @@ class Tally:
     def note_work(self, work: Work) -> None:
         transfer = work.handover.transfer
         self._index, self._device = work.recipe.index, transfer.device if transfer else None
-        self._capacity = work.depth
+        self._capacity, self._setting, self._is_starting = work.depth, _setting_of(work), True
 
     def count_made(self, made: Made, python_seconds: dict[str, float]) -> None:
         """`python_seconds` are those on the consumer's thread."""
@@ -48,7 +52,7 @@ class Tally:
         total.index_problem = costs.index_problem
         _add(total.stage_seconds, costs.stage_seconds)
         _add(total.python_seconds, costs.python_seconds)
-        _add(total.python_seconds, python_seconds)
+        _add(self._consumer_seconds, python_seconds)
         for name, reason in costs.declined:
             self._pillow_reasons[reason] += 1
             if len(self._pillow_files) < _MAX_LISTED:
@@ -64,9 +68,15 @@ class Tally:
         self._ready += min(delivery.ready, self._capacity)
         self._wait_seconds += waited
         self._loop_seconds += since_last
+        if self._is_starting:
+            self._start_seconds, self._is_starting = self._start_seconds + since_last, False
 
     def snapshot(self, workers: int, cache: Usage, memory_readings: list[float]) -> Stats:
-        costs = self._costs
+        costs, python_seconds = self._costs, dict(self._costs.python_seconds)
+        _add(python_seconds, self._consumer_seconds)
+        waits = (self._loop_seconds, self._wait_seconds, self._start_seconds)
+        times = Times(*waits, costs.stage_seconds, costs.python_seconds, self._consumer_seconds)
+        verdict = judge(times, self._setting)
         return Stats(
             batches=self._batches,
             samples=self._samples,
@@ -88,7 +98,7 @@ class Tally:
             pillow_reasons=dict(self._pillow_reasons),
             pillow_files=dict(self._pillow_files),
             stage_seconds=dict(costs.stage_seconds),
-            python_seconds=dict(costs.python_seconds),
+            python_seconds=python_seconds,
             failed_samples=self._failed_samples,
             failures=dict(self._failures),
             batch_sizes=list(self._sizes),
@@ -96,7 +106,20 @@ class Tally:
             memory_share=host.used_memory_share(),
             process_bytes=psutil.Process().memory_info().rss,
             device_bytes=allocated_bytes(self._device),
+            bottleneck=verdict.bottleneck,
+            verdict=str(verdict),
         )
+
+
+def _setting_of(work: Work) -> Setting:
+    return Setting(
+        workers=work.crew.count,
+        cores=host.default_workers(),
+        restarts_processes=work.place is Place.PROCESSES and not work.crew.persistent,
+        is_remote=bool(work.catalogue and work.catalogue.is_remote),
+        cache=work.cache.level if work.cache else "",
+        cache_is_on_disk=bool(work.cache and work.cache.directory),
+    )
 
 
 def _add(totals: dict[str, float], seconds: dict[str, float]) -> None:

@@ -36,7 +36,7 @@ def finish(recipe: Recipe, job: Job, locate: Locator, index_problem: str) -> Mad
     finally:
         job.errors.clear()  # Their tracebacks lead back here, and a cycle would keep the memory.
     declined = [(job.name(slot), why) for slot, why in job.declined.items()]
-    made.costs = Costs(*job.batch.counts, index_problem, declined, job.batch.stage_seconds)
+    made.costs = Costs(*job.batch.counts, index_problem, declined, job.stage_seconds)
     return made
 
 

@@ -49,6 +49,13 @@ class Job:
     errors: dict[int, DataError] = field(default_factory=dict)
     infos: dict[int, dict[Any, Any]] = field(default_factory=dict)  # of images that Pillow decoded
     encoded: dict[int, bytes] = field(default_factory=dict)  # JPEGs that Python supplied
+    source_seconds: dict[int, float] = field(default_factory=dict)  # in `record`
+
+    @property
+    def stage_seconds(self) -> dict[str, float]:
+        """The core can only tell how long it was in Python, and not what for."""
+        seconds, reading = self.batch.stage_seconds, sum(self.source_seconds.values())
+        return seconds | {"source": reading, "pillow": max(0.0, seconds["python"] - reading)}
 
     def __len__(self) -> int:
         return len(self.targets)

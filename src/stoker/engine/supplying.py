@@ -1,5 +1,7 @@
 """Gives the core a sample that it cannot read or decode by itself."""
 
+import time
+
 import numpy as np
 
 from stoker import _core, pillow
@@ -14,7 +16,9 @@ def supply(recipe: Recipe, worker: _core.Worker, job: Job, slot: int) -> None:
         return worker.supply_pixels(pixels_of(source)[row], b"")
     image: object = worker.kept_file
     if not image:
+        start = time.perf_counter()
         image, job.targets[slot], job.names[slot] = source.record(row)
+        job.source_seconds[slot] = time.perf_counter() - start
     if not isinstance(image, bytes):
         job.infos[slot] = {}
         _leave_note(recipe, worker, job, slot)

@@ -23,8 +23,8 @@ def is_wrapped_coco(dataset: Any) -> bool:
 def view_of(wrapper: Any) -> "WrappedCoco | str":
     """Or the reason why there is none."""
     keys = wrapper._target_keys or ()
-    if type(wrapper._dataset) is not CocoDetection:
-        return f"{type(wrapper._dataset).__name__} is a subclass, which may load its samples differently"
+    if (kind := type(wrapper._dataset)) is not CocoDetection:
+        return f"{kind.__name__} is a subclass, which may load its samples differently"
     if keys == "all" or "masks" in keys:
         return "its targets have masks"
     if isinstance(wrapper.transforms, StandardTransform):
