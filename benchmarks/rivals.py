@@ -86,14 +86,18 @@ def _write_beton(samples: Samples, path: str, mode: str) -> None:
     os._exit(0)  # FFCV's writer keeps a process from exiting normally.
 
 
-def ffcv(samples: Samples, batch_size: int, workers: int, scratch: Path, mode: str = "jpg") -> Iterable[Any]:
+def ffcv(
+    samples: Samples, batch_size: int, workers: int, scratch: Path, mode: str = "jpg"
+) -> Iterable[Any]:
     """From its own format, which has the images "raw", or re-encoded at quality 90."""
     from ffcv import transforms
     from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
     from ffcv.loader import Loader, OrderOption
 
     path = str(scratch / f"{mode}.beton")
-    writer = multiprocessing.get_context("fork").Process(target=_write_beton, args=(samples, path, mode))
+    writer = multiprocessing.get_context("fork").Process(
+        target=_write_beton, args=(samples, path, mode)
+    )
     writer.start()
     writer.join()
     crop = RandomResizedCropRGBImageDecoder((SIDE, SIDE))

@@ -25,14 +25,19 @@ add_library(stoker_core STATIC
   engine/renderer.cpp
   engine/work_queue.cpp
   engine/worker.cpp
-  jpeg/band_decoder.cpp
+  jpeg/bands.cpp
+  jpeg/code.cpp
   jpeg/decoder.cpp
   jpeg/header.cpp
   jpeg/huffman_tables.cpp
   jpeg/metadata.cpp
+  jpeg/packed_bands.cpp
+  jpeg/packer.cpp
   jpeg/plane.cpp
+  jpeg/progressive_bands.cpp
   jpeg/scan_data.cpp
   jpeg/seek_index.cpp
+  jpeg/sequential_bands.cpp
   pixels/blurrer.cpp
   pixels/mixer.cpp
   pixels/output.cpp

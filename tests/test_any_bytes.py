@@ -73,8 +73,22 @@ def test_mutated_files(subsampling, part, simd, monkeypatch):
     check_agreement(files, [T.CenterCrop(9)])
 
 
-def test_every_truncation():
-    data = make_jpeg(20, 20, optimize=True)
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:0", "grey"])
+def test_mutated_progressive_files(subsampling, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 200_000)
+    rng, files = random.Random(subsampling), []
+    for seed in range(6):
+        options = {"restart_marker_blocks": seed % 3 * 2, "quality": 20 + 15 * seed}
+        data = make_jpeg(45, 37, subsampling, seed, progressive=True, **options)
+        files += [mutated(data, rng, data.index(b"\xff\xc2"), len(data)) for _ in range(150)]
+    native, _ = check_agreement(files)
+    assert 50 < native < len(files)
+    check_agreement(files, [T.CenterCrop(9)])
+
+
+@pytest.mark.parametrize("coding", ["optimize", "progressive"])
+def test_every_truncation(coding):
+    data = make_jpeg(20, 20, **{coding: True})
     native, errors = check_agreement([data[:length] for length in range(len(data) + 1)])
     assert native == 1
     assert errors > len(data) - 10

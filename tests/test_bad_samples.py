@@ -261,6 +261,7 @@ def test_every_orientation_is_applied_natively(steps, simd):
         for orientation in range(10)
         for subsampling in ("4:4:4", "4:2:0", "grey")
     ]
+    files += [make_jpeg(40, 24, exif=exif(6), progressive=True)]
     assert check_upright(files, steps) == {}
 
 
@@ -269,7 +270,7 @@ def test_orientation_is_pillows_wherever_it_is_kept():
     points_outside = exif(6).replace(b"\x0c\0\0\0", b"\xff\xff\0\0", 1)
     assert points_outside != exif(6)
     files = [
-        make_jpeg(40, 24, exif=exif(6), progressive=True),
+        encode(Image.fromarray(noise(40, 24)).convert("CMYK"), exif=exif(6)),
         make_jpeg(40, 24, xmp=b'<x tiff:Orientation="8"/>'),
         make_jpeg(40, 24, exif=points_outside),
         *(encode(noise(40, 24), format, exif=exif(5)) for format in ("PNG", "WEBP", "TIFF")),

@@ -38,7 +38,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker import host
 
-LOSSLESS = ("encoded", "decoded")
+LOSSLESS = ("encoded", "coefficients", "decoded")
 LEVELS = (*LOSSLESS, "transformed")
 EVALUATE = (T.Resize(40), T.CenterCrop(32), T.ToTensor(), T.Normalize(MEAN, STD))
 FROZEN = "ignore:the transform is random"

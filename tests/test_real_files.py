@@ -68,7 +68,7 @@ def test_files_that_pillow_refuses_are_errors(shared_data):
         ("exif_fujifilm-mx1700.jpg", None),
         ("exif_jolla.jpg", None),
         ("exif_landscape_6.jpg", None),
-        ("jd_progressive3.jpg", "progressive JPEG"),
+        ("jd_progressive3.jpg", None),
         ("jd_ycck.jpg", "CMYK JPEG"),
         ("jd_rgb.jpg", "RGB-coded JPEG"),
         ("dali_411.jpg", "unusual chroma subsampling"),

@@ -59,7 +59,8 @@ std::optional<Kept> Keeper::find(Mark mark, const std::string& path, uint64_t& v
 }
 
 bool Keeper::wants(Kept::Form form, size_t bytes) const {
-  return has_missed() && form == level_ && shelf_->has_room(bytes);
+  const bool stands_in = form == Kept::kFile && level_ == Kept::kCoefficients;
+  return has_missed() && (form == level_ || stands_in) && shelf_->has_room(bytes);
 }
 
 bool Keeper::wants_pixels(Size size, int channels, bool has_file) const {
@@ -70,6 +71,10 @@ bool Keeper::wants_pixels(Size size, int channels, bool has_file) const {
 void Keeper::keep_file(const Encoded& encoded) {
   if (wants(Kept::kFile, encoded.file.size()))
     keep(Kept::kFile, {}, {&encoded.file, 1}, encoded.sealed_index);
+}
+
+void Keeper::keep_coefficients(Bytes packed) {
+  if (wants(Kept::kCoefficients, packed.size())) keep(Kept::kCoefficients, {}, {&packed, 1}, {});
 }
 
 void Keeper::keep_pixels(Image image, int channels) {

@@ -18,7 +18,7 @@ struct Mark {
 
 // A sample as a cache has it.
 struct Kept {
-  enum Form : int32_t { kFile, kPixels, kViews };
+  enum Form : int32_t { kFile, kCoefficients, kPixels, kViews };
 
   Form form;
   Size size;  // of the image, unless this is its file
@@ -39,6 +39,7 @@ class Keeper {
   std::optional<Kept> find(Mark mark, const std::string& path, uint64_t& version);
 
   bool has_missed() const { return missed_.number >= 0; }
+  // A file stands in for the coefficients of an image that has none.
   bool wants(Kept::Form form, size_t bytes) const;
   // Pixels stand in for the file of a sample that has none.
   bool wants_pixels(Size size, int channels, bool has_file) const;
@@ -47,6 +48,7 @@ class Keeper {
   void forget() { missed_ = {}; }
 
   void keep_file(const Encoded& encoded);
+  void keep_coefficients(Bytes packed);
   void keep_pixels(Image image, int channels);
   void keep_views(Size image, std::span<const Bytes> views);
 

@@ -20,16 +20,32 @@ Renderer::Renderer(const Kernels& kernels, IndexStore* store, Decoding decoding)
     : kernels_(kernels),
       store_(store),
       decoding_(decoding),
+      sequential_(header_, kernels, index_),
+      progressive_(header_, kernels, index_),
+      packed_(kernels),
       decoder_(kernels, clock_),
       turner_(kernels),
       runner_(kernels, clock_) {}
 
 Size Renderer::open_jpeg(const Encoded& encoded) {
   clock_.enter(kTables);
-  read_headers(encoded.file);
-  find_or_build_index(encoded);
-  turn_ = Turn::of(decoding_.exif_orientation ? file_.header.metadata.orientation() : 1);
+  jpeg::IndexedBands& bands = read_headers(encoded.file);
+  find_or_build_index(encoded, bands);
+  bands_ = &bands;
+  orientation_ = decoding_.exif_orientation ? header_.metadata.orientation() : 1;
   return upright_size();
+}
+
+void Renderer::open_packed(Bytes coefficients) {
+  orientation_ = packed_.read(coefficients);
+  bands_ = &packed_;
+}
+
+Bytes Renderer::pack_opened() {
+  clock_.enter(kHuffman);
+  const Bytes coefficients = packer_.pack(*bands_, orientation_);
+  open_packed(coefficients);
+  return coefficients;
 }
 
 PlanRunner& Renderer::render_opened(const Plan& plan, SampleKey key) {
@@ -51,10 +67,11 @@ Image Renderer::copy_of(const PixelView& pixels) {
 }
 
 RowReader& Renderer::rows_of(Box upright_window) {
-  const Box window = turn_.stored(upright_window, upright_size());
-  decoder_.open(file_, window);
-  if (!turn_.transposed && !turn_.mirrored && !turn_.upside_down) return decoder_;
-  turner_.open(decoder_, window.size(), turn_);
+  const Turn turn = Turn::of(orientation_);
+  const Box window = turn.stored(upright_window, upright_size());
+  decoder_.open(*bands_, window);
+  if (!turn.transposed && !turn.mirrored && !turn.upside_down) return decoder_;
+  turner_.open(decoder_, window.size(), turn);
   return turner_;
 }
 
@@ -65,10 +82,10 @@ PlanRunner& Renderer::render_pixels(const PixelView& pixels, const Plan& plan, S
 }
 
 std::vector<uint8_t> Renderer::sealed_index(Bytes file) {
-  read_headers(file);
+  jpeg::IndexedBands& bands = read_headers(file);
   if (!lay_out_index(file)) return {};
-  file_.index.build(file_.header, file_.tables, kernels_, scan_);
-  const Bytes index = file_.index.bytes();
+  bands.build_index();
+  const Bytes index = index_.bytes();
   const Digest own = seal(kernels_, kernels_.digest(file), index);
   std::vector<uint8_t> sealed(sizeof own + index.size());
   std::memcpy(sealed.data(), &own, sizeof own);
@@ -76,27 +93,30 @@ std::vector<uint8_t> Renderer::sealed_index(Bytes file) {
   return sealed;
 }
 
-void Renderer::read_headers(Bytes file) {
-  file_.header = jpeg::parse_header(file);
-  const Size size = file_.header.size;
+jpeg::IndexedBands& Renderer::read_headers(Bytes file) {
+  header_ = jpeg::parse_header(file);
+  const Size size = header_.size;
   if (int64_t{size.width} * size.height > decoding_.max_pixels)
     throw jpeg::Declined{"more pixels than Pillow's limit"};
-  file_.tables.build(file_.header);
+  jpeg::IndexedBands* bands = &sequential_;
+  if (header_.is_progressive()) bands = &progressive_;
+  bands->prepare();
+  return *bands;
 }
 
 // False if the file is too small to afford keeping its index. It is then also quick to walk.
 bool Renderer::lay_out_index(Bytes file) {
   const size_t allowance = index_allowance(file.size());
-  file_.index.lay_out(file_.header, allowance);
-  return file_.index.bytes().size() <= allowance;
+  index_.lay_out(header_, allowance);
+  return index_.bytes().size() <= allowance;
 }
 
-void Renderer::find_or_build_index(const Encoded& encoded) {
+void Renderer::find_or_build_index(const Encoded& encoded, jpeg::IndexedBands& bands) {
   clock_.enter(kLookUp);
-  jpeg::SeekIndex& index = file_.index;
   const bool stored = lay_out_index(encoded.file) && store_;
   const Digest digest = stored ? kernels_.digest(encoded.file) : Digest{};
-  if (stored && (take_index(digest, encoded.sealed_index) || store_->load(digest, index.bytes()))) {
+  if (stored &&
+      (take_index(digest, encoded.sealed_index) || store_->load(digest, index_.bytes()))) {
     ++counters_.index_hits;
     return;
   }
@@ -104,13 +124,13 @@ void Renderer::find_or_build_index(const Encoded& encoded) {
   // Content that has an index has been here before, so its checksum need not be taken again.
   if (encoded.checksum && crc32(encoded.file) != *encoded.checksum)
     throw jpeg::Declined{"wrong checksum"};
-  index.build(file_.header, file_.tables, kernels_, scan_);
+  bands.build_index();
   ++counters_.index_misses;
-  if (stored) store_->save(digest, index.bytes());
+  if (stored) store_->save(digest, index_.bytes());
 }
 
 bool Renderer::take_index(Digest jpeg, Bytes sealed) {
-  const std::span<uint8_t> index = file_.index.bytes();
+  const std::span<uint8_t> index = index_.bytes();
   Digest found;
   if (sealed.size() != sizeof found + index.size()) return false;
   std::memcpy(&found, sealed.data(), sizeof found);

@@ -6,7 +6,10 @@
 #include "engine/counters.h"
 #include "engine/reader.h"
 #include "jpeg/decoder.h"
-#include "jpeg/scan_data.h"
+#include "jpeg/packed_bands.h"
+#include "jpeg/packer.h"
+#include "jpeg/progressive_bands.h"
+#include "jpeg/sequential_bands.h"
 #include "pixels/turner.h"
 #include "plan/plan_runner.h"
 
@@ -34,9 +37,12 @@ class Renderer {
 
   // The same in two steps, of which the second may be to decode all of it. Each can throw.
   Size open_jpeg(const Encoded& encoded);
-  int opened_channels() const { return file_.header.component_count; }
+  void open_packed(Bytes coefficients);
+  int opened_channels() const { return bands_->header().component_count; }
   PlanRunner& render_opened(const Plan& plan, SampleKey key);
   Image decode_opened();
+  // Its coefficients, for `open_packed`. They are what is open afterwards.
+  Bytes pack_opened();
 
   Image copy_of(const PixelView& pixels);
 
@@ -51,11 +57,11 @@ class Renderer {
   Counters take_counters();
 
  private:
-  Size upright_size() const { return turn_.upright(file_.header.size); }
+  Size upright_size() const { return Turn::of(orientation_).upright(bands_->header().size); }
   RowReader& rows_of(Box upright_window);
-  void read_headers(Bytes file);
+  jpeg::IndexedBands& read_headers(Bytes file);
   bool lay_out_index(Bytes file);
-  void find_or_build_index(const Encoded& encoded);
+  void find_or_build_index(const Encoded& encoded, jpeg::IndexedBands& bands);
   bool take_index(Digest jpeg, Bytes sealed);
 
   const Kernels& kernels_;
@@ -63,10 +69,15 @@ class Renderer {
   Decoding decoding_;
   StageClock clock_;
   Counters counters_;
-  jpeg::IndexedFile file_;
-  jpeg::ScanData scan_;
+  jpeg::Header header_;
+  jpeg::SeekIndex index_;
+  jpeg::SequentialBands sequential_;
+  jpeg::ProgressiveBands progressive_;
+  jpeg::PackedBands packed_;
+  jpeg::Bands* bands_ = nullptr;  // those that are open
+  jpeg::Packer packer_;
   jpeg::Decoder decoder_;
-  Turn turn_{};
+  int orientation_ = 1;
   Turner turner_;
   Buffer<uint8_t> whole_;
   PlanRunner runner_;

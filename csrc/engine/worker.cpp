@@ -55,6 +55,10 @@ bool Worker::render() {
 bool Worker::render_kept(const Kept& kept) {
   ++renderer_.counters().cache_hits;
   if (kept.form == Kept::kFile) return supply_bytes({kept_file_ = kept.data, kept.sealed_index});
+  if (kept.form == Kept::kCoefficients) {
+    renderer_.open_packed(kept.data);
+    return unless_declined([&] { deliver(render_opened(), {}); });
+  }
   if (kept.form == Kept::kPixels) {
     render_pixels(kept.pixels());
   } else {
@@ -66,23 +70,30 @@ bool Worker::render_kept(const Kept& kept) {
 }
 
 bool Worker::supply_bytes(const Encoded& encoded) {
-  const Batch& batch = *task().batch;
-  try {
-    const Size size = renderer_.open_jpeg(encoded);
-    if (keeper_.wants_pixels(size, renderer_.opened_channels(), true)) {
-      const Image whole = renderer_.decode_opened();
-      renderer_.clock().enter(kCache);
-      keeper_.keep_pixels(whole, renderer_.opened_channels());
-      render_pixels(PixelView::of(whole));
-    } else {
-      deliver(renderer_.render_opened(batch.plan(slot_), batch.key(slot_)), encoded);
-    }
-    return true;
-  } catch (const jpeg::Declined& declined) {
-    declined_ = declined.reason;
-    renderer_.clock().enter(kPython);
-    return false;
+  return unless_declined([&] { render_jpeg(encoded); });
+}
+
+void Worker::render_jpeg(const Encoded& encoded) {
+  const Size size = renderer_.open_jpeg(encoded);
+  if (keeper_.wants_pixels(size, renderer_.opened_channels(), true)) {
+    const Image whole = renderer_.decode_opened();
+    renderer_.clock().enter(kCache);
+    keeper_.keep_pixels(whole, renderer_.opened_channels());
+    render_pixels(PixelView::of(whole));
+  } else if (keeper_.wants(Kept::kCoefficients,
+                           encoded.file.size() + encoded.sealed_index.size())) {
+    const Bytes packed = renderer_.pack_opened();
+    PlanRunner& result = render_opened();
+    renderer_.clock().enter(kCache);
+    keeper_.keep_coefficients(packed);
+    deliver(result, encoded);
+  } else {
+    deliver(render_opened(), encoded);
   }
+}
+
+PlanRunner& Worker::render_opened() {
+  return renderer_.render_opened(task().batch->plan(slot_), task().batch->key(slot_));
 }
 
 void Worker::supply_pixels(const PixelView& pixels, Bytes file) {

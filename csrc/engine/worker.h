@@ -44,10 +44,24 @@ class Worker {
   bool take_task(bool wait);
   bool render();
   bool render_kept(const Kept& kept);
+  void render_jpeg(const Encoded& encoded);
+  PlanRunner& render_opened();
   void render_pixels(const PixelView& pixels);
   const WorkQueue::Task& task() const { return task_.value(); }
   void deliver(PlanRunner& result, const Encoded& encoded);
   void move_on();
+
+  template <class Work>
+  bool unless_declined(Work work) {
+    try {
+      work();
+      return true;
+    } catch (const jpeg::Declined& declined) {
+      declined_ = declined.reason;
+      renderer_.clock().enter(kPython);
+      return false;
+    }
+  }
 
   WorkQueue& queue_;
   const Kernels& kernels_;

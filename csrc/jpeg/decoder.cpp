@@ -4,8 +4,8 @@
 
 namespace stoker::jpeg {
 
-void Decoder::open(const IndexedFile& file, Box window) {
-  const Header& header = *(header_ = &file.header);
+void Decoder::open(Bands& bands, Box window) {
+  const Header& header = *(header_ = &bands.header());
   window_ = window;
   // Chroma reaches at least as far as luma does.
   const int last = header.component_count - 1;
@@ -19,8 +19,8 @@ void Decoder::open(const IndexedFile& file, Box window) {
   next_row_ = window.y.begin;
   next_mcu_row_ = mcus.y.begin;
 
-  bands_.open(file, mcus);
-  for (int c = 0; c <= last; ++c) planes_[c].open(header, c, window, bands_);
+  (bands_ = &bands)->open(mcus);
+  for (int c = 0; c <= last; ++c) planes_[c].open(header, c, window, bands);
   for (Buffer<uint8_t>& row : upsampled_) row.reserve(window.x.size());
 }
 
@@ -36,9 +36,9 @@ void Decoder::read(Image rows) {
 void Decoder::decode_through(int y) {
   while (y >= next_mcu_row_ * header_->mcu_size.height) {
     clock_.enter(kHuffman);
-    const Range band = bands_.decode(kernels_, next_mcu_row_);
+    const Range band = bands_->decode_next();
     clock_.enter(kIdct);
-    for (int c = 0; c < header_->component_count; ++c) planes_[c].add_band(kernels_, bands_, band);
+    for (int c = 0; c < header_->component_count; ++c) planes_[c].add_band(kernels_, *bands_, band);
     clock_.enter(kColour);
     next_mcu_row_ = band.end;
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/stage_clock.h"
-#include "jpeg/band_decoder.h"
+#include "jpeg/bands.h"
 #include "jpeg/plane.h"
 #include "pixels/image.h"
 
@@ -13,7 +13,7 @@ class Decoder final : public RowReader {
   Decoder(const Kernels& kernels, StageClock& clock) : kernels_(kernels), clock_(clock) {}
 
   // `window` must be inside the picture and not empty.
-  void open(const IndexedFile& file, Box window);
+  void open(Bands& bands, Box window);
 
   // May throw Declined.
   void read(Image rows) override;
@@ -31,7 +31,7 @@ class Decoder final : public RowReader {
   bool upsample_down_ = false;
   int next_row_ = 0;
   int next_mcu_row_ = 0;
-  BandDecoder bands_;
+  Bands* bands_ = nullptr;
   Plane planes_[kMaxComponents];
   Buffer<uint8_t> upsampled_[kMaxComponents - 1];
 };

@@ -4,6 +4,8 @@
 #include <optional>
 
 #include "jpeg/cursor.h"
+#include "jpeg/progression.h"
+#include "jpeg/scan_data.h"
 
 namespace stoker::jpeg {
 namespace {
@@ -14,6 +16,7 @@ enum Marker {
   kProgressiveFrame = 0xC2,
   kHuffmanTables = 0xC4,
   kLastFrameKind = 0xCF,
+  kEndOfImage = 0xD9,
   kStartOfScan = 0xDA,
   kQuantisationTables = 0xDB,
   kRestartInterval = 0xDD,
@@ -23,7 +26,8 @@ enum Marker {
 };
 
 constexpr int kTableSlots = 4;
-constexpr int kMaxSide = 65500;  // libjpeg's limit
+constexpr int kMaxSide = 65500;   // libjpeg's limit
+constexpr size_t kMaxScans = 64;  // Encoders write about ten.
 
 void require(bool condition, const char* reason = "damaged JPEG header") {
   if (!condition) throw Declined{reason};
@@ -33,24 +37,22 @@ class Parser {
  public:
   Header parse(Cursor file) {
     require(file.skip("\xFF\xD8"), "not a JPEG");
-    for (;;) {
-      const int marker = next_marker(file);
-      const int length = file.word();
-      require(length >= 2);
-      Cursor segment(file.take(length - 2));
-      if (marker != kStartOfScan) {
-        read_segment(marker, segment);
-        continue;
-      }
-      read_scan_header(segment);
-      header_.scan = file.rest();
-      check_colour_space();
-      lay_out_mcus();
-      return header_;
-    }
+    int marker;
+    while ((marker = next_marker(file)) != kStartOfScan) read_segment(marker, next_segment(file));
+    const Cursor scan_header = next_segment(file);
+    header_.scan = file.rest();
+    finish_frame();
+    progressive_ ? read_scans(scan_header, file) : read_only_scan(scan_header);
+    return std::move(header_);
   }
 
  private:
+  static Cursor next_segment(Cursor& file) {
+    const int length = file.word();
+    require(length >= 2);
+    return Cursor(file.take(length - 2));
+  }
+
   static int next_marker(Cursor& file) {
     require(file.byte() == 0xFF);
     int marker = file.byte();
@@ -59,7 +61,8 @@ class Parser {
   }
 
   void read_segment(int marker, Cursor segment) {
-    if (marker == kBaselineFrame || marker == kExtendedFrame) {
+    if (marker == kBaselineFrame || marker == kExtendedFrame || marker == kProgressiveFrame) {
+      progressive_ = marker == kProgressiveFrame;
       read_frame(segment);
     } else if (marker == kHuffmanTables) {
       while (!segment.empty()) read_huffman_table(segment);
@@ -71,7 +74,6 @@ class Parser {
     } else if (marker >= kFirstApplication && marker <= kLastApplication) {
       header_.metadata.read(marker - kFirstApplication, segment.rest());
     } else {
-      require(marker != kProgressiveFrame, "progressive JPEG");
       require(marker < kBaselineFrame || marker > kLastFrameKind, "arithmetic or lossless JPEG");
       require(marker == kComment);
     }
@@ -114,22 +116,77 @@ class Parser {
     }
   }
 
-  void read_scan_header(Cursor segment) {
+  void finish_frame() {
     require(header_.component_count != 0);
+    for (int c = 0; c < header_.component_count; ++c) {
+      require(std::count(ids_, ids_ + c, ids_[c]) == 0);
+      require(quantiser_slots_[c] < kTableSlots && quantisers_[quantiser_slots_[c]].has_value());
+      header_.components[c].quantisers = *quantisers_[quantiser_slots_[c]];
+    }
+    check_colour_space();
+    if (header_.component_count == 1) {
+      // A lone component is not interleaved, whatever its factors say.
+      header_.components[0].blocks = {1, 1};
+    } else {
+      check_subsampling();
+    }
+    header_.lay_out_mcus();
+  }
+
+  static CodeSpec code_in(const CodeSpec (&codes)[kTableSlots], int slot) {
+    require(slot < kTableSlots);
+    require(codes[slot].counts, "JPEG without Huffman tables");
+    return codes[slot];
+  }
+
+  void read_only_scan(Cursor segment) {
     require(segment.byte() == header_.component_count, "JPEG with a scan for each component");
     for (int c = 0; c < header_.component_count; ++c) {
-      require(segment.byte() == ids_[c] && std::count(ids_, ids_ + c, ids_[c]) == 0);
-      const int slots = segment.byte(), dc = slots >> 4, ac = slots & 15;
-      require(dc < kTableSlots && ac < kTableSlots && quantiser_slots_[c] < kTableSlots);
-      require(dc_codes_[dc].counts && ac_codes_[ac].counts, "JPEG without Huffman tables");
-      require(quantisers_[quantiser_slots_[c]].has_value());
-      Component& component = header_.components[c];
-      component.dc = dc_codes_[dc];
-      component.ac = ac_codes_[ac];
-      component.quantisers = *quantisers_[quantiser_slots_[c]];
+      require(segment.byte() == ids_[c]);
+      const int slots = segment.byte();
+      header_.components[c].dc = code_in(dc_codes_, slots >> 4);
+      header_.components[c].ac = code_in(ac_codes_, slots & 15);
     }
     const int first = segment.byte(), last = segment.byte(), approximation = segment.byte();
     require(first == 0 && last == kBlockSize - 1 && approximation == 0 && segment.empty());
+  }
+
+  void read_scans(Cursor first_header, Cursor file) {
+    Progression progression;
+    read_scan(first_header, file, progression);
+    for (int marker; (marker = next_marker(file)) != kEndOfImage;) {
+      if (marker == kStartOfScan) {
+        read_scan(next_segment(file), file, progression);
+      } else {
+        require(marker == kHuffmanTables || marker == kRestartInterval || marker == kComment);
+        read_segment(marker, next_segment(file));
+      }
+    }
+    progression.check_complete(header_.component_count);
+  }
+
+  void read_scan(Cursor segment, Cursor& file, Progression& progression) {
+    require(header_.scans.size() < kMaxScans, "JPEG of over 64 scans");
+    Scan& scan = header_.scans.emplace_back();
+    const int count = scan.component_count = segment.byte();
+    require(count >= 1 && count <= header_.component_count);
+    int slots[kMaxComponents];
+    for (int i = 0, c = 0; i < count; ++i, ++c) {
+      const int id = segment.byte();
+      while (c < header_.component_count && ids_[c] != id) ++c;
+      require((scan.components[i] = c) < header_.component_count);
+      slots[i] = segment.byte();
+    }
+    const int first = segment.byte(), last = segment.byte(), bits = segment.byte();
+    scan.places = {first, last + 1};
+    scan.low_bit = bits & 15;
+    scan.refines = bits >> 4 != 0;
+    require(segment.empty() && (!scan.refines || bits >> 4 == scan.low_bit + 1));
+    progression.add(scan);
+    for (int i = 0; i < count && (first > 0 || !scan.refines); ++i)
+      scan.codes[i] = first ? code_in(ac_codes_, slots[i] & 15) : code_in(dc_codes_, slots[i] >> 4);
+    scan.restart_interval = header_.restart_interval;
+    scan.coded = file.take(coded_length(file.rest()));
   }
 
   // libjpeg's guess: JFIF means YCbCr; failing that Adobe's flag decides; failing that, the names.
@@ -148,25 +205,8 @@ class Parser {
     require(cb.blocks.width == y.blocks.width || header_.size.width > 4, "very narrow JPEG");
   }
 
-  void lay_out_mcus() {
-    Size& luma = header_.components[0].blocks;
-    if (header_.component_count == 1) {
-      luma = {1, 1};  // A lone component is not interleaved, whatever its factors say.
-    } else {
-      check_subsampling();
-    }
-    const Size mcu = header_.mcu_size = {luma.width * kBlockSide, luma.height * kBlockSide};
-    header_.mcus = {divide_up(header_.size.width, mcu.width),
-                    divide_up(header_.size.height, mcu.height)};
-    for (int c = 0; c < header_.component_count; ++c) {
-      for (int i = 0; i < header_.components[c].block_count(); ++i) {
-        require(header_.mcu_blocks < kMaxMcuBlocks);
-        header_.block_component[header_.mcu_blocks++] = static_cast<uint8_t>(c);
-      }
-    }
-  }
-
   Header header_;
+  bool progressive_ = false;
   int ids_[kMaxComponents] = {};
   int quantiser_slots_[kMaxComponents] = {};
   CodeSpec dc_codes_[kTableSlots];
@@ -175,6 +215,17 @@ class Parser {
 };
 
 }  // namespace
+
+void Header::lay_out_mcus() {
+  mcu_size = {components[0].blocks.width * kBlockSide, components[0].blocks.height * kBlockSide};
+  mcus = {divide_up(size.width, mcu_size.width), divide_up(size.height, mcu_size.height)};
+  require(first_block_of(component_count) <= kMaxMcuBlocks);
+  mcu_blocks = 0;
+  for (int c = 0; c < component_count; ++c) {
+    for (int i = 0; i < components[c].block_count(); ++i)
+      block_component[mcu_blocks++] = static_cast<uint8_t>(c);
+  }
+}
 
 Header parse_header(Bytes file) { return Parser().parse(Cursor(file)); }
 

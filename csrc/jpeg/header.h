@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "base/buffer.h"
 #include "base/geometry.h"
@@ -35,6 +36,18 @@ struct Component {
   int block_count() const { return blocks.width * blocks.height; }
 };
 
+// One of a progressive JPEG's passes over the picture. It has some bits of some places of a block.
+struct Scan {
+  int component_count;
+  std::array<int, kMaxComponents> components;
+  std::array<CodeSpec, kMaxComponents> codes;  // for each of those
+  Range places;
+  int low_bit;
+  bool refines;  // It adds that one bit to what earlier scans had.
+  int restart_interval;
+  Bytes coded;
+};
+
 // A JPEG of a kind that the fast decoder takes. It points into the file's bytes.
 // An MCU is the unit in which the scan interleaves the components: 8 or 16 pixels a side.
 struct Header {
@@ -43,6 +56,7 @@ struct Header {
   std::array<Component, kMaxComponents> components;
   int restart_interval = 0;  // in MCUs; 0 for none
   Bytes scan;                // from the first coded byte to the end of the file
+  std::vector<Scan> scans;   // if it is progressive
 
   Metadata metadata;
 
@@ -50,6 +64,18 @@ struct Header {
   Size mcus;      // in the image
   int mcu_blocks = 0;
   std::array<uint8_t, kMaxMcuBlocks> block_component{};
+
+  bool is_progressive() const { return !scans.empty(); }
+
+  // Among the blocks of an MCU.
+  int first_block_of(int component) const {
+    int first = 0;
+    for (int c = 0; c < component; ++c) first += components[c].block_count();
+    return first;
+  }
+
+  // Sets the last four fields from the size and the components.
+  void lay_out_mcus();
 };
 
 // Throws Declined unless Pillow and libjpeg would both read these headers as we do.

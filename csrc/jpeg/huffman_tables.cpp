@@ -9,24 +9,6 @@ namespace {
 
 constexpr int kLongestKey = std::ranges::max(HuffmanTables::kKeyBits);
 
-Code make_code(CodeSpec spec, bool dc) {
-  Code code{.limits = {}, .offsets = {}, .symbols = spec.symbols.data()};
-  int next = 0, assigned = 0;
-  for (int length = 1; length <= kMaxCodeLength; ++length) {
-    code.offsets[length] = assigned - next;
-    next += spec.counts[length - 1];
-    assigned += spec.counts[length - 1];
-    if (next >= 1 << length) throw Declined{"damaged Huffman table"};  // All ones is reserved.
-    code.limits[length] = next << (kMaxCodeLength - length);
-    next *= 2;
-  }
-  code.limits.back() = INT32_MAX;
-  if (dc && std::ranges::any_of(spec.symbols, [](int symbol) { return symbol > 15; })) {
-    throw Declined{"damaged Huffman table"};
-  }
-  return code;
-}
-
 struct Symbol {
   int code;
   int length;  // of the code

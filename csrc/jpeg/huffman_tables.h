@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "jpeg/header.h"
+#include "jpeg/code.h"
 
 namespace stoker::jpeg {
 
@@ -42,15 +42,6 @@ struct Entries {
 constexpr int kLookupsPerRead = 3;
 constexpr int kMaxEntryBits = 57 / kLookupsPerRead;
 constexpr int kLeadingPlaces = 2;
-
-// A canonical Huffman code, in the form that decodes symbols of any length.
-struct Code {
-  // A code of length n, padded to 16 bits, is less than limits[n].
-  std::array<int32_t, kMaxCodeLength + 2> limits;
-  // Its symbol is symbols[code + offsets[n]].
-  std::array<int32_t, kMaxCodeLength + 1> offsets;
-  const uint8_t* symbols;
-};
 
 // Names a table: its first entry, chosen so that the low six bits are also the shift that turns 64
 // bits of the stream into a key. One load then gives both.

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "jpeg/blocks.h"
+
 namespace stoker::jpeg {
 namespace {
 
@@ -29,7 +31,7 @@ Box Plane::samples_under(const Header& header, int component, Box window) {
           samples_along(window.y, span.height, header.size.height)};
 }
 
-void Plane::open(const Header& header, int component, Box window, const BandDecoder& bands) {
+void Plane::open(const Header& header, int component, Box window, const Bands& bands) {
   component_ = &header.components[component];
   const Size span = sample_span(header, component), per_mcu = component_->blocks;
   size_ = {divide_up(header.size.width, span.width), divide_up(header.size.height, span.height)};
@@ -37,8 +39,7 @@ void Plane::open(const Header& header, int component, Box window, const BandDeco
   const Box samples = samples_under(header, component, window);
   blocks_ = {blocks_along(samples.x), blocks_along(samples.y)};
 
-  int first_in_mcu = 0;
-  for (int c = 0; c < component; ++c) first_in_mcu += header.components[c].block_count();
+  const int first_in_mcu = header.first_block_of(component);
   const int shift = per_mcu.width - 1;  // one or two blocks across
   const auto offset = [&](int x) {
     return bands.offset(x >> shift) + (first_in_mcu + (x & shift)) * kBlockSize;
@@ -60,7 +61,7 @@ void Plane::open(const Header& header, int component, Box window, const BandDeco
   pixels_.reserve(most_queued);
 }
 
-void Plane::add_band(const Kernels& kernels, const BandDecoder& bands, Range mcu_rows) {
+void Plane::add_band(const Kernels& kernels, const Bands& bands, Range mcu_rows) {
   const Size per_mcu = component_->blocks;
   const Range rows =
       blocks_.y.intersection({mcu_rows.begin * per_mcu.height, mcu_rows.end * per_mcu.height});

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
-#include "jpeg/band_decoder.h"
+#include "jpeg/bands.h"
 
 namespace stoker::jpeg {
 
@@ -13,10 +14,10 @@ class Plane {
   // The samples of `component` that the pixels in `window` depend on.
   static Box samples_under(const Header& header, int component, Box window);
 
-  void open(const Header& header, int component, Box window, const BandDecoder& bands);
+  void open(const Header& header, int component, Box window, const Bands& bands);
 
   // Runs the inverse DCT on the band just decoded. Throws Declined at absurd coefficients.
-  void add_band(const Kernels& kernels, const BandDecoder& bands, Range mcu_rows);
+  void add_band(const Kernels& kernels, const Bands& bands, Range mcu_rows);
 
   // Sample (x, y) of the component; rows beyond its top and bottom repeat the edge.
   uint8_t* at(int x, int y) const {

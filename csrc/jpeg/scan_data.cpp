@@ -7,7 +7,7 @@ namespace stoker::jpeg {
 namespace {
 
 constexpr int kFirstRestart = 0xD0;
-constexpr int kEndOfImage = 0xD9;
+constexpr int kLastMarker = 0xD9;  // the end of the image
 
 // Copies up to the next 0xFF and drops that much from `coded`. False if no byte follows the 0xFF.
 bool copy_plain_bytes(Bytes& coded, uint8_t*& to) {
@@ -19,13 +19,23 @@ bool copy_plain_bytes(Bytes& coded, uint8_t*& to) {
   return coded.size() >= 2;
 }
 
+}  // namespace
+
+size_t coded_length(Bytes rest) {
+  for (size_t at = 0; at + 1 < rest.size(); at += 2) {
+    const void* found = std::memchr(&rest[at], 0xFF, rest.size() - at - 1);
+    if (!found) break;
+    at = static_cast<const uint8_t*>(found) - rest.data();
+    if (rest[at + 1] != 0 && (rest[at + 1] & ~7) != kFirstRestart) return at;
+  }
+  throw Declined{"truncated JPEG"};
+}
+
 void check_end_of_image(Bytes rest) {
   const auto marker = std::ranges::find_if(rest, [](int byte) { return byte != 0xFF; });
   if (marker == rest.end()) throw Declined{"truncated JPEG"};
-  if (*marker != kEndOfImage) throw Declined{"unexpected marker in the JPEG scan"};
+  if (*marker != kLastMarker) throw Declined{"unexpected marker in the JPEG scan"};
 }
-
-}  // namespace
 
 uint8_t* unstuff(Bytes coded, uint8_t* to) {
   for (; copy_plain_bytes(coded, to); coded = coded.subspan(2)) {
@@ -35,9 +45,8 @@ uint8_t* unstuff(Bytes coded, uint8_t* to) {
   return to;
 }
 
-void ScanData::read(const Header& header) {
+Bytes ScanData::read(Bytes coded) {
   constexpr size_t kPadding = (kMaxMcuBlocks + 1) * kMaxBlockBytes;
-  Bytes coded = header.scan;
   uint8_t* const start = bytes.reserve(coded.size() + kPadding);
   uint8_t* to = start;
   restarts.clear();
@@ -54,9 +63,9 @@ void ScanData::read(const Header& header) {
       break;
     }
   }
-  check_end_of_image(coded);
   size = to - start;
   std::memset(to, 0, kPadding);
+  return coded;
 }
 
 }  // namespace stoker::jpeg

@@ -14,11 +14,16 @@ constexpr size_t kMaxBlockBytes = 256;
 // Returns the end of the copy.
 uint8_t* unstuff(Bytes coded, uint8_t* to);
 
+// How many bytes come before the first marker that is no restart. Throws Declined if none does.
+size_t coded_length(Bytes rest);
+
+// Throws Declined unless the image ends with the first marker.
+void check_end_of_image(Bytes rest);
+
 // A whole scan as one plain stream of bits.
 struct ScanData {
-  // Throws Declined unless the scan runs cleanly, restart markers in order, to the end of the
-  // image.
-  void read(const Header& header);
+  // Returns the rest of `coded`, from the first marker that is not the restart which is due.
+  Bytes read(Bytes coded);
 
   Buffer<uint8_t> bytes;  // followed by zeros, enough for one more MCU
   size_t size = 0;

@@ -27,6 +27,7 @@ struct Checkpoint {
 static_assert(sizeof(Checkpoint) == 8);
 
 // Checkpoints every few MCUs along every row, and one at the end of the scan.
+// A progressive file has one for each scan instead, at the start of every few rows.
 // That a file has an index also means that its whole scan was found to be sound.
 class SeekIndex {
  public:
@@ -34,7 +35,7 @@ class SeekIndex {
   // It follows from the header and `max_bytes`, so it is not stored.
   void lay_out(const Header& header, size_t max_bytes);
 
-  // Walks the whole scan. Throws Declined if it is not sound.
+  // Walks a sequential file's whole scan. Throws Declined if it is not sound.
   void build(const Header& header, const HuffmanTables& tables, const Kernels& kernels,
              ScanData& scratch);
 
@@ -50,7 +51,14 @@ class SeekIndex {
   // first.
   Checkpoint at(int row, int column) const { return checkpoints_[size_t(row) * columns_ + column]; }
 
+  // Those of a progressive file at MCU row `group * spacing()`.
+  std::span<Checkpoint> of_scans(int group) {
+    return std::span(checkpoints_).subspan(size_t(group) * columns_, columns_);
+  }
+
  private:
+  void lay_out_by_scans(const Header& header, size_t max_bytes);
+
   std::vector<Checkpoint> checkpoints_;
   int spacing_ = 0;
   int columns_ = 0;

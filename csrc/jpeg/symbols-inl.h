@@ -1,4 +1,4 @@
-// Reading bits and symbols: shared by the walk and the lockstep decoder.
+// Reading bits and symbols: shared by the walk and the decoders.
 
 // At least 57 bits of the stream from `bit` on, at the top of the result.
 STOKER_INLINE uint64_t read_bits(const uint8_t* stream, size_t bit) {
@@ -18,14 +18,29 @@ STOKER_INLINE uint32_t end_mask(const Entry& entry) {
   return static_cast<uint32_t>(entry.shift) >> 26;
 }
 
-// Decodes one symbol that the tables do not hold. Throws Declined if the bits are no code.
-STOKER_INLINE Entry decode_long_symbol(const Code& code, bool dc, uint64_t bits) {
+STOKER_INLINE void require_sound(bool condition) {
+  if (!condition) [[unlikely]] {
+    throw Declined{"damaged JPEG scan"};
+  }
+}
+
+struct CodeWord {
+  int word, length, symbol;
+};
+
+// Throws Declined if the bits are no code.
+STOKER_INLINE CodeWord search_code(const Code& code, uint64_t bits) {
   const auto padded = static_cast<int32_t>(bits >> (64 - kMaxCodeLength));
   int length = 1;
   for (int n = 1; n <= kMaxCodeLength; ++n) length += padded >= code.limits[n];
-  if (length > kMaxCodeLength) throw Declined{"damaged JPEG scan"};
+  require_sound(length <= kMaxCodeLength);
   const int word = padded >> (kMaxCodeLength - length);
-  const int symbol = code.symbols[word + code.offsets[length]];
+  return {word, length, code.symbols[word + code.offsets[length]]};
+}
+
+// Decodes one symbol that the tables do not hold.
+STOKER_INLINE Entry decode_long_symbol(const Code& code, bool dc, uint64_t bits) {
+  const auto [word, length, symbol] = search_code(code, bits);
   const int run = symbol >> 4, size = symbol & 15;
   const bool ends_block = !dc && size == 0 && run != 15;
   const int negative = static_cast<int>(static_cast<int64_t>(~bits << length) >> 63);

@@ -100,10 +100,6 @@ class Walker {
   uint64_t held_;
 };
 
-void require_sound(bool condition) {
-  if (!condition) throw Declined{"damaged JPEG scan"};
-}
-
 // Writes a checkpoint every `spacing` MCUs of each row, and one at the end. Throws Declined at
 // anything that libjpeg would have to repair, since we do not copy its repairs.
 void walk_scan(const Header& header, const HuffmanTables& tables, const ScanData& scan, int spacing,

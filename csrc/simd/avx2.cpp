@@ -4,7 +4,7 @@
 
 #include "simd/kernel_includes.h"
 
-STOKER_TARGET_BEGIN("avx2,bmi,bmi2,fma,movbe")
+STOKER_TARGET_BEGIN("avx2,bmi,bmi2,fma,movbe,popcnt")
 
 namespace stoker::avx2 {
 

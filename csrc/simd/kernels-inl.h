@@ -11,6 +11,8 @@ using namespace jpeg;
 #include "jpeg/symbols-inl.h"
 #include "jpeg/walk-inl.h"
 #include "jpeg/lockstep-inl.h"
+#include "jpeg/progressive-inl.h"
+#include "jpeg/unpack-inl.h"
 #include "jpeg/idct-inl.h"
 #include "jpeg/colour-inl.h"
 #include "pixels/taps-inl.h"
@@ -36,6 +38,8 @@ extern const Kernels kKernels{
     .digest = digest,
     .walk_scan = walk_scan,
     .decode_segments = decode_segments,
+    .decode_scan_row = decode_scan_row,
+    .unpack_blocks = unpack_blocks,
     .inverse_dct = inverse_dct,
     .upsample_across = upsample_across,
     .upsample_down = upsample_down,

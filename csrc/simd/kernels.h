@@ -23,7 +23,9 @@ struct BlockPairs;
 struct Checkpoint;
 struct Header;
 class HuffmanTables;
+struct McuRow;
 struct ScanData;
+struct ScanReader;
 struct Segment;
 }  // namespace jpeg
 
@@ -39,6 +41,9 @@ struct Kernels {
                     int spacing, jpeg::Checkpoint*);
   void (*decode_segments)(const jpeg::Header&, const jpeg::HuffmanTables&, const uint8_t* bits,
                           std::span<const jpeg::Segment>);
+  void (*decode_scan_row)(const jpeg::Header&, jpeg::ScanReader&, jpeg::McuRow);
+  void (*unpack_blocks)(const uint8_t* tile, int tile_blocks, int count, Bytes following,
+                        int16_t* to);
   bool (*inverse_dct)(const jpeg::BlockPairs&, const int16_t* quantisers, ptrdiff_t stride);
   void (*upsample_across)(const uint8_t* near, const uint8_t* far, int count, uint8_t* to);
   void (*upsample_down)(const uint8_t* near, const uint8_t* far, bool lower, int count,

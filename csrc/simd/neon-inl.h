@@ -35,6 +35,10 @@ STOKER_INLINE Vec reverse_bytes(Vec v) {
   return as_vec(vextq_u8(halves, halves, 8));
 }
 
+STOKER_INLINE Vec shuffle(Vec bytes, Vec indices) {
+  return as_vec(vqtbl1q_u8(as_bytes(bytes), as_bytes(indices)));
+}
+
 STOKER_INLINE Vec splat16(int16_t word) { return vdupq_n_s16(word); }
 STOKER_INLINE Vec add16(Vec a, Vec b) { return vaddq_s16(a, b); }
 STOKER_INLINE Vec subtract16(Vec a, Vec b) { return vsubq_s16(a, b); }

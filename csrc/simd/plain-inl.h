@@ -71,6 +71,13 @@ STOKER_INLINE Vec reverse_bytes(Vec v) {
   return Vec(Vec64{__builtin_bswap64(Vec64(v)[1]), __builtin_bswap64(Vec64(v)[0])});
 }
 
+// Picks bytes from the same lane. An index is under 16, or 128 for a zero.
+STOKER_INLINE Vec shuffle(Vec bytes, Vec indices) {
+  Vec8 picked;
+  for (int i = 0; i < 16; ++i) picked[i] = Vec8(bytes)[Vec8(indices)[i] % 16];
+  return Vec(picked) & Vec(Vec8(indices) < 16);
+}
+
 STOKER_INLINE Vec splat16(int16_t word) { return Vec{} + word; }
 
 // Arithmetic on words wraps around.

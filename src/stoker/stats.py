@@ -66,7 +66,9 @@ class Stats:
         return asdict(self) | {name: getattr(self, name) for name in _DERIVED}
 
     def __str__(self) -> str:
-        return "\n".join([*self._pace(), *self._stores(), *self._times(), *self._files(), self.verdict])
+        return "\n".join(
+            [*self._pace(), *self._stores(), *self._times(), *self._files(), self.verdict]
+        )
 
     def _pace(self) -> Iterator[str]:
         yield (

@@ -55,9 +55,13 @@ def judge(times: Times, setting: Setting) -> Verdict:
         bottleneck, culprit, advice = _largest_cost(times, setting)
         if setting.workers < setting.cores and not _is_serial(culprit, times, setting):
             advice = f"Raise num_workers to {setting.cores}, since cores are idle."
-        return Verdict(bottleneck, f"the model waits {share:.0%} of the time, for {culprit}", advice)
+        return Verdict(
+            bottleneck, f"the model waits {share:.0%} of the time, for {culprit}", advice
+        )
     if setting.restarts_processes and times.starts >= _NOTICEABLE * times.loop:
-        finding = f"the model waits {times.starts / times.loop:.0%} of the time, for workers to start"
+        finding = (
+            f"the model waits {times.starts / times.loop:.0%} of the time, for workers to start"
+        )
         return Verdict("start", finding, "Pass persistent_workers=True.")
     return Verdict("model", "the model sets the pace", "A faster loader would not help.")
 
@@ -73,7 +77,9 @@ def _largest_cost(times: Times, setting: Setting) -> tuple[Bottleneck, str, str]
     python |= {name: python.get(name, 0.0) + own for name, own in times.in_consumer.items()}
     on_disk = ("cache",) * setting.cache_is_on_disk
     # Worker processes get remote samples ready-fetched, so that wait is on nobody's clock.
-    unexplained = times.wait - times.starts - spent(*stages.keys() - {"python"}) - sum(python.values())
+    unexplained = (
+        times.wait - times.starts - spent(*stages.keys() - {"python"}) - sum(python.values())
+    )
     reading = spent("read", "source", *on_disk) + max(unexplained, 0) * setting.is_remote
     costs: list[tuple[float, Bottleneck, str, str]] = [
         (reading, "disk", "the network" if setting.is_remote else "the disk", _for_disk(setting)),
@@ -110,7 +116,9 @@ def _for_disk(setting: Setting) -> str:
 def _for_decoding(stages: Mapping[str, float], setting: Setting) -> str:
     total = sum(stages.get(name, 0.0) for name in _DECODING)
     if stages.get("index", 0.0) > total / 2:
-        return "Files are being indexed, so later epochs will be faster; `stoker index` does it ahead."
+        return (
+            "Files are being indexed, so later epochs will be faster; `stoker index` does it ahead."
+        )
     if setting.cache not in ("", "encoded"):
         return "Once the cache has filled, give it more room if it still misses."
     if stages.get("pillow", 0.0) > total / 2:

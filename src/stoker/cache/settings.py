@@ -10,7 +10,8 @@ import torch
 from stoker.cache.folder import parse_size
 
 # In the order of the core's Kept::Form.
-LEVELS = ("encoded", "decoded", "transformed")
+LEVELS = ("encoded", "coefficients", "decoded", "transformed")
+Level = Literal["encoded", "coefficients", "decoded", "transformed"]
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,16 @@ class Cache:
     """What a loader keeps from one epoch for the next. Once full, a cache keeps what it has.
 
     Args:
-        level: "encoded" keeps the files' bytes and "decoded" their pixels; neither changes the
-            output. "transformed" keeps finished samples with their targets, which freezes the
-            transform's draws.
+        level: "encoded" keeps the files' bytes, "coefficients" what a JPEG holds after Huffman
+            decoding, and "decoded" the pixels; none of these changes the output. "transformed"
+            keeps finished samples with their targets, which freezes the transform's draws.
         size: Bytes as text, such as "20GB", or a number of samples. By default a safe share of
             what is free.
         directory: Keeps it in a file there instead of in memory.
         device: Keeps "transformed" samples on that device, and gathers the batches there.
     """
 
-    level: Literal["encoded", "decoded", "transformed"]
+    level: Level
     _: KW_ONLY
     size: str | int | None = None
     directory: str | os.PathLike[str] | None = None
