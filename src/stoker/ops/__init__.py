@@ -3,7 +3,7 @@
 They go in a list or a Compose like any other. Each is also an ordinary callable.
 """
 
-from stoker.ops.crops import RandomResizedCrop
+from stoker.ops.crops import RandomResizedCrop, ResizeKeepRatio
 from stoker.ops.erasing import Cutout, RandomErasing
 from stoker.ops.policies import AugMix, AutoAugment, RandAugment
 from stoker.ops.views import Splits, Views
@@ -15,6 +15,7 @@ __all__ = [
     "RandAugment",
     "RandomErasing",
     "RandomResizedCrop",
+    "ResizeKeepRatio",
     "Splits",
     "Views",
 ]

@@ -1,4 +1,4 @@
-"""timm's random crop."""
+"""timm's random crop, and its resize for crops that are not square."""
 
 from dataclasses import dataclass
 
@@ -30,4 +30,25 @@ class RandomResizedCrop(PilStep):
             settings.interval(self.scale, 0),
             settings.positive_interval(self.ratio),
             filters_named(self.interpolation, settings.RESIZE_FILTERS),
+        )
+
+
+@dataclass(frozen=True)
+class ResizeKeepRatio(PilStep):
+    """Scales an image, with its shape kept, until it just covers `size`: (height, width)."""
+
+    size: int | tuple[int, int]
+    interpolation: str = "bilinear"
+
+    def _lower(self, given: Given) -> Op:
+        given.require_pil()
+        return geometry.ResizeKeepRatio(
+            settings.size(self.size),
+            longest=0.0,
+            filters=filters_named(self.interpolation, settings.RESIZE_FILTERS),
+            scale_probability=0.0,
+            scale=(1.0, 1.0),
+            scales_area=False,
+            aspect_probability=0.0,
+            aspect=(1.0, 1.0),
         )
