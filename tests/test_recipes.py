@@ -100,6 +100,7 @@ def test_each_preset_is_a_new_list_of_native_ops(tree, name, training):
         ),
         (preset("plain"), [T.Resize(256), T.CenterCrop(224), T.ToTensor(), IMAGENET]),
         (preset("imagenet", training=False, resolution=28), EVALUATE.transforms),
+        (preset("plain", mean=0.5, std=torch.ones(3)), [T.Normalize((0.5,) * 3, (1.0,) * 3)]),
         (preset("plain", resolution=28, resize=40)[:2], [T.Resize(40), T.CenterCrop(28)]),
     ],
 )
@@ -358,6 +359,8 @@ def test_an_edited_preset_is_a_recipe(tree):
         ({"resize": 200}, "resize must be 224 or more"),
         ({"cutout": True}, "cutout"),
         ({"augment_val": True, "val_recipe": "plain"}, "pass one"),
+        ({"recipe": preset("plain"), "cutout": 8}, "ops.Cutout"),
+        ({"recipe": T.ToTensor()}, "val_recipe"),
         ({"pack": True}, "folder"),
         ({"transform": EVALUATE}, "recipe="),
         ({"workers": 2}, "no option 'workers'"),

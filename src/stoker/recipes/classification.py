@@ -2,13 +2,13 @@
 
 import inspect
 import os
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import stoker
 from stoker.recipes import parts
 from stoker.recipes.fitting import Recipe, transforms_for
 from stoker.recipes.parts import Path
+from stoker.recipes.presets import PerChannel
 
 _OF_LOADER = inspect.signature(stoker.Loader).parameters.keys()
 _OF_TRAINING = ("shuffle", "drop_last", "repeats", "sampler", "mix")
@@ -23,8 +23,8 @@ def get_loaders(
     mode: Literal["eval", "search"] = "eval",
     resolution: int | None = None,
     resize: int | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
     cutout: int = 0,
     train_portion: float = 0.5,
     test_dir: Path | None = None,
@@ -74,7 +74,9 @@ def get_loaders(
     only_training = {name: options.pop(name) for name in _OF_TRAINING if name in options}
     only_training.setdefault("shuffle", only_training.get("sampler") is None)
     options["distributed"] = distributed
-    train = stoker.Loader(training, batch_size, transform=train_ops, seed=seed, **options, **only_training)
+    train = stoker.Loader(
+        training, batch_size, transform=train_ops, seed=seed, **options, **only_training
+    )
     val = stoker.Loader(
         held_out,
         train.batch_size if val_batch_size is None else val_batch_size,

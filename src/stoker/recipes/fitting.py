@@ -1,6 +1,6 @@
 """Fits a recipe to the data: CIFAR keeps its size, and has statistics of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 import stoker
 from stoker.recipes.presets import CIFAR_10, CIFAR_100, Statistics, preset
 
-Recipe = str | Sequence[Any]  # a name, or ops
+Recipe = str | Sequence[Any] | Callable[[Any], Any]  # a name, or a transform
 
 _CIFAR_SIDE = 32
 _BY_FIRST_CLASSES = {
@@ -53,7 +53,10 @@ def transforms_for(
 
 def _ops(source: Any, settings: dict[str, Any], recipe: Recipe, training: bool) -> list[Any]:
     if not isinstance(recipe, str):
-        return list(recipe.transforms if isinstance(recipe, T.Compose | v2.Compose) else recipe)
+        steps = recipe.transforms if isinstance(recipe, T.Compose | v2.Compose) else recipe
+        if training and settings["cutout"]:
+            raise ValueError("cutout is for a named recipe; add stoker.ops.Cutout to the list")
+        return [steps] if callable(steps) else list(steps)
     # Only arrays can be grey: files are decoded to RGB.
     is_grey = isinstance(source, stoker.sources.Arrays) and source[0][0].mode == "L"
     return [v2.RGB()] * is_grey + preset(recipe, training=training, **settings)

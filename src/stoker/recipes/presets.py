@@ -11,6 +11,8 @@ NAMES = ("cifar", "imagenet", "timm", "plain")
 
 CROP_SHARE = 0.875  # of the short side that evaluation keeps: 224 of 256
 
+PerChannel = float | Sequence[float]
+
 
 class Statistics(NamedTuple):
     """Of a training set's pixels, from 0 to 1."""
@@ -30,8 +32,8 @@ def preset(
     training: bool = True,
     resolution: int | None = None,
     resize: int | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
     cutout: int = 0,
 ) -> list[Any]:
     """A new list of ops, to print, to edit, and to pass as a loader's `transform`.
@@ -57,8 +59,9 @@ def preset(
     _check_side("cutout", cutout, 0)
 
     usual = CIFAR_10 if is_small else IMAGENET
-    normalize = T.Normalize(usual.mean if mean is None else mean, usual.std if std is None else std)
-    floats = [T.ToTensor(), normalize]
+    mean = usual.mean if mean is None else per_channel(mean)
+    std = usual.std if std is None else per_channel(std)
+    floats = [T.ToTensor(), T.Normalize(mean, std)]
     filter = T.InterpolationMode("bicubic" if name == "timm" else "bilinear")
     steps = [T.Resize(resize, filter), T.CenterCrop(resolution), *floats]
     if not training:
@@ -70,14 +73,18 @@ def preset(
         steps = [T.RandomResizedCrop(resolution), flip, T.ColorJitter(0.4, 0.4, 0.4, 0.2), *floats]
     elif name == "timm":
         crop = ops.RandomResizedCrop(resolution, interpolation="random")
-        policy = ops.RandAugment("rand-m9-mstd0.5", fill=mean_colour(normalize.mean))
+        policy = ops.RandAugment("rand-m9-mstd0.5", fill=mean_colour(mean))
         steps = [crop, flip, policy, *floats, ops.RandomErasing(0.2, mode="pixel")]
     return [*steps, ops.Cutout(cutout)] if cutout else steps
 
 
+def per_channel(values: PerChannel) -> tuple[float, ...]:
+    return (values,) * 3 if isinstance(values, int | float) else tuple(map(float, values))
+
+
 def mean_colour(mean: Sequence[float]) -> int | tuple[int, ...]:
     """What timm fills the corners of a warped image with."""
-    levels = tuple(min(255, round(255 * float(value))) for value in mean)
+    levels = tuple(min(255, round(255 * value)) for value in mean)
     return levels[0] if len(levels) == 1 else levels
 
 

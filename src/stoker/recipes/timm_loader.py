@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 from stoker import Loader, ops
 from stoker.recipes import timm_steps as steps
-from stoker.recipes.presets import IMAGENET
+from stoker.recipes.presets import IMAGENET, PerChannel, per_channel
 from stoker.recipes.timm_steps import Interval, Size
 
 # timm's scripts always pass these. With such a value they ask for nothing more.
@@ -54,8 +54,8 @@ def create_loader(
     auto_augment: str | None = None,
     num_aug_splits: int = 0,
     interpolation: str = "bilinear",
-    mean: Sequence[float] = IMAGENET.mean,
-    std: Sequence[float] = IMAGENET.std,
+    mean: PerChannel = IMAGENET.mean,
+    std: PerChannel = IMAGENET.std,
     num_workers: int | None = None,
     distributed: bool | tuple[int, int] = False,
     crop_pct: float | None = None,
@@ -73,7 +73,7 @@ def create_loader(
     such as `seed` and `mix`. Any other argument of timm's is a TypeError.
     """
     options = _loader_options(options)
-    channels, size = _shape(input_size, len(mean))
+    channels, size = _shape(input_size, len(per_channel(mean)))
     mean, std = _for_each("mean", mean, channels), _for_each("std", std, channels)
     data, views = _unwrapped(data, num_aug_splits)
 
@@ -148,8 +148,8 @@ def _shape(input_size: int | Sequence[int], usual_channels: int) -> tuple[int, S
     )
 
 
-def _for_each(name: str, values: Sequence[float], channels: int) -> tuple[float, ...]:
-    numbers = tuple(map(float, values))
+def _for_each(name: str, values: PerChannel, channels: int) -> tuple[float, ...]:
+    numbers = per_channel(values)
     if len(numbers) == channels:
         return numbers
     warnings.warn(f"{name} is not for {channels} channel(s); its average is used", stacklevel=3)
