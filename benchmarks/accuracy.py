@@ -50,7 +50,7 @@ def final_accuracy(loaders: tuple, seed: int, epochs: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("archive")
-    parser.add_argument("--seeds", type=int, default=6, choices=range(2, 100), metavar="N")
+    parser.add_argument("--seeds", type=int, default=5, choices=range(2, 100), metavar="N")
     parser.add_argument("--epochs", type=int, default=10)
     args = parser.parse_args()
 
