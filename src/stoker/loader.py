@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from multiprocessing.context import BaseContext
 from typing import Any, Literal, TypeVar
 
 import torch
+from PIL import Image
 from torch.utils.data import default_collate, default_convert
 
 from stoker import arguments
@@ -27,6 +29,7 @@ from stoker.pillow import Decoding
 from stoker.plan.mixing import plan_mix
 from stoker.plan.plan import Transform
 from stoker.planning import Wishes, plan_work
+from stoker.preview import preview_batch
 from stoker.recognise import recognise
 from stoker.sources.fingerprint import Fingerprint, take_fingerprint
 from stoker.sources.geometry import GeometryFound
@@ -315,6 +318,10 @@ class Loader:
     def trace(self, epoch: int, step: int) -> list[Trace]:
         """The index, name and random draws of each sample of a batch."""
         return self._revisit(trace_batch, epoch, step)
+
+    def preview(self, epoch: int = 0, step: int = 0) -> Image.Image:
+        """A labelled contact sheet of that batch, with its normalising undone."""
+        return self._revisit(partial(preview_batch, number=step), epoch, step)
 
     def stats(self) -> Stats:
         """Speed, waiting, caches, memory and failures so far. Print it, or use `as_dict()`."""
