@@ -1,135 +1,221 @@
 """`stoker bench`."""
 
+import io
+import os
 import tempfile
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import PIL
 import torch
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
+from PIL import Image
 from torchvision.datasets.folder import pil_loader
 
 import stoker
 from stoker.cli import timing
+from stoker.cli.data import Request, Split, holds_images
+from stoker.cli.report import Block, Columns, Report, counted
 from stoker.cli.synthetic import write_photo
-from stoker.cli.workloads import EVALUATE, TRAIN, TRAIN_FLOAT, Samples, Workload, list_samples
+from stoker.cli.workloads import (
+    Excerpt,
+    Samples,
+    Workload,
+    in_colour,
+    plain_workloads,
+    records_of,
+    spread_over,
+)
+from stoker.progress import progress
+from stoker.stats import size_text
 
-_WORKLOADS = (TRAIN, TRAIN_FLOAT, EVALUATE)
-_FIRST_EPOCH = "crop and flip, first epoch (no index yet)"
 # With fewer, DataLoader's workers would spend much of each epoch idle.
 _BATCHES_PER_WORKER = 4
 _COMPARED_IMAGES = 256
 
 
+class _Setting(NamedTuple):
+    samples: Samples | Excerpt
+    batch_size: int
+    workers: int
+
+
 def run_bench(
-    path: Path | None, workers: int | None, batch_size: int, images: int | None, rounds: int
-) -> bool:
-    """Prints the comparison, and returns whether the pixels were the same."""
-    console = Console(markup=False, highlight=False, emoji=False)
+    request: Request,
+    recipe: str | None,
+    resolution: int | None,
+    workers: int | None,
+    batch_size: int,
+    images: int | None,
+    rounds: int,
+) -> Report:
+    workloads = _workloads(recipe, resolution)
     workers = workers or stoker.Loader([]).num_workers
     images = images or _BATCHES_PER_WORKER * workers * batch_size
-    with (
-        timing.empty_cache(),
-        _progress_bar() as progress,
-        tempfile.TemporaryDirectory() as scratch,
-    ):
-        samples = list_samples(path or _generate(Path(scratch), images, progress), images)
-        notes = _describe(samples, path, batch_size, workers)
-        compared = _compare_pixels(samples, batch_size, workers, progress)
-        table = _time(samples, batch_size, workers, rounds, progress)
-    for note in notes:
-        console.print(note, soft_wrap=True)
-    console.print(table)
-    console.print(_verdict(compared), soft_wrap=True)
-    return set(compared) == {0}
+    with ExitStack() as stack:
+        # The user's data is opened with the real cache, which may have its offsets.
+        split = request.open_one() if request.paths else _generate(stack, images)
+        stack.enter_context(timing.empty_cache())
+        samples, mean_bytes = _choose(split.source, images)
+        setting = _Setting(samples, batch_size, workers)
+        reasons = _pillow_reasons(setting)
+        example = _original(samples, 0)
+        workloads = [replace(each, steps=in_colour(example, each.steps)) for each in workloads]
+        pixels = _compare_pixels(workloads, setting)
+        with progress("Timing", rounds * (2 * len(workloads) + 1), passing=True) as advance:
+            rates = list(_time(workloads, setting, rounds, partial(advance, 1)))
+    facts = {
+        "path": request.place if request.paths else None,
+        "split": split.name,
+        "images": len(samples),
+        "mean_bytes": mean_bytes,
+        "baseline": "stoker.open" if isinstance(samples, Excerpt) else "ImageFolder",
+        "workers": workers,
+        "batch_size": batch_size,
+        "pillow_reasons": reasons,
+        "rates": rates,
+        "pixels": pixels,
+    }
+    return Report(facts, list(_blocks(facts)), is_fine=not pixels["different"])
 
 
-def _progress_bar() -> Progress:
-    console = Console(stderr=True)
-    return Progress(
-        console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
-    )
+def _workloads(recipe: str | None, resolution: int | None) -> list[Workload]:
+    if recipe is None:
+        return list(plain_workloads(resolution or 224))
+    steps = partial(stoker.recipes.preset, recipe, resolution=resolution)
+    return [
+        Workload(f"{recipe}, training", steps(training=True)),
+        Workload(f"{recipe}, evaluation", steps(training=False), shuffle=False),
+    ]
 
 
-def _generate(root: Path, count: int, progress: Progress) -> Path:
-    for number in progress.track(range(count), description="Making JPEGs"):
-        write_photo(root, number)
-    return root
+def _generate(stack: ExitStack, count: int) -> Split:
+    root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    with progress("Making JPEGs", count, passing=True) as advance:
+        for number in range(count):
+            write_photo(root, number)
+            advance(1)
+    with timing.empty_cache():
+        return Split(None, stoker.open(root))
 
 
-def _describe(samples: Samples, path: Path | None, batch_size: int, workers: int) -> list[str]:
-    """Also reads every file once, so that a bad one gives its error before any timing."""
-    with TRAIN.stoker(samples, batch_size, workers) as loader:
+def _choose(source: Any, most: int) -> tuple[Samples | Excerpt, int]:
+    """With the mean of their sizes."""
+    if not holds_images(source):
+        raise ValueError("this data has no images to decode or transform")
+    indices, names, targets, total, are_files = spread_over(source, most), [], [], 0, True
+    for image, target, name in records_of(source, indices):
+        size = len(image) if isinstance(image, bytes) else image.nbytes
+        names.append(name)
+        targets.append(target if isinstance(target, int) else None)
+        total += size
+        are_files &= os.path.isfile(name) and os.path.getsize(name) == size
+    # A pack's names are those of its original files, which are not what is to be timed.
+    if are_files and not hasattr(source, "origin"):
+        labels = [-1 if target is None else target for target in targets]
+        return list(zip(names, labels, strict=True)), total // len(indices)
+    return Excerpt(source, indices, None not in targets), total // len(indices)
+
+
+def _pillow_reasons(setting: _Setting) -> dict[str, int]:
+    """It decodes every image, so that a bad one gives its error before any timing."""
+    with plain_workloads()[0].stoker(*setting) as loader:
         for _ in loader:
             pass
-    kilobytes = sum(Path(name).stat().st_size for name, _ in samples) / len(samples) / 1000
-    origin = (
-        f"images from {str(path)!r}" if path else "synthetic JPEGs (give a PATH to time your own)"
+        return loader.stats().pillow_reasons
+
+
+def _original(samples: Samples | Excerpt, index: int) -> Image.Image:
+    """By Pillow alone."""
+    if not isinstance(samples, Excerpt):
+        image: Image.Image = pil_loader(samples[index][0])
+        return image
+    stored = samples.source.record(samples.indices[index]).image
+    if isinstance(stored, bytes):
+        return Image.open(io.BytesIO(stored)).convert("RGB")
+    return Image.fromarray(stored[:, :, 0] if stored.shape[2] == 1 else stored)
+
+
+def _compare_pixels(workloads: list[Workload], setting: _Setting) -> dict[str, Any]:
+    samples = setting.samples
+    first = (
+        replace(samples, indices=samples.indices[:_COMPARED_IMAGES])
+        if isinstance(samples, Excerpt)
+        else samples[:_COMPARED_IMAGES]
     )
-    notes = [f"{len(samples):,} {origin}, {kilobytes:,.0f} kB on average, in the page cache"]
-    notes += [f"{n:,} decoded by Pillow: {why}" for why, n in loader.stats().pillow_reasons.items()]
-    return [*notes, f"{workers} worker(s) for each loader, batches of {batch_size}"]
-
-
-def _compare_pixels(
-    samples: Samples, batch_size: int, workers: int, progress: Progress
-) -> Counter[float]:
-    """How many images have each largest difference."""
+    redoable = [workload for workload in workloads if workload.can_be_redone]
     differences: Counter[float] = Counter()
-    for workload in progress.track(_WORKLOADS, description="Comparing pixels"):
-        differences.update(_differences(workload, samples[:_COMPARED_IMAGES], batch_size, workers))
-    return differences
+    with progress("Comparing pixels", len(redoable) * len(first), passing=True) as advance:
+        for workload in redoable:
+            for difference in _differences(workload, setting._replace(samples=first)):
+                differences[difference] += 1
+                advance(1)
+    return {
+        "compared": differences.total(),
+        "different": differences.total() - differences[0],
+        "largest_difference": max(differences, default=0),
+        "not_compared": [workload.title for workload in workloads if not workload.can_be_redone],
+    }
 
 
-def _differences(
-    workload: Workload, samples: Samples, batch_size: int, workers: int
-) -> list[float]:
-    differences = []
-    with workload.stoker(samples, batch_size, workers) as loader:
+def _differences(workload: Workload, setting: _Setting) -> Iterator[float]:
+    with workload.stoker(*setting) as loader:
         for step, (images, _) in enumerate(loader):
             for ours, trace in zip(images, loader.trace(0, step), strict=True):
-                theirs = workload.redo(pil_loader(trace.name), trace.draws)
+                theirs = workload.redo(_original(setting.samples, trace.index), trace.draws)
                 same = torch.equal(ours, theirs)
-                differences.append(
-                    0 if same else (ours.float() - theirs.float()).abs().max().item()
-                )
-    return differences
+                yield 0 if same else (ours.float() - theirs.float()).abs().max().item()
 
 
 def _time(
-    samples: Samples, batch_size: int, workers: int, rounds: int, progress: Progress
-) -> Table:
-    table = Table("Images a second")
-    for heading in ("DataLoader", "stoker", "Ratio"):
-        table.add_column(heading, justify="right")
-    task = progress.add_task("Timing", total=rounds * (2 * len(_WORKLOADS) + 1))
-    for workload in _WORKLOADS:
-        make_ours = partial(workload.stoker, samples, batch_size, workers)
+    workloads: list[Workload], setting: _Setting, rounds: int, done: Callable[[], None]
+) -> Iterator[dict[str, Any]]:
+    for workload in workloads:
+        make_ours = partial(workload.stoker, *setting)
         with make_ours() as ours:
             measurements: dict[str, timing.Measurement] = {
-                "DataLoader": partial(
-                    timing.steady_rate, workload.dataloader(samples, batch_size, workers)
-                ),
+                "DataLoader": partial(timing.steady_rate, workload.dataloader(*setting)),
                 workload.title: partial(timing.steady_rate, ours),
             }
-            if workload is TRAIN:
-                measurements[_FIRST_EPOCH] = partial(timing.first_epoch_rate, make_ours)
-            rates = timing.medians(measurements, rounds, partial(progress.advance, task))
+            if workload is workloads[0]:
+                title = f"{workload.title}, first epoch"
+                measurements[title] = partial(timing.first_epoch_rate, make_ours)
+            rates = timing.medians(measurements, rounds, done)
         theirs = rates.pop("DataLoader")
         for title, rate in rates.items():
-            table.add_row(title, f"{theirs:,.0f}", f"{rate:,.0f}", f"{rate / theirs:.1f}x")
-    return table
+            yield {"work": title, "dataloader": theirs, "stoker": rate, "ratio": rate / theirs}
 
 
-def _verdict(differences: Counter[float]) -> str:
-    total = differences.total()
-    if differences[0] == total:
-        return f"Pixels: all {total:,} images compared are identical to torchvision's."
+def _blocks(facts: dict[str, Any]) -> Iterator[Block]:
+    origin = "synthetic JPEGs (give a PATH to time your own)"
+    if facts["path"]:
+        origin = f"images from {facts['path']}" + f" ({facts['split']})" * bool(facts["split"])
+    size = size_text(facts["mean_bytes"])
+    yield f"{facts['images']:,} {origin}, {size} on average, read once before the timing"
+    for why, count in facts["pillow_reasons"].items():
+        yield f"{count:,} decoded by Pillow: {why}"
+    workers = counted(facts["workers"], "worker")
+    reader = f"DataLoader reads through {facts['baseline']}"
+    yield from [f"{workers} for each loader, batches of {facts['batch_size']}; {reader}", ""]
+    rows = [
+        [row["work"], f"{row['dataloader']:,.0f}", f"{row['stoker']:,.0f}", f"{row['ratio']:.1f}x"]
+        for row in facts["rates"]
+    ]
+    yield from [Columns(["Images a second", "DataLoader", "stoker", "Ratio"], rows), ""]
+    yield _verdict(facts["pixels"])
+    for title in facts["pixels"]["not_compared"]:
+        yield f"Not compared: {title}. It has ops that torchvision lacks; both loaders run stoker's."
+
+
+def _verdict(pixels: dict[str, Any]) -> str:
+    if not pixels["different"]:
+        return f"Pixels: all {pixels['compared']:,} images compared are identical to torchvision's."
     return (
-        f"Pixels: {total - differences[0]:,} of {total:,} images differ from torchvision's, by up "
-        f"to {max(differences):.3g}. stoker gives Pillow 13's pixels (this is Pillow "
-        f"{PIL.__version__}), and scales 16-bit grey where Pillow clips it."
+        f"Pixels: {pixels['different']:,} of {pixels['compared']:,} images differ from "
+        f"torchvision's, by up to {pixels['largest_difference']:.3g}. stoker gives Pillow 13's "
+        f"pixels (this is Pillow {PIL.__version__}), and scales 16-bit grey where Pillow clips it."
     )

@@ -1,24 +1,44 @@
 """The work that benchmarks time, and the same work redone by torchvision."""
 
+import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from PIL import Image
+from torch.utils.data import DataLoader, Subset
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import functional as F
 
 import stoker
-from stoker.sources.formats.folder import Folder
 
 Samples = list[tuple[str, int]]
 
 CROP_AND_FLIP = (T.RandomResizedCrop(224), T.RandomHorizontalFlip())
 NORMALISE = (T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
+
+_JITTERS = {
+    "brightness": F.adjust_brightness,
+    "contrast": F.adjust_contrast,
+    "saturation": F.adjust_saturation,
+    "hue": F.adjust_hue,
+}
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Some samples of a source whose images are not files of their own."""
+
+    source: Any
+    indices: list[int]
+    has_labels: bool  # Other targets may differ in shape, and are left in a list.
+
+    def __len__(self) -> int:
+        return len(self.indices)
 
 
 @dataclass(frozen=True)
@@ -27,62 +47,112 @@ class Workload:
     steps: Sequence[Callable[[Any], Any]]
     shuffle: bool = True
 
-    def dataset(self, samples: Samples) -> ImageFolder:
-        """An ImageFolder of just these files."""
+    def dataset(self, samples: Samples | Excerpt) -> Any:
+        """Of just these samples. For files, that is torchvision's own ImageFolder."""
+        if isinstance(samples, Excerpt):
+            part = stoker.repeat(Subset(_indexable(samples.source), samples.indices), len(samples))
+            part.transform = T.Compose(self.steps)
+            return part
         with tempfile.TemporaryDirectory() as empty:
             Path(empty, "class").mkdir()
             dataset = ImageFolder(empty, T.Compose(self.steps), allow_empty=True)
         dataset.samples = samples
         return dataset
 
-    def stoker(self, samples: Samples, batch_size: int, workers: int) -> "stoker.Loader":
+    def stoker(self, samples: Samples | Excerpt, batch_size: int, workers: int) -> "stoker.Loader":
         return stoker.Loader(
-            self.dataset(samples), batch_size, self.shuffle, num_workers=workers, seed=0
+            self.dataset(samples),
+            batch_size,
+            self.shuffle,
+            num_workers=workers,
+            collate_fn=_collate_fn(samples),
+            seed=0,
         )
 
-    def dataloader(self, samples: Samples, batch_size: int, workers: int) -> DataLoader[Any]:
+    def dataloader(
+        self, samples: Samples | Excerpt, batch_size: int, workers: int
+    ) -> DataLoader[Any]:
         return DataLoader(
             self.dataset(samples),
             batch_size,
             self.shuffle,
             num_workers=workers,
+            collate_fn=_collate_fn(samples),
             persistent_workers=True,
         )
+
+    @property
+    def can_be_redone(self) -> bool:
+        return all(type(step).__module__.startswith("torchvision.") for step in self.steps)
 
     def redo(self, image: Any, draws: list[tuple[str, dict[str, Any]]]) -> torch.Tensor:
         """What torchvision makes of a PIL image, given stoker's draws."""
         drawn = dict(draws)
         for step in self.steps:
-            if isinstance(step, T.RandomResizedCrop):
-                image = F.resized_crop(image, **drawn["RandomResizedCrop"], size=step.size)
-            elif isinstance(step, T.RandomHorizontalFlip):
-                image = F.hflip(image) if drawn["RandomHorizontalFlip"]["applied"] else image
-            else:
-                image = step(image)
+            image = _redone(step, image, drawn.get(type(step).__name__, {}))
         assert isinstance(image, torch.Tensor)
         return image
 
 
-TRAIN = Workload("crop and flip, uint8", (*CROP_AND_FLIP, T.PILToTensor()))
-TRAIN_FLOAT = Workload("crop and flip, normalised float32", (*CROP_AND_FLIP, *NORMALISE))
-EVALUATE = Workload(
-    "resize and centre crop, uint8",
-    (T.Resize(256), T.CenterCrop(224), T.PILToTensor()),
-    shuffle=False,
-)
+def plain_workloads(side: int = 224) -> tuple[Workload, Workload, Workload]:
+    crop_and_flip = (T.RandomResizedCrop(side), T.RandomHorizontalFlip())
+    centre = (T.Resize(side * 8 // 7), T.CenterCrop(side), T.PILToTensor())
+    return (
+        Workload("crop and flip, uint8", (*crop_and_flip, T.PILToTensor())),
+        Workload("crop and flip, normalised float32", (*crop_and_flip, *NORMALISE)),
+        Workload("resize and centre crop, uint8", centre, shuffle=False),
+    )
+
+
+TRAIN, TRAIN_FLOAT, EVALUATE = plain_workloads()
+
+
+def in_colour(example: Image.Image, steps: Sequence[Any]) -> list[Any]:
+    """MNIST and the like have one channel, and the recipes are for three."""
+    return [*[T.Grayscale(3)] * (example.mode == "L"), *steps]
+
+
+def spread_over(source: Any, most: int | None) -> list[int]:
+    count = min(len(source), most or len(source))
+    return [i * len(source) // count for i in range(count)]
+
+
+def records_of(source: Any, indices: Sequence[int]) -> Iterator[stoker.Record]:
+    """Reading them also brings them into the page cache."""
+    try:
+        yield from map(source.record, indices)
+    except OSError as error:
+        raise stoker.DataError(f"cannot read {error.filename!r}: {error.strerror}") from error
 
 
 def list_samples(path: Path, most: int | None = None) -> Samples:
-    """Files spread evenly over a folder. Reading them also brings them into the page cache."""
+    """Files spread evenly over a folder."""
     source = stoker.open(path)
-    if not isinstance(source, Folder):
-        raise ValueError(f"{str(path)!r} is no folder of images, which DataLoader needs")
-    count = min(len(source), most or len(source))
-    samples = []
-    for index in (i * len(source) // count for i in range(count)):
-        try:
-            record = source.record(index)
-        except OSError as error:
-            raise stoker.DataError(f"cannot read {error.filename!r}: {error.strerror}") from error
-        samples.append((record.name, record.target))
+    samples = [(name, target) for _, target, name in records_of(source, spread_over(source, most))]
+    if not all(os.path.isfile(name) for name, _ in samples):
+        raise ValueError(f"{str(path)!r} is no folder of images, which ImageFolder needs")
     return samples
+
+
+def _indexable(source: Any) -> Any:
+    return source if hasattr(source, "__getitem__") else stoker.repeat(source, len(source))
+
+
+def _collate_fn(samples: Samples | Excerpt) -> Any:
+    is_ragged = isinstance(samples, Excerpt) and not samples.has_labels
+    return stoker.detection.Collate(images="stacked") if is_ragged else None
+
+
+def _redone(step: Any, image: Any, drawn: dict[str, Any]) -> Any:
+    if isinstance(step, T.RandomResizedCrop):
+        return F.resized_crop(image, **drawn, size=step.size, interpolation=step.interpolation)
+    if isinstance(step, T.RandomCrop):
+        padded = F.pad(image, step.padding or 0, step.fill, step.padding_mode)
+        return F.crop(padded, drawn["top"], drawn["left"], *step.size)
+    if isinstance(step, T.RandomHorizontalFlip):
+        return F.hflip(image) if drawn["applied"] else image
+    if isinstance(step, T.ColorJitter):
+        for name in (list(_JITTERS)[number] for number in drawn["order"]):
+            image = image if drawn[name] is None else _JITTERS[name](image, drawn[name])
+        return image
+    return step(image)
