@@ -36,6 +36,7 @@ from stoker.stats import size_text
 # With fewer, DataLoader's workers would spend much of each epoch idle.
 _BATCHES_PER_WORKER = 4
 _COMPARED_IMAGES = 256
+_OF_LOOSE_FILES = ("folder", "list", "coco")
 
 
 class _Setting(NamedTuple):
@@ -59,8 +60,9 @@ def run_bench(
     with ExitStack() as stack:
         # The user's data is opened with the real cache, which may have its offsets.
         split = request.open_one() if request.paths else _generate(stack, images)
+        are_files = not request.paths or request.found_format() in _OF_LOOSE_FILES
         stack.enter_context(timing.empty_cache())
-        samples, mean_bytes = _choose(split.source, images)
+        samples, mean_bytes = _choose(split.source, images, are_files)
         setting = _Setting(samples, batch_size, workers)
         reasons = _pillow_reasons(setting)
         example = _original(samples, 0)
@@ -103,19 +105,16 @@ def _generate(stack: ExitStack, count: int) -> Split:
         return Split(None, stoker.open(root))
 
 
-def _choose(source: Any, most: int) -> tuple[Samples | Excerpt, int]:
+def _choose(source: Any, most: int, are_files: bool) -> tuple[Samples | Excerpt, int]:
     """With the mean of their sizes."""
     if not holds_images(source):
         raise ValueError("this data has no images to decode or transform")
-    indices, names, targets, total, are_files = spread_over(source, most), [], [], 0, True
+    indices, names, targets, total = spread_over(source, most), [], [], 0
     for image, target, name in records_of(source, indices):
-        size = len(image) if isinstance(image, bytes) else image.nbytes
         names.append(name)
         targets.append(target if isinstance(target, int) else None)
-        total += size
-        are_files &= os.path.isfile(name) and os.path.getsize(name) == size
-    # A pack's names are those of its original files, which are not what is to be timed.
-    if are_files and not hasattr(source, "origin"):
+        total += len(image) if isinstance(image, bytes) else image.nbytes
+    if are_files and all(map(os.path.isfile, names)):
         labels = [-1 if target is None else target for target in targets]
         return list(zip(names, labels, strict=True)), total // len(indices)
     return Excerpt(source, indices, None not in targets), total // len(indices)
@@ -205,10 +204,11 @@ def _blocks(facts: dict[str, Any]) -> Iterator[Block]:
         [row["work"], f"{row['dataloader']:,.0f}", f"{row['stoker']:,.0f}", f"{row['ratio']:.1f}x"]
         for row in facts["rates"]
     ]
-    yield from [Columns(["Images a second", "DataLoader", "stoker", "Ratio"], rows), ""]
+    yield Columns(["Images a second", "DataLoader", "stoker", "Ratio"], rows)
+    yield ""
     yield _verdict(facts["pixels"])
     for title in facts["pixels"]["not_compared"]:
-        yield f"Not compared: {title}. It has ops that torchvision lacks; both loaders run stoker's."
+        yield f"Not compared: {title}. torchvision lacks its ops, so both loaders run stoker's."
 
 
 def _verdict(pixels: dict[str, Any]) -> str:

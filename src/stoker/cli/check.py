@@ -98,7 +98,9 @@ def _faults(sample: Surveyed) -> Iterator[tuple[str, str]]:
         yield "damaged", sample.declined
     ending, format = os.path.splitext(sample.name)[1].lower(), sample.header.format
     named = Image.registered_extensions().get(ending, format)
-    if format not in ("", "raw") and _SAME_FORMAT.get(named, named) != _SAME_FORMAT.get(format, format):
+    if format not in ("", "raw") and _SAME_FORMAT.get(named, named) != _SAME_FORMAT.get(
+        format, format
+    ):
         yield "misnamed", f"it is {format}"
     if (orientation := sample.header.orientation) != 1:
         yield "rotated", f"orientation {orientation}, {_TURNS[orientation]}"
@@ -110,4 +112,6 @@ def _summary(splits: list[Split], counts: dict[str, int], mismatched: int, unope
     found = [f"{count:,} {kind}" for kind, count in counts.items() if count]
     found += [counted(mismatched, "class mismatch", "class mismatches")] * bool(mismatched)
     found += [f"{counted(unopened, 'split')} not opened"] * bool(unopened)
-    return f"Checked {total}{f' ({each})' * (len(splits) > 1)}: {', '.join(found) or 'all is well'}."
+    return (
+        f"Checked {total}{f' ({each})' * (len(splits) > 1)}: {', '.join(found) or 'all is well'}."
+    )

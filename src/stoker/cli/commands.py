@@ -1,4 +1,4 @@
-"""The commands' arguments and help. Each imports its work only when it runs, since torch is slow."""
+"""The commands' arguments and help. Each imports its work, and torch, only when it runs."""
 
 import enum
 from pathlib import Path
@@ -47,7 +47,7 @@ Resolution = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
-class CachePart(str, enum.Enum):
+class CachePart(enum.Enum):
     index = "index"
     tables = "tables"
     copies = "copies"

@@ -59,10 +59,12 @@ class Request:
             if not self.options or "has no option" in str(error):
                 raise
             names = ", ".join(self.options)
-            raise ValueError(f"{self.place}: an option ({names}) has a wrong value: {error}") from error
+            raise ValueError(
+                f"{self.place}: an option ({names}) has a wrong value: {error}"
+            ) from error
 
     def open_all(self) -> tuple[list[Split], list[str]]:
-        """The training split comes first. With them come the errors of any that cannot be opened."""
+        """The training split comes first. With them come the errors of any that do not open."""
         names, whole = self._look()
         if whole and (whole.name or self.found_format() not in _WITH_DEFAULT_SPLIT):
             return [whole], []

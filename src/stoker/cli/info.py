@@ -32,7 +32,9 @@ def run_info(request: Request, most: int, workers: int | None) -> Report:
     for facts in described:
         blocks += ["", Heading(facts["split"])] if facts["split"] else []
         blocks += [_row(*row) for row in (*_label_rows(facts), *_image_rows(facts["images"]))]
-    return Report({"path": request.place, "format": format, "splits": described}, blocks, True, errors)
+    return Report(
+        {"path": request.place, "format": format, "splits": described}, blocks, True, errors
+    )
 
 
 class _Images:

@@ -98,4 +98,6 @@ def _kind_and_labels(target: Any, has_classes: bool) -> tuple[str, list[int]]:
         if has_classes and all(type(item) is int and item >= 0 for item in target):
             return "labels", list(target)
         return "list", []
-    return "text" if isinstance(target, str) else "number" if isinstance(target, float) else "other", []
+    return "text" if isinstance(target, str) else "number" if isinstance(
+        target, float
+    ) else "other", []

@@ -30,7 +30,9 @@ def _places(folder: str, splits: list[Split]) -> list[str]:
     names = [f"{split.title.replace(os.sep, '_')}.lmdb" for split in splits]
     present = os.listdir(folder) if os.path.lexists(folder) else []
     if others := sorted(name for name in present if name not in names and name[0] != "."):
-        raise FileExistsError(f"{folder} holds other things, such as {others[0]}; name a new folder")
+        raise FileExistsError(
+            f"{folder} holds other things, such as {others[0]}; name a new folder"
+        )
     return [os.path.join(folder, name) for name in names]
 
 

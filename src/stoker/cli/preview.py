@@ -51,7 +51,9 @@ def run_preview(request: Request, out: Path, look: Look) -> Report:
         "samples": [{"index": trace.index, "name": trace.name} for trace in traces],
     }
     origin = f" of {split.name}" if split.name else ""
-    return Report(facts, [f"Wrote {out}: {counted(len(traces), 'sample')}{origin}, recipe {recipe}"])
+    return Report(
+        facts, [f"Wrote {out}: {counted(len(traces), 'sample')}{origin}, recipe {recipe}"]
+    )
 
 
 def _transform(source: Any, look: Look) -> tuple[str, list[Any]]:

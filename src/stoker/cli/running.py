@@ -49,10 +49,10 @@ def running(as_json: bool) -> Iterator[Callable[[Report], None]]:
 def _plain_warnings() -> Iterator[list[str]]:
     warned: list[str] = []
 
-    def show(warning: Warning | str, *_: Any, **__: Any) -> None:
-        if str(warning) not in warned and len(warned) < _MAX_WARNINGS:
-            warned.append(str(warning))
-            _tell("warning", _with_hint(str(warning)))
+    def show(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        if str(message) not in warned and len(warned) < _MAX_WARNINGS:
+            warned.append(str(message))
+            _tell("warning", _with_hint(str(message)))
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.")  # They name no file.
@@ -71,7 +71,9 @@ def _message(error: Exception) -> str:
 
 def _with_hint(message: str) -> str:
     """The library's messages speak of Python's arguments."""
-    return message + " (on the command line: -o NAME=VALUE)" * bool(_NAMES_AN_OPTION.search(message))
+    return message + " (on the command line: -o NAME=VALUE)" * bool(
+        _NAMES_AN_OPTION.search(message)
+    )
 
 
 def _tell(kind: str, message: str) -> None:

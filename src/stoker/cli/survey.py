@@ -38,7 +38,9 @@ class Surveyed(NamedTuple):
     declined: str = ""  # why the fast decoder has left it to Pillow
 
 
-def survey(split: Split, indices: Sequence[int], workers: int | None, verb: str) -> Iterator[Surveyed]:
+def survey(
+    split: Split, indices: Sequence[int], workers: int | None, verb: str
+) -> Iterator[Surveyed]:
     source = split.source
     # Someone else's source may not be fit for threads.
     reader = source if isinstance(source, Stored) else serial(source)
@@ -95,6 +97,6 @@ def _header(image: Any) -> Header:
 
 def _orientation(image: Image.Image) -> int:
     with contextlib.suppress(Exception):  # Damaged EXIF data does no harm to the pixels.
-        if (found := image.getexif().get(ExifTags.Base.Orientation)) in range(2, 9):
+        if (found := image.getexif().get(ExifTags.Base.Orientation, 1)) in range(2, 9):
             return int(found)
     return 1

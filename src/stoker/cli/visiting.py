@@ -39,7 +39,9 @@ def visit(
     """With on_error="skip" the loader would give up once most samples fail."""
     result = Visit()
     batches = [list(batch) for batch in _pieces(window, _BATCH_SIZE)]
-    suspects = [[i] for batch, _ in _failing(source, batches, workers, result, advance) for i in batch]
+    suspects = [
+        [i] for batch, _ in _failing(source, batches, workers, result, advance) for i in batch
+    ]
     for (index,), error in _failing(source, suspects, workers, result, advance):
         result.failures[index] = cause(error)
         advance(1)

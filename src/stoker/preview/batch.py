@@ -36,7 +36,9 @@ def preview_batch(work: Work, step: Step, number: int) -> Image.Image:
     made = make_one_batch(work, step)
     if made.is_gap:
         raise DataError(f"there is nothing to show, since all of it is skipped: {made.failures}")
-    keys = [key for key in (dict(enumerate(step.keys())) | made.changes).values() if key is not None]
+    keys = [
+        key for key in (dict(enumerate(step.keys())) | made.changes).values() if key is not None
+    ]
     plan, output = work.recipe.plan, work.recipe.output
     joined = len(plan.program.views) if plan.joins_views else 1
     samples = samples_of(made.batch, len(keys), joined, output.batched)

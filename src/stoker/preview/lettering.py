@@ -21,7 +21,7 @@ class Lettering:
         self.line_height = size + 4
 
     def width(self, text: str) -> int:
-        return round(self._font.getlength(text))
+        return round(float(self._font.getlength(text)))
 
     def write(self, pen: ImageDraw.ImageDraw, at: tuple[float, float], text: str, ink: Any) -> None:
         """`text` comes from `fitted` or `wrapped`."""

@@ -60,7 +60,9 @@ def marks_in(target: Any, names: Names, steps: list[Any]) -> Marks:
             return Marks()
     outlines = _outlines(target.get("boxes"), steps)
     labels = _listed(target.get("labels"), len(outlines), -1)
-    kept = [row for row, valid in enumerate(_listed(target.get("valid"), len(outlines), 1)) if valid]
+    kept = [
+        row for row, valid in enumerate(_listed(target.get("valid"), len(outlines), 1)) if valid
+    ]
     marks = Marks([_Box(outlines[i], name_of(labels[i], names), _colour(labels[i])) for i in kept])
     masks, points = target.get("masks"), target.get("keypoints")
     if isinstance(masks, torch.Tensor) and masks.ndim == 3:
