@@ -31,6 +31,8 @@ def run_index(request: Request, workers: int | None) -> Report:
     blocks: list[Block] = [Columns(["", *_COLUMNS.values(), "Index"], rows)]
     if any(facts["index_bytes"] for facts in results):
         blocks.append(f"The indexes are in {index_folder()}")
+    if any(facts["walked"] for facts in results):
+        blocks.append("A JPEG that is too small to afford an index is walked at every visit.")
     facts = {"path": request.place, "folder": index_folder(), "splits": results}
     return Report(facts, blocks, errors=list(dict.fromkeys(errors)))
 

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.cli.visiting import windows
+from stoker.cli.visiting import pieces
 from stoker.errors import some_of
+from stoker.progress import progress
 from stoker.sources.arrays import Arrays, targets_at
 from stoker.sources.stored import Stored
+
+_TARGETS_AT_ONCE = 64  # They may have masks, as large as their images.
 
 
 @dataclass
@@ -27,7 +30,8 @@ class Labels:
     def add(self, target: Any) -> None:
         kind, labels = _kind_and_labels(target, bool(self.classes))
         self.kinds[kind] += 1
-        self.counts.update(labels)
+        for label in labels:
+            self.counts[label] += 1
 
     def name(self, label: int) -> str:
         return self.classes[label] if label < len(self.classes) else str(label)
@@ -43,19 +47,16 @@ class Labels:
 
 def listed_labels(source: Any) -> Labels | None:
     """Of all samples, if that needs none of them to be read."""
+    if not isinstance(source, Arrays | Stored):
+        return None
     labels = Labels.of(source)
-    for window in windows(range(len(source))):
-        if isinstance(source, Arrays):
-            targets = targets_at(source, np.asarray(window))
-        elif isinstance(source, Stored):
-            excerpt = source.excerpt(window, held=[True] * len(window))  # So none is fetched.
-            if not excerpt.has_all_targets:
+    with progress("Counting labels", len(source), passing=True) as advance:
+        for rows in pieces(range(len(source)), _TARGETS_AT_ONCE):
+            if (targets := _listed_targets(source, rows)) is None:
                 return None
-            targets = excerpt.targets
-        else:
-            return None
-        for target in targets:
-            labels.add(target)
+            for target in targets:
+                labels.add(target)
+            advance(len(rows))
     return labels
 
 
@@ -86,7 +87,7 @@ def _present(labels: Labels) -> dict[str, int]:
 
 
 def _kind_and_labels(target: Any, has_classes: bool) -> tuple[str, list[int]]:
-    if isinstance(target, torch.Tensor | np.ndarray | np.generic):
+    if hasattr(target, "tolist"):
         target = target.tolist()
     if target is None or isinstance(target, int):
         return ("none", []) if target is None or target < 0 else ("label", [int(target)])
@@ -101,3 +102,10 @@ def _kind_and_labels(target: Any, has_classes: bool) -> tuple[str, list[int]]:
     return "text" if isinstance(target, str) else "number" if isinstance(
         target, float
     ) else "other", []
+
+
+def _listed_targets(source: Arrays | Stored, rows: Sequence[int]) -> list[Any] | None:
+    if isinstance(source, Arrays):
+        return targets_at(source, np.asarray(rows))
+    excerpt = source.excerpt(rows, held=[True] * len(rows))  # What is held is not fetched.
+    return excerpt.targets if excerpt.has_all_targets else None

@@ -16,6 +16,8 @@ def run_pack(request: Request, destination: str) -> Report:
     splits, errors = request.open_all()
     if errors:
         raise stoker.DataError(errors[0])
+    if request.found_format() == "coco":
+        raise ValueError(f"{request.place}: a pack holds no boxes; stoker index speeds COCO up")
     destination = os.path.expanduser(destination)
     if len(splits) == 1:
         packs = [_pack(splits[0], destination)]

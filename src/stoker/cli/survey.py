@@ -1,6 +1,7 @@
 """What each sample's header says, and what the loader makes of it."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from stoker.cli.data import Split
-from stoker.cli.visiting import visit, windows
+from stoker.cli.visiting import pieces, visit, windows
 from stoker.pillow import open_image
 from stoker.progress import progress
 from stoker.sources.serial import serial
@@ -45,14 +46,12 @@ def survey(
     # Someone else's source may not be fit for threads.
     reader = source if isinstance(source, Stored) else serial(source)
     pool = ThreadPoolExecutor(_REMOTE_THREADS if getattr(source, "is_remote", False) else _THREADS)
+    over = threading.Event()
     try:
         with progress(f"{verb} {split.title}", len(indices), passing=True) as advance:
             for window in windows(indices):
-                starts = range(0, len(window), _SAMPLES_IN_A_TASK)
-                tasks = [
-                    pool.submit(_read_all, reader, window[start : start + _SAMPLES_IN_A_TASK])
-                    for start in starts
-                ]
+                parts = pieces(window, _SAMPLES_IN_A_TASK)
+                tasks = [pool.submit(_read_all, reader, part, over) for part in parts]
                 visited = visit(source, window, workers, advance)
                 for read in (read for task in tasks for read in task.result()):
                     yield read._replace(
@@ -60,6 +59,7 @@ def survey(
                         declined=visited.declined.get(read.name, ""),
                     )
     finally:
+        over.set()
         pool.shutdown(wait=False, cancel_futures=True)
 
 
@@ -67,8 +67,8 @@ def name_of(source: Any, index: int) -> str:
     return source.name(index) if isinstance(source, Stored) else ""
 
 
-def _read_all(source: Any, indices: Sequence[int]) -> list[Surveyed]:
-    return [_read(source, index) for index in indices]
+def _read_all(source: Any, indices: Sequence[int], over: threading.Event) -> list[Surveyed]:
+    return [_read(source, index) for index in indices if not over.is_set()]
 
 
 def _read(source: Any, index: int) -> Surveyed:
@@ -92,7 +92,10 @@ def _header(image: Any) -> Header:
         height, width, channels = image.shape
         return Header("raw", "L" if channels == 1 else "RGB", width, height, image.nbytes)
     opened = open_image(bytes(image))
-    return Header(opened.format or "", opened.mode, *opened.size, len(image), _orientation(opened))
+    # Pillow turns a TIFF upright by itself; and it would decode a PNG to look for EXIF data.
+    can_be_turned = opened.format != "TIFF" and (opened.format != "PNG" or b"eXIf" in image)
+    orientation = _orientation(opened) if can_be_turned else 1
+    return Header(opened.format or "", opened.mode, *opened.size, len(image), orientation)
 
 
 def _orientation(image: Image.Image) -> int:

@@ -30,7 +30,7 @@ class Visit:
 
 
 def windows(indices: Sequence[int]) -> Iterator[Sequence[int]]:
-    return _pieces(indices, _WINDOW)
+    return pieces(indices, _WINDOW)
 
 
 def visit(
@@ -38,7 +38,7 @@ def visit(
 ) -> Visit:
     """With on_error="skip" the loader would give up once most samples fail."""
     result = Visit()
-    batches = [list(batch) for batch in _pieces(window, _BATCH_SIZE)]
+    batches = [list(batch) for batch in pieces(window, _BATCH_SIZE)]
     suspects = [
         [i] for batch, _ in _failing(source, batches, workers, result, advance) for i in batch
     ]
@@ -98,5 +98,5 @@ def _loader(source: Any, batches: list[list[int]], workers: int | None) -> stoke
     )
 
 
-def _pieces(indices: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+def pieces(indices: Sequence[int], size: int) -> Iterator[Sequence[int]]:
     return (indices[start : start + size] for start in range(0, len(indices), size))

@@ -9,7 +9,7 @@ from stoker.preview.lettering import Lettering
 from stoker.preview.marks import Marks
 
 _PAPER, _INK, _FAINT_INK = (24, 26, 30), (236, 238, 241), (146, 152, 163)
-_MARGIN, _GAP, _VIEW_GAP = 14, 10, 3
+_MARGIN, _GAP, _VIEW_GAP, _CAPTION_GAP = 14, 10, 3, 3
 # The longer side of a picture. Boxes need room for their names.
 _MIN_SIDE, _MIN_SIDE_WITH_BOXES, _MAX_SIDE = 128, 288, 448
 _WIDTH, _MAX_WIDTH = 1400, 2300  # what a notebook shows well; and for large batches
@@ -25,31 +25,27 @@ class Card(NamedTuple):
     marks: Marks
 
 
+class _Line(NamedTuple):
+    lettering: Lettering
+    text: str
+    ink: tuple[int, int, int]
+
+
 def contact_sheet(cards: list[Card], title: str) -> Image.Image:
-    """Its `info` has the words too, as "title" and "captions"."""
     texts = (card.caption + "".join(box.name for box in card.marks.boxes) for card in cards)
     letters = "".join([*texts, *(card.footnote for card in cards)])
     large, normal, small = (Lettering(size, letters) for size in (15, 13, 11))
     side = _side(cards)
     strips = [_strip(card, side, small) for card in cards]
     width = max(_MIN_SIDE, *(strip.width for strip in strips))
+    is_ragged = len({card.views[0].size for card in cards}) > 1
+    lines = [_lines(card, width, is_ragged, normal, small) for card in cards]
     columns = _columns(len(cards), width)
-    cells = [
-        _cell(strip, card, width, normal, small)
-        for strip, card in zip(strips, _with_sizes(cards), strict=True)
+    rows = [
+        _row(strips[start : start + columns], lines[start : start + columns], width)
+        for start in range(0, len(cards), columns)
     ]
-    rows = [cells[start : start + columns] for start in range(0, len(cells), columns)]
-    heights = [max(cell.height for cell in row) + _GAP for row in rows]
-    inner_width = max(columns * (width + _GAP) - _GAP, large.width(title))
-    top = _MARGIN + large.line_height + _GAP
-    sheet = Image.new("RGB", (inner_width + 2 * _MARGIN, top + sum(heights)), _PAPER)
-    large.write(ImageDraw.Draw(sheet), (_MARGIN, _MARGIN), title, _INK)
-    for row, height in zip(rows, heights, strict=True):
-        for column, cell in enumerate(row):
-            sheet.paste(cell, (_MARGIN + column * (width + _GAP), top))
-        top += height
-    sheet.info |= {"title": title, "captions": [card.caption for card in cards]}
-    return sheet
+    return _stacked([_heading(title, large), *rows])
 
 
 def _side(cards: list[Card]) -> int:
@@ -95,24 +91,46 @@ def _scaled(view: Image.Image, scale: float) -> Image.Image:
     return view.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS)
 
 
-def _with_sizes(cards: list[Card]) -> list[Card]:
-    """Scaling hides it if they differ."""
-    if len({card.views[0].size for card in cards}) == 1:
-        return cards
-    sizes = (f"{card.views[0].height} x {card.views[0].width}" for card in cards)
-    return [c._replace(footnote=f"{s}  {c.footnote}") for c, s in zip(cards, sizes, strict=True)]
+def _lines(
+    card: Card, width: int, shows_size: bool, normal: Lettering, small: Lettering
+) -> list[_Line]:
+    size = f"{card.views[0].height} x {card.views[0].width}"  # which scaling would hide
+    notes = [card.footnote, *[size] * shows_size]
+    return [
+        *(
+            _Line(normal, text, _INK)
+            for text in normal.wrapped(card.caption, width, _CAPTION_LINES)
+        ),
+        *(_Line(small, small.fitted(note, width), _FAINT_INK) for note in notes),
+    ]
 
 
-def _cell(
-    strip: Image.Image, card: Card, width: int, normal: Lettering, small: Lettering
-) -> Image.Image:
-    lines = [(normal, line, _INK) for line in normal.wrapped(card.caption, width, _CAPTION_LINES)]
-    lines.append((small, small.fitted(card.footnote, width), _FAINT_INK))
-    top = strip.height + 3
-    cell = Image.new("RGB", (width, top + sum(line[0].line_height for line in lines)), _PAPER)
-    cell.paste(strip)
-    pen = ImageDraw.Draw(cell)
-    for lettering, text, ink in lines:
-        lettering.write(pen, (0, top), text, ink)
-        top += lettering.line_height
-    return cell
+def _row(strips: list[Image.Image], lines: list[list[_Line]], width: int) -> Image.Image:
+    """The pictures stand on one line, with their captions below."""
+    floor = max(strip.height for strip in strips)
+    below = max(sum(line.lettering.line_height for line in own) for own in lines)
+    size = (len(strips) * (width + _GAP) - _GAP, floor + _CAPTION_GAP + below)
+    row = Image.new("RGB", size, _PAPER)
+    pen = ImageDraw.Draw(row)
+    for column, (strip, own) in enumerate(zip(strips, lines, strict=True)):
+        left, top = column * (width + _GAP), floor + _CAPTION_GAP
+        row.paste(strip, (left, floor - strip.height))
+        for lettering, text, ink in own:
+            lettering.write(pen, (left, top), text, ink)
+            top += lettering.line_height
+    return row
+
+
+def _heading(title: str, lettering: Lettering) -> Image.Image:
+    heading = Image.new("RGB", (lettering.width(title) + 1, lettering.line_height), _PAPER)
+    lettering.write(ImageDraw.Draw(heading), (0, 0), title, _INK)
+    return heading
+
+
+def _stacked(rows: list[Image.Image]) -> Image.Image:
+    width, height = max(row.width for row in rows), sum(row.height + _GAP for row in rows) - _GAP
+    sheet, top = Image.new("RGB", (width + 2 * _MARGIN, height + 2 * _MARGIN), _PAPER), _MARGIN
+    for row in rows:
+        sheet.paste(row, (_MARGIN, top))
+        top += row.height + _GAP
+    return sheet
