@@ -236,7 +236,7 @@ def test_boxes_masks_and_points_are_drawn_to_scale(shown):
         "masks": mask,
         "keypoints": torch.tensor([[[10.0, 90, 2], [90, 10, 0]]]),
     }
-    dataset = Calling(lambda _: (torch.zeros(3, 100, 100), target), 1)
+    dataset = Calling(1, lambda _: (torch.zeros(3, 100, 100), target))
     (card,), _ = shown(dataset, collate_fn=Collate())
     tile = Image.new("RGB", (300, 300))
     card.marks.draw(tile, 3, Lettering(11, ""))
