@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import stoker
 from stoker.cli import app, check, visiting
+from stoker.engine import mending
 from stoker.sources import registry
 
 
@@ -202,6 +203,17 @@ def test_check_goes_on_when_most_files_are_bad_and_counts_beyond_its_lists(tmp_p
     found = facts("check", root, code=1)
     assert (len(found["unreadable"]), found["counts"]["unreadable"]) == (5, 36)
     assert "and 34 more" in run("check", root, "--limit", 2).stdout
+
+
+def test_check_stops_when_the_storage_is_gone(monkeypatch):
+    class Gone(Records):
+        def record(self, index):
+            raise ConnectionError("no answer")
+
+    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(mending, "_RETRY_SECONDS", ())
+    stoker.register_format("gone", lambda path: Gone([b""] * 100_000))
+    assert "no answer" in facts("check", "x", "--format", "gone", code=1)["error"]
 
 
 def test_check_notices_a_changed_byte_in_a_zip_file(photos, tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import writers as w
-from support import make_jpeg
+from support import make_jpeg, skip_or_fail_in_ci
 from typer.testing import CliRunner
 
 import stoker
@@ -169,3 +169,13 @@ def test_a_closed_pipe_ends_quietly():
     with os.fdopen(writer, "w") as pipe:
         result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_a_full_disk_is_an_error():
+    if not os.path.exists("/dev/full"):
+        skip_or_fail_in_ci("there is no /dev/full")
+    command = [sys.executable, "-um", "stoker", "cache"]
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == 1
+    assert result.stderr == "error: cannot write the output: No space left on device\n"

@@ -21,7 +21,7 @@ _PATH_HELP = "A data set in any format, or a URL. Several are its shards."
 _RECIPES = "cifar, imagenet, timm or plain"
 _OPENING = "Opening the data"
 
-Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help=_PATH_HELP, show_default=False)]
+Paths = Annotated[list[str], typer.Argument(metavar="PATH", help=_PATH_HELP, show_default=False)]
 Format = Annotated[
     str | None,
     typer.Option("--format", help="Default: the content decides.", rich_help_panel=_OPENING),
@@ -158,7 +158,7 @@ def preview(
 def bench(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[PATH]...", help=f"{_PATH_HELP} Default: synthetic JPEGs."),
+        typer.Argument(metavar="PATH", help=f"{_PATH_HELP} Default: synthetic JPEGs."),
     ] = None,
     recipe: Annotated[
         str | None, typer.Option(help=f"{_RECIPES}. Default: crop and flip, and a centre crop.")
@@ -203,7 +203,7 @@ def clear(
     parts: Annotated[
         list[CachePart] | None,
         typer.Argument(
-            metavar="[PART]...",
+            metavar="PART",
             help="index, tables, copies or unpacked. Default: all but unpacked, which a running "
             "job cannot do without.",
         ),

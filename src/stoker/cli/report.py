@@ -1,5 +1,6 @@
 """What a command has found, for programs and for people."""
 
+import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,17 +42,17 @@ class Report:
 
 def rendered(blocks: Iterable[Block]) -> str:
     """All text passes through here, so none of it is taken for markup or moves the cursor."""
-    console = Console()
-    if not console.is_terminal:
-        console.width = _WIDE
-    with console.capture() as captured:
-        for block in blocks:
-            if isinstance(block, Columns):
-                console.print(_table(block))
-            else:
-                text, style = (block, "") if isinstance(block, str) else (block.text, block.style)
-                console.print(Text(escaped(text), style), soft_wrap=True)
-    return "".join(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
+    stdout, page = Console(), io.StringIO()
+    width = stdout.width if stdout.is_terminal else _WIDE
+    console = Console(file=page, force_terminal=stdout.is_terminal, width=width)
+    lines = box.ASCII if stdout.options.ascii_only else box.SIMPLE_HEAD
+    for block in blocks:
+        if isinstance(block, Columns):
+            console.print(_table(block, lines))
+        else:
+            text, style = (block, "") if isinstance(block, str) else (block.text, block.style)
+            console.print(Text(escaped(text), style), soft_wrap=True)
+    return "".join(line.rstrip(" ") + "\n" for line in page.getvalue().splitlines())
 
 
 def escaped(text: str) -> str:
@@ -75,8 +76,8 @@ def _escaped_letter(letter: str) -> str:
     return letter if letter.isprintable() else ascii(letter)[1:-1]
 
 
-def _table(columns: Columns) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+def _table(columns: Columns, lines: box.Box) -> Table:
+    table = Table(box=lines, show_edge=False, pad_edge=False)
     for number, heading in enumerate(columns.headings):
         justify: Any = "left" if number < columns.left else "right"
         table.add_column(Text(heading), justify=justify, overflow="fold")

@@ -107,7 +107,9 @@ def _class_masks(classes: torch.Tensor) -> list[tuple[torch.Tensor, _Colour]]:
 def _colour(label: Any) -> _Colour:
     """The same for a class in every sheet, and far from those of its neighbours."""
     number = label if isinstance(label, int) else zlib.crc32(ascii(label).encode())
-    red, green, blue = colorsys.hls_to_rgb((number * 0.618034 + 0.53) % 1, 0.66, 1.0)
+    hue = (number * 0.618034 + 0.53) % 1
+    is_blue = 0.58 < hue < 0.8  # which would be too dark for black letters
+    red, green, blue = colorsys.hls_to_rgb(hue, 0.78 if is_blue else 0.66, 1.0)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 

@@ -67,7 +67,7 @@ def _columns(count: int, width: int) -> int:
     """Of those that fit, the most that leave no gap in the last row, or else the most."""
     square = math.ceil(math.sqrt(count * _MIN_SIDE / width))
     most = max(1, _WIDTH // width, min(square, _MAX_WIDTH // width))
-    even = (n for n in range(most, (2 * most) // 3, -1) if count % n == 0)
+    even = (n for n in range(most, most // 2, -1) if count % n == 0)
     return min(count, next(even, most))
 
 
