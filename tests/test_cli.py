@@ -297,6 +297,8 @@ def test_packed_splits_open_by_name_and_share_their_classes(tmp_path):
     val = stoker.open(tmp_path / "pack", split="val")
     assert (val.classes, [record.target for record in records(val)]) == ([*"abc"], [0, 2])
     assert "holds other things" in facts("pack", archives, tree, code=1)["error"]
+    assert "part of the data set" in facts("pack", tree, tree / "val/x", code=1)["error"]
+    assert not (tree / "val/x").exists()
 
 
 def test_preview_writes_the_sheet_of_the_loader_with_that_recipe(photos, tmp_path):

@@ -1,6 +1,7 @@
 """`stoker pack`."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import stoker
@@ -16,9 +17,12 @@ def run_pack(request: Request, destination: str) -> Report:
     splits, errors = request.open_all()
     if errors:
         raise stoker.DataError(errors[0])
-    if request.found_format() == "coco":
+    if (format := request.found_format()) == "coco":
         raise ValueError(f"{request.place}: a pack holds no boxes; stoker index speeds COCO up")
     destination = os.path.expanduser(destination)
+    for split in splits if format == "folder" else ():
+        if Path(destination).resolve().is_relative_to(Path(split.source.root).resolve()):
+            raise ValueError(f"{destination} would become a part of the data set")
     if len(splits) == 1:
         packs = [_pack(splits[0], destination)]
     else:
