@@ -107,13 +107,13 @@ def test_a_registered_format_needs_only_records(tmp_path, monkeypatch):
 
 def test_info_counts_all_labels_and_reads_a_sample(tmp_path):
     files = {f"a/{i}.jpg": make_jpeg(40 + i, 30) for i in range(3)}
-    files |= {"a/3.jpg": make_jpeg(90, 20, progressive=True), "b/0.png": encode(noise(8, 9), "PNG")}
+    files |= {"a/3.jpg": encode(Image.new("CMYK", (90, 20))), "b/0.png": encode(noise(8, 9), "PNG")}
     root = w.write_files(tmp_path, files)
     (split,) = facts("info", root)["splits"]
     assert split["images"]["width"] == {"min": 8, "median": 41, "max": 90}
-    assert split["images"]["kinds"] == {"JPEG RGB": 4, "PNG RGB": 1}
+    assert split["images"]["kinds"] == {"JPEG RGB": 3, "JPEG CMYK": 1, "PNG RGB": 1}
     assert split["images"]["fast_path_share"] == 0.6
-    assert split["images"]["pillow_reasons"] == {"progressive JPEG": 1, "not a JPEG": 1}
+    assert split["images"]["pillow_reasons"] == {"CMYK JPEG": 1, "not a JPEG": 1}
     (split,) = facts("info", root, "--images", 2)["splits"]
     assert (split["images"]["read"], split["class_counts"]) == (2, {"a": 4, "b": 1})
     assert "from 1 (b) to 4 samples (a)" in run("info", root).stdout

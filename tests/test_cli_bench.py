@@ -5,7 +5,8 @@ import re
 
 import pytest
 import writers as w
-from support import make_jpeg, noise
+from PIL import Image
+from support import encode, make_jpeg, noise
 from typer.testing import CliRunner
 
 import stoker
@@ -36,11 +37,11 @@ def test_with_no_path_it_uses_synthetic_photos_and_says_so(cache):
 def test_a_flat_folder_whose_name_looks_like_markup(tmp_path):
     root = tmp_path / "[bold]x"
     root.mkdir()
-    (root / "a.jpg").write_bytes(make_jpeg(80, 60, progressive=True))
+    (root / "a.jpg").write_bytes(encode(Image.new("CMYK", (80, 60))))
     result = bench(root)
     assert result.exit_code == 0
     assert "[bold]x" in result.output
-    assert "1 decoded by Pillow: progressive JPEG" in result.output
+    assert "1 decoded by Pillow: CMYK JPEG" in result.output
 
 
 def test_other_pixels_are_reported_and_fail(photos, monkeypatch):
