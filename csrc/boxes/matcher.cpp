@@ -71,11 +71,13 @@ void Matcher::match_group(size_t group, std::span<const Corners> boxes, Rule rul
                           std::span<Best> bests, std::span<int64_t> to) const {
   float highest[kGroup] = {}, own[kGroup];
   int32_t closest[kGroup] = {};
+  bool may_match = false;
   for (int32_t box = 0; box < int32_t(boxes.size()); ++box) {
     Best& best = bests[box];
     const float most = most_overlap(group, boxes[box]);
     if (most == 0 || (most < rule.low && most < best.overlap)) continue;
     overlaps(groups_[group], boxes[box], own);
+    may_match |= most >= rule.low;
     for (size_t i = 0; i < kGroup; ++i) {
       closest[i] = own[i] > highest[i] ? box : closest[i];
       highest[i] = std::max(highest[i], own[i]);
@@ -87,6 +89,7 @@ void Matcher::match_group(size_t group, std::span<const Corners> boxes, Rule rul
       best.anchors.push_back(group * kGroup + i);
     }
   }
+  if (!may_match) return void(std::ranges::fill(to, kBelowLow));
   for (size_t i = 0; i < to.size(); ++i)
     to[i] = highest[i] < rule.low ? kBelowLow : highest[i] < rule.high ? kBetween : closest[i];
 }

@@ -130,13 +130,26 @@ STOKER_INLINE void join_channels(const uint8_t* red, ptrdiff_t line_stride, int 
   }
 }
 
+// A crop of a large picture is many short lines, each over before the CPU has seen a pattern in it.
+STOKER_INLINE void fetch_row(const PixelView& from, int left, int y, int width) {
+  if (y >= from.size.height || from.size.width <= kCacheLine) return;
+  const int lines = from.column_stride == 1 && from.channel_stride != 0 ? kChannels : 1;
+  for (int c = 0; c < lines; ++c) {
+    const uint8_t* const line = from.at(left, y) + c * from.channel_stride;
+    for (ptrdiff_t x = 0; x < width * from.column_stride + kCacheLine; x += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(line) + x));
+  }
+}
+
 // Fills `to` with the pixels of `from` that start at (left, top). Short lines are read as whole
 // vectors wherever that stays inside `from`.
 void read_pixels(const PixelView& view, int left, int top, const Image to) {
+  constexpr int kRowsAhead = 6;
   const PixelView from = view;
   const int width = to.size.width, rounded = round_up(width, kVectorBytes);
   const bool packed = from.column_stride == kChannels && from.channel_stride == 1;
   for (int y = 0; y < to.size.height; ++y) {
+    fetch_row(from, left, top + y + kRowsAhead, width);
     const uint8_t* const row = from.at(left, top + y);
     const ptrdiff_t spare = from.row_stride * (from.size.height - 1 - top - y) +
                             from.column_stride * (from.size.width - left - rounded);

@@ -1,5 +1,6 @@
 """Says what a cache holds, so that it is never taken for one of other data or other samples."""
 
+import functools
 import importlib.metadata
 import zlib
 from dataclasses import dataclass, field
@@ -53,10 +54,15 @@ def contents_of(work: Work, data: Recognised) -> Contents:
         firsts,
         likeness,
         stem=repr((likeness, selection, [place for place, _ in known])) if is_known else None,
-        version=repr((_LAYOUT, importlib.metadata.version("stoker"), known)),
+        version=repr((_LAYOUT, _release(), known)),
         objects=(*map(id, unknown), *map(step_identity, steps)),
         alive=[unknown, steps],
     )
+
+
+@functools.cache
+def _release() -> str:
+    return importlib.metadata.version("stoker")
 
 
 def _identity(leaf: Leaf) -> tuple[str, str] | None:

@@ -76,7 +76,7 @@ class Tally:
         _add(python_seconds, self._consumer_seconds)
         waits = (self._loop_seconds, self._wait_seconds, self._start_seconds)
         times = Times(*waits, costs.stage_seconds, costs.python_seconds, self._consumer_seconds)
-        verdict = judge(times, self._setting)
+        verdict = judge(times, self._setting._replace(cores=host.default_workers()))
         return Stats(
             batches=self._batches,
             samples=self._samples,
@@ -114,7 +114,6 @@ class Tally:
 def _setting_of(work: Work) -> Setting:
     return Setting(
         workers=work.crew.count,
-        cores=host.default_workers(),
         restarts_processes=work.place is Place.PROCESSES and not work.crew.persistent,
         is_remote=bool(work.catalogue and work.catalogue.is_remote),
         cache=work.cache.level if work.cache else "",

@@ -11,6 +11,10 @@ from torchvision.transforms.v2 import functional
 
 from stoker import _core
 from stoker.detection.anchors import retinanet_anchors
+from stoker.memory import BatchMemory
+
+# RetinaNet's matches take a megabyte, and fresh memory for them would cost more than the matching.
+_SPARES = 64
 
 
 class MatchAnchors:
@@ -36,6 +40,7 @@ class MatchAnchors:
         self._rule = (float(high), float(low), bool(allow_low_quality_matches))
         self._anchors = None if anchors is None else _corners("anchors", anchors).copy()
         self._matcher = None if self._anchors is None else _core.Matcher(self._anchors)
+        self._memory = BatchMemory(pinned=False, spares=_SPARES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._anchors, *self._rule)
@@ -44,9 +49,9 @@ class MatchAnchors:
         if not isinstance(target, dict):
             raise TypeError(f"expected a dict with 'boxes', not a {type(target).__name__}")
         matcher = self._matcher or _retinanet_matcher(*functional.get_size(image))
-        matches = np.empty(len(matcher), np.int64)
-        matcher.match(_corners("boxes", target.get("boxes", ())), *self._rule, matches)
-        return target | {"matched_idxs": torch.from_numpy(matches)}
+        matches = self._memory.allocate(8 * len(matcher)).view(torch.int64)
+        matcher.match(_corners("boxes", target.get("boxes", ())), *self._rule, matches.numpy())
+        return target | {"matched_idxs": matches}
 
 
 @lru_cache(maxsize=16)

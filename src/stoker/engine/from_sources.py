@@ -14,12 +14,12 @@ from stoker.engine.assembly import finished_target, made_from, transformed
 from stoker.engine.boxes import moved_target
 from stoker.engine.job import Job
 from stoker.engine.made import Costs, Made
-from stoker.engine.memory import BatchMemory
 from stoker.engine.mending import Mender
 from stoker.engine.mixing import mixed_natively, with_mixed_labels
 from stoker.engine.threads import Threads
 from stoker.engine.work import Recipe
 from stoker.errors import sample_error
+from stoker.memory import BatchMemory
 from stoker.sources.arrays import Arrays, collated_targets
 from stoker.sources.catalogue import Located
 from stoker.sources.geometry import Geometry, GeometryFound, geometry_in, on_canvas

@@ -10,9 +10,9 @@ from stoker.engine import from_sources
 from stoker.engine.from_dataset import batch_from_container, batch_from_dataset, batch_from_tensors
 from stoker.engine.job import Job
 from stoker.engine.made import Made
-from stoker.engine.memory import BatchMemory
 from stoker.engine.threads import Threads
 from stoker.engine.work import Place, Work
+from stoker.memory import BatchMemory
 from stoker.order.step import Step
 from stoker.sources.catalogue import Catalogue
 

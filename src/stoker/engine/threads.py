@@ -11,12 +11,12 @@ import numpy as np
 
 from stoker import _core, pillow
 from stoker.engine.job import Job, Keys
-from stoker.engine.memory import Memory
 from stoker.engine.mixing import draw_mixing
 from stoker.engine.stacking import stacks
 from stoker.engine.supplying import supply
 from stoker.engine.work import Recipe
 from stoker.errors import sample_error, timed_out
+from stoker.memory import Memory
 from stoker.order.step import Step
 from stoker.sources.arrays import Arrays, pixels_of
 from stoker.sources.catalogue import Located

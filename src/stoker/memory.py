@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 # Below this, malloc recycles memory well enough by itself.
-_POOLED_BYTES = 1 << 20
+_POOLED_BYTES = 1 << 19
 
 
 class Memory(Protocol):
