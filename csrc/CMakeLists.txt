@@ -21,6 +21,7 @@ add_library(stoker_core STATIC
   draws/policies.cpp
   engine/batch.cpp
   engine/keeper.cpp
+  engine/read_ahead.cpp
   engine/reader.cpp
   engine/renderer.cpp
   engine/work_queue.cpp

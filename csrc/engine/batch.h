@@ -48,6 +48,7 @@ class Batch {
   void note_failure() { failed_ = true; }
 
   size_t size() const { return inputs_.size(); }
+  const Input& input(size_t slot) const { return inputs_[slot]; }
   const Plan& plan(size_t slot) const { return *inputs_.at(slot).plan; }
   SampleKey key(size_t slot) const {
     return {first_.seed, first_.epoch, inputs_[slot].position.value_or(first_.position + slot),

@@ -38,6 +38,7 @@ class Keeper {
   // `version` is set to the `version_of` a watched file.
   std::optional<Kept> find(Mark mark, const std::string& path, uint64_t& version);
 
+  bool holds(Mark mark) const { return shelf_ && mark.number >= 0 && shelf_->holds(mark.number); }
   bool has_missed() const { return missed_.number >= 0; }
   // A file stands in for the coefficients of an image that has none.
   bool wants(Kept::Form form, size_t bytes) const;

@@ -44,6 +44,19 @@ void WorkQueue::finish(const Task& task, const Counters& counters) {
   batch_finished_.notify_all();
 }
 
+std::vector<Batch::Input> WorkQueue::take_upcoming() {
+  std::vector<Batch::Input> upcoming;
+  if (to_announce_ <= 0) return upcoming;
+  const std::lock_guard lock(mutex_);
+  for (Entry& entry : entries_) {
+    entry.announced = std::max(entry.announced, entry.taken);
+    while (entry.announced < entry.batch->size() && upcoming.size() < kAnnouncedAtOnce)
+      upcoming.push_back(entry.batch->input(entry.announced++));
+  }
+  to_announce_ -= upcoming.size();
+  return upcoming;
+}
+
 bool WorkQueue::wait_for(uint64_t ticket, std::chrono::duration<double> timeout) {
   std::unique_lock lock(mutex_);
   batch_finished_.wait_for(lock, timeout, [&] { return stopped_ || first_unfinished_ > ticket; });

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "engine/batch.h"
+#include "engine/read_ahead.h"
 
 namespace stoker {
 
@@ -33,16 +34,26 @@ class WorkQueue {
   // stopped.
   bool wait_for(uint64_t ticket, std::chrono::duration<double> timeout);
 
+  // After an alarm, each call gives a few more of the samples that no thread has taken yet.
+  void raise_cold_alarm() { to_announce_ = kAnnouncedPerAlarm; }
+  std::vector<Batch::Input> take_upcoming();
+  ReadAhead& read_ahead() { return read_ahead_; }
+
   // All batches with a lower ticket are finished.
   uint64_t first_unfinished();
 
   void stop();
 
  private:
+  // Reading ahead hides the signs of a cold disk, so now and then it stops to see if they are back.
+  static constexpr int64_t kAnnouncedPerAlarm = 4096;
+  static constexpr size_t kAnnouncedAtOnce = 16;
+
   struct Entry {
     Batch* batch;
     size_t taken = 0;
     size_t finished = 0;
+    size_t announced = 0;
   };
 
   std::mutex mutex_;
@@ -52,6 +63,8 @@ class WorkQueue {
   uint64_t first_unfinished_ = 0;  // the ticket of entries_.front()
   uint64_t first_untaken_ = 0;
   bool stopped_ = false;
+  std::atomic<int64_t> to_announce_ = 0;
+  ReadAhead read_ahead_;
 };
 
 }  // namespace stoker

@@ -35,9 +35,26 @@ bool Worker::take_task(bool wait) {
   return true;
 }
 
+std::optional<Encoded> Worker::read() {
+  const auto start = std::chrono::steady_clock::now();
+  const std::optional<Encoded> encoded = task().batch->read(slot_, reader_);
+  if (encoded)
+    cold_watch_.note_read(std::chrono::steady_clock::now() - start, encoded->file.size());
+  if (cold_watch_.take_alarm()) queue_.raise_cold_alarm();
+  return encoded;
+}
+
+void Worker::read_ahead() {
+  for (Batch::Input& input : queue_.take_upcoming()) {
+    if (!input.path.empty() && !keeper_.holds(input.mark))
+      queue_.read_ahead().request(std::move(input.path), input.span);
+  }
+}
+
 bool Worker::render() {
   Batch& batch = *task().batch;
   try {
+    read_ahead();
     if (const std::optional<Kept> kept = batch.find(slot_, keeper_)) return render_kept(*kept);
     renderer_.counters().cache_misses += keeper_.has_missed();
     if (const PixelView* pixels = batch.pixels(slot_)) {
@@ -45,7 +62,7 @@ bool Worker::render() {
       render_pixels(*pixels);
       return true;
     }
-    const std::optional<Encoded> encoded = batch.read(slot_, reader_);
+    const std::optional<Encoded> encoded = read();
     return encoded && supply_bytes(*encoded);
   } catch (const std::exception&) {
     return false;  // The caller tries again, and gets the error where it can name the sample.

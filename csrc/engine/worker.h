@@ -42,6 +42,8 @@ class Worker {
 
  private:
   bool take_task(bool wait);
+  std::optional<Encoded> read();
+  void read_ahead();
   bool render();
   bool render_kept(const Kept& kept);
   void render_jpeg(const Encoded& encoded);
@@ -67,6 +69,7 @@ class Worker {
   const Kernels& kernels_;
   Renderer renderer_;
   Reader reader_;
+  ColdWatch cold_watch_;
   Keeper keeper_;
   Bytes kept_file_;
   std::optional<WorkQueue::Task> task_;
