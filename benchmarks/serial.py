@@ -3,6 +3,7 @@
 Usage: python benchmarks/serial.py FOLDER [--rounds N]
 """
 
+import os
 import statistics
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import threading
 import time
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from compare import parse_arguments
 from PIL import Image
@@ -54,39 +56,57 @@ def lock_time(scratch: Path, rounds: int) -> float:
         return (time.process_time() - time.thread_time() - start) / count * 1e6
 
 
-def pillow_gil_time(samples: Samples, scratch: Path) -> tuple[float, float]:
-    """For photos saved as WebP: what a spinning Python thread loses, and the time in all."""
-    copies = [(str(scratch / f"{i}.webp"), 0) for i in range(64)]
+def saved_again(samples: Samples, scratch: Path, suffix: str, **options: Any) -> Samples:
+    copies = [(str(scratch / f"{i}.{suffix}"), 0) for i in range(32)]
     for (original, _), (copy, _) in zip(samples, copies, strict=False):
-        pil_loader(original).save(copy, method=0)
+        pil_loader(original).save(copy, **options)
+    return copies
+
+
+def python_time(scratch: Path, batch_size: int, rounds: int) -> float:
+    """With tiny files the consumer is kept busy, as it is beside many threads."""
+    Image.new("RGB", (16, 16)).save(path := str(scratch / "tiny.jpg"))
+    with TRAIN.stoker([(path, 0)] * 8 * EPOCH, batch_size, 1) as loader:
+        return median_times(loader, rounds)[0]
+
+
+def pillow_gil_time(copies: Samples) -> tuple[float, float]:
+    """What a spinning Python thread loses, and the time in all."""
     loader = TRAIN.stoker(copies * 4, 64, 0)
     _, whole = seconds_a_sample(loader)
     sys.setswitchinterval(1e-5)
+    first, *_, last_core = cores = sorted(os.sched_getaffinity(0))
     worker = threading.Thread(target=list, args=(loader,))
+    os.sched_setaffinity(0, [last_core])  # A new thread inherits this.
     worker.start()
+    os.sched_setaffinity(0, [first])
     lost, last = 0.0, time.perf_counter()
     while worker.is_alive():
         gap = (now := time.perf_counter()) - last
         lost, last = lost + gap * (gap > GAP_SECONDS), now
+    os.sched_setaffinity(0, cores)
     return lost / len(loader.dataset) * 1e6, whole * 1e6
 
 
 def main() -> None:
     arguments = parse_arguments(__doc__, rounds=3)
     samples = list_samples(arguments.folder)
-    many = (samples * EPOCH)[:EPOCH]
+    many, rounds = (samples * EPOCH)[:EPOCH], arguments.rounds
     print("| Work | Serial, microseconds a sample | In all | Binds at |\n|---|--:|--:|--:|")
 
     def report(title: str, serial: float, whole: float) -> None:
         print(f"| {title} | {serial:.1f} | {whole:.0f} | {whole / serial:.0f} threads |")
 
-    with empty_cache(), tempfile.TemporaryDirectory() as scratch:
-        for size in (64, 256, 1024):
-            with TRAIN.stoker(many, size, 1) as loader:
-                serial, whole = median_times(loader, arguments.rounds)
-            report(f"Python, batches of {size}", serial, whole)
-        report("The queue's lock, at most", lock_time(Path(scratch), arguments.rounds), whole)
-        report("WebP through Pillow", *pillow_gil_time(samples, Path(scratch)))
+    with empty_cache(), tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        with TRAIN.stoker(many, 64, 1) as loader:
+            _, whole = median_times(loader, rounds)
+        for size in (32, 64, 256, 1024):
+            report(f"Python, batches of {size}", python_time(scratch, size, rounds), whole)
+        report("The queue's lock, at most", lock_time(scratch, rounds), whole)
+        for suffix in ("png", "webp"):
+            copies = saved_again(samples, scratch, suffix, compress_level=1, method=0)
+            report(f"Pillow, for {suffix}", *pillow_gil_time(copies))
 
 
 if __name__ == "__main__":

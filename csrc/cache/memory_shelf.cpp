@@ -35,6 +35,28 @@ std::optional<uint64_t> add_within(uint64_t* word, uint64_t amount, uint64_t lim
 
 void count_one_less(uint64_t* word) { __atomic_fetch_sub(word, 1, __ATOMIC_ACQ_REL); }
 
+// A crop touches a hundred small pages, and finding them takes a third of its time.
+constexpr uint64_t kHugePage = 2 << 20;
+
+// At an address that huge pages can have.
+void* map_aligned(int descriptor, size_t bytes) {
+  const size_t whole = round_up<size_t>(bytes, kHugePage) + kHugePage;
+  void* const room = mmap(nullptr, whole, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) return room;
+  void* const start = reinterpret_cast<void*>(round_up<uintptr_t>(uintptr_t(room), kHugePage));
+  munmap(room, whole);
+  // Only a hint, since another thread may have taken the room meanwhile.
+  return mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+}
+
+// Most systems give shared memory huge pages only on this request, which is new in Linux 6.1.
+void make_huge([[maybe_unused]] uint8_t* page) {
+#if defined(__linux__)
+  constexpr int kPopulate = 22, kCollapse = 25;
+  if (madvise(page, 1, kPopulate) == 0) madvise(page, kHugePage, kCollapse);
+#endif
+}
+
 uint8_t* map_file(const std::string& path, size_t bytes) {
   const File file(path.c_str(), O_RDWR);
   const auto status = file ? file.status() : std::nullopt;
@@ -42,7 +64,7 @@ uint8_t* map_file(const std::string& path, size_t bytes) {
   if (status && (status->st_size > 0 || ftruncate(file.descriptor(), bytes) == 0)) {
     if (status->st_size > 0 && size_t(status->st_size) != bytes)
       throw std::runtime_error("its memory has gone to another cache");
-    memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0);
+    memory = map_aligned(file.descriptor(), bytes);
   }
   if (memory == MAP_FAILED) throw std::system_error(errno, std::generic_category());
 #ifdef MADV_HUGEPAGE
@@ -85,11 +107,19 @@ void MemoryShelf::put(uint64_t number, std::span<const Bytes> parts) {
   if (!has_room(size) || !replace(slot(number), 0, kClaimed)) return;
   const uint64_t offset = reserve(round_up<uint64_t>(kSizeBytes + size, kCacheLine));
   if (offset != 0) {
+    prepare_pages(offset, offset + kSizeBytes + size);
     std::memcpy(memory_ + offset, &size, kSizeBytes);
     uint8_t* to = memory_ + offset + kSizeBytes;
     for (const Bytes part : parts) to = std::ranges::copy(part, to).out;
   }
   store(slot(number), offset);
+}
+
+// Each page is made huge by whoever first writes into the one before, while it is still empty.
+void MemoryShelf::prepare_pages(uint64_t begin, uint64_t end) const {
+  for (uint64_t page = round_up(begin, kHugePage); page < end; page += kHugePage) {
+    if (page + 2 * kHugePage <= mapped_bytes_) make_huge(memory_ + page + kHugePage);
+  }
 }
 
 // The offset of that many bytes; 0 if there is no room.

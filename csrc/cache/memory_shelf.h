@@ -22,6 +22,7 @@ class MemoryShelf final : public Shelf {
  private:
   uint64_t* slot(uint64_t number) const;
   Header& shared() const { return *reinterpret_cast<Header*>(memory_); }
+  void prepare_pages(uint64_t begin, uint64_t end) const;
   uint64_t reserve(uint64_t bytes);
 
   size_t mapped_bytes_;
