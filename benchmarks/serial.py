@@ -20,9 +20,10 @@ from torchvision.datasets.folder import pil_loader
 
 import stoker
 from stoker.cli.timing import empty_cache
-from stoker.cli.workloads import TRAIN, Samples, list_samples
+from stoker.cli.workloads import TRAIN, Samples, Workload, list_samples
 
 EPOCH = 4096
+DOT = Workload("one pixel", (T.CenterCrop(1), T.PILToTensor()))
 # A thread that spins and is held up for longer than this has lost the GIL.
 GAP_SECONDS = 5e-6
 
@@ -48,8 +49,7 @@ def lock_time(scratch: Path, rounds: int) -> float:
     with zipfile.ZipFile(scratch / "dot.zip", "w") as archive:
         archive.write(scratch / "dot.png", "a/dot.png")
     data = stoker.repeat(stoker.open(scratch / "dot.zip"), 1 << 17)
-    steps = TRAIN.steps[-1:]
-    options = {"transform": [T.CenterCrop(1), *steps], "cache": "transformed"}
+    options = {"transform": DOT.steps, "cache": "transformed"}
     with stoker.Loader(data, 1024, num_workers=1, **options) as loader:
         start = time.process_time() - time.thread_time()
         count = sum(len(labels) for _ in range(rounds) for _, labels in loader)
@@ -64,9 +64,10 @@ def saved_again(samples: Samples, scratch: Path, suffix: str, **options: Any) ->
 
 
 def python_time(scratch: Path, batch_size: int, rounds: int) -> float:
-    """With tiny files the consumer is kept busy, as it is beside many threads."""
-    Image.new("RGB", (16, 16)).save(path := str(scratch / "tiny.jpg"))
-    with TRAIN.stoker([(path, 0)] * 8 * EPOCH, batch_size, 1) as loader:
+    """At the point where it binds, the consumer never sleeps. So the worker gets next to nothing."""
+    Image.new("RGB", (1, 1)).save(path := str(scratch / "dot.jpg"))
+    data = DOT.dataset([(path, 0)] * 8 * EPOCH)
+    with stoker.Loader(data, batch_size, True, num_workers=1, cache="transformed") as loader:
         return median_times(loader, rounds)[0]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import default_collate
 
@@ -141,7 +142,10 @@ def _plain_targets(job: Job) -> Any:
     source, _ = job.located.place(0)
     if len(job.located.sources) == 1 and isinstance(source, Arrays):
         return collated_targets(source, job.located.rows)
-    return default_collate(job.all_targets())
+    targets = job.all_targets()
+    if set(map(type, targets)) == {int}:  # The same, in a fifth of the time.
+        return torch.from_numpy(np.array(targets, np.int64))
+    return default_collate(targets)
 
 
 def _batch(recipe: Recipe, job: Job, targets: Any, kept: list[int] | None, mixed: bool) -> Any:

@@ -187,5 +187,8 @@ class Threads:
 
 
 def _scatter(values: list[Any], slots: np.ndarray, into: list[Any]) -> None:
+    if len(slots) == len(into):
+        into[:] = values
+        return
     for slot, value in zip(slots.tolist(), values, strict=True):
         into[slot] = value
