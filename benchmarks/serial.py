@@ -64,7 +64,7 @@ def saved_again(samples: Samples, scratch: Path, suffix: str, **options: Any) ->
 
 
 def python_time(scratch: Path, batch_size: int, rounds: int) -> float:
-    """At the point where it binds, the consumer never sleeps. So the worker gets next to nothing."""
+    """Where it binds, the consumer never sleeps. So here the worker gets next to nothing."""
     Image.new("RGB", (1, 1)).save(path := str(scratch / "dot.jpg"))
     data = DOT.dataset([(path, 0)] * 8 * EPOCH)
     with stoker.Loader(data, batch_size, True, num_workers=1, cache="transformed") as loader:

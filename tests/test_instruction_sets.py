@@ -64,6 +64,7 @@ def files(tmp_path_factory):
             "quality": rng.choice([5, 75, 100]),
             "restart_marker_blocks": rng.choice([0, 0, 3]),
         }
+        options["progressive"] = i % 4 == 1 and i % 3 != 0 and SUBSAMPLINGS[i % 5] != "4:4:0"
         size = rng.randint(5, 300), rng.randint(1, 150)
         data = bytearray(make_jpeg(*size, SUBSAMPLINGS[i % 5], i, noisy=i % 3 == 0, **options))
         if i >= 50:

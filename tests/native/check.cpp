@@ -122,28 +122,30 @@ uint64_t render(const Kernels& kernels, Bytes file, uint64_t position) {
                                           : PixelView{file.data(), {71, rows}, 71, 1, 71 * rows};
     result =
         extend_key(result, digest_of(kernels, renderer->render_pixels(pixels, plan, key), plan));
-    result = extend_key(result, digest_of(kernels, renderer->render_jpeg({file}, plan, key), plan));
+    renderer->open_jpeg({file});
+    if (&plan == &plans.front()) renderer->pack_opened();
+    result = extend_key(result, digest_of(kernels, renderer->render_opened(plan, key), plan));
   }
   return result;
 }
 
 // The store never hands out a wrong index, but memory safety must not rest on a hash.
-void decode_with_wrong_index(const Kernels& kernels, Bytes bytes, Random random) {
-  const auto file = std::make_unique<jpeg::IndexedFile>();
-  file->header = jpeg::parse_header(bytes);
-  file->tables.build(file->header);
-  file->index.lay_out(file->header, bytes.size() / 25);
-  jpeg::ScanData scan;
-  file->index.build(file->header, file->tables, kernels, scan);
-  const std::span<uint8_t> index = file->index.bytes();
-  for (int i = 0; i < 8; ++i) index[random.below(index.size())] ^= 1 << random.below(8);
+template <class Bands>
+void decode_with_wrong_index(const Kernels& kernels, const jpeg::Header& header, Random random) {
+  jpeg::SeekIndex index;
+  const auto bands = std::make_unique<Bands>(header, kernels, index);
+  bands->prepare();
+  index.lay_out(header, header.scan.size() / 25);
+  bands->build_index();
+  const std::span<uint8_t> bytes = index.bytes();
+  for (int i = 0; i < 8; ++i) bytes[random.below(bytes.size())] ^= 1 << random.below(8);
 
   StageClock clock;
   jpeg::Decoder decoder(kernels, clock);
   Buffer<uint8_t> pixels;
   try {
-    decoder.open(*file, Box::whole(file->header.size));
-    decoder.read(allocate_image(pixels, file->header.size));
+    decoder.open(*bands, Box::whole(header.size));
+    decoder.read(allocate_image(pixels, header.size));
   } catch (const jpeg::Declined&) {
   }
 }
@@ -158,7 +160,10 @@ int main(int count, char** arguments) {
     std::printf("%016llx ", static_cast<unsigned long long>(kernels.digest(file).low));
     try {
       std::printf("%016llx\n", static_cast<unsigned long long>(render(kernels, file, i)));
-      decode_with_wrong_index(kernels, file, Random(i));
+      const jpeg::Header header = jpeg::parse_header(file);
+      header.is_progressive()
+          ? decode_with_wrong_index<jpeg::ProgressiveBands>(kernels, header, Random(i))
+          : decode_with_wrong_index<jpeg::SequentialBands>(kernels, header, Random(i));
     } catch (const jpeg::Declined& declined) {
       std::printf("declined: %s\n", declined.reason);
     }
