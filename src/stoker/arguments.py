@@ -17,6 +17,8 @@ from stoker.cache.settings import Cache
 from stoker.device import memory
 from stoker.device.nesting import Fields
 from stoker.device.transfer import Transfer, checked_device, checked_fields
+from stoker.engine.ray.settings import RESERVED_OPTIONS, RayExecutor
+from stoker.errors import import_extra
 from stoker.order import samplers
 from stoker.order.adaptive import AdaptiveBatchSize
 from stoker.order.course import Ordering, size_of
@@ -180,6 +182,40 @@ def cache(asked: Any, dataset: Any) -> Cache | None:
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
         raise ValueError("cache needs a data set with a length, whose samples can be indexed")
     return Cache(asked) if isinstance(asked, str) else asked  # type: ignore[arg-type]
+
+
+def executor(asked: Any, dataset: Any, cache: Cache | None) -> RayExecutor | None:
+    if asked is None:
+        return None
+    if not isinstance(asked, RayExecutor) and not (isinstance(asked, str) and asked == "ray"):
+        raise (ValueError if isinstance(asked, str) else TypeError)(
+            f"executor must be None, 'ray' or a stoker.integrations.RayExecutor, not {asked!r}"
+        )
+    if isinstance(dataset, IterableDataset):
+        raise ValueError(
+            "executor needs samples that can be indexed; "
+            "no other actor could make an IterableDataset's batch again"
+        )
+    if cache and cache.level != "transformed":
+        raise ValueError(
+            f"executor cannot be combined with the cache level {cache.level!r}: that is kept on "
+            "this host, and the actors read the files on theirs; 'transformed' does work"
+        )
+    import_extra("ray", "ray")
+    return _checked_executor(asked) if isinstance(asked, RayExecutor) else RayExecutor()
+
+
+def _checked_executor(asked: RayExecutor) -> RayExecutor:
+    if reserved := sorted(RESERVED_OPTIONS.intersection(asked.options)):
+        raise ValueError(f"the loader manages its actors, so options cannot have {reserved}")
+    if not asked.start_timeout > 0:
+        raise ValueError(f"start_timeout must be above 0, not {asked.start_timeout!r}")
+    return replace(
+        asked,
+        actors=optional_number("actors", asked.actors, 1),
+        threads=optional_number("threads", asked.threads, 1),
+        options=dict(asked.options),
+    )
 
 
 def transfer(device: Any, on_host: Fields, cache: Cache | None) -> Transfer | None:

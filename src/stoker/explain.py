@@ -21,19 +21,20 @@ _MAX_SOURCES = 5
 
 def explain_work(work: Work, seed: int, index_problem: str) -> str:
     recipe = work.recipe
+    folder = "each actor's cache folder" if work.executor else printable(index_folder())
     kept = f"not being kept: {index_problem}" if index_problem else "kept"
     sections = {
         "data": list(_data(work)),
         "order": list(_order(work, seed)),
         "decoding": list(_decoding(recipe)) if recipe.index else [],
-        "index": [f"in {printable(index_folder())}, {kept}"] if recipe.index else [],
+        "index": [f"in {folder}, {kept}"] if recipe.index else [],
         "cache": [_cache(work, work.cache)] if work.cache else [],
         "transform": list(_steps(recipe)),
         "mix": [_verdict(recipe.mix.verdict)] if recipe.mix else [],
         "errors": [] if recipe.on_error == "raise" else [f"{recipe.on_error} bad samples"],
         "output": [_output(work)],
         "device": list(_handover(work)),
-        "engine": list(_engine(work)),
+        "engine": list(_actors(work) if work.executor else _engine(work)),
     }
     rows = (
         ("" if i else title, line)
@@ -156,6 +157,18 @@ def _output(work: Work) -> str:
     return "stacked afterwards, since the size depends on the image"
 
 
+def _actors(work: Work) -> Iterator[str]:
+    if team := work.team:
+        yield f"{team.actors} Ray actor(s) of {team.threads} thread(s), {work.depth} batches ahead"
+    else:
+        yield "Ray actors, which start with the first loop"
+    if work.calls_users_code:
+        yield "Python code runs there, on one thread of each"
+    views = work.recipe.plan.program.views if work.recipe.plan.stacked_sizes else ()
+    if not work.handover.transfer and any(view.dtype.is_floating_point for view in views):
+        yield "floats cross the network; with device= bytes do, and become floats there"
+
+
 def _engine(work: Work) -> Iterator[str]:
     kernels = f"{work.recipe.simd} kernels " if work.catalogue else ""
     ahead = f", {work.depth} batches ahead"
@@ -166,6 +179,8 @@ def _engine(work: Work) -> Iterator[str]:
         yield f"{kernels}on {work.crew.count} thread(s){ahead}"
     else:
         yield f"{kernels}on the caller's thread"
+    if work.crew.executor:
+        yield "the executor is not used, since gathering a batch costs less than receiving one"
     if work.crew.count and work.calls_users_code:
         yield "Python code runs on the caller's thread, since a daemon cannot start processes"
     elif work.crew.count and work.crew.init:

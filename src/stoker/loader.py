@@ -14,6 +14,7 @@ from stoker import arguments
 from stoker.cache.settings import Cache
 from stoker.engine.interleaving import count_streams
 from stoker.engine.lookahead import make_one_batch
+from stoker.engine.ray.settings import RayExecutor
 from stoker.engine.work import Crew, Handover, Output, Work
 from stoker.errors import DataError
 from stoker.explain import explain_work
@@ -73,8 +74,10 @@ class Loader:
         on_error: "skip" leaves a bad sample out, and "replace" puts another in its place.
         allow_truncated: Accepts files that end too soon, as Pillow can.
         exif_orientation: Turns each image upright before the transform.
-        prefetch_factor: Batches made ahead for each worker. By default a process has two; threads
-            have two in all, or enough for 32 samples each.
+        executor: "ray" or a `stoker.integrations.RayExecutor` has Ray actors make the batches,
+            in place of `num_workers`. None makes them on this host.
+        prefetch_factor: Batches made ahead for each worker. By default a process has two and an
+            actor three; threads have two in all, or enough for 32 samples each.
 
     The other arguments mean what they do for DataLoader.
     """
@@ -103,6 +106,7 @@ class Loader:
         on_error: Literal["raise", "skip", "replace"] = "raise",
         allow_truncated: bool = False,
         exif_orientation: bool = False,
+        executor: Literal["ray"] | RayExecutor | None = None,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Any] | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
@@ -149,6 +153,7 @@ class Loader:
             persistent=bool(persistent_workers),
             init=worker_init_fn,
             context=arguments.context(multiprocessing_context),
+            executor=arguments.executor(executor, self._dataset, cache),
         )
         self._wishes = Wishes(
             transform=transform,
@@ -326,11 +331,16 @@ class Loader:
     def stats(self) -> Stats:
         """Speed, waiting, caches, memory and failures so far. Print it, or use `as_dict()`."""
         readings = list(self._course.pacer.readings) if self._course.pacer else []
-        return self._run.tally.snapshot(self.num_workers, self._run.cache.usage(), readings)
+        stats = self._run.tally.snapshot(self.num_workers, self._run.cache.usage(), readings)
+        troupe = self._run.workforce.troupe
+        if troupe.team is None:
+            return stats
+        return replace(stats, workers=troupe.team.cores, index_bytes=troupe.index_bytes)
 
     def explain(self) -> str:
         """How batches are made: what is native, what is not, and why."""
-        return explain_work(self._work(), self._course.seed(), self._run.tally.index_problem)
+        work = replace(self._work(), team=self._run.workforce.troupe.team)
+        return explain_work(work, self._course.seed(), self._run.tally.index_problem)
 
     def close(self) -> None:
         """Stops the workers, and frees their batches and the cache. A later loop starts anew."""
@@ -369,7 +379,7 @@ class Loader:
     def _work_for_loop(self) -> Work:
         self._course.prepare_loop()
         self._fingerprint = None  # The user's data set may have been edited.
-        return self._run.cache.attached(self._work())
+        return self._run.workforce.staffed(self._run.cache.attached(self._work()))
 
     def _work(self) -> Work:
         """Made anew for every loop, since the data set or its transform may have been changed."""

@@ -138,8 +138,9 @@ def _frozen(data: Recognised, course: Course) -> Frozen:
 def _core_can_keep(recipe: Recipe, wishes: Wishes) -> bool:
     """Whether a finished sample is no more than what the core has written."""
     on_device = wishes.cache is not None and wishes.cache.device is not None
+    elsewhere = on_device or wishes.crew.executor is not None
     has_more = recipe.works_on_targets or wishes.handover.batch_hook is not None
-    return recipe.plan.stacked_sizes is not None and not (on_device or has_more)
+    return recipe.plan.stacked_sizes is not None and not (elsewhere or has_more)
 
 
 def _check_wishes_fit(dataset: Any, data: Recognised, wishes: Wishes) -> None:

@@ -1,1 +1,1 @@
-"""Runs a plan ahead of the consumer, on threads or in processes. It knows nothing of formats."""
+"""Runs a plan ahead of the consumer, on threads, in processes or on Ray. It knows no formats."""

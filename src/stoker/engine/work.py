@@ -16,6 +16,7 @@ from stoker.cache.replay import Replayed
 from stoker.cache.settings import Cache
 from stoker.detection import Collate, MatchAnchors
 from stoker.device.transfer import Transfer
+from stoker.engine.ray.settings import RayExecutor, Team
 from stoker.native.mixing import Mix
 from stoker.order.frozen import Frozen
 from stoker.order.pacer import Pacer
@@ -32,6 +33,7 @@ from stoker.sources.geometry import Geometry
 # A thread that is held up by a slow file leaves the others this many samples each to go on with.
 _SAMPLES_AHEAD = 32
 _BATCHES_AHEAD = 2
+_BATCHES_AN_ACTOR = 3  # One is being made, one is waiting its turn, and one is on the network.
 # Enough to keep every connection busy while a slow answer holds up the oldest batch.
 _REMOTE_SAMPLES_AHEAD = 256
 
@@ -162,6 +164,7 @@ class Crew:
     persistent: bool
     init: Callable[[int], None] | None
     context: BaseContext | None
+    executor: RayExecutor | None
 
 
 @dataclass(frozen=True)
@@ -176,6 +179,7 @@ class Place(enum.Enum):
     CALLER = enum.auto()
     THREADS = enum.auto()
     PROCESSES = enum.auto()
+    ACTORS = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -195,6 +199,7 @@ class Work:
     # Once that cache has been opened, one of these:
     marker: Marker | None = None
     replayed: Replayed | None = None
+    team: Team | None = None  # of a loop with an executor; single batches are made on this host
 
     def locate(self, keys: Indices | list[Any]) -> Located:
         assert self.catalogue is not None
@@ -204,6 +209,8 @@ class Work:
     @cached_property
     def place(self) -> Place:
         """Where batches are made."""
+        if self.team:
+            return Place.ACTORS
         # A daemonic process, such as one of a multiprocessing.Pool, may not have children.
         can_fork = self.crew.count > 0 and not multiprocessing.current_process().daemon
         if can_fork and self.calls_users_code:
@@ -215,14 +222,23 @@ class Work:
         """How many batches are made ahead."""
         if self.place is Place.CALLER:
             return 0
+        workers = self.team.actors if self.team else self.crew.count
         if self.crew.prefetch_factor:
-            return self.crew.prefetch_factor * self.crew.count
+            return self.crew.prefetch_factor * workers
         batch_size = self.recipe.output.batch_size or _SAMPLES_AHEAD // _BATCHES_AHEAD
         is_remote = self.catalogue and self.catalogue.is_remote
         least = _REMOTE_SAMPLES_AHEAD // batch_size if is_remote else 0
+        if self.team:
+            for_threads = self.team.threads * _SAMPLES_AHEAD // batch_size
+            return max(least, _BATCHES_AN_ACTOR, for_threads) * workers
         if self.place is Place.PROCESSES:
-            return max(least, _BATCHES_AHEAD * self.crew.count)
-        return max(least, _BATCHES_AHEAD, self.crew.count * _SAMPLES_AHEAD // batch_size)
+            return max(least, _BATCHES_AHEAD * workers)
+        return max(least, _BATCHES_AHEAD, workers * _SAMPLES_AHEAD // batch_size)
+
+    @property
+    def executor(self) -> RayExecutor | None:
+        """None too if a batch is only gathered, which costs less than receiving it would."""
+        return self.crew.executor if self.catalogue or self.calls_users_code else None
 
     @property
     def batches_in_flight(self) -> int:

@@ -1,24 +1,38 @@
 """The workers of one loader, between its loops."""
 
+from dataclasses import replace
+
 from stoker.engine.made import Maker
 from stoker.engine.makers import InCore, OnCaller
 from stoker.engine.processes.maker import InProcesses
+from stoker.engine.ray.maker import InActors
+from stoker.engine.ray.troupe import Troupe
 from stoker.engine.work import Place, Work
 from stoker.order.step import Step
 
 
 class Workforce:
-    """A loop owns its workers, so leaving it stops them. Persistent processes are only lent."""
+    """A loop owns its workers, so leaving it stops them. Some are only lent to it.
+
+    Those are persistent processes, and Ray's actors.
+    """
 
     def __init__(self) -> None:
+        self.troupe = Troupe()
         self._kept: Maker | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Workforce, ()
 
+    def staffed(self, work: Work) -> Work:
+        """With the size of its team, if it is to have actors."""
+        return replace(work, team=self.troupe.team_for(work)) if work.executor else work
+
     def hire(self, work: Work, seed: int, epoch: int, first: Step | None) -> Maker:
+        if work.place is Place.ACTORS:
+            return InActors(work, self.troupe, seed, epoch)
         if self._kept is None or not self._kept.adopt(work, first):
-            self.dismiss()
+            self._close_kept()
             self._kept = _new_maker(work, seed, epoch)
         maker = self._kept
         if not _is_lent(maker):
@@ -30,12 +44,16 @@ class Workforce:
         if maker is self._kept:
             return
         if finished and isinstance(maker, InCore):
-            self.dismiss()
+            self._close_kept()
             self._kept = maker
         else:
             maker.close()
 
     def dismiss(self) -> None:
+        self.troupe.dismiss()
+        self._close_kept()
+
+    def _close_kept(self) -> None:
         kept, self._kept = self._kept, None
         if kept is not None:
             kept.close()

@@ -1,9 +1,10 @@
 """What Accelerate and the transformers Trainer need to use a Loader. Lightning needs nothing.
 
-Neither library is imported until it is used.
+`RayExecutor` has batches made on a Ray cluster. No library is imported until it is used.
 """
 
+from stoker.engine.ray.settings import RayExecutor
 from stoker.integrations.accelerate import gather_for_metrics, prepare
 from stoker.integrations.transformers import TrainerMixin
 
-__all__ = ["TrainerMixin", "gather_for_metrics", "prepare"]
+__all__ = ["RayExecutor", "TrainerMixin", "gather_for_metrics", "prepare"]

@@ -1,7 +1,6 @@
 """A worker process."""
 
 import contextlib
-import ctypes
 import gc
 import multiprocessing
 import os
@@ -16,10 +15,12 @@ from typing import Any
 
 from stoker.engine.processes import wire
 from stoker.engine.processes.blocks import Blocks
-from stoker.engine.processes.duties import Duties, Failure, Setup
+from stoker.engine.processes.duties import Duties
 from stoker.engine.processes.files import unshare_file_positions
 from stoker.engine.processes.launch import Parcel
+from stoker.engine.processes.outcomes import Failure
 from stoker.engine.processes.packing import pack
+from stoker.engine.processes.setup import Setup
 
 _POLL_SECONDS = 0.5
 _GRACE_SECONDS = 0.2  # to leave in good order, before a sample that is still being made is cut off
@@ -29,14 +30,13 @@ def main(connection: socket.socket, number: int, parcel: Parcel) -> None:
     _leave_signals_to_the_parent()
     gc.freeze()  # Collecting would write to every inherited object, and so copy its page.
     unshare_file_positions()
-    _keep_freed_memory()
     line, blocks = _Line(connection), Blocks()
     duties: Duties | Failure
     try:
         setup: Setup = parcel.open()
         duties = Duties(setup, number, blocks, line.ask)
     except Exception as error:
-        duties = Failure.of(error, number)
+        duties = Failure.of(error, f"worker {number}")
     with contextlib.suppress(ConnectionError, _ParentGone):
         while True:
             message, descriptors = _result(line.next_task(), duties, blocks, number)
@@ -52,7 +52,7 @@ def _result(
         blocks.take_back(task.returned)
         return pack(duties if isinstance(duties, Failure) else duties.do(task.content), blocks)
     except Exception as error:
-        return pack(Failure.of(error, number), blocks)
+        return pack(Failure.of(error, f"worker {number}"), blocks)
 
 
 def _leave_signals_to_the_parent() -> None:
@@ -65,14 +65,6 @@ def _leave_signals_to_the_parent() -> None:
         if number == signal.SIGINT or callable(signal.getsignal(number)):
             signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
-
-
-def _keep_freed_memory() -> None:
-    """glibc would give a batch's samples back to the system, and fault the next batch's in anew."""
-    trim_threshold, mmap_threshold = -1, -3
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(mmap_threshold, 32 << 20)
-        mallopt(trim_threshold, 1 << 30)
 
 
 class _ParentGone(BaseException):

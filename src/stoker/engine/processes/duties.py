@@ -1,38 +1,18 @@
 """What a worker process does with each task."""
 
-import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
-from torch.utils.data._utils import worker as torch_worker
-from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
-
-from stoker import pillow, seeding, stopwatch
+from stoker import stopwatch
 from stoker.engine import from_sources
 from stoker.engine.from_dataset import batch_from_dataset
 from stoker.engine.from_stream import Opening, StreamReader
 from stoker.engine.made import Made
-from stoker.engine.processes.blocks import SHARED_BYTES, Blocks
-from stoker.engine.processes.pickling import is_ordinary
+from stoker.engine.processes.blocks import Blocks
+from stoker.engine.processes.setup import Setup
 from stoker.engine.threads import Threads
-from stoker.engine.work import Recipe
-from stoker.errors import DataError, portable
 from stoker.order.step import Step
 from stoker.sources.catalogue import Located
 from stoker.sources.geometry import GeometryFound
-
-
-@dataclass(frozen=True)
-class Setup:
-    recipe: Recipe
-    dataset: Any
-    workers: int
-    seed: int  # of worker 0
-    init: Callable[[int], None] | None
-    pillow_switches: tuple[int | None, bool]
 
 
 class MakeBatch(NamedTuple):
@@ -47,31 +27,6 @@ class Pull(NamedTuple):
     opening: Opening | None
 
 
-class WorkerTraceback(Exception):
-    """Shows, as an error's cause, where in the worker it was raised."""
-
-
-class Failure(NamedTuple):
-    error: Exception
-    worker: int
-    whole: str  # the traceback, with those of its causes
-    frames: str
-
-    @classmethod
-    def of(cls, error: Exception, worker: int) -> "Failure":
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        return cls(portable(error), worker, "".join(traceback.format_exception(error)), frames)
-
-    def exception(self) -> Exception:
-        """As with DataLoader, a message of the user's own gains the sample and the traceback."""
-        error = self.error
-        if not isinstance(error, DataError) and error.args in ((), (str(error),)):
-            where = ", ".join([*getattr(error, "__notes__", ()), f"in worker {self.worker}"])
-            error.args = (f"{error}\n\nRaised {where}:\n{self.frames}".strip(),)
-        error.__cause__ = WorkerTraceback(f"in worker {self.worker}\n{self.whole}")
-        return error
-
-
 class Duties:
     def __init__(
         self, setup: Setup, number: int, blocks: Blocks, locate: from_sources.Locator
@@ -81,21 +36,7 @@ class Duties:
         self._locate = locate
         self._core: Threads | None = None
         self._stream: tuple[int, StreamReader] | None = None
-        torch.set_num_threads(1)
-        pillow.set_switches(setup.pillow_switches)
-        # torch's own would stack into /dev/shm, also for a collate_fn that calls default_collate.
-        if default_collate_fn_map[torch.Tensor] is collate_tensor_fn:
-            default_collate_fn_map[torch.Tensor] = partial(_stack, blocks)
-        seed = setup.seed + number
-        torch_worker._worker_info = torch_worker.WorkerInfo(
-            id=number, num_workers=setup.workers, seed=seed, dataset=setup.dataset
-        )
-        stopwatch.start_afresh()
-        seeding.keep_nothing()
-        seeding.seed_generators(seeding.derived(seed, 0, 0, seeding.Use.WORKER))
-        torch.default_generator.manual_seed(seed)
-        if setup.init is not None:
-            setup.init(number)
+        setup.apply(number, blocks)
 
     def do(self, task: MakeBatch | Pull) -> Made | GeometryFound:
         try:
@@ -125,12 +66,3 @@ class Duties:
         if self._stream is None or self._stream[0] != task.stream:
             raise RuntimeError("a newer loop has taken over the persistent workers' streams")
         return self._stream[1]
-
-
-def _stack(blocks: Blocks, tensors: list[torch.Tensor], *, collate_fn_map: Any = None) -> Any:
-    first, size = tensors[0], len(tensors) * tensors[0].numel() * tensors[0].element_size()
-    if size < SHARED_BYTES or not all(t.dtype == first.dtype and is_ordinary(t) for t in tensors):
-        return torch.stack(tensors)
-    batch = blocks.allocate(size).view(first.dtype).view(len(tensors), *first.shape)
-    torch.stack(tensors, out=batch)
-    return batch

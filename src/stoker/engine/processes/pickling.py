@@ -73,7 +73,12 @@ def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
 def _tensor(
     buffer: Any, dtype: torch.dtype, shape: Any, strides: Any, kind: type, attributes: Any
 ) -> Any:
-    items = torch.frombuffer(buffer, dtype=dtype)
+    # torch keeps pinned memory from reuse during a copy only if the tensor has its very storage.
+    owner = getattr(buffer, "base", None)
+    if isinstance(owner, torch.Tensor):
+        items = owner.view(dtype)
+    else:
+        items = torch.frombuffer(buffer, dtype=dtype)
     # A small one gets memory of torch's own, which can be resized.
     tensor = (items.clone() if len(buffer) < SHARED_BYTES else items).as_strided(shape, strides)
     tensor = tensor if kind is torch.Tensor else tensor.as_subclass(kind)

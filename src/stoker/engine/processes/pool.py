@@ -18,10 +18,10 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from stoker.engine.processes import child, wire
-from stoker.engine.processes.duties import Setup
 from stoker.engine.processes.launch import launch
 from stoker.engine.processes.packing import unpack
 from stoker.engine.processes.pickling import pickle_task
+from stoker.engine.processes.setup import Setup
 from stoker.errors import WorkersStopped, portable
 
 _POLL_SECONDS = 0.5

@@ -1,0 +1,83 @@
+"""What comes back from a worker for each batch, and how the consumer waits for it."""
+
+import concurrent.futures
+import traceback
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from stoker.engine.handover import pinned
+from stoker.engine.made import Made
+from stoker.engine.work import Recipe
+from stoker.errors import DataError, portable, timed_out
+from stoker.sources.geometry import GeometryFound
+
+
+class WorkerTraceback(Exception):
+    """Shows, as an error's cause, where in the worker it was raised."""
+
+
+class Failure(NamedTuple):
+    error: Exception
+    worker: str
+    whole: str  # the traceback, with those of its causes
+    frames: str
+
+    @classmethod
+    def of(cls, error: Exception, worker: str) -> "Failure":
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        return cls(portable(error), worker, "".join(traceback.format_exception(error)), frames)
+
+    def exception(self) -> Exception:
+        """As with DataLoader, a message of the user's own gains the sample and the traceback."""
+        error = self.error
+        if not isinstance(error, DataError) and error.args in ((), (str(error),)):
+            where = ", ".join([*getattr(error, "__notes__", ()), f"in {self.worker}"])
+            error.args = (f"{error}\n\nRaised {where}:\n{self.frames}".strip(),)
+        error.__cause__ = WorkerTraceback(f"in {self.worker}\n{self.whole}")
+        return error
+
+
+Outcome = Made | Failure | GeometryFound
+
+
+class Awaited:
+    """The outcomes that the consumer has asked for and not yet taken."""
+
+    def __init__(self) -> None:
+        self._futures: weakref.WeakSet[Future[Outcome]] = weakref.WeakSet()
+
+    @property
+    def ready(self) -> int:
+        return sum(future.done() for future in self._futures)
+
+    def add(self, future: "Future[Outcome]") -> None:
+        self._futures.add(future)
+
+    def take(self, future: "Future[Outcome]", timeout: float, give_up: Callable[[], None]) -> Made:
+        if not concurrent.futures.wait([future], timeout or None).done:
+            give_up()
+            raise timed_out(timeout)
+        self._futures.discard(future)
+        outcome = future.result()
+        if isinstance(outcome, Failure):
+            raise outcome.exception()
+        if isinstance(outcome, GeometryFound):
+            raise outcome
+        return outcome
+
+
+def pinning(recipe: Recipe) -> Callable[[Outcome], Outcome]:
+    """For another thread, which would otherwise pin through device 0 and not the caller's."""
+    return partial(_pinned, recipe, torch.cuda.current_device() if recipe.output.pinned else None)
+
+
+def _pinned(recipe: Recipe, device: int | None, outcome: Outcome) -> Outcome:
+    if device is not None and isinstance(outcome, Made):
+        torch.cuda.set_device(device)
+        outcome.batch = pinned(recipe, outcome.batch)
+    return outcome
