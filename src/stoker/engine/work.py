@@ -229,8 +229,8 @@ class Work:
         is_remote = self.catalogue and self.catalogue.is_remote
         least = _REMOTE_SAMPLES_AHEAD // batch_size if is_remote else 0
         if self.team:
-            for_threads = self.team.threads * _SAMPLES_AHEAD // batch_size
-            return max(least, _BATCHES_AN_ACTOR, for_threads) * workers
+            for_threads = 0 if self.calls_users_code else self.team.threads * _SAMPLES_AHEAD
+            return max(least, _BATCHES_AN_ACTOR, for_threads // batch_size) * workers
         if self.place is Place.PROCESSES:
             return max(least, _BATCHES_AHEAD * workers)
         return max(least, _BATCHES_AHEAD, workers * _SAMPLES_AHEAD // batch_size)

@@ -27,8 +27,6 @@ from stoker.sources.geometry import GeometryFound
 from stoker.sources.serial import SerialSource
 
 SPARE_BATCHES = 4
-# Of a brief's first batch. They show up a host with an old copy, on which nothing would fail.
-_FIRST_SIGHTINGS = 8
 _UNSEEN = {os.strerror(code) for code in (errno.ENOENT, errno.ENOTDIR, errno.EACCES)}
 
 
@@ -90,7 +88,8 @@ class Bench:
         made.costs.python_seconds = stopwatch.take_laps()
         is_first, self._is_new = self._is_new, False
         failed = [keys[slot] for slot in made.changes]
-        seen = self._sightings(failed + keys[: _FIRST_SIGHTINGS * is_first])
+        # The first sample shows up a host with an old copy, on which nothing would fail.
+        seen = self._sightings(failed + keys[:1])
         if _UNSEEN.intersection(made.failures.values()):
             seen += self._unseen_by_user(failed)
         index = self._recipe.index if is_first or made.costs.index_misses else None
