@@ -32,10 +32,10 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker.detection import MatchAnchors
-from stoker.engine.memory import BatchMemory
 from stoker.engine.ray import brief, report
 from stoker.engine.ray.troupe import Troupe
 from stoker.integrations import RayExecutor
+from stoker.memory import BatchMemory
 from stoker.sources import Arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")

@@ -11,10 +11,10 @@ from torch.utils.data._utils import worker as torch_worker
 from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
 from stoker import pillow, seeding, stopwatch
-from stoker.engine.memory import Memory
 from stoker.engine.processes.blocks import SHARED_BYTES
 from stoker.engine.processes.pickling import is_ordinary
 from stoker.engine.work import Recipe, Work
+from stoker.memory import Memory
 
 
 @dataclass(frozen=True)

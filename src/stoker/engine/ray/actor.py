@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
-from stoker.engine.memory import BatchMemory
 from stoker.engine.processes.outcomes import Failure
 from stoker.engine.ray import sightings
 from stoker.engine.ray.bench import SPARE_BATCHES, Bench
 from stoker.engine.ray.brief import Bytes, Heading, opened_brief
 from stoker.engine.ray.report import Report, packed
 from stoker.errors import printable
+from stoker.memory import BatchMemory
 
 
 class Greeting(NamedTuple):

@@ -13,13 +13,13 @@ from stoker.engine import from_sources
 from stoker.engine.from_dataset import batch_from_dataset
 from stoker.engine.job import Job
 from stoker.engine.made import Made
-from stoker.engine.memory import BatchMemory
 from stoker.engine.processes.outcomes import Failure
 from stoker.engine.processes.setup import Setup
 from stoker.engine.ray import sightings
 from stoker.engine.ray.report import Report
 from stoker.engine.ray.sightings import Sighting
 from stoker.engine.threads import Threads
+from stoker.memory import BatchMemory
 from stoker.native.program import instruction_set
 from stoker.order.step import Step
 from stoker.sources.catalogue import Catalogue, Located

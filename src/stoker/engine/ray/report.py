@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from stoker.engine.memory import BatchMemory
 from stoker.engine.processes.blocks import SHARED_BYTES
 from stoker.engine.processes.outcomes import Outcome
 from stoker.engine.processes.pickling import pickle_result
 from stoker.engine.ray.brief import Bytes
 from stoker.engine.ray.sightings import Sighting
+from stoker.memory import BatchMemory
 
 
 class Report(NamedTuple):
