@@ -26,7 +26,10 @@ class Workforce:
 
     def staffed(self, work: Work) -> Work:
         """With the size of its team, if it is to have actors."""
-        return replace(work, team=self.troupe.team_for(work)) if work.executor else work
+        if work.executor is None:
+            return work
+        team = self.troupe.team_for(work)
+        return replace(work, team=team, crew=replace(work.crew, count=team.cores))
 
     def hire(self, work: Work, seed: int, epoch: int, first: Step | None) -> Maker:
         if work.place is Place.ACTORS:
