@@ -332,3 +332,14 @@ def test_ranks_on_one_host_share_its_cores(photos, monkeypatch):
     monkeypatch.setattr(host, "usable_cores", lambda: 48)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     assert stoker.Loader(photos).num_workers == 6
+
+
+def test_many_workers_that_need_pillow_are_processes(photos, tmp_path):
+    (tmp_path / "a").mkdir()
+    for i in range(9):
+        (tmp_path / f"a/{i}.webp").write_bytes(encode(noise(50, 40, i), "WEBP"))
+    few, many = (photo_loader(tmp_path, num_workers=count) for count in (2, 3))
+    assert "2 thread(s)" in few.explain()
+    assert "3 process(es), since Pillow" in many.explain()
+    assert frozen(many) == frozen(few)
+    assert "3 thread(s)" in photo_loader(photos, num_workers=3).explain()

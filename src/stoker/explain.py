@@ -173,7 +173,8 @@ def _engine(work: Work) -> Iterator[str]:
     kernels = f"{work.recipe.simd} kernels " if work.catalogue else ""
     ahead = f", {work.depth} batches ahead"
     if work.place is Place.PROCESSES:
-        yield f"{kernels}in {work.crew.count} process(es), since Python code has to run{ahead}"
+        why = "Python code has to run" if work.calls_users_code else "Pillow has much to decode"
+        yield f"{kernels}in {work.crew.count} process(es), since {why}{ahead}"
         return
     if work.place is Place.THREADS:
         yield f"{kernels}on {work.crew.count} thread(s){ahead}"

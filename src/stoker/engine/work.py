@@ -33,6 +33,8 @@ from stoker.sources.geometry import Geometry
 # A thread that is held up by a slow file leaves the others this many samples each to go on with.
 _SAMPLES_AHEAD = 32
 _BATCHES_AHEAD = 2
+_PILLOW_THREADS = 2
+_FOR_PILLOW = (".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif")
 _BATCHES_AN_ACTOR = 3  # One is being made, one is waiting its turn, and one is on the network.
 # Enough to keep every connection busy while a slow answer holds up the oldest batch.
 _REMOTE_SAMPLES_AHEAD = 256
@@ -213,7 +215,7 @@ class Work:
             return Place.ACTORS
         # A daemonic process, such as one of a multiprocessing.Pool, may not have children.
         can_fork = self.crew.count > 0 and not multiprocessing.current_process().daemon
-        if can_fork and self.calls_users_code:
+        if can_fork and (self.calls_users_code or self.would_queue_for_the_gil):
             return Place.PROCESSES
         return Place.THREADS if self.catalogue and self.crew.count else Place.CALLER
 
@@ -234,6 +236,15 @@ class Work:
         if self.place is Place.PROCESSES:
             return max(least, _BATCHES_AHEAD * workers)
         return max(least, _BATCHES_AHEAD, workers * _SAMPLES_AHEAD // batch_size)
+
+    @cached_property
+    def would_queue_for_the_gil(self) -> bool:
+        """Pillow holds it for much of its decoding. Names are only a hint, and change no result."""
+        keeps_pixels = self.cache is not None and self.cache.level in ("decoded", "transformed")
+        if self.catalogue is None or self.crew.count <= _PILLOW_THREADS or keeps_pixels:
+            return False
+        names = self.catalogue.some_names()
+        return 4 * sum(name.lower().endswith(_FOR_PILLOW) for name in names) > len(names)
 
     @property
     def executor(self) -> RayExecutor | None:

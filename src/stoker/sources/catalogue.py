@@ -73,6 +73,12 @@ class Catalogue:
     def is_remote(self) -> bool:
         return any(isinstance(source, Stored) and source.is_remote for source in self.sources)
 
+    def some_names(self) -> list[str]:
+        """Spread over the data set. Each is empty unless it is known without the record."""
+        size = self.arrangement.size
+        located = self.locate(np.linspace(0, size - 1, min(size, 16), dtype=np.int64))
+        return list(map(located.name, range(len(located.rows))))
+
     def locate(self, keys: Indices | list[Any]) -> Located:
         indices = checked_indices(keys, self.arrangement.size)
         return Located(self.sources, *self.arrangement.resolve(indices))
