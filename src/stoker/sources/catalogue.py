@@ -76,8 +76,11 @@ class Catalogue:
     def some_names(self) -> list[str]:
         """Spread over the data set. Each is empty unless it is known without the record."""
         size = self.arrangement.size
-        located = self.locate(np.linspace(0, size - 1, min(size, 16), dtype=np.int64))
-        return list(map(located.name, range(len(located.rows))))
+        try:
+            located = self.locate(np.linspace(0, size - 1, min(size, 16), dtype=np.int64))
+            return list(map(located.name, range(len(located.rows))))
+        except Exception:
+            return []  # The error belongs to that sample's batch.
 
     def locate(self, keys: Indices | list[Any]) -> Located:
         indices = checked_indices(keys, self.arrangement.size)
