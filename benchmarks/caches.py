@@ -12,10 +12,11 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-import rivals
 import torch
 from compare import BATCH_SIZE, HEADER, parse_arguments, report
 from recipes import Batch, Epochs
+from rivals import FFCV_RAW
+from rivals.job import Job
 
 import stoker
 from stoker.cli.timing import empty_cache, medians, steady_rate
@@ -35,8 +36,8 @@ def cached(work: Workload, samples: Samples, workers: int, cache: object) -> sto
 def compare_training(samples: Samples, workers: int, rounds: int, scratch: Path) -> None:
     many = samples * REPEATS
     peers = {"DataLoader": TRAIN.dataloader(samples * 2, BATCH_SIZE, workers)}
-    if "FFCV" in rivals.installed():
-        peers["FFCV, raw"] = rivals.ffcv(many, BATCH_SIZE, workers, scratch, mode="raw")
+    if FFCV_RAW.version:
+        peers[FFCV_RAW.name] = FFCV_RAW.loader(Job("W1", many, workers, scratch))
     ours = {level: cached(TRAIN, many, workers, level) for level in LEVELS}
     rates = medians({k: partial(steady_rate, each) for k, each in (peers | ours).items()}, rounds)
     file_bytes = sum(os.path.getsize(path) for path, _ in many)

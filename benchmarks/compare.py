@@ -1,4 +1,4 @@
-"""stoker beside DataLoader and whichever rivals are installed, in one interleaved run.
+"""stoker beside DataLoader, in one interleaved run. table.py has the other loaders.
 
 Usage: python benchmarks/compare.py FOLDER [--workers N] [--rounds N]
 """
@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import rivals
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
@@ -29,22 +28,16 @@ def report(title: str, peer: str, theirs: float, ours: float) -> None:
     print(f"| {title} | {peer} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.2f}x |", flush=True)
 
 
-def compare_main_job(samples: Samples, workers: int, rounds: int, scratch: Path) -> None:
-    peers = {"DataLoader": TRAIN.dataloader(samples, BATCH_SIZE, workers)}
-    peers |= {
-        name: make(samples, BATCH_SIZE, workers, scratch)
-        for name, make in rivals.installed().items()
-    }
+def compare_main_job(samples: Samples, workers: int, rounds: int) -> None:
     make_ours = partial(TRAIN.stoker, samples, BATCH_SIZE, workers)
-    measurements = {name: partial(steady_rate, peer) for name, peer in peers.items()}
-    measurements |= {
+    measurements = {
+        "theirs": partial(steady_rate, TRAIN.dataloader(samples, BATCH_SIZE, workers)),
         "indexed": partial(steady_rate, make_ours()),
         "first": partial(first_epoch_rate, make_ours),
     }
     rates = medians(measurements, rounds)
-    for name in peers:
-        report(TRAIN.title, name, rates[name], rates["indexed"])
-    report("the same, first epoch with no index", "DataLoader", rates["DataLoader"], rates["first"])
+    report(TRAIN.title, "DataLoader", rates["theirs"], rates["indexed"])
+    report("the same, first epoch with no index", "DataLoader", rates["theirs"], rates["first"])
 
 
 def compare(title: str, workload: Workload, samples: Samples, workers: int, rounds: int) -> None:
@@ -99,7 +92,7 @@ def main() -> None:
     samples, settings = list_samples(arguments.folder), (arguments.workers, arguments.rounds)
     print(HEADER)
     with empty_cache(), tempfile.TemporaryDirectory() as scratch:
-        compare_main_job(samples, *settings, Path(scratch))
+        compare_main_job(samples, *settings)
         for workload in (TRAIN_FLOAT, EVALUATE):
             compare(workload.title, workload, samples, *settings)
         smaller = resaved(samples, Path(scratch))
