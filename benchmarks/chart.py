@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from xml.sax.saxutils import escape
 
-WIDTH, LABEL_WIDTH, VALUE_WIDTH = 720, 184, 64
+WIDTH, LABEL_WIDTH, VALUE_WIDTH = 720, 204, 64
 ROW, BAR, GROUP_GAP = 22, 14, 10
 GREY, EMBER = "#747c87", "#e2560d"
 FONTS = "-apple-system, 'Segoe UI', Helvetica, Arial, sans-serif"

@@ -16,7 +16,8 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -37,27 +38,27 @@ Row = dict[str, Any]
 def measure(job: Job, rows: dict[Rival, Row], rounds: int, timeout: float) -> None:
     """Fills in one workload. Loaders take turns, so that a slow spell hits them all."""
     reference = pillows_pixels(job) if job.workload == "W2" else None
-    with ExitStack() as stack:
-        running = {
-            rival: stack.enter_context(
-                closing(Turns(trial(rival, job, rounds, reference), timeout))
-            )
-            for rival in rows
-            if rival.version and rival.can_do(job.workload)
-        }
-        answers: dict[Rival, list[Any]] = {rival: [] for rival in running}
-        for _ in range(rounds + 2):
-            for rival in list(answers):
-                try:
-                    answers[rival].append(running[rival].take())
-                except Failed as failure:
-                    print(f"{rival.name} {failure} on {job.workload}", file=sys.stderr)
-                    rows[rival]["rates"][job.workload] = str(failure)
-                    running[rival].close()
-                    del answers[rival]
-    for rival, (_, *rates, distance) in answers.items():
-        rows[rival]["rates"][job.workload] = rates
-        rows[rival]["distance"] = distance or rows[rival]["distance"]
+    running: dict[Rival, Turns] = {}
+
+    def turn(rival: Rival) -> Any:
+        try:
+            return running[rival].take()
+        except Failed as failure:
+            print(f"{rival.name} {failure} on {job.workload}", file=sys.stderr)
+            rows[rival]["rates"][job.workload] = str(failure)
+            running.pop(rival).close()
+
+    # Setting up is not timed, and is mostly one thread's work: FFCV compiling, above all.
+    with ThreadPoolExecutor(job.workers) as pool, ExitStack() as stack:
+        for rival in rows:
+            if rival.version and rival.can_do(job.workload):
+                running[rival] = Turns(trial(rival, job, rounds, reference), timeout)
+                stack.callback(running[rival].close)
+        list(pool.map(turn, sorted(running, key=lambda rival: rival.file != "ffcv")))
+        rates = [{rival: turn(rival) for rival in list(running)} for _ in range(rounds)]
+        for rival in list(running):
+            rows[rival]["rates"][job.workload] = [each[rival] for each in rates]
+            rows[rival]["distance"] = turn(rival) or rows[rival]["distance"]
 
 
 def measure_all(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -144,7 +145,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--workers", type=int, default=2, help="and cores")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--images", type=int, default=1024, help="an epoch; files are repeated")
-    parser.add_argument("--timeout", type=float, default=60, help="seconds for one loader's turn")
+    parser.add_argument("--timeout", type=float, default=90, help="seconds for one loader's turn")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--loaders", nargs="+", choices=loaders, default=loaders)
     arguments = parser.parse_args()

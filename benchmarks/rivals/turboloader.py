@@ -4,6 +4,7 @@ Its fast path gives only float32, and has no centre crop: W2 is the middle of th
 """
 
 import itertools
+import os
 import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,7 +18,7 @@ from rivals.job import RESIZED, SIDE, Job
 
 
 def _tar(job: Job) -> Path:
-    path, draft = job.stored("tar"), job.stored("draft.tar")
+    path, draft = job.stored("tar"), job.stored(f"{os.getpid()}.tar")
     if not path.exists():
         # Without `dereference`, a file that comes again would be stored as a link.
         with tarfile.open(draft, "w", format=tarfile.USTAR_FORMAT, dereference=True) as archive:
@@ -28,7 +29,7 @@ def _tar(job: Job) -> Path:
 
 
 def _table(job: Job) -> Path:
-    path, draft = job.stored("tbl"), job.stored("draft.tbl")
+    path, draft = job.stored("tbl"), job.stored(f"{os.getpid()}.tbl")
     if not path.exists():
         turboloader.preprocess_to_tbl(str(_tar(job)), str(draft), RESIZED)
         draft.rename(path)
