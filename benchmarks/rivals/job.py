@@ -57,7 +57,7 @@ class Job:
 
     def dataloader(self, dataset: Any) -> DataLoader[Any]:
         if self.workload == "W5":  # Whole epochs take long, and give the same rate.
-            dataset = Subset(dataset, range(16 * self.batch_size))
+            dataset = Subset(dataset, range(8 * self.batch_size))
         options = {"num_workers": self.workers, "persistent_workers": True}
         return DataLoader(dataset, self.batch_size, self.shuffle, **options)
 
