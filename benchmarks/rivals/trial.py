@@ -14,14 +14,14 @@ from torchvision.datasets.folder import pil_loader
 from rivals import Rival
 from rivals.job import MEAN, RESIZED, SIDE, STD, Job
 
-WARM_UP_BATCHES = 4
+WARM_UP_BATCHES, COMPARED_BATCHES = 2, 4
 MIN_SECONDS = 0.75
 
 
 def pillows_pixels(job: Job) -> np.ndarray:
-    """W2 of the images that a warm-up sees, as (image, row, column, channel)."""
+    """W2 of the first images, as (image, row, column, channel)."""
     crop = T.Compose([T.Resize(RESIZED), T.CenterCrop(SIDE)])
-    samples = job.samples[: WARM_UP_BATCHES * job.batch_size]
+    samples = job.samples[: COMPARED_BATCHES * job.batch_size]
     return np.stack([crop(pil_loader(path)) for path, _ in samples])
 
 
@@ -35,7 +35,7 @@ def trial(rival: Rival, job: Job, rounds: int, reference: np.ndarray | None) -> 
     loader = rival.loader(job)
     batches = (batch for _ in itertools.count() for batch in enumerate(loader))
     kept = []
-    for _ in range(WARM_UP_BATCHES):
+    for _ in range(WARM_UP_BATCHES if reference is None else COMPARED_BATCHES):
         place, (images, _) = next(batches)
         kept.append(_copied(images, job))
     yield None
