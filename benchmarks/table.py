@@ -69,8 +69,7 @@ def measure_all(arguments: argparse.Namespace) -> dict[str, Any]:
     with empty_cache(), tempfile.TemporaryDirectory() as scratch:
         tempfile.tempdir = scratch  # Killed loaders leave their temporary files.
         for workload in arguments.workloads:
-            # These cost twice as much an image, so their epochs still last as long.
-            count = arguments.images // 2 if workload in ("W3", "W4") else arguments.images
+            count = epoch_length(workload, arguments.images)
             samples = list(itertools.islice(itertools.cycle(files), count))
             job, start = Job(workload, samples, arguments.workers, Path(scratch)), time.monotonic()
             measure(job, rows, arguments.rounds, arguments.timeout)
@@ -79,6 +78,11 @@ def measure_all(arguments: argparse.Namespace) -> dict[str, Any]:
                 arguments.save.write_text(json.dumps(results, indent=1) + "\n")
     tempfile.tempdir = None
     return results
+
+
+def epoch_length(workload: str, images: int) -> int:
+    """W3 and W4 cost twice as much an image. They get about half, in pairs of whole batches."""
+    return max(images // 256, 1) * 128 if workload in ("W3", "W4") else images
 
 
 def blank_row(rival: Rival) -> Row:
@@ -144,8 +148,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, help="for a bar chart of W1, as SVG")
     parser.add_argument("--workers", type=int, default=2, help="and cores")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--images", type=int, default=1024, help="an epoch; files are repeated")
-    parser.add_argument("--timeout", type=float, default=90, help="seconds for one loader's turn")
+    parser.add_argument("--images", type=int, default=896, help="an epoch; files are repeated")
+    parser.add_argument("--timeout", type=float, default=120, help="seconds for one loader's turn")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--loaders", nargs="+", choices=loaders, default=loaders)
     arguments = parser.parse_args()
