@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
@@ -58,6 +59,16 @@ def resaved(samples: Samples, folder: Path) -> Samples:
     return copies
 
 
+def partly_progressive(samples: Samples, folder: Path) -> Samples:
+    """Every tenth, as on the web. The copy keeps its quantisers and its subsampling."""
+    mixed = list(samples)
+    for i in range(0, len(samples), 10):
+        mixed[i] = (str(folder / f"progressive-{i}.jpg"), samples[i][1])
+        with Image.open(samples[i][0]) as image:
+            image.save(mixed[i][0], quality="keep", progressive=True)
+    return mixed
+
+
 def seconds_to_first_batch(make_loader: Callable[[], Iterable[Any]]) -> float:
     with empty_cache():
         start = time.perf_counter()
@@ -97,6 +108,8 @@ def main() -> None:
             compare(workload.title, workload, samples, *settings)
         smaller = resaved(samples, Path(scratch))
         compare("crop and flip, re-saved at quality 75, 4:2:0", TRAIN, smaller, *settings)
+        mixed = partly_progressive(samples, Path(scratch))
+        compare("crop and flip, a tenth progressive", TRAIN, mixed, *settings)
         compare_start(arguments.folder, *settings)
 
 

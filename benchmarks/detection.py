@@ -19,7 +19,7 @@ import stoker
 from stoker.cli.timing import empty_cache, medians, steady_rate
 from stoker.detection import MatchAnchors, retinanet_anchors
 
-SIDE, BATCH_SIZE, EPOCH = 800, 8, 192
+SIDE, BATCH_SIZE, EPOCH = 800, 8, 96
 MOVES = (v2.Resize((SIDE, SIDE)), v2.RandomHorizontalFlip(), v2.ToImage())
 WORK = {"uint8": MOVES, "float32": (*MOVES, v2.ToDtype(torch.float32, scale=True))}
 ANCHORS = retinanet_anchors(SIDE, SIDE)
