@@ -2,6 +2,7 @@
 
 option(STOKER_WERROR "Treat warnings as errors" OFF)
 option(STOKER_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(STOKER_FUZZ "With STOKER_SANITIZE and clang: report coverage to libFuzzer" OFF)
 option(STOKER_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, for tests" OFF)
 
 add_library(stoker_core STATIC
@@ -87,6 +88,14 @@ if(STOKER_SANITIZE)
   target_compile_options(stoker_core PUBLIC ${sanitizers} -fno-omit-frame-pointer)
   target_compile_definitions(stoker_core PUBLIC _GLIBCXX_ASSERTIONS)
   target_link_options(stoker_core PUBLIC ${sanitizers})
+endif()
+if(STOKER_FUZZ)
+  # The runtime that atheris brings lacks the checks of C++ types.
+  target_compile_options(stoker_core PUBLIC -fsanitize=fuzzer-no-link -fno-sanitize=vptr,function)
+  # Reporting each comparison would take most of the kernels' time, and they hold no magic numbers.
+  set_property(SOURCE simd/avx2.cpp simd/avx512.cpp simd/neon.cpp simd/plain.cpp APPEND PROPERTY
+    COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp
+  )
 endif()
 if(STOKER_EMULATE_AVX512)
   target_compile_definitions(stoker_core PRIVATE STOKER_EMULATE_AVX512)

@@ -1,0 +1,38 @@
+"""One sample through the C++ core, with no loader around it."""
+
+import numpy as np
+import torch
+
+from stoker import _core
+from stoker.native.program import Normalising, Program, View
+
+MAX_PIXELS = 1 << 18
+INSTRUCTION_SETS = _core.instruction_sets()
+_FIRST = np.zeros(1, np.int64)
+
+
+class Declined(Exception):
+    pass
+
+
+def plan_of(*ops):
+    return Program((), (View(ops, 3, torch.uint8, None, Normalising(), True),)).compile()
+
+
+WHOLE = plan_of()
+
+
+def render(encoded, plan=WHOLE, simd=INSTRUCTION_SETS[0], upright=False, store=None, span=None):
+    """H x W x 3 pixels of a JPEG's bytes, or of a span of the file at that path."""
+    queue, inputs = _core.WorkQueue(), _core.Inputs(1)
+    inputs.set_files(plan, _FIRST, [encoded if span else b""])
+    if span:
+        inputs.set_spans(_FIRST, np.array([span], np.int64))
+    batch = _core.Batch(inputs, [], 0, 0, 0, 0, 1)
+    queue.submit(batch)
+    # A new worker each time, so that no buffer is larger than it has to be.
+    worker = _core.Worker(queue, store, simd, MAX_PIXELS, upright, None, 0)
+    if worker.run(False) and (span or not worker.supply_bytes(encoded)):
+        raise Declined(worker.declined)
+    pixels, height, width = batch.take_loose(0, 0)
+    return pixels.reshape(height, width, 3)
