@@ -2,6 +2,7 @@
 
 option(STOKER_WERROR "Treat warnings as errors" OFF)
 option(STOKER_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(STOKER_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(STOKER_FUZZ "With STOKER_SANITIZE and clang: report coverage to libFuzzer" OFF)
 option(STOKER_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, for tests" OFF)
 
@@ -22,6 +23,7 @@ add_library(stoker_core STATIC
   draws/policies.cpp
   engine/batch.cpp
   engine/keeper.cpp
+  engine/mapped_pixels.cpp
   engine/read_ahead.cpp
   engine/reader.cpp
   engine/renderer.cpp
@@ -88,6 +90,10 @@ if(STOKER_SANITIZE)
   target_compile_options(stoker_core PUBLIC ${sanitizers} -fno-omit-frame-pointer)
   target_compile_definitions(stoker_core PUBLIC _GLIBCXX_ASSERTIONS)
   target_link_options(stoker_core PUBLIC ${sanitizers})
+endif()
+if(STOKER_SANITIZE_THREADS)
+  target_compile_options(stoker_core PUBLIC -fsanitize=thread)
+  target_link_options(stoker_core PUBLIC -fsanitize=thread)
 endif()
 if(STOKER_FUZZ)
   # The runtime that atheris brings lacks the checks of C++ types.

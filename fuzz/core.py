@@ -1,5 +1,9 @@
 """One sample through the C++ core, with no loader around it."""
 
+import functools
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import torch
 
@@ -13,6 +17,15 @@ _FIRST = np.zeros(1, np.int64)
 
 class Declined(Exception):
     pass
+
+
+def scratch_folder():
+    return Path(_temporary().name)
+
+
+@functools.cache
+def _temporary():
+    return tempfile.TemporaryDirectory(prefix="stoker-fuzz-")
 
 
 def plan_of(*ops):
@@ -31,7 +44,7 @@ def render(encoded, plan=WHOLE, simd=INSTRUCTION_SETS[0], upright=False, store=N
     batch = _core.Batch(inputs, [], 0, 0, 0, 0, 1)
     queue.submit(batch)
     # A new worker each time, so that no buffer is larger than it has to be.
-    worker = _core.Worker(queue, store, simd, MAX_PIXELS, upright, None, 0)
+    worker = _core.Worker(queue, store, simd, MAX_PIXELS, upright, None, 0, 1 << 30)
     if worker.run(False) and (span or not worker.supply_bytes(encoded)):
         raise Declined(worker.declined)
     pixels, height, width = batch.take_loose(0, 0)

@@ -41,8 +41,8 @@ struct Inputs {
     }
   }
 
-  void set_pixels(const Plan& plan, const Indices& slots, const Pixels& images,
-                  const Indices& rows) {
+  void set_pixels(const Plan& plan, const Indices& slots, const Pixels& images, const Indices& rows,
+                  bool mapped) {
     if (images.ndim() != 4 || rows.size() != slots.size())
       throw std::invalid_argument("expected N x H x W x C pixels, and a row for each slot");
     const PixelView first = to_view(images);
@@ -50,6 +50,7 @@ struct Inputs {
       if (size_t(rows(i)) >= images.shape(0)) throw std::out_of_range("no such image");
       Batch::Input& input = all.at(slots(i)) = {&plan, {}, {}, first};
       input.pixels.data += rows(i) * images.stride(0);
+      input.mapped = mapped;
     }
   }
 
@@ -120,7 +121,7 @@ void bind_batch(nb::module_& module) {
       .def("set_marks", &Inputs::set_marks)
       .def("set_positions", &Inputs::set_positions)
       .def("set_pixels", &Inputs::set_pixels, nb::arg(), nb::arg(), nb::arg().noconvert(),
-           nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>());
+           nb::arg(), nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>());
   nb::class_<Batch>(module, "Batch")
       .def("__init__", &make_batch, nb::arg(), nb::arg().noconvert(), nb::arg(), nb::arg(),
            nb::arg(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>())
@@ -155,12 +156,13 @@ void bind_worker(nb::module_& module) {
       .def(
           "__init__",
           [](Worker* worker, WorkQueue& queue, IndexStore* store, const std::string& simd,
-             int64_t max_pixels, bool exif_orientation, Shelf* shelf, int level) {
+             int64_t max_pixels, bool exif_orientation, Shelf* shelf, int level,
+             int64_t max_record_bytes) {
             new (worker) Worker(queue, kernels_for(simd), store, {max_pixels, exif_orientation},
-                                {shelf, Kept::Form(level)});
+                                Reader(max_record_bytes), {shelf, Kept::Form(level)});
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-          nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 7>())
+          nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 7>())
       .def(
           "run",
           [](Worker& worker, bool wait) -> std::optional<std::pair<uint64_t, size_t>> {

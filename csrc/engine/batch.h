@@ -26,6 +26,7 @@ class Batch {
     PixelView pixels{};
     Mark mark{};
     std::optional<uint64_t> position{};  // for its draws, in place of the slot's
+    bool mapped = false;                 // The pixels lie in a file.
   };
 
   // For each view, memory in which its images lie side by side. If there is none, because their
@@ -62,6 +63,8 @@ class Batch {
   const PixelView* pixels(size_t slot) const {
     return slot < size() && inputs_[slot].pixels.data ? &inputs_[slot].pixels : nullptr;
   }
+
+  bool is_mapped(size_t slot) const { return inputs_[slot].mapped; }
 
   // The slot's file, or nothing if it has none or that cannot be read.
   std::optional<Encoded> read(size_t slot, Reader& reader);

@@ -70,14 +70,14 @@ std::optional<Encoded> Reader::read_whole(const File& file, uint64_t& version) {
   if (!status) return std::nullopt;
   version = version_of(*status);
   const size_t size = status->st_size;
-  if (!S_ISREG(status->st_mode) || !file.read_at(0, buffer_.reserve(size), size))
-    return std::nullopt;
+  if (!S_ISREG(status->st_mode) || status->st_size > max_bytes_) return std::nullopt;
+  if (!file.read_at(0, buffer_.reserve(size), size)) return std::nullopt;
   return Encoded{Bytes(buffer_.data(), size)};
 }
 
 std::optional<Encoded> Reader::read_span(const Span& span, uint64_t& version) {
   const auto status = container_.status();
-  if (!status || !holds(*status, span)) return std::nullopt;
+  if (!status || !holds(*status, span) || span.length > max_bytes_) return std::nullopt;
   version = version_of(*status);
   if (!container_.read_at(span.offset, buffer_.reserve(span.length), span.length))
     return std::nullopt;

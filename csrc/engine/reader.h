@@ -34,6 +34,8 @@ struct Span {
 // network file system opening it is a round trip.
 class Reader {
  public:
+  explicit Reader(int64_t max_bytes) : max_bytes_(max_bytes) {}
+
   // Nothing on any failure: Python reads the sample again, and says what is wrong.
   // `version` is set to the `version_of` the file.
   std::optional<Encoded> read(const std::string& path, const Span& span, uint64_t& version);
@@ -42,6 +44,7 @@ class Reader {
   std::optional<Encoded> read_whole(const File& file, uint64_t& version);
   std::optional<Encoded> read_span(const Span& span, uint64_t& version);
 
+  int64_t max_bytes_;  // of a record
   Buffer<uint8_t> buffer_;
   File container_;
   std::string container_path_;

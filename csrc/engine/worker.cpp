@@ -1,5 +1,7 @@
 #include "engine/worker.h"
 
+#include "engine/mapped_pixels.h"
+
 namespace stoker {
 namespace {
 
@@ -58,6 +60,7 @@ bool Worker::render() {
     if (const std::optional<Kept> kept = batch.find(slot_, keeper_)) return render_kept(*kept);
     renderer_.counters().cache_misses += keeper_.has_missed();
     if (const PixelView* pixels = batch.pixels(slot_)) {
+      if (batch.is_mapped(slot_)) return render_mapped(*pixels);
       if (const PixelView* next = batch.pixels(slot_ + 1)) prefetch(*next);
       render_pixels(*pixels);
       return true;
@@ -84,6 +87,12 @@ bool Worker::render_kept(const Kept& kept) {
     move_on();
   }
   return true;
+}
+
+bool Worker::render_mapped(const PixelView& pixels) {
+  const std::optional<PixelView> copy = copy_mapped(pixels, mapped_copy_);
+  if (copy) render_pixels(*copy);
+  return copy.has_value();
 }
 
 bool Worker::supply_bytes(const Encoded& encoded) {

@@ -17,10 +17,11 @@ class Worker {
   };
 
   Worker(WorkQueue& queue, const Kernels& kernels, IndexStore* store, Decoding decoding,
-         Keeper keeper)
+         Reader reader, Keeper keeper)
       : queue_(queue),
         kernels_(kernels),
         renderer_(kernels, store, decoding),
+        reader_(std::move(reader)),
         keeper_(std::move(keeper)) {}
 
   // Returns nothing once the queue is stopped. Unless `wait`, it also does so when there is no
@@ -48,6 +49,7 @@ class Worker {
   bool render_kept(const Kept& kept);
   void render_jpeg(const Encoded& encoded);
   PlanRunner& render_opened();
+  bool render_mapped(const PixelView& pixels);
   void render_pixels(const PixelView& pixels);
   const WorkQueue::Task& task() const { return task_.value(); }
   void deliver(PlanRunner& result, const Encoded& encoded);
@@ -72,6 +74,7 @@ class Worker {
   ColdWatch cold_watch_;
   Keeper keeper_;
   Bytes kept_file_;
+  Buffer<uint8_t> mapped_copy_;
   std::optional<WorkQueue::Task> task_;
   size_t slot_ = 0;
   const char* declined_ = nullptr;

@@ -100,7 +100,7 @@ class Inputs:
         """Narrows files to a part of each: offset, length, size, checksum, framing and stamp."""
 
     def set_pixels(
-        self, plan: Plan, slots: _Indices, images: _Bytes, rows: _Indices, /
+        self, plan: Plan, slots: _Indices, images: _Bytes, rows: _Indices, mapped: bool, /
     ) -> None: ...
     def set_marks(self, marks: _Indices, /) -> None:
         """After all the inputs: each one's number in the cache, its tag, and if it is watched."""
@@ -186,6 +186,7 @@ class Worker:
         exif_orientation: bool,
         shelf: Shelf | None,
         level: int,
+        max_record_bytes: int,
         /,
     ) -> None: ...
     def run(self, wait: bool, /) -> tuple[int, int] | None:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import errno
 import importlib
+import itertools
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -31,6 +32,10 @@ class ChoiceNeeded(DataError, ValueError):
     """The data does not fit the options, or could be read in several ways. The message says how."""
 
 
+class CutOff(DataError, ValueError):
+    """A mapped file has been cut short. That is no one sample's fault."""
+
+
 class WorkersStopped(RuntimeError):
     """A worker has died or timed out. That says nothing about the batch, which is not given up."""
 
@@ -43,6 +48,11 @@ def printable(name: object) -> str:
     """A name as it is, or escaped if it could move a terminal's cursor or fail to encode."""
     text = str(name)
     return text if text.isprintable() else ascii(text)
+
+
+def first_few(names: Iterable[str]) -> list[str]:
+    """Enough for `some_of`, where a file has a say in how many there are."""
+    return list(itertools.islice(names, _MAX_NAMES + 1))
 
 
 def some_of(names: Iterable[object]) -> str:

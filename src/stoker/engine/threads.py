@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker import _core, pillow
+from stoker import _core, limits, pillow
 from stoker.engine.job import Job, Keys
 from stoker.engine.mixing import draw_mixing
 from stoker.engine.stacking import stacks
@@ -18,7 +18,7 @@ from stoker.engine.work import Recipe
 from stoker.errors import sample_error, timed_out
 from stoker.memory import Memory
 from stoker.order.step import Step
-from stoker.sources.arrays import Arrays, pixels_of
+from stoker.sources.arrays import Arrays, is_mapped, pixels_of
 from stoker.sources.catalogue import Located
 from stoker.sources.stored import Excerpt, FileSource
 
@@ -148,10 +148,10 @@ class Threads:
     def _new_worker(self) -> _core.Worker:
         recipe = self._recipe
         settings = (recipe.simd, pillow.pixel_limit(), recipe.decoding.exif_orientation)
-        cache = (
+        shelf, level = (
             (recipe.shelving.file.shelf, recipe.shelving.level) if recipe.shelving else (None, 0)
         )
-        return _core.Worker(self._queue, self._store, *settings, *cache)
+        return _core.Worker(self._queue, self._store, *settings, shelf, level, limits.record_size())
 
     def _inputs(self, located: Located) -> tuple[_core.Inputs, list[Any]]:
         inputs = _core.Inputs(len(located.rows))
@@ -159,7 +159,8 @@ class Threads:
         for part, slots in located.groups():
             source, plan = located.sources[part], self._plans[part]
             if isinstance(source, Arrays):
-                inputs.set_pixels(plan, slots, pixels_of(source), located.rows[slots])
+                rows = located.rows[slots]
+                inputs.set_pixels(plan, slots, pixels_of(source), rows, is_mapped(source))
             elif isinstance(source, Excerpt):
                 inputs.set_files(plan, slots, source.paths)
                 if source.spans is not None:

@@ -2,6 +2,7 @@
 
 import array
 import copy
+import mmap
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeGuard
 
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.utils.data import Dataset, default_collate
 
+from stoker.errors import CutOff, printable
 from stoker.sources.source import Record
+from stoker.storage.storage import cut_off
 
 
 class AsTheyAre(NamedTuple):
@@ -45,7 +48,7 @@ class Arrays(Dataset[tuple[Image.Image, Any]]):
         return len(self._pixels)
 
     def __getitem__(self, index: int) -> tuple[Image.Image, Any]:
-        pixels = self._pixels[index]
+        pixels = pixels_of(self)[index]
         image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0])
         return image, self._target(index)
 
@@ -54,7 +57,7 @@ class Arrays(Dataset[tuple[Image.Image, Any]]):
         return f"Arrays({count} images of {channels} x {height} x {width})"
 
     def record(self, index: int) -> Record:
-        return Record(self._pixels[index], self._target(index))
+        return Record(pixels_of(self)[index], self._target(index))
 
     def _target(self, index: int) -> Any:
         target = self._targets[index]
@@ -74,24 +77,31 @@ class NamedArrays(Arrays):
 
 def pixels_of(source: Arrays) -> NDArray[np.uint8]:
     """N x H x W x C, with any strides."""
+    _check_whole(source)
     return source._pixels
+
+
+def is_mapped(source: Arrays) -> bool:
+    return _mapping(source._pixels) is not None
 
 
 def rows_of(source: Arrays, rows: NDArray[np.int64]) -> Arrays:
     """A copy of some of its samples."""
     some, targets = copy.copy(source), source._targets
-    some._pixels = source._pixels[rows]
+    some._pixels = pixels_of(source)[rows]
     is_array = isinstance(targets, np.ndarray | torch.Tensor)
     some._targets = targets[rows] if is_array else targets_at(source, rows)  # type: ignore[call-overload]
     return some
 
 
 def targets_at(source: Arrays, indices: NDArray[np.int64]) -> list[Any]:
+    _check_whole(source)
     return [source._target(index) for index in indices.tolist()]
 
 
 def collated_targets(source: Arrays, indices: NDArray[np.int64]) -> Any:
     """What default_collate makes of `targets_at`, for numbers in one step."""
+    _check_whole(source)
     targets = source._targets
     if _holds_labels(targets):
         return torch.from_numpy(targets[indices].astype(np.int64, copy=False))
@@ -100,6 +110,24 @@ def collated_targets(source: Arrays, indices: NDArray[np.int64]) -> Any:
     if isinstance(targets, torch.Tensor):
         return targets[torch.from_numpy(indices)]
     return default_collate(targets_at(source, indices))
+
+
+def _mapping(values: Any) -> Any:
+    """The np.memmap that an array is a view of, if any."""
+    while isinstance(values, np.ndarray):
+        if isinstance(values, np.memmap) and isinstance(values.base, mmap.mmap):
+            return values
+        values = values.base
+    return None
+
+
+def _check_whole(source: Arrays) -> None:
+    """Past a mapped file's end come zeros, and then SIGBUS."""
+    for mapping in (_mapping(source._pixels), _mapping(source._targets)):
+        if mapping is None:
+            continue
+        if (size := mapping.base.size()) < (needed := mapping.offset + mapping.nbytes):
+            raise CutOff(f"cannot read {printable(mapping.filename)}: {cut_off(size, needed)}")
 
 
 def _holds_labels(targets: Any) -> TypeGuard[np.ndarray]:
