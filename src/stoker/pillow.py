@@ -27,6 +27,8 @@ def open_image(encoded: bytes) -> ImageFile.ImageFile:
         image = Image.open(io.BytesIO(encoded))
     except UnidentifiedImageError:
         raise ValueError("not an image that Pillow can read") from None
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"{error} PIL.Image.MAX_IMAGE_PIXELS is half that limit") from None
     if image.format == "EPS":
         raise ValueError("it is a PostScript program, which would have to be run")
     return image

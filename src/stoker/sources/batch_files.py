@@ -1,14 +1,12 @@
 """The pickled batches of CIFAR and cuda-convnet: a dict with "data" and "labels"."""
 
-import io
 import math
-import zipfile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.sources import unpickling
+from stoker.sources import unpickling, zips
 from stoker.sources.pixels import as_bytes
 from stoker.storage.storage import decompressed
 
@@ -17,10 +15,9 @@ Batch = dict[str, Any]
 
 def read_batch(raw: bytes) -> Batch:
     """The first cuda-convnet could gzip or zip its files, and left their names as they were."""
-    file = io.BytesIO(raw)
     if raw.startswith(b"PK\3\4"):
-        file = io.BytesIO(zipfile.ZipFile(file).read("data"))
-    return unpickling.with_text_keys(unpickling.load(decompressed(file)))
+        raw = zips.InMemory(raw).read("data")
+    return unpickling.with_text_keys(unpickling.measured(decompressed(raw)))
 
 
 def field(batch: Batch, name: str) -> Any:

@@ -1,7 +1,6 @@
 """A source whose samples are parts of larger files, or are remote."""
 
 import hashlib
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,12 +9,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker import limits
 from stoker.errors import passing_fault, portable, sample_error
 from stoker.sources.fetching import Fetch, Fetcher
 from stoker.sources.source import Record
 from stoker.sources.spans import COMPRESSED_ZIP_MEMBER, Contents, Spans, unframed
 from stoker.sources.stored import Excerpt, FilePath, StoredDataset
-from stoker.storage.location import Location, shown
+from stoker.storage.location import Location, shown, url_identity
 from stoker.storage.storage import Blob
 from stoker.strings import Rows
 
@@ -47,6 +47,7 @@ class _SpanExcerpt(Excerpt):
 
     def record(self, index: int) -> Record:
         span, target = self.table[index], self.targets[index]
+        limits.check_record(int(span["size"]))
         image = unframed(self._bytes(index), span, shown(self.files[index].path))
         if self.unwrap:
             image, target = self.unwrap(image, target)
@@ -63,6 +64,7 @@ class _SpanExcerpt(Excerpt):
         offset, length = int(self.table[index]["offset"]), int(self.table[index]["length"])
         if index in self.copies and (data := Fetcher.copy_at(self.copies[index], length)):
             return data
+        limits.check_record(length)
         return self.files[index].read(offset, length)
 
     def _outcome(self, index: int) -> bytes | Exception:
@@ -90,6 +92,7 @@ class Container(StoredDataset):
         unwrap: Unwrap | None = None,
     ) -> None:
         self.root = str(location)
+        self._place = location.identity
         self.classes = list(classes)
         self._contents = contents
         self._targets = targets
@@ -129,10 +132,10 @@ class Container(StoredDataset):
             return None
         samples = hashlib.sha256(np.ascontiguousarray(self._contents.spans).data)
         samples.update(self._contents.names.data)
-        versions = hashlib.sha256(repr([(shown(b.path), b.version) for b in blobs]).encode())
+        files = [(url_identity(blob.path), blob.version) for blob in blobs]
+        versions = hashlib.sha256(repr(files).encode())
         versions.update(loose.versions.data if loose and loose.versions else b"")
-        place = self.root if self.is_remote else os.path.realpath(self.root)
-        return f"{place} {samples.hexdigest()}", versions.hexdigest()
+        return f"{self._place} {samples.hexdigest()}", versions.hexdigest()
 
     def excerpt(self, rows: Sequence[int], held: Sequence[bool] = ()) -> Excerpt:
         at = np.asarray(rows, np.int64)
@@ -168,8 +171,9 @@ def _for_the_core(table: Spans, files: list[Blob]) -> NDArray[np.int64]:
 
 def _fetch_ahead(fetcher: Fetcher, excerpt: _SpanExcerpt, held: Sequence[bool]) -> None:
     assert excerpt.spans is not None
+    most = limits.record_size()
     for index, (offset, length) in enumerate(excerpt.spans[:, :2].tolist()):
-        if held and held[index]:
+        if length > most or (held and held[index]):
             excerpt.paths[index] = b""
             continue
         found = fetcher.find(excerpt.files[index], offset, length)

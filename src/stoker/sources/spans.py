@@ -1,8 +1,5 @@
 """Where in a container each sample is, and how one is taken out of it in Python."""
 
-import io
-import struct
-import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.sources import zips
 from stoker.storage.storage import Blob, Storage
 from stoker.strings import Strings
 
@@ -30,8 +28,6 @@ Spans = NDArray[np.void]
 
 BARE, ZIP_MEMBER, COMPRESSED_ZIP_MEMBER = range(3)
 WHOLE_FILE = -1
-
-_ZIP_HEADER = struct.Struct("<4s2xHH16xHH")
 
 
 def make_spans(offsets: Any, lengths: Any, **others: Any) -> Spans:
@@ -118,21 +114,9 @@ class Contents:
 def unframed(data: bytes, span: np.void, file: object) -> bytes:
     """The sample among the bytes that its span covers."""
     if span["framing"] != BARE:
-        data = _zip_member(data, int(span["size"]))
+        data = zips.member(data, int(span["size"]))
     elif span["length"] >= 0:
         data = data[: span["size"]]
     if span["checksum"] >= 0 and zlib.crc32(data) != span["checksum"]:
         raise ValueError(f"its checksum is wrong, so {file} is damaged or has changed")
     return data
-
-
-def _zip_member(data: bytes, size: int) -> bytes:
-    magic, flags, method, *lengths = _ZIP_HEADER.unpack_from(data.ljust(_ZIP_HEADER.size))
-    if magic != b"PK\3\4":
-        raise ValueError("its header is missing, so the zip file is damaged or has changed")
-    if flags & 1:
-        raise ValueError("it is encrypted")
-    info, body = zipfile.ZipInfo(), io.BytesIO(data[_ZIP_HEADER.size + sum(lengths) :])
-    info.compress_type, info.compress_size, info.file_size = method, len(body.getvalue()), size
-    # With no CRC in `info` it checks none, which leaves that to the caller.
-    return zipfile.ZipExtFile(body, "r", info).read(size)

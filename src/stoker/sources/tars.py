@@ -5,14 +5,15 @@ import io
 import posixpath
 import tarfile
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from stoker.cache.tables import Unpacked
 from stoker.sources.trees import plain_path
 from stoker.storage.location import Location
-from stoker.storage.storage import cut_off, decompressed, first_bytes
+from stoker.storage.storage import cut_off, first_bytes, is_compressed, pieces
 
-_CHUNK = 1 << 20
+_CHUNK = _MAX_HEADER = 1 << 20
+_HEADER_TYPES = (b"x", b"X", b"g", b"L", b"K")  # pax's, and GNU's long names
 
 
 class Member(NamedTuple):
@@ -29,19 +30,18 @@ def first_names(location: Location) -> list[str]:
     """Of the members near the start; none if it is no tar file, compressed or not."""
     head, names = first_bytes(location.blob, 1 << 14) if location.is_file else b"", []
     with contextlib.suppress(tarfile.TarError, ValueError):
-        for member in tarfile.open(fileobj=io.BytesIO(head), mode="r:"):  # noqa: SIM115
+        for member in _opened(io.BytesIO(head)):
             names.append(plain_path(member.name) + "/" * member.isdir())
     return names
 
 
 def plain_tar(location: Location, unpacked: Unpacked) -> IO[bytes]:
     """The file itself, or its copy in `unpacked` if it is compressed."""
-    file = location.blob.open()
-    if (plain := decompressed(file)) is file:
-        return file
-    with file, plain:
-        while chunk := plain.read(_CHUNK):
-            unpacked.add(chunk)
+    if not is_compressed(location.head):
+        return location.blob.open()
+    with location.blob.open() as file:
+        for piece in pieces(file):
+            unpacked.add(piece)
     return unpacked.reopened()
 
 
@@ -51,7 +51,7 @@ def members(file: IO[bytes]) -> Iterator[Member]:
     file.seek(0)
     known: dict[str, Member] = {}
     name, links = None, {}
-    with tarfile.open(fileobj=file, mode="r:") as archive:
+    with _opened(file) as archive:
         while info := _next(archive, name):
             name = plain_path(info.name)
             if info.issparse():
@@ -70,6 +70,23 @@ def members(file: IO[bytes]) -> Iterator[Member]:
         _check_end(file, archive.offset, name)
     for name, target in links.items():
         yield known.get(target, _NOTHING)._replace(name=name, is_link=True)
+
+
+class _Info(tarfile.TarInfo):
+    """tarfile believes any size. With a negative one, older releases go round in a circle."""
+
+    def _proc_member(
+        self, archive: tarfile.TarFile
+    ) -> Any:  # Its source offers this to subclasses.
+        if self.size >= 0 and (self.type not in _HEADER_TYPES or self.size <= _MAX_HEADER):
+            info = super()._proc_member(archive)  # type: ignore[misc]
+            if info.size >= 0:
+                return info
+        raise tarfile.ReadError("a header has an impossible size")
+
+
+def _opened(file: IO[bytes]) -> tarfile.TarFile:
+    return tarfile.TarFile(fileobj=file, tarinfo=_Info)
 
 
 def _next(archive: tarfile.TarFile, last: str | None) -> tarfile.TarInfo | None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker import limits
 from stoker.cache.tables import Table
 from stoker.sources import splits
 from stoker.sources.classes import Labels
@@ -36,7 +37,10 @@ def index_tree(paths: Sequence[str]) -> Table:
         folder, _, name = path.rpartition("/")
         files[folder][name] = row
     folders: defaultdict[str, set[str]] = defaultdict(set, {"": set()})
+    deepest = limits.nesting()
     for folder in list(files):
+        if folder.count("/") >= deepest:
+            raise limits.too_deep("folders")
         while folder:
             folder, _, name = folder.rpartition("/")
             folders[folder].add(name)

@@ -7,12 +7,19 @@ So the file only ever reaches the stand-ins here, which check what they are give
 import io
 import pickle
 import re
+import struct
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from typing import IO, Any
+from collections.abc import Callable, Mapping, Sized
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
+from stoker import limits
+
+StandIns = Mapping[str, Callable[..., Any]]
+
+_OPCODES: dict[int, Any] = pickle._Unpickler.dispatch
 _NUMPY = re.compile(r"numpy(\._?core\.(multiarray|numeric))?")
 _SIMPLE_TYPE = re.compile(r"[biufcSUO]\d+")
 
@@ -25,12 +32,12 @@ class _Built:
 
 class _Type(_Built):
     def __init__(self, code: str | bytes, *_: Any) -> None:
-        if not _SIMPLE_TYPE.fullmatch(code := text(code)):
+        if not _SIMPLE_TYPE.fullmatch(code := _word(code)):
             raise pickle.UnpicklingError(f"it has an array of type {code!r}, which is not read")
         self.value = np.dtype("O" if code.startswith("O") else code)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        if (order := text(state[1])) in ("<", ">"):
+        if (order := _word(state[1])) in ("<", ">"):
             self.value = self.value.newbyteorder(order)
 
 
@@ -47,16 +54,23 @@ class Attributes(_Built):
         self.value = dict(state)
 
 
-def load(file: IO[bytes], stand_ins: Mapping[str, Callable[..., Any]] | None = None) -> Any:
+def loads(data: bytes, stand_ins: StandIns | None = None) -> Any:
     """Python 2's strings come as bytes. `stand_ins` are by full name, such as "pathlib.Path"."""
-    unpickler = _Unpickler(file, encoding="bytes")
-    unpickler.stand_ins = stand_ins or {}
-    value = unpickler.load()
-    return _finished(value, {}) if unpickler.has_built else value
+    return _Unpickler(data, stand_ins or {}).value()
 
 
-def loads(data: bytes) -> Any:
-    return load(io.BytesIO(data))
+def measured(data: bytes, stand_ins: StandIns | None = None) -> Any:
+    """For a value that is going to be walked, copied or collated."""
+    limits.Measure(limits.Unpacking(len(data))).check(value := loads(data, stand_ins))
+    return value
+
+
+def after(count: int, data: bytes) -> bytes:
+    """What follows that many pickles."""
+    for _ in range(count):
+        (unpickler := _Unpickler(data, {})).value()
+        data = unpickler.file.read()
+    return data
 
 
 def text(value: str | bytes) -> str:
@@ -74,29 +88,87 @@ def with_text_keys(value: Any) -> dict[str, Any]:
     return {text(key): item for key, item in value.items()}
 
 
-class _Unpickler(pickle.Unpickler):
-    stand_ins: Mapping[str, Callable[..., Any]]
-    has_built = False
+class _Unpickler(pickle._Unpickler):
+    """pickle's twin in Python. One changed byte can make the C version clear gigabytes."""
+
+    dispatch: ClassVar[dict[int, Any]] = dict(_OPCODES)
+    stack: list[Any]
+    read: Callable[[int], bytes]
+
+    def __init__(self, data: bytes, stand_ins: StandIns) -> None:
+        self.file = io.BytesIO(data)
+        super().__init__(self.file, encoding="bytes")
+        self._stand_ins = stand_ins
+        self._has_built = False
+        self._size = len(data)
+        self._room = limits.Unpacking(len(data))
+        self._tuples = limits.Measure(self._room, tuple)
+
+    def value(self) -> Any:
+        try:
+            value = self.load()
+        except (EOFError, IndexError, KeyError, struct.error) as error:
+            harm = "cut off" if self.file.tell() == self._size else "damaged"
+            raise pickle.UnpicklingError(f"its pickle is {harm}") from error
+        finally:
+            vars(self).pop("memo")  # Its stand-ins lead back here, and a cycle would keep it all.
+        return _finished(value, {}, limits.nesting()) if self._has_built else value
 
     def find_class(self, module: str, name: str) -> Any:
         """A new object each time, since a pickle can set attributes on what it is given."""
         home = "numpy" if _NUMPY.fullmatch(module) else module.replace("__builtin__", "builtins")
-        maker = self.stand_ins.get(full := f"{home}.{name}") or _MAKERS.get(full)
+        maker = self._stand_ins.get(full := f"{home}.{name}") or _MAKERS.get(full)
         if maker is None:
             raise pickle.UnpicklingError(
                 f"it asks for {module}.{name}, and only arrays and plain containers are unpickled"
             )
-        self.has_built |= home == "numpy" or maker is Attributes
+        self._has_built |= home == "numpy" or maker is Attributes
         if maker is Attributes:
             return type(name, (Attributes,), {})
-        return lambda *arguments: maker(*arguments)
+        return lambda *arguments: maker(*self._paid_for(arguments))
+
+    def _paid_for(self, parts: Any) -> Any:
+        """They are about to be copied, and a pickle can ask for that any number of times."""
+        for part in parts if isinstance(parts, tuple) else [parts]:
+            if isinstance(part, np.ndarray):
+                self._room.spend(part.nbytes)
+            elif isinstance(part, Sized):
+                self._room.spend(len(part))
+        return parts
+
+    def _build(self) -> None:
+        self._paid_for(self.stack[-1])
+        _OPCODES[pickle.BUILD[0]](self)
+
+    def _bytearray(self) -> None:
+        self.stack.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
+
+    def _tuple(self, code: int) -> None:
+        """Hashing a deep one overflows the C stack."""
+        _OPCODES[code](self)
+        if tuple in map(type, self.stack[-1]):
+            self._tuples.check(self.stack[-1])
+
+
+_Unpickler.dispatch |= {
+    pickle.BUILD[0]: _Unpickler._build,
+    pickle.BYTEARRAY8[0]: _Unpickler._bytearray,
+    **{
+        code: partial(_Unpickler._tuple, code=code)
+        for code in pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3
+    },
+}
+
+
+def _word(value: Any) -> str:
+    return text(value) if isinstance(value, str | bytes) else type(value).__name__
 
 
 def _array(data: Any, kind: _Type, shape: tuple[int, ...], order: Any, *_: Any) -> np.ndarray:
     if not isinstance(kind, _Type):
         raise pickle.UnpicklingError("an array has no type")
     if not kind.value.hasobject:
-        return np.frombuffer(bytearray(data), kind.value).reshape(shape, order=order)
+        return np.frombuffer(bytearray(memoryview(data)), kind.value).reshape(shape, order=order)
     if not isinstance(data, list):
         raise pickle.UnpicklingError("an array of objects has no list of them")
     return np.fromiter(data, object, len(data)).reshape(shape)
@@ -136,23 +208,25 @@ _MAKERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _finished(value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
+def _finished(value: Any, done: dict[int, tuple[Any, Any]], levels: int) -> Any:
     """Puts the values in their stand-ins' places. `done` keeps shared parts from being redone."""
     if not isinstance(value, _Built | list | tuple | dict | np.ndarray):
         return value
     if id(value) not in done:
-        done[id(value)] = value, _rebuilt(value, done)
+        if not levels:
+            raise limits.too_deep("values")
+        done[id(value)] = value, _rebuilt(value, done, levels - 1)
     return done[id(value)][1]
 
 
-def _rebuilt(value: Any, done: dict[int, tuple[Any, Any]]) -> Any:
+def _rebuilt(value: Any, done: dict[int, tuple[Any, Any]], levels: int) -> Any:
     if isinstance(value, _Built):
-        return _finished(value.value, done)
+        return _finished(value.value, done, levels)
     if isinstance(value, dict):
-        return {key: _finished(item, done) for key, item in value.items()}
+        return {key: _finished(item, done, levels) for key, item in value.items()}
     if not isinstance(value, np.ndarray):
-        return type(value)(_finished(item, done) for item in value)
+        return type(value)(_finished(item, done, levels) for item in value)
     if value.dtype.hasobject:
-        items = (_finished(item, done) for item in value.flat)
+        items = (_finished(item, done, levels) for item in value.flat)
         return np.fromiter(items, object, value.size).reshape(value.shape)
     return value

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from stoker import limits
 from stoker.errors import import_extra
 from stoker.storage.storage import Blob, Entry
 
@@ -51,6 +52,8 @@ class Client:
             data: bytes = await self._call("cat_file", blob.path, **part)
         except FileNotFoundError:
             raise no_such_object() from None
+        if length < 0:
+            limits.check_record(len(data))
         return data
 
     async def download(self, path: str, write: Callable[[bytes], object]) -> None:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+from stoker import limits
 from stoker.errors import import_extra
 from stoker.storage.clients import CONNECTIONS, Client, no_such_object
 from stoker.storage.storage import Blob, Entry, changed
@@ -114,11 +115,21 @@ def check_status(response: Any) -> None:
 async def body_of(response: Any, blob: Blob, offset: int, length: int) -> bytes:
     if not _is_part(response) and part_header(blob, offset, length):
         raise ConnectionError("the server sent the whole file when asked for a part")
-    data: bytes = await response.read()
+    data: bytes = await (response.read() if length >= 0 else _whole_record(response))
     size = _whole_size(response)
     if response.status == 416 or (min(size, blob.size) >= 0 and size != blob.size):
         raise changed()
     return data
+
+
+async def _whole_record(response: Any) -> bytes:
+    """A server need not say how much it is going to send."""
+    limits.check_record(_whole_size(response))
+    chunks, size = [], 0
+    async for chunk in response.content.iter_any():
+        limits.check_record(size := size + len(chunk))
+        chunks.append(chunk)
+    return b"".join(chunks)
 
 
 def _is_part(response: Any) -> bool:

@@ -6,6 +6,7 @@ import stat
 import time
 from typing import IO
 
+from stoker import limits
 from stoker.storage.storage import Blob, Entry, changed
 
 
@@ -27,11 +28,14 @@ class LocalStorage:
 
     def read(self, blob: Blob, offset: int, length: int) -> bytes:
         with self.open(blob) as file:
-            if blob.stamp and _stamp(os.fstat(file.fileno())) != blob.stamp:
+            status = os.fstat(file.fileno())
+            if blob.stamp and _stamp(status) != blob.stamp:
                 raise changed()
+            if length < 0:  # A device has the size 0, and may have no end.
+                limits.check_record(length := status.st_size)
             if offset:
                 file.seek(offset)
-            return file.read(length) or b""
+            return file.read(min(length, max(0, status.st_size - offset))) or b""
 
     def open(self, blob: Blob) -> IO[bytes]:
         return open(blob.path, "rb", opener=_open_without_blocking)

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from typing import IO, Any, TypeVar
 
 from stoker.errors import cause_of, import_extra
+from stoker.limits import LimitError
 from stoker.storage.clients import CONNECTIONS, Client
 from stoker.storage.http import HttpClient
 from stoker.storage.s3 import S3Client
@@ -115,7 +116,7 @@ class _Session:
                 try:
                     return await request(self._client)
                 except Exception as error:
-                    if type(error) in (FileNotFoundError, ValueError, ImportError):
+                    if type(error) in (FileNotFoundError, ValueError, LimitError, ImportError):
                         raise
                     if isinstance(error, PermissionError) or tries == len(pauses):
                         tried = f" (tried {tries + 1} times)" if tries else ""

@@ -14,6 +14,7 @@ from urllib.parse import quote
 from urllib.request import getproxies, proxy_bypass
 
 from stoker.errors import import_extra
+from stoker.limits import LimitError
 from stoker.storage.clients import CONNECTIONS, Client
 from stoker.storage.http import HttpClient, body_of, check_status, part_header
 from stoker.storage.storage import Blob
@@ -60,7 +61,7 @@ class S3Client(Client):
         try:
             data, route.failures = await self._read_directly(route, key, blob, offset, length), 0
         except Exception as error:
-            if type(error) is ValueError:  # The file has changed.
+            if type(error) in (ValueError, LimitError):  # The file has changed, or is too large.
                 raise
             data = await super().read(blob, offset, length)
             route.failures += 1

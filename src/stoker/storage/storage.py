@@ -6,12 +6,14 @@ import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Callable
-from typing import IO, NamedTuple, Protocol, cast
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple, Protocol
+
+from stoker import limits
 
 _READ_AHEAD = 4 << 20
-_BZIP2_BLOCK = 1 << 20
-_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], object]] = {
+_BZIP2_BLOCK = _PIECE = 1 << 20
+_COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b\x08": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ\0": lzma.open,
@@ -36,7 +38,7 @@ class Storage(Protocol):
     def join(self, path: str, name: str) -> str: ...
 
     def read(self, blob: "Blob", offset: int, length: int) -> bytes:
-        """All of it if `length` is negative."""
+        """If `length` is negative, all of it, which is then one record."""
 
     def open(self, blob: "Blob") -> IO[bytes]: ...
 
@@ -96,12 +98,29 @@ def buffered(blob: Blob) -> IO[bytes]:
     return io.BufferedReader(Stream(blob), _READ_AHEAD)
 
 
-def decompressed(file: IO[bytes]) -> IO[bytes]:
-    """The same object, unless it is in gzip, bzip2 or xz."""
+def is_compressed(head: bytes) -> bool:
+    return head.startswith(tuple(_COMPRESSIONS))
+
+
+def pieces(file: IO[bytes], size: int = _PIECE) -> Iterator[bytes]:
+    """Of what a file in gzip, bzip2 or xz holds."""
+    room = limits.Unpacking(file.seek(0, io.SEEK_END))
+    file.seek(0)
     head = file.read(8)
     file.seek(0)
-    opener = next((how for magic, how in _COMPRESSIONS.items() if head.startswith(magic)), None)
-    return cast(IO[bytes], opener(file)) if opener else file
+    with next(how for magic, how in _COMPRESSIONS.items() if head.startswith(magic))(file) as plain:
+        while piece := plain.read(size):
+            room.spend(len(piece))
+            yield piece
+
+
+def decompressed(data: bytes) -> bytes:
+    """The same bytes, unless they are compressed."""
+    if not is_compressed(data):
+        return data
+    plain = io.BytesIO()
+    plain.writelines(pieces(io.BytesIO(data)))
+    return plain.getvalue()
 
 
 def first_bytes(blob: Blob, count: int) -> bytes:
@@ -109,9 +128,11 @@ def first_bytes(blob: Blob, count: int) -> bytes:
     head = blob.read(0, min(blob.size, count))
     if head.startswith(b"BZh"):  # It gives nothing before it has read a whole block.
         head = blob.read(0, min(blob.size, _BZIP2_BLOCK))
-    file, data = decompressed(io.BytesIO(head)), b""
+    if not is_compressed(head):
+        return head
+    found, data = pieces(io.BytesIO(head), 512), b""
     with contextlib.suppress(OSError, EOFError, zlib.error, lzma.LZMAError):
-        while len(data) < count and (more := file.read(512)):
+        while len(data) < count and (more := next(found, b"")):
             data += more
     return data[:count]
 

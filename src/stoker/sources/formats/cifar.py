@@ -1,8 +1,8 @@
 """CIFAR-10 and CIFAR-100: the Python and the binary release, unpacked or in the archive."""
 
+import io
 import posixpath
 import re
-import tarfile
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -161,8 +161,8 @@ class Release:
         if not tars.first_names(home):
             beside = [home.parent / name for name in _META]
             return {file.name: file.read for file in [home, *beside] if file.is_file}
-        with reading(home), home.blob.open() as file:
-            return _unpacked(file)
+        with reading(home):
+            return _unpacked(home.read())
 
     def _part(self, name: str, raw: bytes, kind: str) -> _Part:
         if not name.endswith(".bin"):
@@ -234,15 +234,13 @@ def _source(home: Location, parts: list[_Part], labels: Labels, classes: list[st
     return Ragged(str(home), each, labels, classes)
 
 
-def _unpacked(file: Any) -> dict[str, Any]:
-    """One pass through an archive. Reading on to its end has gzip check its checksum."""
-    plain, files = decompressed(file), {}
-    with tarfile.open(fileobj=plain, mode="r|") as archive:
-        for member in archive:
-            if member.isreg() and (content := archive.extractfile(member)):
-                files[posixpath.basename(member.name)] = partial(bytes, content.read())
-    plain.read()
-    return files
+def _unpacked(archive: bytes) -> dict[str, Any]:
+    file = io.BytesIO(plain := decompressed(archive))
+
+    def content(member: tars.Member) -> bytes:
+        return plain[member.offset : member.offset + member.size]
+
+    return {posixpath.basename(m.name): partial(content, m) for m in tars.members(file) if m.offset}
 
 
 def _from_pickle(batch: batch_files.Batch, kind: str) -> _Part:
@@ -277,10 +275,8 @@ def _check_none_is_missing(home: Location, names: Sequence[str]) -> None:
         raise ChoiceNeeded(
             f"{printable(home)} has both the Python and the binary release; keep one"
         )
-    if missing := sorted(
-        set(range(min(numbers, default=0), max(numbers, default=0))) - set(numbers)
-    ):
-        raise unreadable(home, f"data_batch_{missing[0]} is missing")
+    if gaps := {number + 1 for number in numbers if number < max(numbers)} - set(numbers):
+        raise unreadable(home, f"data_batch_{min(gaps)} is missing")
 
 
 def _check_all_five(home: Location, names: list[str], parts: list[_Part], own: list[str]) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from stoker.errors import (
     ChoiceNeeded,
     NoImagesError,
+    first_few,
     printable,
     reading,
     some_of,
@@ -182,10 +183,10 @@ def _sub_batches(folder: Location, files: list[Location]) -> list[Location]:
     others = [file.name for file in files if file not in numbered.values()]
     warn_of(folder, "files are no sub-batches, and are left out", others)
     span = range(min(numbered), max(numbered))
-    if missing := [f"{start}{n}" for n in span if n not in numbered]:
+    if missing := first_few(f"{start}{n}" for n in span if n not in numbered):
         raise unreadable(folder, f"it lacks {some_of(missing)}; batches= can leave it out")
-    before = [f"{start}{n}" for n in range(span.start)] if start == usual else []
-    warn_of(folder, "sub-batches are missing, if they count from 0", before)
+    before = first_few(f"{start}{n}" for n in range(span.start)) if start == usual else []
+    warn_of(folder, "sub-batches are missing, if they count from 0", before, span.start)
     return list(numbered.values())
 
 

@@ -79,8 +79,8 @@ def open(
 def _remote_folder(location: Location, storage: RemoteStorage, options: Any) -> Container:
     with reading(location):
         entries = storage.walk(location.path)
-    paths = [entry.name for entry in entries]
-    rows, labels, layout = trees.choose(location, trees.index_tree(paths), unwrap=False, **options)
+        tree = trees.index_tree([entry.name for entry in entries])
+    rows, labels, layout = trees.choose(location, tree, unwrap=False, **options)
     top, chosen = location / layout.top if layout.top else location, [entries[i] for i in rows]
     files = LooseFiles(
         storage,

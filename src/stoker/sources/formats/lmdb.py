@@ -10,7 +10,7 @@ from stoker.errors import ChoiceNeeded, NoImagesError, printable, warn_of
 from stoker.sources import lmdb_pages, shards, splits, trees
 from stoker.sources.classes import Classes, with_classes
 from stoker.sources.container import Container, Unwrap
-from stoker.sources.formats import lmdb_layouts, lmdb_records, packed
+from stoker.sources.formats import lmdb_labels, lmdb_layouts, lmdb_records, packed
 from stoker.sources.source import Source
 from stoker.sources.spans import Contents
 from stoker.sources.targets import JsonColumn
@@ -81,16 +81,16 @@ def _tree(
 def _records(
     database: Location, table: Table, classes: Classes | None, channels: str | None
 ) -> Container:
-    if classes is not None and ("texts" in table or table.get("has_other_targets")):
-        raise ChoiceNeeded(f"{printable(database)}: classes= needs labels; it has other targets")
     contents, remark = _contents(database, table), _remark(table)
-    if "texts" in table:
-        return Container(database, contents, JsonColumn(table["texts"]), remark=remark)
-    labels, names = with_classes(database, table["labels"], table["classes"], classes)
-    unwrap = _unwrapper(table, channels)
-    # A wrapped record brings its own target, which the fingerprint in saved states leaves out.
-    targets = np.full(len(labels), None) if unwrap else labels
-    return Container(database, contents, targets, names, remark=remark, unwrap=unwrap)
+    if unwrap := _unwrapper(table, channels):
+        parts = (_data_file(database), table["layout"], contents, classes)
+        return lmdb_labels.Wrapped(database, *parts, remark=remark, unwrap=unwrap)
+    if "texts" not in table:
+        labels, names = with_classes(database, table["labels"], table["classes"], classes)
+        return Container(database, contents, labels, names, remark=remark)
+    if classes is not None:
+        raise ChoiceNeeded(f"{printable(database)}: classes= needs labels; it has other targets")
+    return Container(database, contents, JsonColumn(table["texts"]), remark=remark)
 
 
 def _remark(table: Table) -> str:

@@ -1,26 +1,71 @@
-"""The labels that lie inside LMDB records, read once, in the scan."""
+"""The labels that lie inside LMDB records, read once, when the classes are first asked for."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from stoker.cache.tables import Table
-from stoker.errors import passing_fault
+import numpy as np
+
+from stoker import limits
+from stoker.cache.tables import Table, Unpacked
+from stoker.errors import ChoiceNeeded, passing_fault, printable
+from stoker.sources import lmdb_pages
+from stoker.sources.classes import Classes, with_classes
+from stoker.sources.container import Container
 from stoker.sources.formats import lmdb_records
 from stoker.sources.formats.lmdb_records import ReadPart
 from stoker.sources.lmdb_pages import Value
+from stoker.sources.spans import Contents
+from stoker.storage.location import Location
 from stoker.storage.storage import Blob
 
 _RECORDS_AT_ONCE, _THREADS = 1024, 16
 
 
-def of_datums(blob: Blob, values: list[Value]) -> Table:
-    return _labels(blob, values, lmdb_records.datum_label)
+class Wrapped(Container):
+    """Its records bring their own targets, so to know the classes all of them have to be read."""
+
+    def __init__(
+        self,
+        database: Location,
+        file: Location,
+        layout: str,
+        contents: Contents,
+        classes: Classes | None,
+        **options: Any,
+    ) -> None:
+        # The fingerprint in saved states leaves these targets out.
+        super().__init__(database, contents, np.full(len(contents.spans), None), **options)
+        self._find_labels = partial(file.table, "lmdb labels", partial(_scan, layout, contents))
+        del self.classes
+        if classes is not None:
+            self.classes = self._classes(classes)
+
+    @cached_property
+    def classes(self) -> list[str]:  # type: ignore[override]
+        return self._classes(None)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.root!r}, {len(self)} images)"
+
+    def _classes(self, asked: Classes | None) -> list[str]:
+        if "labels" in (table := self._find_labels()):
+            return with_classes(self.root, table["labels"], [], asked)[1]
+        if asked is not None:
+            raise ChoiceNeeded(
+                f"{printable(self.root)}: classes= needs labels; it has other targets"
+            )
+        return []
 
 
-def of_pairs(blob: Blob, values: list[Value], layout: str) -> Table:
-    """Nothing says where in a pickle its label starts, so each is read whole."""
+def _scan(layout: str, contents: Contents, _: Unpacked) -> Table:
+    (blob,), keys = contents.blobs, contents.names.take(range(len(contents.names)))
+    by_key = {value.key: value for value in lmdb_pages.values(blob)}
+    values = [by_key[key] for key in keys]
+    if layout not in lmdb_records.PAIRS:
+        return _labels(blob, values, lmdb_records.datum_label)
+    # Nothing says where in a pickle its label starts, so each is read whole.
     unwrap = lmdb_records.PAIRS[layout]
     return _labels(blob, values, lambda read, size: unwrap(read(0, size), None)[1])
 
@@ -41,11 +86,12 @@ def _labels(blob: Blob, values: list[Value], find: Callable[[ReadPart, int], Any
             are_at_hand = all(value.content is not None for value in some)
             labels += (map if are_at_hand else pool.map)(label_of, some)
             if not all(type(label) is int and abs(label) < 1 << 63 for label in labels[start:]):
-                return {"has_other_targets": True}
-    return {"labels": labels}
+                return {}
+    return {"labels": np.array(labels, np.int64)}
 
 
 def _part(blob: Blob, value: Value, start: int, length: int) -> bytes:
     if value.content is not None:
         return value.content[start : start + length]
+    limits.check_record(length)
     return blob.read(value.offset + start, min(length, value.size - start))

@@ -1,24 +1,21 @@
 """Tells from its keys and values which tool wrote an LMDB database, and lists its samples."""
 
-import io
 import posixpath
-import zipfile
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from stoker import pillow
+from stoker import limits, pillow
 from stoker.cache.tables import Table, Unpacked
 from stoker.errors import reading
-from stoker.sources import lmdb_pages, trees, unpickling
-from stoker.sources.formats import lmdb_labels, lmdb_records, packed
+from stoker.sources import lmdb_pages, trees, unpickling, zips
+from stoker.sources.formats import lmdb_records, packed
 from stoker.sources.layout import is_image
 from stoker.sources.lmdb_pages import Value
 from stoker.sources.spans import make_spans
 from stoker.sources.targets import JsonColumn
 from stoker.storage.location import Location
-from stoker.storage.storage import Blob
 from stoker.strings import Strings
 
 Read = Callable[[Value], bytes]
@@ -38,6 +35,7 @@ def scan(file: Location, state: Location | None, _: Unpacked) -> Table:
         raise ValueError("the database is empty")
 
     def read(value: Value) -> bytes:
+        limits.check_record(value.size)
         return file.blob.read(value.offset, value.size) if value.content is None else value.content
 
     if packed.FACTS_KEY in values:
@@ -46,12 +44,11 @@ def scan(file: Location, state: Location | None, _: Unpacked) -> Table:
         return _image_folder(values, _saved_image_folder(state))
     if b"num-samples" in values:
         return _numbered_pairs(values, read)
-    if b"0" in values and (wrapped := _folder2lmdb(file.blob, values, read)):
+    if b"0" in values and (wrapped := _folder2lmdb(values, read)):
         return wrapped
     first = next(iter(values.values()))
     if lmdb_records.is_datum(read(first)):
-        datums = list(values.values())
-        return _samples("Caffe Datums", datums, **lmdb_labels.of_datums(file.blob, datums))
+        return _samples("Caffe Datums", list(values.values()))
     return _bare_images(values, read)
 
 
@@ -76,15 +73,13 @@ def _lookup(values: dict[bytes, Value], key: bytes) -> Value:
 def _saved_image_folder(state: Location) -> dict[str, Any]:
     """What `torch.save` wrote: a zip file, or before torch 1.6 the fourth of five pickles."""
     with reading(state):
-        file = io.BytesIO(state.read())
         if state.head.startswith(b"PK"):
-            archive = zipfile.ZipFile(file)
-            names = [name for name in archive.namelist() if name.endswith("/data.pkl")]
-            file = io.BytesIO(archive.read(names[0] if names else "data.pkl"))
+            archive = zips.InMemory(state.read())
+            names = [name for name in archive.names if name.endswith("/data.pkl")]
+            data = archive.read(names[0] if names else "data.pkl")
         else:
-            for _ in range(3):
-                unpickling.load(file)
-        folder = unpickling.with_text_keys(unpickling.load(file, _STAND_INS))
+            data = unpickling.after(3, state.read())
+        folder = unpickling.with_text_keys(unpickling.measured(data, _STAND_INS))
         samples = folder.get("samples") or folder["imgs"]
         return {"samples": samples, "classes": list(map(unpickling.text, folder["classes"]))}
 
@@ -105,7 +100,7 @@ def _numbered_pairs(values: dict[bytes, Value], read: Read) -> Table:
     return _samples("images and texts", images, texts=JsonColumn.strings_of(texts))
 
 
-def _folder2lmdb(blob: Blob, values: dict[bytes, Value], read: Read) -> Table | None:
+def _folder2lmdb(values: dict[bytes, Value], read: Read) -> Table | None:
     """The keys count from 0, which a cursor's order would scramble."""
     first = read(values[b"0"])
     found = sorted((v for v in values.values() if v.key.isdigit()), key=lambda v: int(v.key))
@@ -125,7 +120,7 @@ def _folder2lmdb(blob: Blob, values: dict[bytes, Value], read: Read) -> Table | 
     if layout == "pickles" and b"__len__" in values:
         count = int(unpickling.loads(read(values[b"__len__"])))
         found = [_lookup(values, b"%d" % number) for number in range(count)]
-    return _samples(layout, found, **lmdb_labels.of_pairs(blob, found, layout))
+    return _samples(layout, found)
 
 
 def _bare_images(values: dict[bytes, Value], read: Read) -> Table:

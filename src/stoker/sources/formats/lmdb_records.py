@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from stoker import limits
 from stoker.errors import import_extra
 from stoker.sources import unpickling
 from stoker.sources.pixels import as_bytes, as_rgb
@@ -92,11 +93,13 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 def from_pickle(data: bytes, _: Any) -> tuple[Any, Any]:
-    return _pair(unpickling.loads(data))
+    return _pair(unpickling.measured(data))
 
 
 def from_msgpack(data: bytes, _: Any) -> tuple[Any, Any]:
-    return _pair(import_extra("msgpack", "lmdb").unpackb(data, raw=True, object_hook=_unpacked))
+    record = import_extra("msgpack", "lmdb").unpackb(data, raw=True, object_hook=_unpacked)
+    limits.Measure(limits.Unpacking(len(data))).check(record)
+    return _pair(record)
 
 
 PAIRS = {"pickles": from_pickle, "msgpack": from_msgpack}

@@ -1,6 +1,5 @@
 """MNIST's idx files, which Fashion-MNIST, KMNIST and EMNIST use too."""
 
-import io
 import math
 import re
 
@@ -88,7 +87,7 @@ def _labels_beside(file: Location) -> np.ndarray | None:
 
 def _array(file: Location, dimensions: int) -> np.ndarray:
     with reading(file):
-        data, start = decompressed(io.BytesIO(file.read())).read(), 4 + 4 * dimensions
+        data, start = decompressed(file.read()), 4 + 4 * dimensions
         if not data.startswith(_MAGIC + bytes([dimensions])):
             raise ValueError(f"it is no idx file of bytes in {dimensions} dimension(s)")
         count, *shape = np.frombuffer(data[4:start], ">u4", dimensions).tolist()

@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from stoker import limits
 from stoker.cache.tables import Table, Unpacked
 from stoker.errors import ChoiceNeeded, NoImagesError, import_extra, printable, reading, some_of
 from stoker.sources import shards, verbatim
@@ -94,7 +96,11 @@ class _Remembering(Stream):
 
 def _parquet_file(stream: Stream) -> Any:
     parquet = import_extra("pyarrow.parquet", "parquet")
-    return parquet.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
+    file = parquet.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    announced = max(sum(group.total_byte_size for group in groups), 8 * file.metadata.num_rows)
+    limits.Unpacking(stream.seek(0, os.SEEK_END)).check(announced)
+    return file
 
 
 def _scan(file: Location, column: str, unpacked: Unpacked) -> Table:

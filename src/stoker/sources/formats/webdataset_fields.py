@@ -1,15 +1,17 @@
 """Targets other than labels, decoded from the members that lie around a sample's image."""
 
 import io
-import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 
+from stoker import limits
 from stoker.cache.tables import Table
-from stoker.sources import unpickling
+from stoker.sources import unpickling, zips
 from stoker.sources.formats.webdataset_groups import (
     NUMBERS,
     TEXTS,
@@ -18,13 +20,28 @@ from stoker.sources.formats.webdataset_groups import (
 )
 from stoker.sources.targets import Fields, whole
 
+
+def _array(data: bytes) -> np.ndarray:
+    """NumPy makes room for whatever the header announces."""
+    major, _ = npy.read_magic(file := io.BytesIO(data))
+    shape, _, kind = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(file)
+    if not kind.hasobject and math.prod(shape) * max(kind.itemsize, 1) > len(data):
+        raise ValueError(f"it is too short for an array of shape {shape}")
+    return npy.read_array(io.BytesIO(data))
+
+
+def _arrays(data: bytes) -> dict[str, Any]:
+    archive = zips.InMemory(data)
+    return {name.removesuffix(".npy"): _array(archive.read(name)) for name in archive.names}
+
+
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(NUMBERS, int),
     **dict.fromkeys(TEXTS, bytes.decode),
-    **dict.fromkeys(("json", "jsn"), json.loads),
-    **dict.fromkeys(("pyd", "pkl", "pickle"), unpickling.loads),
-    "npy": lambda data: np.load(io.BytesIO(data)),
-    "npz": lambda data: dict(np.load(io.BytesIO(data))),
+    **dict.fromkeys(("json", "jsn"), limits.from_json),
+    **dict.fromkeys(("pyd", "pkl", "pickle"), unpickling.measured),
+    "npy": _array,
+    "npz": _arrays,
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from stoker.cache.tables import Table, Unpacked
 from stoker.errors import unreadable
-from stoker.sources import trees
+from stoker.sources import trees, zips
 from stoker.sources.classes import Classes
 from stoker.sources.container import Container
 from stoker.sources.spans import COMPRESSED_ZIP_MEMBER, ZIP_MEMBER, Contents, make_spans
@@ -16,7 +16,6 @@ from stoker.storage.location import Location
 from stoker.strings import Strings
 
 _UTF_8, _ENCRYPTED = 0x800, 0x1
-_MAX_HEADER = 30 + 2 * 0xFFFF
 
 
 def detect(location: Location) -> bool:
@@ -55,7 +54,7 @@ def _scan(location: Location, _: Unpacked) -> Table:
     lengths = starts[np.searchsorted(starts, offsets, side="right")] - offsets
     spans = make_spans(
         offsets,
-        np.minimum(lengths, [_MAX_HEADER + member.compress_size for member in members]),
+        np.minimum(lengths, list(map(zips.most_bytes, members))),
         size=[member.file_size for member in members],
         checksum=[member.CRC for member in members],
         framing=[ZIP_MEMBER if _is_stored(m) else COMPRESSED_ZIP_MEMBER for m in members],
