@@ -1,0 +1,165 @@
+"""What stoker has stored for itself can hold any bytes, and no sample is the worse for it."""
+
+import functools
+import itertools
+import os
+import random
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from fuzz.core import INSTRUCTION_SETS, MAX_PIXELS, Declined, plan_of, render, scratch_folder
+from fuzz.jpeg import photo, saved
+from fuzz.seals import sealed
+from stoker import _core
+from stoker.cache import tables
+from stoker.native.geometry import Border, Margins, Pad
+from stoker.strings import Strings
+
+MAX_BYTES = 4096
+INSTRUMENTED = ("stoker.cache.tables", "zipfile")
+
+_BEST = INSTRUCTION_SETS[0]
+_CROP = plan_of(Pad(Margins(-21, -9, -3, -2), Border()))
+_RECORDS = [bytes([number]) * (10 + 30 * number) for number in range(4)]
+_SEAL_BYTES = 16
+
+
+def seeds():
+    for number, (_, make) in enumerate(_KINDS):
+        for variant in range(len(_jpegs())):
+            yield bytes([number, variant]) + make(variant)
+
+
+def check(data):
+    kind, variant = data[:2].ljust(2, b"\0")
+    return _KINDS[kind % len(_KINDS)][0](data[2:], variant % len(_jpegs()))
+
+
+@functools.cache
+def _jpegs():
+    """Large enough to afford an index, with several checkpoints in a row."""
+    noise = np.random.default_rng(0).integers(0, 256, 100 * 40 * 3, np.uint8).tobytes()
+    (image := photo(100, 40)).frombytes(noise)
+    options = [{"subsampling": 0}, {"restart_marker_blocks": 3}, {"optimize": True}]
+    files = [saved(image, quality=100, **own) for own in options]
+    return [(file, render(file, _CROP)) for file in files]
+
+
+@functools.cache
+def _sealed_index(variant):
+    return _core.Runner(_BEST, None, MAX_PIXELS).sealed_index(_jpegs()[variant][0])
+
+
+def _render_with(index, jpeg):
+    (path := scratch_folder() / "record").write_bytes(jpeg + index)
+    simd = random.Random(zlib.crc32(index)).choice(INSTRUCTION_SETS)
+    return render(str(path), _CROP, simd, span=(0, len(jpeg + index), len(jpeg), -1, 0, 0))
+
+
+def _check_sealed_index(index, variant):
+    jpeg, expected = _jpegs()[variant]
+    assert np.array_equal(_render_with(index, jpeg), expected)
+    return "pack's index"
+
+
+def _forgery(variant):
+    """The checkpoints, and then the start of the JPEG."""
+    (jpeg, _), index = _jpegs()[variant], _sealed_index(variant)
+    assert sealed(jpeg, index[_SEAL_BYTES:]) == index
+    return index[_SEAL_BYTES:] + jpeg[:2000]
+
+
+def _check_forged_index(content, variant):
+    """A good seal spares a file its checks. The pixels may be wrong, but never the accesses."""
+    (jpeg, _), size = _jpegs()[variant], len(_sealed_index(variant)) - _SEAL_BYTES
+    jpeg = content[size:] + jpeg[len(content[size:]) :]
+    try:
+        _render_with(sealed(jpeg, content[:size]), jpeg)
+    except Declined:
+        return "forged index declined"
+    return "forged index"
+
+
+def _store():
+    return _core.IndexStore(_BEST, str(scratch_folder() / "store"), 4, 1 << 20)
+
+
+def _store_file():
+    (path,) = scratch_folder().glob("store-*")
+    return path
+
+
+def _filled_store(_):
+    store = _store()
+    for jpeg, _ in _jpegs():
+        render(jpeg, _CROP, store=store)
+    return _store_file().read_bytes()
+
+
+def _check_store(content, variant):
+    _store()
+    _store_file().write_bytes(content)
+    store, (jpeg, expected) = _store(), _jpegs()[variant]
+    for _ in range(2):
+        assert np.array_equal(render(jpeg, _CROP, store=store), expected)
+    return "index file"
+
+
+def _shelf(content):
+    (path := scratch_folder() / "shelf").write_bytes(content)
+    return _core.Shelf.open(_BEST, str(path), False, 7, len(_RECORDS), 1 << 16, 100)
+
+
+def _put(shelf, number):
+    shelf.put(number, [np.frombuffer(_RECORDS[number], np.uint8)])
+
+
+def _filled_shelf(variant):
+    shelf = _shelf(b"")
+    for number in range(variant, len(_RECORDS)):
+        _put(shelf, number)
+    return (scratch_folder() / "shelf").read_bytes()
+
+
+def _check_shelf(content, _):
+    shelf = _shelf(content)
+    for number, record in itertools.chain(enumerate(_RECORDS), enumerate(_RECORDS)):
+        if (found := shelf.find(number)) is None:
+            _put(shelf, number)
+        else:
+            assert found.tobytes() == record
+    return "sample cache"
+
+
+def _table(variant):
+    return {"numbers": np.arange(5 + variant), "names": Strings.of("abc"), "fact": [1, "x"]}
+
+
+def _saved_table(variant):
+    tables.save("fuzz", _table(variant))
+    return Path(tables._path("fuzz")).read_bytes()
+
+
+def _described(table):
+    values = [vars(v) if isinstance(v, Strings) else v for _, v in sorted(table.items())]
+    return repr((sorted(table), values))
+
+
+def _check_table(content, _):
+    os.makedirs(os.path.dirname(path := tables._path("fuzz")), exist_ok=True)
+    Path(path).write_bytes(content)
+    if (table := tables.load("fuzz")) is None:
+        return "table refused"
+    assert _described(table) in [_described(_table(v)) for v in range(len(_jpegs()))]
+    return "table"
+
+
+_KINDS = [
+    (_check_sealed_index, _sealed_index),
+    (_check_forged_index, _forgery),
+    (_check_store, _filled_store),
+    (_check_shelf, _filled_shelf),
+    (_check_table, _saved_table),
+]
