@@ -64,7 +64,12 @@ def check(data):
             raise
         assert loader.state_dict() == before, "a refused state has changed the loader"
         return "refused"
-    for _ in range(2):
-        assert len(list(itertools.islice(loader, _SAMPLES + 1))) <= _SAMPLES
+    try:
+        for _ in range(2):
+            assert len(list(itertools.islice(loader, _SAMPLES + 1))) <= _SAMPLES
+    except ValueError as error:
+        if "cannot load it" not in str(error):  # A stream's own state waits for its iterator.
+            raise
+        return "refused"
     loader.load_state_dict(json.loads(json.dumps(loader.state_dict(), allow_nan=False)))
     return "resumed"

@@ -305,6 +305,7 @@ class Loader:
         self._fingerprint = None
         data = self._take_fingerprint(in_full=state["version"] == 1)
         saved.check_fits(data, course.ordering.shuffle, course.order().name)
+        course.check_position(saved.position)
         if saved.streams:
             saved.check_streams_fit(count_streams(self._work()), course.rank)
         if course.pacer:

@@ -50,10 +50,10 @@ class StreamReader:
     def _open_and_take(self, size: int) -> list[Any]:
         start = self._opening.start
         if start.dataset is not None:
-            self._dataset.load_state_dict(copy.deepcopy(start.dataset))
+            _restore(self._dataset, start.dataset)
         self._start_iterator()
         if start.iterator is not None:
-            self._iterator.load_state_dict(copy.deepcopy(start.iterator))
+            _restore(self._iterator, start.iterator)
         if start.dataset is not None or start.iterator is not None:
             self._count = start.samples
         while self._count < start.samples and self._next(wanted=False) is not _END:
@@ -99,3 +99,9 @@ def _state_of(holder: Any) -> Any:
     if not (hasattr(holder, "state_dict") and hasattr(holder, "load_state_dict")):
         return None
     return copy.deepcopy(holder.state_dict())
+
+
+def _restore(holder: Any, state: Any) -> None:
+    if not hasattr(holder, "load_state_dict"):
+        raise ValueError(f"the state is from other data: a {type(holder).__name__} cannot load it")
+    holder.load_state_dict(copy.deepcopy(state))

@@ -117,10 +117,13 @@ class Course:
         self.progress.set_epoch(epoch)
         self._steering.set_epoch(epoch)
 
-    def load(self, seed: int, epoch: int, position: int, streams: Streams | None) -> None:
+    def check_position(self, position: int) -> None:
         order = self.order()
         if isinstance(order, Schedule) and position > order.picks.size:
             raise ValueError(f"the state is damaged: 'position' is {position}")
+
+    def load(self, seed: int, epoch: int, position: int, streams: Streams | None) -> None:
+        order = self.order()
         if self.pact and self._shares_seed:
             self.pact.offer_seed(seed)
         self._shares_seed = False

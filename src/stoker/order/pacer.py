@@ -80,7 +80,7 @@ class Pacer:
             counts = [n for runs in record.values() for run in runs for n in run]
             if not all(map(math.isfinite, pace)) or min(counts, default=1) < 1:
                 raise ValueError("a number is out of range")
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise ValueError(f"the state is damaged: its 'sizes' cannot be read: {error}") from None
         size = min(max(int(pace.size), self.rule.minimum), self.rule.maximum)
         fits = size == pace.size and not 0 < pace.grown_from < self.rule.minimum
