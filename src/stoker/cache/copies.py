@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import secrets
 import shutil
 import weakref
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ class Copies:
 
     def keep(self, path: str, data: bytes) -> None:
         """If there is room. One thread of a process may call it at a time."""
-        draft = f"{path}.{os.getpid()}"
+        draft = f"{path}.{secrets.token_hex(4)}"  # Jobs in containers can have one process number.
         try:
             if self._spend(-(-len(data) // _BLOCK) * _BLOCK):
                 os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import json
 import os
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable
@@ -91,9 +92,8 @@ def load(identity: str) -> Table | None:
     """None if there is none, or if it is damaged, which the archive's checksums show."""
     try:
         with zipfile.ZipFile(_path(identity)) as archive:
-            files = [name for name in archive.namelist() if name.endswith(".npy")]
-            arrays = {file.removesuffix(".npy"): read_array(archive.open(file)) for file in files}
             table: Table = json.loads(archive.read("facts"))
+            arrays = {name: _array(archive.open(name + ".npy")) for name in table.pop("arrays")}
             for name in table.pop("strings"):
                 table[name] = Strings(archive.read(name), arrays.pop(name + ".starts"))
     except Exception:
@@ -107,16 +107,28 @@ def save(identity: str, table: Table) -> None:
     arrays: Table = {name: value for name, value in table.items() if isinstance(value, np.ndarray)}
     facts = {name: table[name] for name in table.keys() - strings.keys() - arrays.keys()}
     arrays |= {name + ".starts": value.starts for name, value in strings.items()}
+    facts |= {"strings": [*strings], "arrays": [*arrays]}
     path = _path(identity)
     with contextlib.suppress(OSError):
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
+        # What a killed process has left. A live one that loses its draft has only lost a race.
+        for earlier in glob.glob(glob.escape(path) + ".*"):
+            shutil.rmtree(earlier, ignore_errors=True)
+        parent, start = os.path.split(path + ".")
+        with tempfile.TemporaryDirectory(dir=parent, prefix=start) as folder:
             np.savez(draft := os.path.join(folder, "draft.npz"), **arrays)
             with zipfile.ZipFile(draft, "a") as archive:  # As bytes, they load without a copy.
-                archive.writestr("facts", json.dumps(facts | {"strings": [*strings]}))
+                archive.writestr("facts", json.dumps(facts))
                 for name, value in strings.items():
                     archive.writestr(name, value.data)
             os.replace(draft, path)
+
+
+def _array(file: IO[bytes]) -> np.ndarray:
+    array = read_array(file)
+    if file.read(1):  # The checksum is only checked at the end.
+        raise ValueError("the array's header is damaged")
+    return array
 
 
 def _path(identity: str) -> str:

@@ -91,6 +91,8 @@ def _array(file: Location, dimensions: int) -> np.ndarray:
         if not data.startswith(_MAGIC + bytes([dimensions])):
             raise ValueError(f"it is no idx file of bytes in {dimensions} dimension(s)")
         count, *shape = np.frombuffer(data[4:start], ">u4", dimensions).tolist()
+        if 0 in shape:
+            raise ValueError("its images have no pixels")
         if len(data) - start < count * (size := math.prod(shape)):
             raise ValueError(f"it is cut off in record {(len(data) - start) // size} of {count:,}")
         return np.frombuffer(data, np.uint8, count * size, start).reshape(count, *shape)

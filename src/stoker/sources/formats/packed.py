@@ -1,12 +1,14 @@
 """What `stoker.pack` writes. docs/formats.md describes it."""
 
-import json
+import math
+import os
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from stoker import limits
 from stoker.cache.tables import Table
 from stoker.errors import reading
 from stoker.sources.arrays import Arrays, NamedArrays
@@ -22,6 +24,13 @@ from stoker.strings import Strings
 VERSION = 1
 FACTS_KEY = b"stoker"
 SAMPLES_IN_A_CHUNK = 4096
+_FACTS: dict[str, Any] = {
+    "samples": int,
+    "classes": list,
+    "shape": list | None,
+    "origin": str,
+    "targets_stay_whole": bool,
+}
 
 
 def image_key(index: int) -> bytes:
@@ -44,16 +53,19 @@ class Packed(Container):
 
 
 def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
-    facts = json.loads(read(values[FACTS_KEY]))
+    facts = limits.from_json(read(values[FACTS_KEY]))
     if facts["version"] > VERSION:
         raise ValueError(f"it has version {facts['version']} of the format; upgrade stoker")
+    _check_facts(facts)
     columns: dict[str, list[Any]] = {"names": [], "targets": [], "sizes": [], "checksums": []}
     for number, checksum in enumerate(facts["chunks"]):
         key = chunk_key(number)
         if key not in values or zlib.crc32(chunk := read(values[key])) != checksum:
             raise ValueError(f"the record {key!r} is missing or damaged")
-        for name, column in json.loads(chunk).items():
+        for name, column in limits.from_json(chunk).items():
             columns[name] += column
+    if {len(column) for column in columns.values()} != {facts["samples"]}:
+        raise ValueError(f"it does not describe {facts['samples']:,} samples, as it says")
     keys = [image_key(index) for index in range(facts["samples"])]
     if missing := [key for key in keys if key not in values]:
         raise ValueError(f"the record {missing[0]!r} is missing")
@@ -63,6 +75,10 @@ def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
         size=columns["sizes"],
         checksum=columns["checksums"],
     )
+    if (spans["size"] < 0).any() or (spans["size"] > spans["length"]).any():
+        raise ValueError("a record is shorter than its image")
+    if facts["shape"] and set(columns["sizes"]) != {math.prod(facts["shape"])}:
+        raise ValueError(f"its images do not have the shape {facts['shape']}")
     targets = columns["targets"]
     are_labels = all(type(target) is int and abs(target) < 1 << 63 for target in targets)
     return {
@@ -71,6 +87,18 @@ def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
         "names": Strings.of(columns["names"]),
         "targets": np.array(targets, np.int64) if are_labels else JsonColumn.strings_of(targets),
     }
+
+
+def _check_facts(facts: dict[str, Any]) -> None:
+    """No checksum covers them."""
+    for name, kind in _FACTS.items():
+        if not isinstance(facts.get(name, ...), kind):
+            raise ValueError(f"the record {FACTS_KEY!r} is damaged at {name!r}")
+    shape = [1, 1, 1] if facts["shape"] is None else facts["shape"]
+    is_shape = all(type(side) is int and side > 0 for side in shape) and shape[2:] in ([1], [3])
+    if not is_shape or not all(isinstance(name, str) for name in facts["classes"]):
+        raise ValueError(f"the record {FACTS_KEY!r} is damaged at 'shape' or 'classes'")
+    os.fsencode(facts["origin"])  # It has to be the start of a name.
 
 
 def open(location: Location, blob: Blob, table: Table, classes: Classes | None) -> Packed | Arrays:
