@@ -28,8 +28,13 @@ DiskShelf::DiskShelf(const Kernels& kernels, const std::string& path, Settings s
     : Shelf(settings), kernels_(kernels), file_(path.c_str(), O_RDWR) {
   if (!file_) throw std::system_error(errno, std::generic_category());
   const Lock lock(*this);
-  if (!is_usable(header()) && !start_afresh())
-    throw std::system_error(errno, std::generic_category());
+  if (!is_usable(header()) && !start_afresh()) give_up();
+}
+
+// Under the lock, after a write has failed.
+void DiskShelf::give_up() {
+  problem_ = std::generic_category().message(errno);
+  stopped_ = true;
 }
 
 // Where many files have changed, starting again gets the room of their old records back.
@@ -93,7 +98,7 @@ void DiskShelf::put(uint64_t number, std::span<const Bytes> parts) {
   std::memcpy(whole.data(), &label, sizeof label);
 
   const Lock lock(*this);
-  if (!problem_.empty() || (header().token != settings_.token && !start_afresh())) return;
+  if (stopped_ || (header().token != settings_.token && !start_afresh())) return;
   Header used = header();
   if (holds(number) || !fits(used, bytes)) return;
   const uint64_t offset = first_record() + std::exchange(used.bytes, used.bytes + bytes);
@@ -101,7 +106,7 @@ void DiskShelf::put(uint64_t number, std::span<const Bytes> parts) {
   // In this order, a kill leaves nothing that points at half a record.
   if (!file_.write_at(offset, whole.data(), bytes) || !file_.write_at(0, &used, sizeof used) ||
       !file_.write_at(slot_offset(number), &offset, sizeof offset))
-    problem_ = std::generic_category().message(errno);
+    give_up();
 }
 
 void DiskShelf::drop(uint64_t number) { drop_if_at(number, offset_of(number)); }

@@ -12,7 +12,8 @@ namespace stoker {
 // pread, so a kill, a power cut, damage and truncation all look the same: the record is missing.
 class DiskShelf final : public Shelf {
  public:
-  // Starts the file afresh if it is another's, over budget or worn out. Throws std::system_error.
+  // Starts the file afresh if it is another's, over budget or worn out. Throws std::system_error
+  // if it cannot be opened; that it cannot be written is only a `problem`.
   DiskShelf(const Kernels& kernels, const std::string& path, Settings settings);
 
   bool holds(uint64_t number) const override { return offset_of(number) != 0; }
@@ -34,6 +35,7 @@ class DiskShelf final : public Shelf {
   Digest seal(uint64_t number, Bytes record) const;
   bool is_usable(const Header& found) const;
   bool start_afresh();
+  void give_up();
   void drop_if_at(uint64_t number, uint64_t offset);
 
   const Kernels& kernels_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <span>
 #include <string>
 
@@ -45,7 +46,7 @@ class Shelf {
   // Why it has stopped taking records before it was full; empty if it has not.
   virtual std::string problem() const { return {}; }
 
-  bool has_room(uint64_t bytes) const { return fits(header(), bytes); }
+  bool has_room(uint64_t bytes) const { return !stopped_ && fits(header(), bytes); }
 
  protected:
   static constexpr uint64_t kTable = kCacheLine;
@@ -70,6 +71,7 @@ class Shelf {
   }
 
   const Settings settings_;
+  std::atomic<bool> stopped_ = false;  // by a problem
 };
 
 }  // namespace stoker

@@ -6,11 +6,13 @@ import os
 import shutil
 import stat
 import tempfile
+import warnings
 import weakref
 from typing import Any, NamedTuple
 
 from stoker import _core, host
 from stoker.cache.folder import file_name
+from stoker.errors import cause_of, printable
 from stoker.native.program import instruction_set
 
 _SAFE_SHARE = 0.4
@@ -84,6 +86,20 @@ def on_disk(
     directory: str, stem: str | None, dimensions: Dimensions, asked_bytes: int | None
 ) -> ShelfFile:
     """With a `stem`, later runs find it again, and it replaces older versions of itself."""
+    try:
+        return _in_directory(directory, stem, dimensions, asked_bytes)
+    except OSError as error:
+        warnings.warn(
+            f"cannot keep a cache in {printable(directory)}: {cause_of(error)}; "
+            "the loader goes on without one",
+            stacklevel=2,
+        )
+    return in_memory(dimensions._replace(max_bytes=0))
+
+
+def _in_directory(
+    directory: str, stem: str | None, dimensions: Dimensions, asked_bytes: int | None
+) -> ShelfFile:
     os.makedirs(directory, exist_ok=True)
     start = os.path.join(directory, f"stoker-{os.getuid()}-{file_name(stem or '')}-")
     path = f"{start}{dimensions.token:016x}.cache"
