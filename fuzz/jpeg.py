@@ -1,5 +1,6 @@
 """Whatever the fast decoder accepts, Pillow decodes to the same pixels."""
 
+import collections
 import io
 import random
 import struct
@@ -21,6 +22,8 @@ INSTRUMENTED = ("PIL.JpegImagePlugin", "PIL.MpoImagePlugin", "PIL.TiffImagePlugi
 _TURNS = dict(
     zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True)
 )  # as in exif_transpose
+# Most of a corpus is files that are declined, each for a reason of its own.
+_accepted = collections.deque(maxlen=256)
 
 
 def seeds():
@@ -64,6 +67,8 @@ def _with_metadata(image):
 
 def mutate(data, rng):
     """Mostly in ways that leave a file which the fast decoder still takes."""
+    if _accepted and rng.random() < 0.8:
+        data = rng.choice(_accepted)
     segments, at = [], 2
     while data[at : at + 1] == b"\xff" and len(data) > at + 4 and data[at + 1] != 0xDA:
         segments.append((at, at := at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")))
@@ -103,6 +108,7 @@ def check(data):
         assert whole is None, "a window is declined, but not the image"
         return "declined"
     assert np.array_equal(window, expected[top:bottom, left:right]), "a window is not Pillow's"
+    _accepted.append(data)
     return "equal"
 
 

@@ -1,10 +1,12 @@
-"""A pytest plugin that swaps in the core which scripts/test-sanitized has built."""
+"""A pytest plugin that swaps in the core which scripts/test-sanitized or test-threads has built."""
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
-(library,) = (Path(__file__).parent.parent / "build/sanitized").glob("_core*.so")
+build = os.environ.get("SANITIZED_BUILD", "build/sanitized")
+(library,) = (Path(__file__).parent.parent / build).glob("_core*.so")
 spec = importlib.util.spec_from_file_location("stoker._core", library)
 sys.modules[spec.name] = core = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(core)
