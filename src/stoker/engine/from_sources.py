@@ -105,7 +105,10 @@ class _JobSamples:
 
     def _image(self, job: Job, slot: int, part: int) -> Any:
         recipe, plan = self._recipe, self._recipe.plans[part]
-        info = job.info(slot, recipe.decoding) if recipe.shows_info else {}
+        try:
+            info = job.info(slot, recipe.decoding) if recipe.shows_info else {}
+        except Exception as error:  # It reads the file again, which may have gone since.
+            raise sample_error(job.step.indices[slot], job.name(slot), error) from error
         return plan.image([job.batch.take_loose(slot, i) for i in range(len(plan.tails))], info)
 
 
