@@ -24,6 +24,8 @@ from support import (
 
 import stoker
 from stoker.cache.copies import Copies
+from stoker.engine.threads import Threads
+from stoker.packing.database import Database
 
 IN_PYTHON = [*CROP_AND_FLIP, lambda image: image]
 PLACES = {"threads": CROP_AND_FLIP, "processes": IN_PYTHON}
@@ -94,12 +96,14 @@ def test_a_kill_while_copying_a_remote_sample():
 
 
 def test_a_kill_in_the_middle_of_a_pack(photos, tmp_path, expected):
-    def pack():
-        return stoker.pack(photos, tmp_path / "x")
+    def die_after_the_images():
+        put = Database.put
+        Database.put = lambda *a, **k: (put(*a, **k), os.kill(os.getpid(), signal.SIGKILL))
+        stoker.pack(photos, tmp_path / "x")
 
-    confined.kill_while_writing(pack, 4096 * 12)
+    assert confined.ending(confined.started(die_after_the_images)) == -signal.SIGKILL
     assert not (tmp_path / "x").exists()
-    assert frozen(photo_loader(pack())) == expected[0]
+    assert frozen(photo_loader(stoker.pack(photos, tmp_path / "x"))) == expected[0]
     assert os.listdir(tmp_path) == ["x"]
 
 
@@ -192,10 +196,10 @@ def test_data_that_is_harmed_in_an_epoch(photos, tmp_path, expected, form, place
         message = str(error)
     # A thread that has the container open goes on reading the old one.
     assert str(path) in message or (form != "folder" and harm != "truncated")
-    state = loader.state_dict()
     for file, data in zip(files, sound, strict=True):
         file.write_bytes(data)
-    (loader := photo_loader(path)).load_state_dict(state)
+    state, loader = loader.state_dict(), photo_loader(path)
+    loader.load_state_dict(state)
     assert frozen([*batches, *(loader if message else ())]) == expected[0]
 
 
@@ -240,8 +244,6 @@ def test_a_mapped_file_that_is_harmed_in_an_epoch(tmp_path, harm, place):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux can copy from a mapping and merely fail")
 def test_a_mapped_file_that_is_cut_under_the_threads(tmp_path, monkeypatch):
-    from stoker.engine.threads import Threads
-
     def cut_and_wait(*arguments, wait=Threads.wait_for):
         os.truncate(tmp_path / "x.npy", 0)
         wait(*arguments)

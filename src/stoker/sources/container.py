@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import limits
-from stoker.errors import passing_fault, portable, sample_error
+from stoker.errors import passing_fault, portable, reading, sample_error
 from stoker.sources.fetching import Fetch, Fetcher
 from stoker.sources.source import Record
 from stoker.sources.spans import COMPRESSED_ZIP_MEMBER, Contents, Spans, unframed
@@ -65,7 +65,11 @@ class _SpanExcerpt(Excerpt):
         if index in self.copies and (data := Fetcher.copy_at(self.copies[index], length)):
             return data
         limits.check_record(length)
-        return self.files[index].read(offset, length)
+        file = self.files[index]
+        if self.table[index]["file"] < 0 or self.names[index].startswith(shown(file.path)):
+            return file.read(offset, length)
+        with reading(shown(file.path)):  # A packed sample has the name of its original.
+            return file.read(offset, length)
 
     def _outcome(self, index: int) -> bytes | Exception:
         try:
