@@ -127,9 +127,10 @@ def _mnist(to):
 def _coco(to):
     note = {"id": 1, "image_id": 7, "category_id": 2, "bbox": [1, 1, 4, 4], "iscrowd": 0, "area": 9}
     note |= {"segmentation": [[1, 1, 5, 1, 5, 5]], "keypoints": [2, 2, 1]}
+    runs = [{"counts": counts, "size": [8, 8]} for counts in ([9, 5, 50], "95b1")]
     document = {
         "images": [{"id": 7, "file_name": "0.jpg", "width": 8, "height": 8}],
-        "annotations": [note, note | {"segmentation": {"counts": [9, 5, 50], "size": [8, 8]}}],
+        "annotations": [note, *(note | {"segmentation": shape} for shape in runs)],
         "categories": [{"id": 2, "name": "cat"}],
     }
     w.write_files(to, {"0.jpg": _JPEG, "x.json": json.dumps(document).encode()})

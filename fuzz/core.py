@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from stoker import _core
+from stoker.cache.settings import LEVELS
 from stoker.native.program import Normalising, Program, View
 
 MAX_PIXELS = 1 << 18
@@ -35,16 +36,28 @@ def plan_of(*ops):
 WHOLE = plan_of()
 
 
-def render(encoded, plan=WHOLE, simd=INSTRUCTION_SETS[0], upright=False, store=None, span=None):
-    """H x W x 3 pixels of a JPEG's bytes, or of a span of the file at that path."""
+def empty_shelf():
+    (path := scratch_folder() / "coefficients").write_bytes(b"")
+    return _core.Shelf.open(INSTRUCTION_SETS[0], str(path), False, 1, 1, 1 << 24, 1)
+
+
+def render(
+    encoded, plan=WHOLE, simd=INSTRUCTION_SETS[0], upright=False, store=None, span=None, shelf=None
+):
+    """H x W x 3 pixels of a JPEG's bytes, or of a span of the file at that path.
+
+    A shelf keeps its coefficients, and gives them back the next time.
+    """
     queue, inputs = _core.WorkQueue(), _core.Inputs(1)
     inputs.set_files(plan, _FIRST, [encoded if span else b""])
     if span:
         inputs.set_spans(_FIRST, np.array([span], np.int64))
+    inputs.set_marks(np.zeros((1, 3), np.int64))
     batch = _core.Batch(inputs, [], 0, 0, 0, 0, 1)
     queue.submit(batch)
     # A new worker each time, so that no buffer is larger than it has to be.
-    worker = _core.Worker(queue, store, simd, MAX_PIXELS, upright, None, 0, 1 << 30)
+    level = LEVELS.index("coefficients")
+    worker = _core.Worker(queue, store, simd, MAX_PIXELS, upright, shelf, level, 1 << 30)
     if worker.run(False) and (span or not worker.supply_bytes(encoded)):
         raise Declined(worker.declined)
     pixels, height, width = batch.take_loose(0, 0)

@@ -17,7 +17,7 @@ from stoker.cache import tables
 from stoker.native.geometry import Border, Margins, Pad
 from stoker.strings import Strings
 
-MAX_BYTES = 4096
+MAX_BYTES = 1 << 14
 INSTRUMENTED = ("stoker.cache.tables", "zipfile")
 
 _BEST = INSTRUCTION_SETS[0]
@@ -42,7 +42,7 @@ def _jpegs():
     """Large enough to afford an index, with several checkpoints in a row."""
     noise = np.random.default_rng(0).integers(0, 256, 100 * 40 * 3, np.uint8).tobytes()
     (image := photo(100, 40)).frombytes(noise)
-    options = [{"subsampling": 0}, {"restart_marker_blocks": 3}, {"optimize": True}]
+    options = [{"subsampling": 0}, {"restart_marker_blocks": 3}, {"progressive": True}]
     files = [saved(image, quality=100, **own) for own in options]
     return [(file, render(file, _CROP)) for file in files]
 
@@ -65,16 +65,16 @@ def _check_sealed_index(index, variant):
 
 
 def _forgery(variant):
-    """The checkpoints, and then the start of the JPEG."""
+    """The checkpoints, and then the JPEG."""
     (jpeg, _), index = _jpegs()[variant], _sealed_index(variant)
     assert sealed(jpeg, index[_SEAL_BYTES:]) == index
-    return index[_SEAL_BYTES:] + jpeg[:2000]
+    return index[_SEAL_BYTES:] + jpeg
 
 
 def _check_forged_index(content, variant):
     """A good seal spares a file its checks. The pixels may be wrong, but never the accesses."""
     (jpeg, _), size = _jpegs()[variant], len(_sealed_index(variant)) - _SEAL_BYTES
-    jpeg = content[size:] + jpeg[len(content[size:]) :]
+    jpeg = content[size:].ljust(len(jpeg), b"\0")[: len(jpeg)]
     try:
         _render_with(sealed(jpeg, content[:size]), jpeg)
     except Declined:

@@ -3,14 +3,16 @@
 import collections
 import io
 import random
+import re
 import struct
 import zlib
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from fuzz.core import INSTRUCTION_SETS, WHOLE, Declined, plan_of, render
+from fuzz.core import INSTRUCTION_SETS, WHOLE, Declined, empty_shelf, plan_of, render
 from fuzz.odd_jpegs import odd_jpeg, segment
+from stoker import pillow
 from stoker.cli.synthetic import photo_like
 from stoker.native.geometry import Border, Margins, Pad
 
@@ -19,20 +21,21 @@ OWN_MUTATIONS = 0.5
 # Coverage of Pillow's headers leads the fuzzer to files that it reads in another way.
 INSTRUMENTED = ("PIL.JpegImagePlugin", "PIL.MpoImagePlugin", "PIL.TiffImagePlugin")
 
-_TURNS = dict(
-    zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True)
-)  # as in exif_transpose
+_SEGMENT = re.compile(rb"\xff[\xc0-\xc4\xda-\xef\xfe]")
+# By orientation, as in exif_transpose, which can also fail at writing the tags back.
+_TURNS = {number: Image.Transpose(turn) for number, turn in enumerate((0, 3, 1, 5, 4, 6, 2), 2)}
 # Most of a corpus is files that are declined, each for a reason of its own.
 _accepted = collections.deque(maxlen=256)
 
 
 def seeds():
     rng = random.Random(0)
-    yield from (odd_jpeg(rng) for _ in range(40))
+    yield from (odd_jpeg(rng) for _ in range(80))
     for number in range(12):
         options = {"quality": 8 * number + 10, "optimize": number % 2, "subsampling": number % 3}
         image = photo(9 + 5 * number, 60 - 4 * number, "L" if number % 4 == 3 else "RGB")
         yield saved(image, restart_marker_blocks=number % 5, **options)
+        yield saved(image, restart_marker_blocks=number % 5, progressive=True, **options)
     yield from _with_metadata(photo(11, 6))
 
 
@@ -69,14 +72,13 @@ def mutate(data, rng):
     """Mostly in ways that leave a file which the fast decoder still takes."""
     if _accepted and rng.random() < 0.8:
         data = rng.choice(_accepted)
-    segments, at = [], 2
-    while data[at : at + 1] == b"\xff" and len(data) > at + 4 and data[at + 1] != 0xDA:
-        segments.append((at, at := at + 2 + int.from_bytes(data[at + 2 : at + 4], "big")))
-    if not segments or rng.random() < 0.1:
+    starts = [match.start() for match in _SEGMENT.finditer(data)]
+    if not starts or rng.random() < 0.1:
         return odd_jpeg(rng)
-    start, stop = rng.choice([*segments, (at, len(data))])
-    if rng.random() < 0.7 or start + 4 > len(data):
-        at = min(rng.randint(start, max(start, stop - 1)), len(data) - 1)
+    start = rng.choice(starts)
+    stop = min(start + 2 + int.from_bytes(data[start + 2 : start + 4], "big"), len(data))
+    if rng.random() < 0.7:
+        at = rng.choice([rng.randrange(start, stop), rng.randrange(len(data))])
         return data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 :]
     payload = data[start + 4 : stop]
     cut = rng.randint(0, len(payload))
@@ -89,27 +91,33 @@ def check(data):
     rng = random.Random(zlib.crc32(data))
     upright = b"Exif" in data or b"xap" in data
     upright = upright and rng.random() < 0.7
+    shelf = empty_shelf() if rng.random() < 0.2 else None
+    # A larger file can afford more checkpoints.
+    original, data = data, data + bytes(rng.choice([0, 0, 3000, 30_000]))
     try:
-        whole = render(data, WHOLE, rng.choice(INSTRUCTION_SETS), upright)
+        whole = render(data, WHOLE, rng.choice(INSTRUCTION_SETS), upright, shelf=shelf)
     except Declined as declined:
         # Only this one depends on the window.
         if "out of range" not in str(declined):
             return "declined"
         whole = None
     expected = _pillows(data, upright)
+    pillow.jpeg_info(
+        io.BytesIO(data), pillow.Decoding(exif_orientation=upright)
+    )  # for Python steps
     assert whole is None or np.array_equal(whole, expected), "the image is not Pillow's"
 
     height, width, _ = expected.shape
     (top, bottom), (left, right) = (sorted(rng.sample(range(n + 1), 2)) for n in (height, width))
     crop = Pad(Margins(-left, -top, right - width, bottom - height), Border())
     try:
-        window = render(data, plan_of(crop), rng.choice(INSTRUCTION_SETS), upright)
+        window = render(data, plan_of(crop), rng.choice(INSTRUCTION_SETS), upright, shelf=shelf)
     except Declined:
         assert whole is None, "a window is declined, but not the image"
         return "declined"
     assert np.array_equal(window, expected[top:bottom, left:right]), "a window is not Pillow's"
-    _accepted.append(data)
-    return "equal"
+    _accepted.append(original)
+    return "equal, progressive" if b"\xff\xc2" in data else "equal"
 
 
 def _pillows(data, upright):

@@ -1,12 +1,12 @@
-"""Sound JPEGs that no encoder would write: any Huffman code, any sampling, any symbols."""
+"""Sound JPEGs that no encoder would write: any Huffman code, sampling, symbols and scans."""
 
-import itertools
 import struct
+
+from fuzz import odd_scans
 
 # Of luma and of chroma, as the frame header has them.
 _SAMPLINGS = [(0x11, 0x11), (0x21, 0x11), (0x12, 0x11), (0x22, 0x11), (0x22, 0x21), (0x22, 0x12)]
 _SAMPLINGS += [(0x21, 0x21), (0x12, 0x12)]
-_SIXTEEN_ZEROS = 0xF0
 
 
 def segment(marker, payload):
@@ -14,41 +14,33 @@ def segment(marker, payload):
 
 
 def odd_jpeg(rng):
-    width, height = rng.choice([(40, 40), (40, 40), (300, 9), (9, 200)])
-    width, height = rng.randint(1, width), rng.randint(1, height)
-    luma, chroma = rng.choice(_SAMPLINGS)
-    samplings = rng.choice([[luma], *[[luma, chroma, chroma]] * 4])
-    codes = [_codes(rng) for _ in range(rng.randint(1, len(samplings)))]
-    slots = [rng.randrange(len(codes)) for _ in samplings]
-    interval = rng.choice([0, 0, 1, 2, 7])
+    frame, is_progressive = _Frame(rng), rng.random() < 0.5
+    scans = _progressive_scans(rng, frame) if is_progressive else [_sequential_scan(rng, frame)]
+    marker = 0xC2 if is_progressive else rng.choice([0xC0, 0xC1])
+    head = b"\xff\xd8" + segment(0xDB, _quantisers(rng)) + segment(marker, frame.header())
+    return head + b"".join(scans) + b"\xff\xd9"
 
-    sides = (luma >> 4, luma & 15) if len(samplings) > 1 else (1, 1)
-    counts = [(s >> 4) * (s & 15) for s in samplings] if len(samplings) > 1 else [1]
-    blocks = [c for c, count in enumerate(counts) for _ in range(count)]
-    mcus = -(-width // (8 * sides[0])) * -(-height // (8 * sides[1]))
 
-    frame = struct.pack(">BHHB", 8, height, width, len(samplings))
-    frame += b"".join(bytes([c + 1, sampling, 0]) for c, sampling in enumerate(samplings))
-    scan = bytes([len(slots), *(n for c, slot in enumerate(slots) for n in (c + 1, 17 * slot))])
-    tables = b"".join(
-        bytes([kind << 4 | slot]) + _table(code)
-        for slot, pair in enumerate(codes)
-        for kind, code in enumerate(pair)
-    )
-    parts = [
-        b"\xff\xd8",
-        segment(0xDB, _quantisers(rng)),
-        segment(rng.choice([0xC0, 0xC1]), frame),
-        segment(0xC4, tables),
-        segment(0xDD, struct.pack(">H", interval)),
-        segment(0xDA, scan + b"\0\x3f\0"),
-    ]
-    for number, start in enumerate(range(0, mcus, interval or mcus)):
-        if number:
-            parts.append(bytes([0xFF, 0xD0 + (number - 1) % 8]))
-        components = blocks * min(interval or mcus, mcus - start)
-        parts.append(_interval(rng, components, [codes[slot] for slot in slots]))
-    return b"".join([*parts, b"\xff\xd9"])
+class _Frame:
+    def __init__(self, rng):
+        width, height = rng.choice([(40, 40), (40, 40), (200, 9), (9, 150)])
+        self.width, self.height = rng.randint(1, width), rng.randint(1, height)
+        luma, chroma = rng.choice(_SAMPLINGS)
+        self.samplings = rng.choice([[luma], *[[luma, chroma, chroma]] * 4])
+        self.components = range(len(self.samplings))
+
+    def header(self):
+        head = struct.pack(">BHHB", 8, self.height, self.width, len(self.samplings))
+        return head + b"".join(bytes([c + 1, self.samplings[c], 0]) for c in self.components)
+
+    def units(self, components):
+        """What a restart interval counts. Each lists the component of each of its blocks."""
+        across, down = divmod(self.samplings[0], 16)
+        sides = [divmod(self.samplings[c], 16) for c in components]
+        own = sides[0] if len(components) == 1 else (1, 1)
+        count = -(-self.width * own[0] // (8 * across)) * -(-self.height * own[1] // (8 * down))
+        blocks = [c for c, (x, y) in zip(components, sides, strict=True) for _ in range(x * y)]
+        return [components if len(components) == 1 else blocks] * count
 
 
 def _quantisers(rng):
@@ -57,61 +49,69 @@ def _quantisers(rng):
     return bytes([0, *rng.choices(range(1, rng.choice([2, 4, 30])), k=64)])
 
 
-def _codes(rng):
-    """For DC and for AC. A size of 0 ends a block after any run but 15."""
+def _sequential_scan(rng, frame):
     most = rng.choice([2, 5, 8, 10, 15])
-    ac = [run << 4 | size for run in range(rng.choice([1, 3, 16])) for size in range(most + 1)]
-    ac = {0, 1, _SIXTEEN_ZEROS, *rng.sample(ac, rng.randint(1, min(len(ac), 200)))}
-    return _code(rng, list(range(min(most, 11) + 1))), _code(rng, sorted(ac))
+    codes = [(odd_scans.dc_code(rng, most), odd_scans.ac_code(rng, most)) for _ in frame.components]
+    slots = {c: rng.randint(0, c) for c in frame.components}
+    tables = {kind << 4 | slot: codes[slot][kind] for slot in slots.values() for kind in range(2)}
+
+    def block(writer, component, _):
+        dc, ac = codes[slots[component]]
+        writer.dc(dc, component)
+        writer.ac(ac, range(1, 64), set(), has_runs=False)
+
+    return _scan(rng, frame, slots, tables, b"\0\x3f\0", block)
 
 
-def _code(rng, symbols):
-    """The bits of each symbol, as text."""
-    rng.shuffle(symbols)
-    code, word, length, eagerness = {}, 0, 1, rng.choice([0.05, 0.3, 0.8])
-    for left, symbol in zip(itertools.count(len(symbols), -1), symbols):
-        # What remains after this word has to hold the other symbols, and the word of all ones.
-        while length < 16 and (
-            ((1 << length) - word - 1) << (16 - length) < left or rng.random() < eagerness
-        ):
-            word, length = 2 * word, length + 1
-        code[symbol] = f"{word:0{length}b}"
-        word += 1
-    return code
+def _progressive_scans(rng, frame):
+    """Each chain is the scans of some places, from the top bits down. Chains take turns."""
+    everything, nonzero = list(frame.components), {}
+    groups = rng.choice([[everything], [everything[:1], everything[1:]], [[c] for c in everything]])
+    chains = [_chain(rng, group, range(1)) for group in groups if group]
+    yield from (_progressive_scan(rng, frame, nonzero, *chain.pop()) for chain in chains)
+    for c in everything:
+        cuts = sorted({1, 64, *rng.sample(range(1, 64), rng.randint(0, 2))})
+        chains += [_chain(rng, [c], places) for places in map(range, cuts, cuts[1:])]
+    while chains := [chain for chain in chains if chain]:
+        yield _progressive_scan(rng, frame, nonzero, *rng.choice(chains).pop())
 
 
-def _table(code):
-    lengths = [len(bits) for bits in code.values()]
-    return bytes([*map(lengths.count, range(1, 17)), *code])
+def _chain(rng, components, places):
+    top = rng.choice([0, 0, 1, 2, 3])
+    return [(components, places, bit, bit < top) for bit in range(top + 1)]
 
 
-def _interval(rng, components, codes):
-    bits, levels, symbols = [], [0, 0, 0], rng.choice([2, 8, 64])
-    for component in components:
-        dc, ac = codes[component]
-        size = rng.choice(list(dc))
-        step = rng.randrange(1 << size >> 1, 1 << size) * (-1 if levels[component] > 0 else 1)
-        levels[component] += step
-        bits += dc[size], _value(step + (step < 0) * ((1 << size) - 1), size)
-        bits += _block(rng, ac, rng.randint(0, symbols))
-    text = "".join(bits)
-    text += "1" * (-len(text) % 8)
-    return int(text, 2).to_bytes(len(text) // 8, "big").replace(b"\xff", b"\xff\0")
+def _progressive_scan(rng, frame, nonzero, components, places, low_bit, refines):
+    most = 1 if refines else rng.choice([2, 4, 7, 11 - low_bit])
+    code = (odd_scans.ac_code if places.start else odd_scans.dc_code)(rng, most)
+
+    def block(writer, component, number):
+        if places.start:
+            write = writer.refine_ac if refines else writer.ac
+            write(code, places, nonzero.setdefault((component, number), set()))
+        elif refines:
+            writer.noise(1)
+        else:
+            writer.dc(code, component)
+
+    tail = bytes([places.start, places.stop - 1, refines * (low_bit + 1) << 4 | low_bit])
+    tables = {bool(places.start) << 4: code}
+    return _scan(rng, frame, dict.fromkeys(components, 0), tables, tail, block)
 
 
-def _block(rng, code, count):
-    place = 0
-    for symbol in rng.choices(list(code), k=count):
-        run, size = symbol >> 4, symbol & 15
-        if size == 0 and symbol != _SIXTEEN_ZEROS:
-            yield code[symbol]
-            return
-        if place + run < 63:
-            yield code[symbol] + _value(rng.getrandbits(size), size)
-            if (place := place + run + 1) == 63:
-                return
-    yield code[0]
-
-
-def _value(number, size):
-    return f"{number:0{size}b}" if size else ""
+def _scan(rng, frame, slots, tables, tail, block):
+    units, interval = frame.units(list(slots)), rng.choice([0, 0, 0, 1, 2, 7])
+    members = bytes(n for c, slot in slots.items() for n in (c + 1, 0x11 * slot))
+    parts = [
+        segment(0xC4, b"".join(bytes([key]) + odd_scans.table(tables[key]) for key in tables)),
+        segment(0xDD, struct.pack(">H", interval)),
+        segment(0xDA, bytes([len(slots)]) + members + tail),
+    ]
+    writer = odd_scans.Writer(rng)
+    for number, unit in enumerate(units):
+        if interval and number and number % interval == 0:
+            parts += writer.stuffed(), bytes([0xFF, 0xD0 + (number // interval - 1) % 8])
+            writer = odd_scans.Writer(rng)
+        for component in unit:
+            block(writer, component, number)
+    return b"".join(parts) + writer.stuffed()

@@ -18,7 +18,7 @@ _SAMPLES = 12
 _ARRAYS = stoker.sources.Arrays(np.zeros((_SAMPLES, 2, 2), np.uint8), range(_SAMPLES))
 
 
-class _Stream(IterableDataset):
+class Stream(IterableDataset):
     def __iter__(self):
         return iter(range(_SAMPLES))
 
@@ -32,7 +32,7 @@ _LOADERS = [
         ((_ARRAYS, 4), {"sampler": WeightedRandomSampler(range(_SAMPLES), 9)}),
         ((_ARRAYS, stoker.AdaptiveBatchSize(2, 1, 6, memory=lambda: 0.5), True), {}),
         ((_ARRAYS, stoker.AdaptiveBatchSize(3, 2, 6, memory=lambda: 0.9)), {}),
-        ((_Stream(), 4), {}),
+        ((Stream(), 4), {}),
     ]
 ]
 

@@ -16,7 +16,9 @@ import writers as w
 from support import (
     CROP_AND_FLIP,
     frozen,
+    ids,
     loader_threads,
+    make_jpeg,
     noise,
     obey_permissions,
     photo_loader,
@@ -369,3 +371,17 @@ def test_two_iterators_fill_one_cache(photos, tmp_path, expected, place):
     options = {"persistent_workers": True, **on_disk("encoded", tmp_path)}
     loader = photo_loader(photos, transform=PLACES[place], **options)
     assert tuple(map(frozen, zip(*zip(loader, loader, strict=True), strict=True))) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.* is (skipped|replaced)")
+@pytest.mark.parametrize("write", [w.write_shards, w.write_parquet, w.write_folder2lmdb])
+def test_an_empty_image_in_a_container_on_two_ranks(tmp_path, write):
+    path = write(tmp_path / "x", [(make_jpeg(8, 8) if n != 5 else b"", n) for n in range(8)])
+    with pytest.raises(stoker.DataError, match=rf"{path}.*\(sample 5\): the file is empty"):
+        list(stoker.Loader(path))
+    for policy, count in (("skip", 7), ("replace", 8)):
+        ranks = [stoker.Loader(path, 2, distributed=(r, 2), on_error=policy) for r in range(2)]
+        first, second = map(list, ranks)
+        assert (len(first), len(second), len(ids(first + second))) == (2, 2, count)
+        assert set(ids(first + second)) == set(range(8)) - {5}
+        assert "(sample 5)" in str(ranks[0].stats().failures)

@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 
 import stoker
 from stoker.sources import lmdb_pages
+from stoker.storage.local import LocalStorage
 from stoker.storage.location import Location
 
 JPEG = make_jpeg(24, 16)
@@ -228,3 +229,17 @@ def test_targets_that_are_no_labels_have_no_classes(tmp_path):
     assert (stoker.open(path).classes, targets(stoker.open(path))) == ([], [1, 0.5])
     with pytest.raises(stoker.DataError, match="classes= needs labels"):
         stoker.open(path, classes=["a", "b"])
+
+
+@pytest.mark.parametrize("layout", WRAPPED)
+def test_labels_inside_records_are_read_only_for_the_classes(tmp_path, layout, monkeypatch):
+    path = WRAPPED[layout](tmp_path / "x", [(JPEG + bytes(9000), n % 3) for n in range(50)])
+    reads, read = [], LocalStorage.read
+    monkeypatch.setattr(LocalStorage, "read", lambda *a: reads.append(a) or read(*a))
+    source = stoker.open(path)
+    assert "50 images" in repr(source) + stoker.Loader(source).explain()
+    assert len(reads) < 25
+    assert pickle.loads(pickle.dumps(source)).classes == ["0", "1", "2"]
+    assert len(reads) >= 50
+    reads.clear()
+    assert (source.classes, reads) == (["0", "1", "2"], [])

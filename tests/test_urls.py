@@ -85,3 +85,13 @@ def test_the_names_of_listed_urls_have_no_secrets(site, tmp_path, cache, signatu
         assert records(stoker.pack(tmp_path / "x.csv", tmp_path / "pack")) == expected
     assert not holds_secret(cache)
     assert not holds_secret(tmp_path / "pack")
+
+
+def test_nor_do_they_share_a_cache_of_samples(site, tmp_path):
+    objects, url, _ = site
+    images = [make_jpeg(16, 16, seed=seed).ljust(1000, b"\0") for seed in range(2)]
+    for number, image in enumerate(images):
+        objects[str(number)] = w.write_tar(tmp_path / "x.tar", {"a.jpg": image}).read_bytes()
+        cache = stoker.Cache("encoded", directory=tmp_path / "kept")
+        ((pixels, _),) = stoker.Loader(f"{url}?id={number}", cache=cache)
+        assert pixels[0].equal(stoker.decode(image))

@@ -12,6 +12,7 @@ from torchvision import tv_tensors
 
 from stoker.cache.tables import Table, Unpacked
 from stoker.errors import import_extra
+from stoker.sources.formats import coco_shapes
 from stoker.sources.targets import JsonColumn
 from stoker.storage.location import Location
 from stoker.strings import Rows, Strings
@@ -33,7 +34,7 @@ def scan(location: Location, _: Unpacked, *, masks: bool, keypoints: bool) -> Ta
     owners = [rows[note["image_id"]] for note in notes]
     boxes = np.array([_box(note) for note in notes], np.float32).reshape(-1, 4)
     labels = [_field("annotation", note, "category_id", int) for note in notes]
-    table = {
+    table: Table = {
         "files": Strings.of(
             _field("image", i, "file_name", str).replace("\\", "/") for i in images
         ),
@@ -47,7 +48,7 @@ def scan(location: Location, _: Unpacked, *, masks: bool, keypoints: bool) -> Ta
         "categories": _categories(document, labels),
     }
     if masks:
-        shapes = (_field("annotation", note, "segmentation") for note in notes)
+        shapes = map(_shape, notes, table["sizes"][owners].tolist())
         table["segmentation"] = JsonColumn.strings_of(shapes)
     if keypoints:
         table["keypoints"] = _key_points(notes)
@@ -109,6 +110,15 @@ def _box(note: _Record) -> list[float]:
 
     box: list[float] = _field("annotation", note, "bbox", checked)
     return box
+
+
+def _shape(note: _Record, size: list[int]) -> Any:
+    shape = _field("annotation", note, "segmentation")
+    try:
+        coco_shapes.check(shape, *size)
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"annotation {note.get('id', '')}: bad 'segmentation': {error}") from None
+    return shape
 
 
 def _area(note: _Record) -> float:
