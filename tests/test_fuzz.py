@@ -3,14 +3,18 @@
 import importlib
 import json
 import random
+import struct
 import sys
 from collections import Counter
 from pathlib import Path
 
+import lmdb
 import numpy as np
+import pycocotools.mask
 import pytest
 import writers as w
-from support import Calling, make_jpeg, targets
+from PIL import ImageOps
+from support import Calling, Records, encode, make_jpeg, noise, pillow_image, targets
 
 sys.path.append(str(Path(__file__).parent.parent))
 
@@ -45,6 +49,16 @@ def test_a_seeded_run(name, tmp_path):
     assert all(outcomes[outcome] >= 3 for outcome in expected), outcomes
 
 
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_exif_that_pillow_reads_but_cannot_write_back(format):
+    tags = struct.pack("<HHLL", 0x0112, 3, 1, 6) + struct.pack("<HHL4s", 0x0128, 2, 2, b"x")
+    exif = b"Exif\0\0II*\0" + struct.pack("<LH", 8, 2) + tags + bytes(4)
+    data = encode(noise(9, 5), format, exif=exif)
+    steps = [ImageOps.exif_transpose, np.array]
+    loader = stoker.Loader(Records([data]), transform=steps, exif_orientation=True, num_workers=0)
+    assert np.array_equal(next(iter(loader))[0][0], np.rot90(pillow_image(data), -1))
+
+
 def coco_with(folder, shape, side=8):
     note = {"id": 5, "image_id": 1, "category_id": 1, "bbox": [1, 1, 2, 2], "segmentation": shape}
     image = {"id": 1, "file_name": "x.jpg", "width": side, "height": side}
@@ -75,11 +89,9 @@ def test_a_bad_segmentation_never_reaches_pycocotools(tmp_path, shape, side):
 
 
 def test_the_runs_that_pycocotools_packs_are_taken(tmp_path):
-    from pycocotools.mask import encode
-
     mask = np.repeat(np.arange(200) % 2, np.random.default_rng(0).geometric(0.002, 200))
     mask = np.asfortranarray(np.resize(mask, (300, 300)).T, np.uint8)
-    shape = {"counts": encode(mask)["counts"].decode(), "size": [300, 300]}
+    shape = {"counts": pycocotools.mask.encode(mask)["counts"].decode(), "size": [300, 300]}
     (target,) = targets(stoker.open(coco_with(tmp_path, shape, 300), masks=True))
     assert np.array_equal(target["masks"][0], mask)
 
@@ -96,8 +108,6 @@ def test_the_runs_that_pycocotools_packs_are_taken(tmp_path):
     ids=str,
 )
 def test_a_pack_whose_facts_are_damaged(tmp_path, change):
-    import lmdb
-
     stoker.pack(stoker.sources.Arrays(np.zeros((2, 4, 4), np.uint8)), tmp_path / "x")
     with lmdb.open(str(tmp_path / "x")) as env, env.begin(write=True) as database:
         database.put(b"stoker", json.dumps(json.loads(database.get(b"stoker")) | change).encode())

@@ -59,7 +59,7 @@ def load_image(encoded: bytes, decoding: Decoding) -> ImageFile.ImageFile:
             raise
         image.tile = []  # What has been decoded so far stays.
     if decoding.exif_orientation:
-        ImageOps.exif_transpose(image, in_place=True)
+        _turn_upright(image)
     return image
 
 
@@ -70,8 +70,20 @@ def jpeg_info(file: str | bytes | IO[bytes], decoding: Decoding) -> dict[Any, An
             return image.info
         blank = Image.new("L", (1, 1))
         blank.info = image.info
-        ImageOps.exif_transpose(blank, in_place=True)
+        _turn_upright(blank)
         return blank.info
+
+
+def _turn_upright(image: Image.Image) -> None:
+    """Pillow turns it and then writes the other tags back, which fails at one of the wrong type."""
+    tags = image.getexif()
+    had_orientation = ExifTags.Base.Orientation in tags
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception:
+        if not had_orientation or ExifTags.Base.Orientation in tags:
+            raise
+        image.info.pop("exif", None)  # It would have the image turned again.
 
 
 def orientation(image: bytes | np.ndarray) -> int:
