@@ -94,6 +94,7 @@ def main():
     folder = BUILD / options.target
     (corpus := folder / "corpus").mkdir(parents=True, exist_ok=True)
     os.environ["STOKER_CACHE_DIR"] = str(folder / "cache")
+    os.environ.pop("LD_PRELOAD", None)  # The symbolizer could not start with it.
     use_instrumented_core()
     target = importlib.import_module(f"fuzz.{options.target}")
     warnings.simplefilter("ignore")

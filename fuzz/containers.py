@@ -42,7 +42,7 @@ def _tar(format):
         with tarfile.open(to / "x", "a", format=format) as archive:
             for kind in (tarfile.LNKTYPE, tarfile.SYMTYPE, tarfile.DIRTYPE):
                 info = tarfile.TarInfo(f"top/a/link{kind.decode()}.jpg")
-                info.type, info.linkname = kind, "top/a/0.jpg"
+                info.type, info.linkname = kind, "top/a/" * (kind == tarfile.LNKTYPE) + "0.jpg"
                 archive.addfile(info)
         return to / "x", to / "x", {}
 

@@ -18,6 +18,7 @@ from stoker.native.geometry import Border, Margins, Pad
 from stoker.strings import Strings
 
 MAX_BYTES = 1 << 14
+OWN_MUTATIONS = 0.6
 INSTRUMENTED = ("stoker.cache.tables", "zipfile")
 
 _BEST = INSTRUCTION_SETS[0]
@@ -30,6 +31,19 @@ def seeds():
     for number, (_, make) in enumerate(_KINDS):
         for variant in range(len(_jpegs())):
             yield bytes([number, variant]) + make(variant)
+
+
+def mutate(_, rng):
+    """A few bits of a sound input, mostly near its start, where the offsets are."""
+    data = bytearray(rng.choice(_sound_inputs()))
+    for _ in range(rng.randint(1, 4)):
+        data[rng.randrange(2, min(len(data), 8 << rng.randrange(12)))] ^= 1 << rng.randrange(8)
+    return bytes(data)
+
+
+@functools.cache
+def _sound_inputs():
+    return list(seeds())
 
 
 def check(data):

@@ -25,7 +25,7 @@ _SEGMENT = re.compile(rb"\xff[\xc0-\xc4\xda-\xef\xfe]")
 # By orientation, as in exif_transpose, which can also fail at writing the tags back.
 _TURNS = {number: Image.Transpose(turn) for number, turn in enumerate((0, 3, 1, 5, 4, 6, 2), 2)}
 # Most of a corpus is files that are declined, each for a reason of its own.
-_accepted = collections.deque(maxlen=256)
+_accepted = collections.defaultdict(lambda: collections.deque(maxlen=256))
 
 
 def seeds():
@@ -71,7 +71,7 @@ def _with_metadata(image):
 def mutate(data, rng):
     """Mostly in ways that leave a file which the fast decoder still takes."""
     if _accepted and rng.random() < 0.8:
-        data = rng.choice(_accepted)
+        data = rng.choice(rng.choice(list(_accepted.values())))
     starts = [match.start() for match in _SEGMENT.finditer(data)]
     if not starts or rng.random() < 0.1:
         return odd_jpeg(rng)
@@ -116,8 +116,9 @@ def check(data):
         assert whole is None, "a window is declined, but not the image"
         return "declined"
     assert np.array_equal(window, expected[top:bottom, left:right]), "a window is not Pillow's"
-    _accepted.append(original)
-    return "equal, progressive" if b"\xff\xc2" in data else "equal"
+    outcome = "equal, progressive" if b"\xff\xc2" in data else "equal"
+    _accepted[outcome].append(original)
+    return outcome
 
 
 def _pillows(data, upright):

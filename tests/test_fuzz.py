@@ -39,6 +39,7 @@ def test_a_seeded_run(name, tmp_path):
     target, rng = importlib.import_module(f"fuzz.{name}"), random.Random(0)
     seeds, (count, expected) = list(target.seeds()), RUNS[name]
     outcomes = Counter(map(target.check, seeds))
+    assert not {"DataError", "refused", "table refused"} & outcomes.keys()
     for data in rng.choices(seeds, k=count):
         if hasattr(target, "mutate") and rng.random() < target.OWN_MUTATIONS:
             data = target.mutate(data, rng)
@@ -113,6 +114,14 @@ def test_a_pack_whose_facts_are_damaged(tmp_path, change):
         database.put(b"stoker", json.dumps(json.loads(database.get(b"stoker")) | change).encode())
     with pytest.raises(stoker.DataError, match=f"cannot read {tmp_path}"):
         stoker.open(tmp_path / "x")
+
+
+def test_a_number_among_cuda_convnets_images(tmp_path):
+    """`bytes` takes it for a length."""
+    batch = {"data": [JPEG, 1 << 40], "labels": [0, 1]}
+    w.write_files(tmp_path, {"data_batch_0": batch, "batches.meta": w.convnet_meta()})
+    with pytest.raises(stoker.DataError, match="both image files and other values"):
+        stoker.open(tmp_path)
 
 
 def test_idx_images_with_no_pixels(tmp_path):

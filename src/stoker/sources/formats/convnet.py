@@ -105,6 +105,8 @@ def _scan(file: Location, unpacked: Unpacked) -> Table:
     images = batch_files.field(batch, "data")
     if not len(images) or not isinstance(images[0], bytes | bytearray):
         return {"has_pixels": True}
+    if not all(isinstance(image, bytes | bytearray) for image in images):
+        raise ValueError("its data has both image files and other values")
     return {
         "has_pixels": False,
         "spans": verbatim.find_or_unpack(list(map(bytes, images)), raw, 0, unpacked),
