@@ -86,6 +86,8 @@ def functions_in(holder, module):
 
 
 def main():
+    # The symbolizer cannot start with it, and gets the environment from before any addition.
+    os.environ.pop("LD_PRELOAD", None)
     parser = argparse.ArgumentParser(prog="scripts/fuzz", epilog="Other flags go to libFuzzer.")
     parser.add_argument("target", choices=TARGETS)
     parser.add_argument("seconds", type=float)
@@ -94,7 +96,6 @@ def main():
     folder = BUILD / options.target
     (corpus := folder / "corpus").mkdir(parents=True, exist_ok=True)
     os.environ["STOKER_CACHE_DIR"] = str(folder / "cache")
-    os.environ.pop("LD_PRELOAD", None)  # The symbolizer could not start with it.
     use_instrumented_core()
     target = importlib.import_module(f"fuzz.{options.target}")
     warnings.simplefilter("ignore")

@@ -1,12 +1,14 @@
 """Whatever happens to the machine or the files, nothing is lost and nothing hangs."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pathlib
 import resource
 import shutil
 import signal
+from functools import partial
 
 import confined
 import numpy as np
@@ -332,6 +334,7 @@ def test_few_descriptors(photos, tmp_path, expected, monkeypatch, form, place):
         return bool(message)
 
     def run():
+        gc.collect()  # Earlier tests' garbage would free some.
         outcomes = list(map(fails_with, (0, 1, 2, 3, 4, 6, 9, 13, 24)))
         assert (outcomes[0], outcomes[-1]) == (True, False)
 
@@ -374,7 +377,9 @@ def test_two_iterators_fill_one_cache(photos, tmp_path, expected, place):
 
 
 @pytest.mark.filterwarnings("ignore:.* is (skipped|replaced)")
-@pytest.mark.parametrize("write", [w.write_shards, w.write_parquet, w.write_folder2lmdb])
+@pytest.mark.parametrize(
+    "write", [w.write_shards, partial(w.write_parquet, names="abcdefgh"), w.write_folder2lmdb]
+)
 def test_an_empty_image_in_a_container_on_two_ranks(tmp_path, write):
     path = write(tmp_path / "x", [(make_jpeg(8, 8) if n != 5 else b"", n) for n in range(8)])
     with pytest.raises(stoker.DataError, match=rf"{path}.*\(sample 5\): the file is empty"):

@@ -1,5 +1,6 @@
 """More threads than cores, on all that they share. scripts/test-threads looks here for races."""
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,7 +34,7 @@ def epochs(loader, count=3):
 
 
 @pytest.mark.parametrize("on_disk", [False, True])
-@pytest.mark.parametrize("level", ["encoded", "decoded", "transformed"])
+@pytest.mark.parametrize("level", ["encoded", "coefficients", "decoded", "transformed"])
 def test_a_cache_fills_from_all_sides(mixed_files, tmp_path, level, on_disk):
     def run(workers, cache):
         options = {"on_error": "replace", "repeats": 2, "num_workers": workers, "cache": cache}
@@ -61,6 +62,17 @@ def test_loaders_on_threads_of_their_own_share_the_files(photos, tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(run, [3] * 8)) == [run(0, None)] * 8
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="the page cache cannot be emptied")
+def test_cold_files_are_asked_for_ahead_by_further_threads(photos, tmp_path):
+    root = shutil.copytree(photos, tmp_path / "root")
+    expected = epochs(photo_loader(root, num_workers=0))
+    for path in root.glob("*/*"):
+        with open(path) as file:
+            os.fdatasync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert epochs(photo_loader(root, num_workers=3)) == expected
 
 
 def test_decode_on_many_threads(photos):

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from torchvision.datasets.folder import IMG_EXTENSIONS
 
-from stoker import limits
-from stoker.errors import NoImagesError, printable, some_of, unreadable, warn_of
+from stoker.errors import NoImagesError, printable, some_of, warn_of
 from stoker.sources import splits
 from stoker.sources.classes import Classes, labels_for, labels_of_folders
 from stoker.storage.location import is_hidden
@@ -133,8 +132,6 @@ def _labels(
 def _walk(scan: Scan, parent: str, name: str, above: set[str]) -> Iterator[str]:
     """Follows links, except those that lead back up."""
     directory = scan(path := posixpath.join(parent, name))
-    if path.count("/") >= limits.nesting():
-        raise unreadable(path, str(limits.too_deep("folders")))
     if not directory.identity or directory.identity not in above:
         yield path
         for inner in directory.folders:

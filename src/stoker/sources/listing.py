@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker import limits
 from stoker.cache import tables
-from stoker.errors import DataError, printable
+from stoker.errors import DataError, printable, unreadable
 from stoker.sources.layout import Directory, sort_out
 from stoker.storage.local import is_folder, seconds_to_settle, version_of
 from stoker.strings import Strings
@@ -53,6 +54,8 @@ class Lister:
     def scan(self, folder: str) -> Directory:
         if folder not in self._listed:
             path = os.path.join(self._root, folder)
+            if folder.count("/") >= limits.nesting():
+                raise unreadable(self._root, str(limits.too_deep("folders")))
             try:
                 self._listed[folder] = self._recall(folder, path) or self._read(path)
             except OSError as error:
