@@ -176,6 +176,7 @@ PICKLES = {
         "UNPACKED_SIZE",
     ),
     "a large place in the memo": (b"\x80\2]r\xff\xff\xff\x7f.", "expected a pickled dict"),
+    "the same after an image": (b"\x80\3B\1\0\0\0xr\xff\xff\xff\x7f.", "expected a pickled dict"),
     "a long bytearray": (b"\x80\5\x96" + struct.pack("<Q", HUGE) + b".", "cut off"),
     "long bytes": (b"\x80\5\x8e" + struct.pack("<Q", HUGE) + b".", "cut off"),
 }  # fmt: skip

@@ -15,6 +15,7 @@ _RECORD, _UNPACKED, _NESTING = (
 # A file of any size may unpack to this many times that. Photos hardly shrink, and MNIST by five.
 _RATIO = 100
 _ITEM_BYTES = 8
+_TEXTS = (bytes, bytearray, str)
 # A smaller part is quicker to measure again than to remember.
 _WORTH_REMEMBERING = 256
 
@@ -95,7 +96,7 @@ class Measure:
             if isinstance(item, self._kinds):
                 own_size, own_depth = self._extent(item, levels - 1)
                 size, depth = size + own_size, max(depth, own_depth + 1)
-            elif isinstance(item, bytes | bytearray | str):
+            elif isinstance(item, _TEXTS):
                 size += len(item)
         if size > _WORTH_REMEMBERING:
             self._known[id(value)] = size, depth, value

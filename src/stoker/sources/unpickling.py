@@ -10,12 +10,13 @@ import re
 import struct
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sized
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from stoker import limits
+from stoker.sources.pickled_pairs import is_plain_pair
 
 StandIns = Mapping[str, Callable[..., Any]]
 
@@ -56,7 +57,8 @@ class Attributes(_Built):
 
 def loads(data: bytes, stand_ins: StandIns | None = None) -> Any:
     """Python 2's strings come as bytes. `stand_ins` are by full name, such as "pathlib.Path"."""
-    return _Unpickler(data, stand_ins or {}).value()
+    kind = _QuickUnpickler if is_plain_pair(data) else _Unpickler
+    return kind(data, stand_ins or {}).value()
 
 
 def measured(data: bytes, stand_ins: StandIns | None = None) -> Any:
@@ -88,21 +90,19 @@ def with_text_keys(value: Any) -> dict[str, Any]:
     return {text(key): item for key, item in value.items()}
 
 
-class _Unpickler(pickle._Unpickler):
-    """pickle's twin in Python. One changed byte can make the C version clear gigabytes."""
+class _Restricted:
+    """What both of pickle's unpicklers are given."""
 
-    dispatch: ClassVar[dict[int, Any]] = dict(_OPCODES)
-    stack: list[Any]
-    read: Callable[[int], bytes]
+    load: Callable[[], Any]
+    memo: Any
 
     def __init__(self, data: bytes, stand_ins: StandIns) -> None:
         self.file = io.BytesIO(data)
-        super().__init__(self.file, encoding="bytes")
+        super().__init__(self.file, encoding="bytes")  # type: ignore[call-arg]
         self._stand_ins = stand_ins
         self._has_built = False
         self._size = len(data)
         self._room = limits.Unpacking(len(data))
-        self._tuples = limits.Measure(self._room, tuple)
 
     def value(self) -> Any:
         try:
@@ -111,7 +111,7 @@ class _Unpickler(pickle._Unpickler):
             harm = "cut off" if self.file.tell() == self._size else "damaged"
             raise pickle.UnpicklingError(f"its pickle is {harm}") from error
         finally:
-            vars(self).pop("memo")  # Its stand-ins lead back here, and a cycle would keep it all.
+            self.memo.clear()  # Its stand-ins lead back here, and a cycle would keep it all.
         return _finished(value, {}, limits.nesting()) if self._has_built else value
 
     def find_class(self, module: str, name: str) -> Any:
@@ -135,6 +135,22 @@ class _Unpickler(pickle._Unpickler):
             elif isinstance(part, Sized):
                 self._room.spend(len(part))
         return parts
+
+
+class _QuickUnpickler(_Restricted, pickle.Unpickler):
+    """The one in C. One changed byte can make it clear gigabytes, so it gets only plain pairs."""
+
+
+class _Unpickler(_Restricted, pickle._Unpickler):
+    """Its twin in Python, whose opcodes can be replaced."""
+
+    dispatch: ClassVar[dict[int, Any]] = dict(_OPCODES)
+    stack: list[Any]
+    read: Callable[[int], bytes]
+
+    @cached_property
+    def _tuples(self) -> limits.Measure:
+        return limits.Measure(self._room, tuple)
 
     def _build(self) -> None:
         self._paid_for(self.stack[-1])
