@@ -124,6 +124,16 @@ def test_a_number_among_cuda_convnets_images(tmp_path):
         stoker.open(tmp_path)
 
 
+def test_a_target_too_large_for_a_label_does_not_block_a_checkpoint(tmp_path):
+    pack = stoker.pack(Labelled([(JPEG, 1 << 70)]), tmp_path / "x")
+    assert stoker.Loader(pack).state_dict()["samples"] == 1
+
+
+class Labelled(Records):
+    def record(self, index):
+        return stoker.Record(*self.images[index])
+
+
 def test_idx_images_with_no_pixels(tmp_path):
     with pytest.raises(stoker.DataError, match="no pixels"):
         stoker.open(w.write_mnist(tmp_path, np.zeros((2, 0, 0), np.uint8), [0, 1]))

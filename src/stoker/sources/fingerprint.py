@@ -74,6 +74,7 @@ def _hash_listing(source: Stored, in_full: bool) -> str:
         digest.update(b"\0".join(names))
         # Other kinds of target have no form that is sure to be the same in the next process.
         labels = [target if isinstance(target, int | np.integer) else -1 for target in targets]
+        labels = [label if -(1 << 63) <= label < 1 << 63 else -1 for label in labels]
         digest.update(np.array(labels, "<i8").tobytes())
     return digest.hexdigest()[:32]
 
