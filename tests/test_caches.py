@@ -1,11 +1,14 @@
 """The caches of files, pixels and finished samples."""
 
+import itertools
 import os
 import pickle
 import random
 import shutil
 import signal
 import warnings
+import weakref
+from collections import defaultdict
 
 import numpy as np
 import psutil
@@ -382,10 +385,36 @@ def test_closing_frees_it_and_a_copy_starts_empty(photos):
 
     before, loader = open_caches(), photo_loader(photos, cache="decoded")
     list(loader)
+    next(kept_loop := iter(loader))
     assert open_caches() > before
     assert pickle.loads(pickle.dumps(loader)).stats().cache_samples == 0
     loader.close()
     assert open_caches() <= before
+    assert not kept_loop.is_last
+
+
+def test_an_outdated_cache_is_freed_before_the_next_is_sized(photos, monkeypatch):
+    monkeypatch.setattr(host, "free_memory", lambda: 1_000_000)
+    monkeypatch.setattr("stoker.cache.shelves._in_memory", weakref.WeakSet())
+    folder = ImageFolder(photos)
+    loader = stoker.Loader(folder, 4, cache="transformed", num_workers=2)
+    for side in (8, 9):
+        folder.transform = T.Resize((side, side))
+        list(loader)
+        assert loader.stats().cache_max_bytes == 400_000
+
+
+def test_ranks_may_use_their_loaders_in_different_orders(monkeypatch):
+    monkeypatch.setattr("stoker.caching.job_token", lambda: "job")
+    loaders = []
+    for rank, order in enumerate([(0, 1), (1, 0)]):
+        monkeypatch.setattr("stoker.caching._made_so_far", defaultdict(itertools.count))
+        options = {"cache": "transformed", "distributed": (rank, 2), "num_workers": 0}
+        data = [Calling(8, lambda i, n=n: n) for n in (0, 1)]
+        loaders.append([stoker.Loader(each, 4, True, **options) for each in data])
+        for n in order:
+            assert set(ids([*loaders[rank][n], *loaders[rank][n]])) == {n}
+    assert loaders[0][0].stats().cache_samples == loaders[1][0].stats().cache_samples > 4
 
 
 def test_pixels_in_memory_are_not_kept_twice():
@@ -416,6 +445,24 @@ def test_the_results_of_both_hooks_are_kept(photos, device):
     assert (calls.count("sample"), calls.count("batch")) == (23, 6)
 
 
+@pytest.mark.parametrize("batch_size", [3, 4])
+@pytest.mark.parametrize("collate_fn", [None, stoker.detection.Collate(images="list")])
+def test_a_list_of_three_fields_is_not_taken_for_three_samples(photos, batch_size, collate_fn):
+    def hook(batch):
+        corners = torch.stack([image.mul_(2)[:, 0, 0] for image in batch[0]])
+        return [*batch, [corners * level for level in (1, 2, 3)]]
+
+    options = {"transform": EVALUATE, "batch_hook": hook, "collate_fn": collate_fn}
+    cached = photo_loader(photos, batch_size, cache="transformed", **options)
+    assert epochs(cached, 2) == epochs(photo_loader(photos, batch_size, **options), 2)
+
+
+def test_a_random_batch_hook_is_frozen_with_a_warning():
+    loader = stoker.Loader([1.0], cache="transformed", batch_hook=lambda b: b + random.random())
+    with pytest.warns(UserWarning, match="frozen"):
+        list(loader)
+
+
 def test_batches_are_gathered_on_the_cache_s_device(photos):
     cache = stoker.Cache("transformed", device="meta", size=10)
     loader = photo_loader(photos, transform=EVALUATE, cache=cache)
@@ -432,6 +479,7 @@ def test_batches_are_gathered_on_the_cache_s_device(photos):
         (lambda: stoker.Cache("decoded", size=0.5), TypeError, "20GB"),
         (lambda: stoker.Cache("decoded", size=-1), ValueError, "0 or more"),
         (lambda: stoker.Cache("decoded", device="cpu"), ValueError, "'transformed'"),
+        (lambda: stoker.Cache("decoded", directory=__file__), NotADirectoryError, "is a file"),
         (lambda: stoker.Loader([1], cache=True), TypeError, "a level"),
         (lambda: stoker.Loader(Calling(2, int), cache="decoded"), ValueError, "needs stoker"),
     ],

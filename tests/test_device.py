@@ -1,6 +1,6 @@
 """`device=` and `stoker.prefetch`. All but the stream calls is the same code on every device."""
 
-import collections
+import collections.abc
 import contextlib
 import dataclasses
 import itertools
@@ -187,6 +187,61 @@ def test_prefetch_erases_each_image_in_a_place_of_its_own(erase):
     assert images.all()
 
 
+class Wrapper(collections.abc.MutableMapping):
+    """Its shallow copies share one dict."""
+
+    def __init__(self, **fields):
+        self.fields = fields
+
+    def __getitem__(self, name):
+        return self.fields[name]
+
+    def __setitem__(self, name, value):
+        self.fields[name] = value
+
+    def __delitem__(self, name):
+        del self.fields[name]
+
+    def __iter__(self):
+        return iter(self.fields)
+
+    def __len__(self):
+        return len(self.fields)
+
+
+@pytest.mark.parametrize(
+    ("make", "take"),
+    [
+        (lambda x: (x.numpy(), x), lambda b: b),
+        (lambda x: Box(x, x), lambda b: (b.data, b.note)),
+        (lambda x: Wrapper(mask=x, image=x), lambda b: (b["image"], b["mask"])),
+        (lambda x: [{"mask": x, "image": x}] * 2, lambda b: (b[1]["image"], b[1]["mask"])),
+        (lambda x: [{"mask": x, "image": x}, 1], lambda b: (b[0]["image"], b[0]["mask"])),
+        (lambda x: [[x, x], x], lambda b: (b[0][1], b[1])),
+    ],
+)
+def test_prefetch_finds_the_images_and_leaves_its_input_alone(make, take):
+    pixels = byte_images()
+    for batch in stoker.prefetch([make(pixels)] * 2, "cpu", 0.5, 0.25):
+        images, other = take(batch)
+        assert torch.equal(images, (pixels / 255 - 0.5) / 0.25)
+        assert other is pixels
+
+
+def test_positions_may_count_from_the_end():
+    (batch,) = stoker.prefetch([[torch.ones(1)] * 3], "meta", on_host=[-1])
+    assert [field.is_meta for field in batch] == [True, True, False]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_batch_made_ahead_under_inference_mode_can_be_trained_on(photos, wrapped):
+    loader = photo_loader(photos, transform=FLOATS, device="cpu")
+    loop = iter(stoker.prefetch(loader, "cpu", 0.5) if wrapped else loader)
+    with torch.inference_mode():
+        next(loop)
+    assert not any(tensor.is_inference() for tensor in tensors_in(list(loop)))
+
+
 def test_prefetch_takes_any_iterable():
     assert list(stoker.prefetch([], "cpu")) == list(stoker.prefetch(DataLoader([]), "cpu")) == []
     endless = stoker.prefetch(map(torch.tensor, itertools.count()), "cpu")
@@ -230,6 +285,9 @@ class LoggingStreams:
     def current_device(self):
         return 0
 
+    def device_count(self):
+        return 1
+
     def Stream(self, index):
         return self
 
@@ -262,6 +320,27 @@ def test_a_batch_is_copied_ahead_on_the_side_and_waited_for_alone(monkeypatch):
     sent = [[("side", "pin"), ("side", "record", step)] for step in range(2)]
     used = [[("main", "wait", step), ("main", "claim"), ("main", "model", step)] for step in (0, 1)]
     assert streams.log == sent[0] + sent[1] + used[0] + used[1]
+
+
+def test_only_dense_tensors_are_pinned_and_only_for_a_device_that_exists(monkeypatch):
+    streams, strides = LoggingStreams(), []
+    monkeypatch.setattr(transfer, "streams_of", lambda device: streams)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: strides.append(t.stride()) or t)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
+    batch = Wrapper(expanded=torch.ones(3).expand(2, 3), sliced=torch.ones(2, 9)[:, :3])
+    (moved,) = stoker.prefetch([batch], "meta")
+    assert (strides, moved["sliced"].is_meta, batch["sliced"].is_cpu) == ([(3, 1)] * 2, True, True)
+    with pytest.raises(ValueError, match="finds 1"):
+        stoker.prefetch([], "meta:1")
+
+
+def test_what_a_hook_has_moved_to_a_device_is_not_pinned(monkeypatch):
+    pinned = []
+    monkeypatch.setattr("stoker.arguments.can_pin", bool)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: pinned.append(t.device.type) or t)
+    for hook in (lambda batch: batch.to("meta"), torch.neg):
+        list(stoker.Loader([1], pin_memory=True, batch_hook=hook))
+    assert pinned == ["cpu"]
 
 
 @cuda

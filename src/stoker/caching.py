@@ -1,10 +1,13 @@
 """Opens a loader's cache, and holds it for as long as it fits the work."""
 
 import hashlib
+import itertools
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +22,8 @@ from stoker.cache.shelves import Dimensions, ShelfFile
 from stoker.cache_contents import Contents, contents_of
 from stoker.device import memory
 from stoker.engine.work import Work
+from stoker.engine.workforce import Workforce
+from stoker.order.course import Course
 from stoker.order.group import group_ranks, job_token
 from stoker.order.streamed import Streamed
 from stoker.recognise import Recognised, recognise
@@ -28,7 +33,8 @@ _UNLIMITED = 1 << 62
 # Of what is free on the device before the model has taken its first step.
 _DEVICE_SHARE = 0.25
 
-_opened_so_far: Counter[str] = Counter()
+# Ranks that share out an epoch make their loaders in one order, but may use them in any.
+_made_so_far: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,19 @@ class _Opened:
 
 
 class CacheHolder:
-    def __init__(self) -> None:
+    def __init__(self, course: Course, workforce: Workforce) -> None:
+        self._workforce = workforce
         self._opened: _Opened | None = None
+        self._openings: Counter[str] = Counter()
+        self._kind = _kind_of(course)
+        self._number = next(_made_so_far[self._kind])
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return CacheHolder, ()
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy may get other data, so it counts as another loader."""
+        vars(self).update(state, _number=next(_made_so_far[state["_kind"]]))
 
     def attached(self, work: Work) -> Work:
         """The cache starts anew if the data or the way of making samples has changed."""
@@ -53,14 +67,24 @@ class CacheHolder:
         contents = contents_of(work, data)
         if self._opened is None or self._opened.contents != contents:
             self.close()
-            self._opened = _open(work, work.cache, contents)
+            self._openings[contents.likeness] += 1
+            own = f"{self._kind} {self._number} {self._openings[contents.likeness]}"
+            self._opened = _open(work, work.cache, contents, own)
         return _with_cache(work, work.cache, data, self._opened)
 
     def usage(self) -> Usage:
         return self._opened.samples.usage() if self._opened else Usage()
 
     def close(self) -> None:
+        if self._opened:  # Idle workers would hold its memory while the next one is being sized.
+            self._workforce.dismiss()
         self._opened = None
+
+
+def _kind_of(course: Course) -> str:
+    """The same on all ranks, and another for a loader that one of them makes for itself."""
+    ordering = course.ordering
+    return f"{course.size} {bool(ordering.distributed)} {type(ordering.own_sampler).__name__}"
 
 
 def _with_cache(work: Work, cache: Cache, data: Recognised, opened: _Opened) -> Work:
@@ -85,13 +109,13 @@ def _with_cache(work: Work, cache: Cache, data: Recognised, opened: _Opened) -> 
     return replace(work, marker=marker, recipe=replace(recipe, shelving=shelving))
 
 
-def _open(work: Work, cache: Cache, contents: Contents) -> _Opened:
+def _open(work: Work, cache: Cache, contents: Contents, own_name: str) -> _Opened:
     asked_bytes, asked_samples = limits(cache)
     most = _UNLIMITED if asked_samples is None else asked_samples
     if cache.device is not None:
         safe = int(_DEVICE_SHARE * memory.free_bytes(torch.device(cache.device)))
         return _Opened(contents, None, OnDevice(safe if asked_bytes is None else asked_bytes, most))
-    name = _name_among_ranks(work, contents)
+    name = _name_among_ranks(work, contents, own_name)
     dimensions = Dimensions(_token(name or contents.lasting_name), contents.numbers, 0, most)
     if cache.directory is not None:
         make = partial(
@@ -106,7 +130,7 @@ def _open(work: Work, cache: Cache, contents: Contents) -> _Opened:
     return _Opened(contents, file, OnShelf(file))
 
 
-def _name_among_ranks(work: Work, contents: Contents) -> str | None:
+def _name_among_ranks(work: Work, contents: Contents, own_name: str) -> str | None:
     """One that the other ranks on this host give to the same cache; None if it is not shared."""
     assert not isinstance(work.order, Streamed)
     group = group_ranks()
@@ -114,11 +138,9 @@ def _name_among_ranks(work: Work, contents: Contents) -> str | None:
         return None
     if contents.lasting_name:
         return contents.lasting_name
-    # Ranks that share out an epoch have the same data, and make their loaders in the same order.
     if work.order.ranks == 1 or (job := job_token()) is None:
         return None
-    _opened_so_far[contents.likeness] += 1
-    return f"{job} {contents.likeness} {_opened_so_far[contents.likeness]}"
+    return f"{job} {own_name} {contents.likeness}"
 
 
 def _token(name: str | None) -> int:

@@ -7,10 +7,11 @@ from typing import Any
 
 from stoker import stopwatch
 from stoker.caching import CacheHolder
+from stoker.device.transfer import for_any_mode
 from stoker.engine.interleaving import Interleaving
 from stoker.engine.lookahead import Lookahead
 from stoker.engine.made import Delivery
-from stoker.engine.staging import Feed, Staging
+from stoker.engine.staging import Feed, Staging, Stopped
 from stoker.engine.work import Work
 from stoker.engine.workforce import Workforce
 from stoker.order.course import Course
@@ -27,7 +28,7 @@ class Run:
         self.course = course
         self.tally = Tally()
         self.workforce = Workforce()
-        self.cache = CacheHolder()
+        self.cache = CacheHolder(course, self.workforce)
         self.geometry = Geometry.NONE  # the most that has been found in the targets
         self.padding = 0  # of the batch just delivered
         self.loops: weakref.WeakSet[Loop] = weakref.WeakSet()
@@ -54,7 +55,7 @@ class Loop:
 
     _feed: Feed | None = None
     _ranks: RankWatch
-    _failures: FailureWatch
+    _failures: FailureWatch | None = None
 
     def __init__(self, run: Run, prepare: Callable[[], Work], length: Callable[[], int]) -> None:
         self._run = run
@@ -100,9 +101,11 @@ class Loop:
         return self._feed is not None and self._feed.is_finished
 
     def close(self) -> None:
+        """The user may keep the iterator, so it lets go of all that leads to batches or a cache."""
         self._closed = True
-        if self._feed is not None:
-            self._feed.stop()
+        if (feed := self._feed) is not None:
+            feed.stop()
+            self._feed, self._failures = Stopped(feed.is_finished, feed.carried), None
 
     def _next_delivery(self, now: float) -> Delivery | None:
         feed = self._feed or self._bind(now)
@@ -111,7 +114,8 @@ class Loop:
         if self._closed:
             raise RuntimeError("the loader was closed in the middle of this loop")
         try:
-            delivery = feed.next()
+            with for_any_mode():
+                delivery = feed.next()
         except GeometryFound as found:
             feed.stop()
             self._run.geometry = found.kind
@@ -156,7 +160,8 @@ class Loop:
             warn_of_frozen_draws(self._run.course)
         try:
             self._ranks.check(delivery, self.is_last)
-            self._failures.check(delivery.made, self.is_last)
+            if self._failures:
+                self._failures.check(delivery.made, self.is_last)
         except BaseException:
             self.close()
             raise

@@ -146,7 +146,10 @@ def _tensor_in(body: torch.Tensor, start: int, size: int, dtype: Any, shape: Any
 def _pickled(sample: Any, place: Callable[[torch.Tensor], Any]) -> bytes:
     pickler = _Pickler(file := io.BytesIO(), protocol=5)
     pickler.place = place
-    pickler.dump(sample)
+    try:
+        pickler.dump(sample)
+    except (pickle.PicklingError, TypeError) as error:
+        raise TypeError(f"a 'transformed' cache cannot keep this sample: {error}") from error
     return file.getvalue()
 
 

@@ -41,6 +41,8 @@ class Cache:
             raise ValueError("a cache on a device has the level 'transformed', and no directory")
         if self.directory is not None:  # A later change of directory must not move it.
             folder = os.path.abspath(os.path.expanduser(os.fsdecode(self.directory)))
+            if os.path.exists(folder) and not os.path.isdir(folder):
+                raise NotADirectoryError(f"the cache's directory {folder!r} is a file")
             object.__setattr__(self, "directory", folder)
         limits(self)
 

@@ -60,27 +60,32 @@ def collated_targets(collate: Collate, targets: list[Any]) -> Any:
         return fields
     boxes = [target.get("boxes", ()) for target in targets]
     fields["valid"] = [torch.ones(len(own), dtype=torch.bool, device="cpu") for own in boxes]
-    return {name: _padded_field(values) for name, values in fields.items()}
+    return {name: _padded_field(values, filler(name)) for name, values in fields.items()}
 
 
-def padded(tensors: Sequence[torch.Tensor], multiple: int = 1) -> torch.Tensor:
-    """Stacked, with zeros after each in every dimension. `multiple` is for the last two."""
+def filler(field: Any) -> int:
+    """Among matches a zero would mean the first box, and -2 is an anchor that the loss ignores."""
+    return -2 if field == "matched_idxs" else 0
+
+
+def padded(tensors: Sequence[torch.Tensor], multiple: int = 1, fill: int = 0) -> torch.Tensor:
+    """Stacked, with `fill` after each in every dimension. `multiple` is for the last two."""
     shape = [max(sides) for sides in zip(*(tensor.shape for tensor in tensors), strict=True)]
     shape[-2:] = [side + -side % multiple for side in shape[-2:]]
-    batch = tensors[0].as_subclass(torch.Tensor).new_zeros(len(tensors), *shape)
+    batch = tensors[0].as_subclass(torch.Tensor).new_full((len(tensors), *shape), fill)
     for row, tensor in enumerate(tensors):
         batch[row][tuple(slice(side) for side in tensor.shape)] = tensor
     return batch
 
 
-def _padded_field(values: list[Any]) -> Any:
+def _padded_field(values: list[Any], fill: int) -> Any:
     if all(isinstance(value, int | float) for value in values):
         return torch.tensor(values, device="cpu")
     present = [value for value in values if value is not None]
     if not present or not all(isinstance(value, torch.Tensor) for value in present):
         return values
     nothing = present[0].new_zeros([0] * present[0].ndim)
-    return padded([nothing if value is None else value for value in values])
+    return padded([nothing if value is None else value for value in values], fill=fill)
 
 
 def _dicts(targets: list[Any]) -> list[dict[str, Any]]:

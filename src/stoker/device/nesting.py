@@ -14,13 +14,15 @@ def mapped(function: Callable[[Any], Any], batch: Any, but: Fields = ()) -> Any:
     `but` has positions in the batch itself, and names at any depth.
     """
     names = [field for field in but if isinstance(field, str)]
+    if isinstance(batch, list | tuple):
+        but = [f + len(batch) if isinstance(f, int) and f < 0 else f for f in but]
 
     def visit(value: Any, key: Any = None, spared: Fields = ()) -> Any:
         if key in spared:
             return value
         inner = but if value is batch else names
         if isinstance(value, Mapping):
-            return _like(value, {k: visit(item, k, inner) for k, item in value.items()})
+            return with_fields(value, {k: visit(item, k, inner) for k, item in value.items()})
         if hasattr(value, "to"):
             return function(value)
         if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -28,8 +30,8 @@ def mapped(function: Callable[[Any], Any], batch: Any, but: Fields = ()) -> Any:
             return type(value)(*(v if i in inner else visit(v, k, inner) for i, (k, v) in pairs))
         if isinstance(value, list | tuple):
             return type(value)([visit(item, i, inner) for i, item in enumerate(value)])
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return _with_fields(value, lambda name, item: visit(item, name, inner))
+        if fields := fields_of(value):
+            return with_fields(value, {k: visit(item, k, inner) for k, item in fields.items()})
         return value
 
     return visit(batch)
@@ -37,21 +39,41 @@ def mapped(function: Callable[[Any], Any], batch: Any, but: Fields = ()) -> Any:
 
 def leaves(batch: Any, but: Fields = ()) -> list[Any]:
     found: list[Any] = []
-    mapped(found.append, batch, but)
+
+    def note(leaf: Any) -> Any:
+        found.append(leaf)
+        return leaf
+
+    mapped(note, batch, but)
     return found
 
 
-def _like(original: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
+def like(original: Any, items: list[Any]) -> Any:
+    """A list, a tuple or a named tuple."""
+    return type(original)(*items) if hasattr(original, "_fields") else type(original)(items)
+
+
+def fields_of(batch: Any) -> dict[Any, Any] | None:
+    """Those of a mapping or a dataclass."""
+    if dataclasses.is_dataclass(batch) and not isinstance(batch, type | Mapping):
+        return {field.name: getattr(batch, field.name) for field in dataclasses.fields(batch)}
+    return dict(batch) if isinstance(batch, Mapping) else None
+
+
+def with_fields(original: Any, fields: dict[Any, Any]) -> Any:
+    """A mapping or a dataclass like the original, which is left as it is."""
+    if not isinstance(original, Mapping):
+        clone = copy.copy(original)
+        for name, item in fields.items():
+            object.__setattr__(clone, name, item)
+        return clone
     if type(original) is dict or not isinstance(original, MutableMapping):
-        return items
+        return fields
     clone = copy.copy(original)
-    for key, item in items.items():
+    # A shallow copy of a wrapper would write into the original's own dict.
+    for name, inner in getattr(clone, "__dict__", {}).items():
+        if isinstance(inner, dict):
+            vars(clone)[name] = copy.copy(inner)
+    for key, item in fields.items():
         clone[key] = item
-    return clone
-
-
-def _with_fields(original: Any, change: Callable[[str, Any], Any]) -> Any:
-    clone = copy.copy(original)
-    for field in dataclasses.fields(original):
-        object.__setattr__(clone, field.name, change(field.name, getattr(original, field.name)))
     return clone

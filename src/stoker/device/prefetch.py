@@ -1,17 +1,18 @@
 """`stoker.prefetch`."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torchvision.transforms import RandomErasing, v2
 
 from stoker import ops
 from stoker.device.floats import looked_up
-from stoker.device.nesting import Fields, mapped
-from stoker.device.transfer import Transfer, checked_device, checked_fields
+from stoker.device.nesting import Fields, fields_of, like, with_fields
+from stoker.device.transfer import Transfer, checked_device, checked_fields, for_any_mode
 
 _IMAGE_NAMES = ("image", "images", "img", "pixel_values", "input", "inputs", "x")
 _PASSED_ON = ("sampler", "batch_sampler", "dataset", "batch_size", "drop_last", "set_epoch")
@@ -84,8 +85,10 @@ class Prefetched:
         self._delivered = {}
 
     def _send_next(self, batches: Iterator[Any]) -> Callable[[], Any] | None:
-        for batch in batches:
-            return self._transfer.send(batch, self._floats.of_batch)
+        with for_any_mode():
+            for batch in batches:
+                tensors = _with_images(_as_tensor, batch) if self._floats.has_work else batch
+                return self._transfer.send(tensors, self._floats.of_batch)
         return None
 
     def _position(self) -> dict[str, Any]:
@@ -112,15 +115,12 @@ class _Floats:
     def _converts(self) -> bool:
         return any(each is not None for each in (self.mean, self.std, self.erase, self.dtype))
 
+    @property
+    def has_work(self) -> bool:
+        return self._converts or self.channels_last
+
     def of_batch(self, batch: Any) -> Any:
-        if not (self._converts or self.channels_last):
-            return batch
-        if isinstance(batch, Mapping):
-            chosen = [name for name in batch if name in _IMAGE_NAMES] or list(batch)[:1]
-            others: Fields = [name for name in batch if name not in chosen]
-        else:
-            others = range(1, len(batch)) if isinstance(batch, list | tuple) else ()
-        return mapped(self._of_images, batch, others)
+        return _with_images(self._of_images, batch) if self.has_work else batch
 
     def _of_images(self, images: Any) -> Any:
         """A list may hold single images."""
@@ -159,6 +159,26 @@ class _Floats:
         for image in images:  # torchvision's would erase the same place in all.
             image.copy_(self.erase(image))
         return images
+
+
+def _with_images(change: Callable[[Any], Any], value: Any, is_batch: bool = True) -> Any:
+    """A batch that is a list has fields, unless it has a dict for each sample."""
+    if (fields := fields_of(value)) is not None:
+        names = [name for name in fields if name in _IMAGE_NAMES]
+        chosen = names or list(fields)[: 1 if is_batch else None]
+        return with_fields(
+            value, fields | {n: _with_images(change, fields[n], False) for n in chosen}
+        )
+    if not isinstance(value, list | tuple):
+        return change(value)
+    has_samples = all(set(_IMAGE_NAMES).intersection(fields_of(item) or ()) for item in value)
+    count = 1 if is_batch and not has_samples else len(value)
+    changed = [_with_images(change, item, False) for item in value[:count]]
+    return like(value, [*changed, *value[count:]])
+
+
+def _as_tensor(images: Any) -> Any:
+    return torch.from_numpy(images.copy()) if isinstance(images, np.ndarray) else images
 
 
 def _numbers(name: str, values: PerChannel | None) -> torch.Tensor | None:

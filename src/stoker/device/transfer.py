@@ -1,7 +1,8 @@
 """Copies batches to a device on a side stream, so that the model need not wait for them."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ def checked_device(device: torch.device | str | int) -> torch.device:
     module = getattr(torch, chosen.type, None)
     if hasattr(module, "is_available") and not module.is_available():  # type: ignore[union-attr]
         raise ValueError(f"there is no device {device!r}: torch finds no {chosen.type} here")
+    if (streams := streams_of(chosen)) and (chosen.index or 0) >= (count := streams.device_count()):
+        raise ValueError(f"there is no device {device!r}: torch finds {count}, counted from 0")
     return chosen
 
 
@@ -36,6 +39,16 @@ def streams_of(device: torch.device) -> Any:
     return getattr(torch, device.type) if device.type in _WITH_STREAMS else None
 
 
+@contextlib.contextmanager
+def for_any_mode() -> Iterator[None]:
+    """Tensors made ahead under `inference_mode` could not be trained on when they are due."""
+    if not torch.is_inference_mode_enabled():
+        yield
+        return
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
 @dataclass(frozen=True)
 class Transfer:
     device: torch.device
@@ -49,8 +62,11 @@ class Transfer:
         """torch's allocator keeps pinned blocks for reuse, each only once its copies have ended."""
         if not (isinstance(value, torch.Tensor) and streams_of(self.device)):
             return value.to(self.device)
-        if value.device.type == "cpu" and value.layout == torch.strided and not value.is_pinned():
-            value = value.pin_memory()
+        if _is_host_tensor(value):
+            # Pinning keeps the strides. It fails on an expanded tensor, and one with gaps would be
+            # copied through pageable memory.
+            value = value if _is_dense(value) else value.clone()
+            value = value if value.is_pinned() else value.pin_memory()
         return value.to(self.device, non_blocking=True)
 
     def send(self, batch: Any, finish: Callable[[Any], Any]) -> Callable[[], Any]:
@@ -70,6 +86,10 @@ class Transfer:
 
 def _is_host_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_cpu and value.layout == torch.strided
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last)
 
 
 @functools.cache

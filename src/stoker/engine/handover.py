@@ -10,6 +10,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from stoker import _core
 from stoker.device.floats import Patches, floats_of
 from stoker.device.mixing import mixed
+from stoker.device.nesting import leaves
 from stoker.engine.made import Made
 from stoker.engine.mixing import late_mixing, mixed_by_user
 from stoker.engine.work import Recipe, Work
@@ -25,7 +26,11 @@ def hand_over(work: Work, step: Step, made: Made) -> Callable[[], Any] | None:
     if made.is_gap:
         return None
     if transfer is None:
-        made.batch = pinned(recipe, _after_arrival(work, step, made.batch, is_mixed=False))
+        batch = _after_arrival(work, step, made.batch, is_mixed=False)
+        # The user's code may have moved some of it to a device, and torch refuses to pin that.
+        may_have_moved = recipe.output.pinned and (_hook(work) or recipe.mix)
+        has_moved = may_have_moved and not all(getattr(x, "is_cpu", True) for x in leaves(batch))
+        made.batch = batch if has_moved else pinned(recipe, batch)
         return None
     # With no hook to wait for, the images are mixed on the side stream too.
     mixes_now = _hook(work) is None

@@ -1,9 +1,13 @@
 """Batches from a cache of finished samples. The workers make only what it lacks."""
 
+import contextlib
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import torch
 
 from stoker.cache.replay import Entry
 from stoker.device.nesting import mapped
@@ -15,6 +19,7 @@ from stoker.engine.mixing import mixed_natively
 from stoker.engine.work import Work
 from stoker.errors import sample_label
 from stoker.order.step import Step
+from stoker.seeding import Use, have_been_used
 
 Submit = Callable[[Step], Callable[[], Made]]
 
@@ -32,6 +37,10 @@ def submit_lacking(work: Work, step: Step, submit: Submit) -> Callable[[], Made]
     return lambda: _Replay(work, step, entries).completed(wait(), slots)
 
 
+def _copied(value: Any) -> Any:
+    return value.clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
+
+
 class _Replay:
     def __init__(self, work: Work, step: Step, entries: list[Entry]) -> None:
         self._work = work
@@ -40,6 +49,7 @@ class _Replay:
         self._hook = work.handover.batch_hook
         self._ragged = work.recipe.output.ragged
         self._pads = bool(self._ragged and "padded" in (self._ragged.images, self._ragged.targets))
+        self._was_random = False
 
     def completed(self, made: Made, slots: list[int]) -> Made:
         """`made` has the samples of those slots."""
@@ -57,6 +67,7 @@ class _Replay:
             samples=len(order),
             padding=sum(slot >= first_repeat for slot in order) if hits else made.padding,
             changes=changes,
+            was_random=made.was_random or self._was_random,
         )
 
     def _finished(self, samples: list[Any], slots: list[int]) -> list[Any]:
@@ -66,19 +77,27 @@ class _Replay:
         if not samples:
             return []
         # Padding depends on the rest of the batch, so it must not get into the cache.
-        count = 1 if self._pads else len(samples)
-        starts = range(0, len(samples), count)
-        return [row for i in starts for row in self._hooked(samples[i:][:count], slots[i:][:count])]
+        if not self._pads:
+            # Only default_collate is sure to copy, and a second run must not see the first's edits.
+            own = mapped(_copied, samples) if self._work.recipe.output.collate_fn else samples
+            with contextlib.suppress(rows.Ambiguous):
+                return self._hooked(own, slots)
+        return [self._hooked([one], [slot])[0] for one, slot in zip(samples, slots, strict=True)]
 
     def _hooked(self, samples: list[Any], slots: list[int]) -> list[Any]:
-        assert self._hook is not None
         recipe, transfer = self._work.recipe, self._work.handover.transfer
         batch = collated(recipe, self._step, samples, partial(self._label, slots))
-        batch = hooked(self._hook, self._step, transfer.moved(batch) if transfer else batch)
+        batch = hooked(self._watched_hook, self._step, transfer.moved(batch) if transfer else batch)
         batch = batch if self._is_on_device else mapped(lambda value: value.to("cpu"), batch)
         if not recipe.output.batched:
             return [batch]
         return rows.split(batch, len(samples), None if recipe.output.collate_fn else samples[0])
+
+    def _watched_hook(self, batch: Any) -> Any:
+        assert self._hook is not None
+        batch = self._hook(batch)
+        self._was_random |= have_been_used(self._step.seed_for(Use.HOOK))
+        return batch
 
     def _placed(self, sample: Any) -> Any:
         transfer = self._work.handover.transfer

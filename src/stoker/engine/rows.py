@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from stoker.detection.collate import padded
+from stoker.detection.collate import filler, padded
+from stoker.device.nesting import like
 
 
 class _Item(NamedTuple):
@@ -15,33 +16,43 @@ class _Item(NamedTuple):
     kind: type
 
 
+class Ambiguous(Exception):
+    """A list has a tensor for each sample, and each of those has a row for each sample too."""
+
+
 def split(batch: Any, count: int, sample: Any) -> list[Any]:
     """`sample` is one from which default_collate made the batch, or None.
 
-    Only that can tell a list of two fields from a list of two samples.
+    Only that can tell a list of two fields from a list of two samples. If it cannot either, this
+    raises Ambiguous, which it never does for a single sample.
     """
     return _split(batch, count, sample, "the batch", has_fields=True)
 
 
-def joined(rows: Sequence[Any], pads: bool) -> Any:
+def joined(rows: Sequence[Any], pads: bool, name: Any = None) -> Any:
     first = rows[0]
+    if len({isinstance(row, _Item) for row in rows}) > 1:
+        raise ValueError(
+            "a 'transformed' cache cannot tell whether a list that batch_hook returned has samples "
+            "or fields; return fields as a dict"
+        )
     if isinstance(first, _Item):
         return first.kind(row.value for row in rows)
     if isinstance(first, dict):
         names = dict.fromkeys(name for row in rows for name in row)
-        return {name: joined(_field(rows, name), pads) for name in names}
+        return {name: joined(_field(rows, name), pads, name) for name in names}
     if isinstance(first, list | tuple):
-        return _like(first, [joined(field, pads) for field in zip(*rows, strict=True)])
+        return like(first, [joined(field, pads) for field in zip(*rows, strict=True)])
     if not pads and len({row.shape for row in rows}) > 1:
         raise ValueError(
             "a 'transformed' cache cannot join what batch_hook made for different batches, since "
             "the sizes differ; return lists, or pad with stoker.detection.Collate"
         )
-    return padded(rows) if pads else torch.stack(list(rows))
+    return padded(rows, fill=filler(name)) if pads else torch.stack(list(rows))
 
 
 def _split(value: Any, count: int, sample: Any, place: str, has_fields: bool = False) -> list[Any]:
-    if isinstance(value, torch.Tensor) and value.shape[:1] == (count,):
+    if _has_rows(value, count):
         return list(value.detach().unbind())
     if isinstance(value, Mapping):
         fields = {k: _split(v, count, _inside(sample, k), repr(k)) for k, v in value.items()}
@@ -53,9 +64,11 @@ def _split(value: Any, count: int, sample: Any, place: str, has_fields: bool = F
         )
     is_record = has_fields or isinstance(sample, list | tuple) or hasattr(value, "_fields")
     if len(value) == count and not is_record:
+        if count > 1 and all(_has_rows(item, count) for item in value):
+            raise Ambiguous
         return [_Item(item, type(value)) for item in value]
     parts = [_split(v, count, _inside(sample, i), f"field {i}") for i, v in enumerate(value)]
-    return [_like(value, [part[row] for part in parts]) for row in range(count)]
+    return [like(value, [part[row] for part in parts]) for row in range(count)]
 
 
 def _field(rows: Sequence[dict[Any, Any]], name: Any) -> list[Any]:
@@ -73,5 +86,5 @@ def _inside(sample: Any, key: Any) -> Any:
         return None
 
 
-def _like(original: Any, items: list[Any]) -> Any:
-    return type(original)(*items) if hasattr(original, "_fields") else type(original)(items)
+def _has_rows(value: Any, count: int) -> bool:
+    return isinstance(value, torch.Tensor) and value.shape[:1] == (count,)

@@ -1,7 +1,7 @@
 """Keeps one batch on its way to the device while the one before it is in use."""
 
 from collections import deque
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from stoker.engine.made import Delivery
 from stoker.order.streamed import Carried
@@ -19,6 +19,19 @@ class Feed(Protocol):
     def next(self) -> Delivery | None: ...
 
     def stop(self) -> None: ...
+
+
+class Stopped(NamedTuple):
+    """What is left of a feed once its loader has been closed."""
+
+    is_finished: bool
+    carried: Carried
+
+    def next(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
 
 
 class Staging:
