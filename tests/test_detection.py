@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
-from support import MEAN, STD, make_jpeg, plain
+from support import MEAN, STD, Calling, make_jpeg, plain
 from torch.utils.data import DataLoader, Subset
 from torchvision import transforms as v1
 from torchvision import tv_tensors
@@ -175,7 +175,8 @@ def test_torchvision_s_wrapped_data_set_is_recognised(coco, keys):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_masks_and_key_points_go_with_their_image(coco, workers):
-    steps = [v2.Resize((96, 96)), v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
+    flips = [v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
+    steps = [v2.SanitizeBoundingBoxes(), v2.Resize((96, 96)), v2.SanitizeBoundingBoxes(), *flips]
     loader = boxes_loader(stoker.open(coco, masks=True, keypoints=True), steps, num_workers=workers)
     assert "masks, key points" in loader.explain()
     targets = [target for _, target in samples_of(loader)]
@@ -185,6 +186,48 @@ def test_masks_and_key_points_go_with_their_image(coco, workers):
         torch.testing.assert_close(masks_to_boxes(target["masks"]), boxes, rtol=0, atol=3)
         centres = target["keypoints"][:, 1].as_subclass(torch.Tensor)
         torch.testing.assert_close(centres, (boxes[:, :2] + boxes[:, 2:]) / 2, rtol=0, atol=1.01)
+
+
+def test_a_mask_in_a_later_field_goes_with_its_image():
+    pixels = torch.arange(16.0).view(1, 4, 4)
+    data = Calling(1, lambda _: (pixels, 7, tv_tensors.Mask(pixels)))
+    ((images, labels, masks),) = boxes_loader(data, v2.RandomHorizontalFlip(1))
+    assert (images.tolist(), labels.tolist()) == (masks.tolist(), [7])
+    assert torch.equal(images[0], pixels.flip(-1))
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_the_default_device_changes_nothing(coco, is_wrapped):
+    data = wrapped(coco) if is_wrapped else coco
+    loader = boxes_loader(data, [*SQUARE, *TO_FLOATS], sample_hook=MatchAnchors())
+    with torch.device("meta"):
+        batch = loader.batch_at(0, 0)
+    assert plain(batch) == plain(loader.batch_at(0, 0))
+
+
+def test_padding_is_matched_to_no_box(coco):
+    options = {"collate_fn": Collate("padded", "list"), "sample_hook": MatchAnchors()}
+    images, targets = boxes_loader(coco, None, 9, **options).batch_at(0, 0)
+    rows = zip(images, targets["matched_idxs"], strict=True)
+    padding = [row[len(retinanet_anchors(*image.shape[1:])) :] for image, row in rows]
+    assert torch.cat(padding).unique().tolist() == [-2]
+
+
+@pytest.mark.parametrize(
+    ("image", "shape", "message"),
+    [
+        ({"height": None}, [], "image 49: 'height' is None"),
+        ({}, {"size": [71, 85], "counts": [71 * 85]}, r"annotation 0: .* \[71, 85\]"),
+        ({}, [1, 1, 9, 1, 9, 9], "annotation 0: .* neither polygons"),
+    ],
+)
+def test_masks_that_cannot_be_drawn_are_named(tmp_path, image, shape, message):
+    document = json.loads((path := write_coco(tmp_path, 2)).read_text())
+    document["images"][1].update(image)
+    document["annotations"][0]["segmentation"] = shape
+    path.write_text(json.dumps(document))
+    with pytest.raises(stoker.DataError, match=message):
+        stoker.open(path, masks=True)
 
 
 class Squares:

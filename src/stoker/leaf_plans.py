@@ -1,5 +1,6 @@
 """Makes a plan for each part of a data set, such that their samples fit into one batch."""
 
+import contextlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,6 +32,16 @@ class Shaping:
 
 def plan_leaves(data: Recognised, shaping: Shaping) -> tuple[Plan, ...]:
     """There is one in all for a data set that makes its own samples."""
+    # Planning tries steps out, and v2.ToImage would put its result on the default device.
+    with (
+        contextlib.nullcontext()
+        if torch.get_default_device().type == "cpu"
+        else torch.device("cpu")
+    ):
+        return _plans(data, shaping)
+
+
+def _plans(data: Recognised, shaping: Shaping) -> tuple[Plan, ...]:
     if data.why_not:
         tensors = bool(data.leaves) and all(type(x.dataset) is TensorDataset for x in data.leaves)
         return (python_plan(list(flatten(shaping.transform)), may_get_pil=not tensors),)

@@ -27,8 +27,11 @@ def transformed(recipe: Recipe, part: int, sample: Any) -> Any:
         if on_target:
             raise ValueError("the samples have no target for target_transform or sample_hook")
         return applied(plan.rest, image)
-    image, target = _after_rest(plan, image, others[0])
-    return (image, finished_target(recipe, part, image, target), *others[1:])
+    if plan.rest and geometry_in(others[1:]):
+        image, others = _after_rest(plan, image, others)
+    else:
+        image, others[0] = _after_rest(plan, image, others[0])
+    return (image, finished_target(recipe, part, image, others[0]), *others[1:])
 
 
 def finished_target(recipe: Recipe, part: int, image: Any, target: Any) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torchvision import tv_tensors
 from torchvision.transforms import functional, v2
 
 from stoker.names import step_name
@@ -129,7 +130,15 @@ def _for_all_rows(step: Transform) -> Transform:
         return step
     settings = vars(step)
     getter = _RowsGetter(settings["_labels_getter"])
-    return v2.SanitizeBoundingBoxes(settings["min_size"], settings["min_area"], getter)  # type: ignore[no-any-return]
+    return _Sanitize(settings["min_size"], settings["min_area"], getter)
+
+
+class _Sanitize(v2.SanitizeBoundingBoxes):  # type: ignore[misc]
+    def transform(self, item: Any, params: dict[str, Any]) -> Any:
+        """v2 makes plain tensors of labels, and no later step would move such key points."""
+        rows = super().transform(item, params)
+        is_bare = isinstance(item, tv_tensors.TVTensor) and type(rows) is torch.Tensor
+        return tv_tensors.wrap(rows, like=item) if is_bare else rows
 
 
 class _RowsGetter:

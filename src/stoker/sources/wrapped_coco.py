@@ -45,7 +45,10 @@ class WrappedCoco(FileSource):
 
     def locate(self, rows: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
         paths: list[FilePath] = [os.path.join(self.root, self._file(row)) for row in rows]
-        return paths, list(map(self._target, rows))
+        if torch.get_default_device().type == "cpu":
+            return paths, list(map(self._target, rows))
+        with torch.device("cpu"):
+            return paths, list(map(self._target, rows))
 
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
         return [os.fsencode(self._file(row)) for row in rows], [None] * len(rows)

@@ -48,7 +48,8 @@ def scan(location: Location, _: Unpacked, *, masks: bool, keypoints: bool) -> Ta
         "categories": _categories(document, labels),
     }
     if masks:
-        shapes = map(_shape, notes, table["sizes"][owners].tolist())
+        sizes = [[_field("image", i, side, int) for side in ("height", "width")] for i in images]
+        shapes = (_shape(note, sizes[row]) for note, row in zip(notes, owners, strict=True))
         table["segmentation"] = JsonColumn.strings_of(shapes)
     if keypoints:
         table["keypoints"] = _key_points(notes)
@@ -70,17 +71,21 @@ class Annotations:
             return torch.from_numpy(table[name][own].copy())
 
         target = {
-            "boxes": tv_tensors.BoundingBoxes(column("boxes"), format="XYXY", canvas_size=size),
+            "boxes": tv_tensors.BoundingBoxes(
+                column("boxes"), format="XYXY", canvas_size=size, device="cpu"
+            ),
             **{name: column(name) for name in ("labels", "iscrowd", "area")},
             "image_id": json.loads(table["ids"].take([row])[0]),
         }
         if "segmentation" in table:
             shapes = map(json.loads, table["segmentation"].take(range(own.start, own.stop)))
             masks = np.array([_mask(shape, *size) for shape in shapes], np.uint8)
-            target["masks"] = tv_tensors.Mask(masks.reshape(len(masks), *size))
+            target["masks"] = tv_tensors.Mask(masks.reshape(len(masks), *size), device="cpu")
         if "keypoints" in table:
             points = column("keypoints")
-            target["keypoints"] = tv_tensors.KeyPoints(points[..., :2].clone(), canvas_size=size)
+            target["keypoints"] = tv_tensors.KeyPoints(
+                points[..., :2].clone(), canvas_size=size, device="cpu"
+            )
             target["visibility"] = points[..., 2].long()
         return target
 
