@@ -61,6 +61,11 @@ def test_it_shrinks_below_the_start_down_to_the_minimum():
     assert sizes == [8, 7, 6, 5, 4, 3, 2, 2, 2]
 
 
+def test_it_shrinks_though_an_epoch_is_one_batch():
+    loader = stoker.Loader(range(8), AdaptiveBatchSize(8, memory=lambda: 0.9))
+    assert [[len(batch) for batch in loader] for _ in range(2)] == [[8], [7, 1]]
+
+
 @pytest.mark.parametrize("start", [1, 32, 128])
 @pytest.mark.parametrize("noise", [0, 0.015])
 @pytest.mark.parametrize(("base", "each"), [(0.2, 0.01), (0.0, 0.007), (0.7, 0.02), (0.75, 0.001)])

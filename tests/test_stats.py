@@ -5,6 +5,7 @@ import time
 
 import pytest
 from support import CROP_AND_FLIP, Calling, Records, encode, make_jpeg, noise, photo_loader
+from torch.utils.data import IterableDataset
 from torchvision import transforms as T
 
 import stoker
@@ -88,6 +89,14 @@ def test_a_slow_python_transform_is_named(photos, workers, advice):
 def test_a_slow_data_set():
     _, verdict = verdict_on(stoker.Loader(Calling(12, dawdle), 2, num_workers=2))
     assert "the data set's own Python code" in verdict
+
+
+def test_a_stream_is_not_told_to_add_workers_without_sharding():
+    class Slow(IterableDataset):
+        def __iter__(self):
+            return map(dawdle, range(3))
+
+    assert "has to shard itself" in verdict_on(stoker.Loader(Slow()))[1]
 
 
 def test_more_workers_are_no_cure_for_a_slow_batch_hook(photos):

@@ -11,6 +11,7 @@ from stoker.cache.samples import Usage
 from stoker.device.memory import allocated_bytes
 from stoker.engine.made import Costs, Delivery, Made
 from stoker.engine.work import Place, Work
+from stoker.order.streamed import Streamed
 from stoker.stats import Stats
 from stoker.verdict import Setting, Times, judge
 
@@ -116,6 +117,7 @@ def _setting_of(work: Work) -> Setting:
         workers=work.crew.count,
         restarts_processes=work.place is Place.PROCESSES and not work.crew.persistent,
         is_remote=bool(work.catalogue and work.catalogue.is_remote),
+        is_stream=isinstance(work.order, Streamed),
         cache=work.cache.level if work.cache else "",
         cache_is_on_disk=bool(work.cache and work.cache.directory),
     )

@@ -13,6 +13,7 @@ _NOTICEABLE = 0.1
 _DECODING = ("look up", "index", "tables", "huffman", "idct", "colour", "pillow")
 _AFTER_DECODING = ("resize", "augment", "output", "mix")
 _NO_STEPS = ("collate_fn", "sample_hook", "batch_hook", "mix")
+_SHARDING = " The stream has to shard itself by get_worker_info(), or each worker gives all of it."
 
 
 class Setting(NamedTuple):
@@ -22,6 +23,7 @@ class Setting(NamedTuple):
     cores: int = 1  # that this rank may use
     restarts_processes: bool = False
     is_remote: bool = False
+    is_stream: bool = False
     cache: str = ""
     cache_is_on_disk: bool = False
 
@@ -55,6 +57,7 @@ def judge(times: Times, setting: Setting) -> Verdict:
         bottleneck, culprit, advice = _largest_cost(times, setting)
         if setting.workers < setting.cores and not _is_serial(culprit, times, setting):
             advice = f"Raise num_workers to {setting.cores}, since cores are idle."
+            advice += _SHARDING * setting.is_stream
         return Verdict(
             bottleneck, f"the model waits {share:.0%} of the time, for {culprit}", advice
         )

@@ -22,19 +22,26 @@ class Pacer:
         self.pace = Pace(rule.start)
         self.readings: deque[float] = deque(maxlen=_RECENT)
         self._gauge = gauge
+        self._samples = samples
         self._pact = Pact(f"adaptive/{samples}/{rule.start}/{rule.minimum}/{rule.maximum}")
         self._record: dict[int, Runs] = {}
 
     def decide(self, epoch: int, position: int, with_ranks: bool) -> None:
-        """An epoch's first batch keeps the size: no batch of this loop has used memory yet."""
+        """An epoch's first batch keeps the size: no batch of this loop has used memory yet.
+
+        If the epoch before was just one batch, though, there would never be another chance.
+        """
+        judges = position > 0 or (
+            self._samples > 0 and self._record.get(epoch - 1) == [[self._samples, 1]]
+        )
         used: Any = self._gauge()
         if not (isinstance(used, Real) or hasattr(used, "item")) or not 0 <= float(used) <= 1:
             raise ValueError(f"memory must return the used share from 0 to 1, not {used!r}")
         used = float(used)
-        if position and with_ranks:
+        if judges and with_ranks:
             used = self._pact.highest(used, f"epoch {epoch}, position {position}")
         self.readings.append(used)
-        self.pace = self.pace.after(used, self.rule) if position else self.pace
+        self.pace = self.pace.after(used, self.rule) if judges else self.pace
 
     def note(self, epoch: int, start: int, stop: int) -> None:
         """Of a step that has been taken. An epoch that is run again replaces its record."""
