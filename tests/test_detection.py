@@ -218,7 +218,7 @@ def test_padding_is_matched_to_no_box(coco):
     [
         ({"height": None}, [], "image 49: 'height' is None"),
         ({}, {"size": [71, 85], "counts": [71 * 85]}, r"annotation 0: .* \[71, 85\]"),
-        ({}, [1, 1, 9, 1, 9, 9], "annotation 0: .* neither polygons"),
+        ({}, [1, 1, 9, 1, 9, 9], "annotation 0: .* polygon is no list"),
     ],
 )
 def test_masks_that_cannot_be_drawn_are_named(tmp_path, image, shape, message):

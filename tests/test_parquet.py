@@ -152,3 +152,10 @@ def test_a_binary_target_is_refused_by_name(tmp_path, target):
     path = table(tmp_path / "x", image=JPEGS[:1], mask=JPEGS[:1], label=[0])
     with pytest.raises(stoker.DataError, match=r"mask holds bytes values; pass target="):
         stoker.open(path, image="image", target=target)
+
+
+def test_arrows_view_types(tmp_path):
+    images, labels = pa.array(JPEGS, pa.binary_view()), pa.array("babab", pa.string_view())
+    source = stoker.open(table(tmp_path / "x.parquet", image=images, label=labels))
+    assert [record.image for record in records(source)] == JPEGS
+    assert (source.classes, targets(source)) == (["a", "b"], [1, 0, 1, 0, 1])

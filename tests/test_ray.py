@@ -254,7 +254,7 @@ def test_a_received_tensor_has_the_storage_that_it_was_copied_into():
     """Pinned memory is safe from reuse during a transfer only if this holds."""
     block, images = torch.empty(1 << 17, dtype=torch.uint8), torch.rand(2, 1 << 14)
     with mock.patch.object(BatchMemory, "allocate", return_value=block):
-        received = report.Unpacker(False, 0).unpack(report.packed(report.Report(images, [])))
+        received = report.Unpacker(None, 0).unpack(report.packed(report.Report(images, [])))
     assert torch.equal(received.outcome, images)
     assert received.outcome.untyped_storage() is block.untyped_storage()
 

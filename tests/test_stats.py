@@ -114,6 +114,7 @@ def test_more_workers_are_no_cure_for_a_slow_batch_hook(photos):
         ((8, 1), {"huffman": 1}, {"is_remote": True}, "the network"),
         ((8, 1), {"augment": 9, "huffman": 4}, {}, "the native transforms"),
         ((8, 1), {"cache": 14}, {"cache": "decoded", "cache_is_on_disk": True}, "a faster disk"),
+        ((8, 1), {"huffman": 9}, {"has_actors": True}, "more actors"),
         ((8, 1), {}, {}, "the handling of batches"),
     ],
 )

@@ -5,8 +5,9 @@ import threading
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+import servers
 import writers as w
-from support import make_jpeg, records, targets
+from support import make_jpeg, records, skip_or_fail_in_ci, targets, write_photos
 
 import stoker
 
@@ -95,3 +96,12 @@ def test_nor_do_they_share_a_cache_of_samples(site, tmp_path):
         cache = stoker.Cache("encoded", directory=tmp_path / "kept")
         ((pixels, _),) = stoker.Loader(f"{url}?id={number}", cache=cache)
         assert pixels[0].equal(stoker.decode(image))
+
+
+def test_an_ftp_server_is_named_by_the_url(tmp_path):
+    if not servers.has_rclone():
+        skip_or_fail_in_ci("rclone, which is the FTP server, is not installed")
+    root = write_photos(tmp_path / "photos", 4)
+    with servers.rclone("ftp", tmp_path) as port:
+        source = stoker.open(f"ftp://anonymous@127.0.0.1:{port}/photos")
+        assert [r[:2] for r in records(source)] == [r[:2] for r in records(stoker.open(root))]

@@ -25,6 +25,7 @@ constexpr int kSlowRead = 8, kAlarm = 3 * kSlowRead - 4;
 
 void ask_for(const File& file, Span span) {
   const bool whole = span.length < 0;
+  if (span.length == 0) return;  // To the system, that would mean the rest of the file.
   const off_t offset = whole ? 0 : span.offset;
   const int length =
       static_cast<int>(whole ? kMaxBytesAhead : std::min(span.length, kMaxBytesAhead));

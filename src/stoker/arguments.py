@@ -225,6 +225,7 @@ def transfer(device: Any, on_host: Fields, cache: Cache | None) -> Transfer | No
         return None
     if kept_on and (kept_on.type != chosen.type or len({kept_on.index, chosen.index} - {None}) > 1):
         raise ValueError(f"the cache is on {kept_on}, and the batches are to go to {chosen}")
+    chosen = kept_on if kept_on and chosen.index is None else chosen
     return Transfer(chosen, checked_fields(on_host))
 
 

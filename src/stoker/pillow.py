@@ -89,7 +89,8 @@ def _turn_upright(image: Image.Image) -> None:
 def orientation(image: bytes | np.ndarray) -> int:
     """EXIF's number for how a record's image is stored; 1 if it is upright."""
     tags = open_image(image).getexif() if isinstance(image, bytes) else {}
-    return int(tags.get(ExifTags.Base.Orientation, 1))
+    found = tags.get(ExifTags.Base.Orientation, 1)
+    return int(found) if found in range(1, 9) else 1
 
 
 @contextmanager

@@ -116,6 +116,7 @@ def _setting_of(work: Work) -> Setting:
     return Setting(
         workers=work.crew.count,
         restarts_processes=work.place is Place.PROCESSES and not work.crew.persistent,
+        has_actors=work.place is Place.ACTORS,
         is_remote=bool(work.catalogue and work.catalogue.is_remote),
         is_stream=isinstance(work.order, Streamed),
         cache=work.cache.level if work.cache else "",

@@ -23,6 +23,7 @@ class Setting(NamedTuple):
     cores: int = 1  # that this rank may use
     restarts_processes: bool = False
     is_remote: bool = False
+    has_actors: bool = False
     is_stream: bool = False
     cache: str = ""
     cache_is_on_disk: bool = False
@@ -55,7 +56,9 @@ def judge(times: Times, setting: Setting) -> Verdict:
     share = (times.wait - times.starts) / steady
     if share >= _NOTICEABLE:
         bottleneck, culprit, advice = _largest_cost(times, setting)
-        if setting.workers < setting.cores and not _is_serial(culprit, times, setting):
+        if setting.has_actors:
+            advice = "Give the executor more actors; if they are idle, look at the network."
+        elif setting.workers < setting.cores and not _is_serial(culprit, times, setting):
             advice = f"Raise num_workers to {setting.cores}, since cores are idle."
             advice += _SHARDING * setting.is_stream
         return Verdict(

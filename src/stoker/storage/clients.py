@@ -24,6 +24,8 @@ class Client:
         fsspec = import_extra("fsspec", "remote")
         # A data set that is opened again must be listed again.
         uncached = {"skip_instance_cache": True, "use_listings_cache": False}
+        if protocol in _ONE_AT_A_TIME[1:]:
+            del uncached["use_listings_cache"]  # It has none, and would hand this on to paramiko.
         self.fs = fsspec.filesystem(protocol, **(uncached | options))
         self._pool = ThreadPoolExecutor(1 if protocol in _ONE_AT_A_TIME else _THREADS)
 
@@ -74,6 +76,14 @@ class Client:
             for name, info in named
             if name.strip("/") and (info["type"] == "directory" or not name.endswith("/"))
         ]
+
+
+def options_in(protocol: str, url: str) -> dict[str, Any]:
+    """Where a client is for one server, that and the user come from the URL."""
+    if protocol not in _ONE_AT_A_TIME:
+        return {}
+    found = import_extra("fsspec.utils", "remote").infer_storage_options(url)
+    return {name: found[name] for name in ("host", "port", "username", "password") if name in found}
 
 
 def no_such_object() -> FileNotFoundError:

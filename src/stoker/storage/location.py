@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 from stoker.cache import tables
 from stoker.errors import NoImagesError, printable, reading
 from stoker.storage import queries
+from stoker.storage.clients import options_in
 from stoker.storage.local import LOCAL, seconds_to_settle
 from stoker.storage.remote import RemoteStorage
 from stoker.storage.storage import Blob, Entry, Storage
@@ -42,7 +43,7 @@ class Location:
             # Absolute, so that a later change of directory does not lose the files.
             local = os.path.expanduser(path[len("file://") :] if protocol else path)
             return cls(LOCAL, os.path.join(os.getcwd(), local), options=options)
-        return cls(RemoteStorage(protocol, options or {}), path)
+        return cls(RemoteStorage(protocol, options_in(protocol, path) | (options or {})), path)
 
     def __str__(self) -> str:
         return shown(self.path)
@@ -83,7 +84,8 @@ class Location:
     def elsewhere(self, path: str) -> "Location":
         """With the same credentials, if it has the same protocol. A web server's stay with it."""
         same = protocol_of(path) == protocol_of(self.path) and self.is_remote
-        if same and (not is_web(path) or urlsplit(path).netloc == urlsplit(self.path).netloc):
+        is_one_server = same and (is_web(path) or options_in(protocol_of(path) or "", path))
+        if same and (not is_one_server or urlsplit(path).netloc == urlsplit(self.path).netloc):
             return Location(self.storage, path)
         return Location.of(path, None if self.is_remote else self.options)
 

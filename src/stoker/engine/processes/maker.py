@@ -32,7 +32,7 @@ class InProcesses:
         self._copied = Copied(work)
         self._locator = _Locator(work)
         self._awaited = Awaited()
-        self._pool = Pool(self._locator.locate, pinning(work.recipe))
+        self._pool = Pool(self._locator.locate, pinning(work))
         # Unlike weakref's, this one runs before multiprocessing waits for its children at exit.
         self._stop = Finalize(self, self._pool.stop, exitpriority=10)
         crew = work.crew

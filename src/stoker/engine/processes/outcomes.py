@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import torch
 
+from stoker.device.transfer import streams_of
 from stoker.engine.handover import pinned
 from stoker.engine.made import Made
-from stoker.engine.work import Recipe
+from stoker.engine.work import Recipe, Work
 from stoker.errors import DataError, portable, timed_out
 from stoker.sources.geometry import GeometryFound
 
@@ -71,13 +72,23 @@ class Awaited:
         return outcome
 
 
-def pinning(recipe: Recipe) -> Callable[[Outcome], Outcome]:
-    """For another thread, which would otherwise pin through device 0 and not the caller's."""
-    return partial(_pinned, recipe, torch.cuda.current_device() if recipe.output.pinned else None)
+def pinning_device(work: Work) -> torch.device | None:
+    """A new thread would pin through device 0, and so take memory there for a context."""
+    if not work.recipe.output.pinned:
+        return None
+    transfer = work.handover.transfer
+    device = transfer.device if transfer and streams_of(transfer.device) else torch.device("cuda")
+    index = streams_of(device).current_device() if device.index is None else device.index
+    return torch.device(device.type, index)
 
 
-def _pinned(recipe: Recipe, device: int | None, outcome: Outcome) -> Outcome:
+def pinning(work: Work) -> Callable[[Outcome], Outcome]:
+    """For another thread."""
+    return partial(_pinned, work.recipe, pinning_device(work))
+
+
+def _pinned(recipe: Recipe, device: torch.device | None, outcome: Outcome) -> Outcome:
     if device is not None and isinstance(outcome, Made):
-        torch.cuda.set_device(device)
+        streams_of(device).set_device(device)
         outcome.batch = pinned(recipe, outcome.batch)
     return outcome

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from stoker.engine.made import Made
-from stoker.engine.processes.outcomes import Awaited, Outcome, pinning
+from stoker.engine.processes.outcomes import Awaited, Outcome, pinning, pinning_device
 from stoker.engine.processes.pickling import pickle_task
 from stoker.engine.ray.brief import Bytes
 from stoker.engine.ray.courier import Terms
@@ -29,10 +29,10 @@ class InActors:
         self._timeout = work.crew.timeout
         self._awaited = Awaited()
         self._courier, briefing = troupe.engage(work, seed, epoch)
-        unpacker = Unpacker(work.recipe.output.pinned, spares=work.depth + 2)
+        unpacker = Unpacker(pinning_device(work), spares=work.depth + 2)
         self._terms = Terms(
             call=partial(_call, briefing),
-            receive=partial(_received, unpacker, pinning(work.recipe)),
+            receive=partial(_received, unpacker, pinning(work)),
             share=-(-(work.depth + 1) // work.team.actors),
         )
 

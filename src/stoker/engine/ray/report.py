@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from stoker.device.transfer import streams_of
 from stoker.engine.processes.blocks import SHARED_BYTES
 from stoker.engine.processes.outcomes import Outcome
 from stoker.engine.processes.pickling import pickle_result
@@ -28,14 +29,13 @@ def packed(report: Report) -> list[Bytes]:
 class Unpacker:
     """Copies a batch once, into memory of its own: the store is read-only, and would fill up."""
 
-    def __init__(self, pinned: bool, spares: int) -> None:
-        self._memory = BatchMemory(pinned, spares)
-        # A new thread would otherwise pin through device 0.
-        self._device = torch.cuda.current_device() if pinned else None
+    def __init__(self, pins_through: torch.device | None, spares: int) -> None:
+        self._memory = BatchMemory(pins_through is not None, spares)
+        self._device = pins_through
 
     def unpack(self, pieces: list[Bytes]) -> Report:
         if self._device is not None:
-            torch.cuda.set_device(self._device)
+            streams_of(self._device).set_device(self._device)
         report: Report = pickle.loads(pieces[0].data, buffers=map(self._copy, pieces[1:]))
         return report
 

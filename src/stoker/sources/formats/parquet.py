@@ -22,6 +22,7 @@ from stoker.storage.storage import Blob, Stream
 from stoker.strings import Strings
 
 _ENDINGS = (".parquet", ".parq", ".pq")
+_BATCH_ROWS = 64
 _IMAGE_COLUMNS = ("image", "img", "jpg", "png")
 
 
@@ -109,7 +110,9 @@ def _scan(file: Location, column: str, unpacked: Unpacked) -> Table:
     for group in range(parquet.num_row_groups):
         stream.reads.clear()
         with reading(f"{file} (the rows from {len(names)} on)"):
-            cells = parquet.read_row_group(group, [column], use_threads=False)[column].to_pylist()
+            # In small batches, since one array of a struct's field cannot pass 2 GB.
+            batches = parquet.iter_batches(_BATCH_ROWS, [group], [column], use_threads=False)
+            cells = [cell for batch in batches for cell in batch[column].to_pylist()]
         cells = [cell if isinstance(cell, dict) else {"bytes": cell} for cell in cells]
         base, raw = max(stream.reads, key=lambda read: len(read[1]), default=(0, b""))
         spans = verbatim.find_or_unpack([c["bytes"] or b"" for c in cells], raw, base, unpacked)
@@ -164,7 +167,7 @@ def _read_targets(
             "values": labels,
             "classes": _class_names(features, target),
         }
-    is_text = types.is_string(kind) or types.is_large_string(kind)
+    is_text = str(kind) in ("string", "large_string", "string_view")
     if is_text and target.lower() in LABEL_COLUMNS:
         return table | {"kind": "names", "values": JsonColumn.strings_of(column.to_pylist())}
     nothing: Any = (
@@ -188,7 +191,7 @@ def _image_column(file: Location, schema: Any, types: Any, asked: str | None) ->
     def holds_bytes(kind: Any) -> bool:
         if types.is_struct(kind):
             return bool(kind.get_field_index("bytes") >= 0)
-        return bool(types.is_binary(kind) or types.is_large_binary(kind))
+        return str(kind) in ("binary", "large_binary", "binary_view")
 
     found: list[str] = [field.name for field in schema if holds_bytes(field.type)]
     if not found:
