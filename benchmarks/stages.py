@@ -22,7 +22,8 @@ def stage_times(workload: Workload, samples: Samples, indexed: bool) -> dict[str
         for _ in loader if indexed else ():
             pass
         after = loader.stats().stage_seconds
-    return {stage: (after[stage] - before.get(stage, 0)) / len(samples) * 1e6 for stage in after}
+    stages = [stage for stage in after if stage not in ("source", "pillow")]  # parts of "python"
+    return {stage: (after[stage] - before.get(stage, 0)) / len(samples) * 1e6 for stage in stages}
 
 
 def main() -> None:
