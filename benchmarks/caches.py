@@ -17,10 +17,11 @@ from compare import BATCH_SIZE, HEADER, parse_arguments, report
 from recipes import Batch, Epochs
 from rivals import FFCV_RAW
 from rivals.job import Job
+from standard import EVALUATE, TRAIN, list_samples
 
 import stoker
 from stoker.cli.timing import empty_cache, medians, steady_rate
-from stoker.cli.workloads import EVALUATE, NORMALISE, TRAIN, Samples, Workload, list_samples
+from stoker.cli.workloads import NORMALISE, Samples, Workload
 
 LEVELS = ("encoded", "coefficients", "decoded")
 VALIDATE = Workload("validation, float32", (*EVALUATE.steps[:-1], *NORMALISE), shuffle=False)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
+from standard import EVALUATE, TRAIN, TRAIN_FLOAT, list_samples
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
@@ -19,7 +20,7 @@ from torchvision.transforms import Compose
 
 import stoker
 from stoker.cli.timing import empty_cache, first_epoch_rate, medians, steady_rate
-from stoker.cli.workloads import EVALUATE, TRAIN, TRAIN_FLOAT, Samples, Workload, list_samples
+from stoker.cli.workloads import Samples, Workload
 
 BATCH_SIZE = 64
 HEADER = "| Work | Peer | Its images a second | stoker's | Ratio |\n|---|---|--:|--:|--:|"

@@ -18,13 +18,14 @@ import psutil
 import torch
 from compare import BATCH_SIZE, HEADER, parse_arguments, report
 from PIL import Image
+from standard import CROP_AND_FLIP
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import stoker
 from stoker.cli.timing import empty_cache, medians, steady_rate
-from stoker.cli.workloads import CROP_AND_FLIP, NORMALISE
+from stoker.cli.workloads import NORMALISE
 
 EPOCH = 1024  # Files are listed over again up to this, so that starting workers is not all of it.
 MANY = 10_000_000

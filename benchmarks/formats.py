@@ -25,13 +25,14 @@ import servers
 import torch
 from compare import BATCH_SIZE, HEADER, parse_arguments, report
 from PIL import Image
+from standard import TRAIN, list_samples
 from torch.utils.data import DataLoader, Dataset
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import Compose
 
 import stoker
 from stoker.cli.timing import empty_cache, medians, steady_rate
-from stoker.cli.workloads import TRAIN, Samples, list_samples
+from stoker.cli.workloads import Samples
 
 _DELAY = 0.03
 _OBJECTS = 2000

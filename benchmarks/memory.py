@@ -7,10 +7,10 @@ import argparse
 from pathlib import Path
 
 import psutil
+from standard import TRAIN
 
 import stoker
 from stoker.cli.timing import empty_cache
-from stoker.cli.workloads import TRAIN
 
 EPOCHS = 40
 # Two are made ahead, one is being delivered, and the loop still holds the one before.

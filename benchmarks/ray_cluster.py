@@ -16,10 +16,10 @@ from typing import Any
 
 import psutil
 from local_ray import add_node, local_cluster
+from standard import TRAIN, TRAIN_FLOAT, list_samples
 
 import stoker
 from stoker.cli.timing import empty_cache
-from stoker.cli.workloads import TRAIN, TRAIN_FLOAT, list_samples
 
 BATCH_SIZE = 256
 ROUNDS = 3

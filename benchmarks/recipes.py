@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from compare import HEADER, compare, parse_arguments, report
 from PIL import Image
+from standard import CROP_AND_FLIP, list_samples
 from timm.data import create_transform
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
@@ -19,7 +20,7 @@ from torchvision.datasets import CIFAR10
 
 import stoker
 from stoker.cli.timing import empty_cache, medians, steady_rate
-from stoker.cli.workloads import CROP_AND_FLIP, NORMALISE, Samples, Workload, list_samples
+from stoker.cli.workloads import NORMALISE, Samples, Workload
 
 CIFAR_IMAGES, CIFAR_BATCH, SIDE, PADDING = 50_000, 512, 32, 4
 

@@ -13,9 +13,11 @@ import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from standard import TRAIN, list_samples
+
 import stoker
 from stoker.cli.timing import empty_cache, steady_rate
-from stoker.cli.workloads import TRAIN, Samples, list_samples
+from stoker.cli.workloads import Samples
 
 ROUNDS = 80
 SECONDS = 0.25

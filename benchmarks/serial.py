@@ -15,12 +15,13 @@ from typing import Any
 
 from compare import parse_arguments
 from PIL import Image
+from standard import TRAIN, list_samples
 from torchvision import transforms as T
 from torchvision.datasets.folder import pil_loader
 
 import stoker
 from stoker.cli.timing import empty_cache
-from stoker.cli.workloads import TRAIN, Samples, Workload, list_samples
+from stoker.cli.workloads import Samples, Workload
 
 EPOCH = 4096
 DOT = Workload("one pixel", (T.CenterCrop(1), T.PILToTensor()))

@@ -16,11 +16,12 @@ from pathlib import Path
 from random import Random
 
 import psutil
+from standard import CROP_AND_FLIP, list_samples
 from torchvision.datasets.folder import pil_loader
 
 import stoker
 from stoker.cli.timing import empty_cache, medians
-from stoker.cli.workloads import CROP_AND_FLIP, Samples, list_samples
+from stoker.cli.workloads import Samples
 
 IMAGENET = 1_281_167
 

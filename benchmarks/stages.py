@@ -8,8 +8,10 @@ import statistics
 from contextlib import nullcontext
 from pathlib import Path
 
+from standard import EVALUATE, TRAIN, TRAIN_FLOAT, list_samples
+
 from stoker.cli.timing import empty_cache
-from stoker.cli.workloads import EVALUATE, TRAIN, TRAIN_FLOAT, Samples, Workload, list_samples
+from stoker.cli.workloads import Samples, Workload
 
 ROUNDS = 15
 

@@ -26,9 +26,9 @@ from rivals import RIVALS, Rival
 from rivals.job import WORKLOADS, Job
 from rivals.trial import pillows_pixels, trial
 from rivals.turns import Failed, Turns
+from standard import list_samples
 
 from stoker.cli.timing import empty_cache
-from stoker.cli.workloads import list_samples
 
 # A row has a loader's name, version and "distance", whether it is "decoded", and its "rates": for
 # each workload, those of the rounds or a word for why there are none.

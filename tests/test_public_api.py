@@ -3,7 +3,9 @@
 `python tests/test_public_api.py` prints the lines for the code as it is.
 """
 
+import graphlib
 import inspect
+import re
 from dataclasses import fields
 
 from support import ROOT
@@ -60,6 +62,17 @@ def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs/api.md").read_text()
     names = (name.removeprefix("stoker.") for name, _ in public(stoker))
     assert [name for name in names if f"`{name}" not in reference] == []
+
+
+def test_imports_point_one_way():
+    root, needs = ROOT / "src/stoker", {}
+    for file in root.rglob("*.py"):
+        part = file.relative_to(root).parts[0].removesuffix(".py")
+        found = re.findall(r"^from stoker(?:\.(\w+)| import (.*))", file.read_text(), re.MULTILINE)
+        names = {name for own, listed in found for name in (own, *listed.split(", "))}
+        needs.setdefault(part, set()).update(names - {part})
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    assert order.index("sources") < order.index("engine") < order.index("loader")
 
 
 if __name__ == "__main__":

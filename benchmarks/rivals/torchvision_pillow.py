@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import recipes
+from standard import EVALUATE, TRAIN, TRAIN_FLOAT
 from torchvision import transforms as T
 
 from rivals.job import SIDE, Job
-from stoker.cli.workloads import EVALUATE, TRAIN, TRAIN_FLOAT, Workload
+from stoker.cli.workloads import Workload
 
 _BICUBIC = T.InterpolationMode.BICUBIC
 _RAND_AUGMENT = Workload(

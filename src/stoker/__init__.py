@@ -16,7 +16,7 @@ _HOMES = {
     "formats": "sources.registry",
     "open": "sources.opening",
     "pack": "packing.pack",
-    "prefetch": "device.prefetch",
+    "prefetch": "prefetching",
     "register_format": "sources.registry",
     "repeat": "sources.subsets",
     "split": "sources.subsets",
@@ -49,11 +49,11 @@ if _typing.TYPE_CHECKING:
     from stoker import detection, integrations, ops, recipes, sources
     from stoker.cache.settings import Cache
     from stoker.decoding import decode
-    from stoker.device.prefetch import prefetch
     from stoker.errors import DataError
     from stoker.loader import Loader
     from stoker.order.adaptive import AdaptiveBatchSize
     from stoker.packing.pack import pack
+    from stoker.prefetching import prefetch
     from stoker.sources import Record, Source, open
     from stoker.sources.registry import formats, register_format
     from stoker.sources.subsets import repeat, split

@@ -14,13 +14,13 @@ import torch
 
 from stoker import host
 from stoker.cache import meeting, shelves
-from stoker.cache.marking import Marker, Shelving
-from stoker.cache.replay import Replayed
 from stoker.cache.samples import OnDevice, OnShelf, Samples, Usage
 from stoker.cache.settings import LEVELS, Cache, limits
 from stoker.cache.shelves import Dimensions, ShelfFile
 from stoker.cache_contents import Contents, contents_of
 from stoker.device import memory
+from stoker.engine.marking import Marker, Shelving
+from stoker.engine.replayed import Replayed
 from stoker.engine.work import Work
 from stoker.engine.workforce import Workforce
 from stoker.order.course import Course

@@ -1,6 +1,5 @@
 """The work that benchmarks time, and the same work redone by torchvision."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,6 @@ import stoker
 
 Samples = list[tuple[str, int]]
 
-CROP_AND_FLIP = (T.RandomResizedCrop(224), T.RandomHorizontalFlip())
 NORMALISE = (T.ToTensor(), T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
 
 _JITTERS = {
@@ -104,9 +102,6 @@ def plain_workloads(side: int = 224) -> tuple[Workload, Workload, Workload]:
     )
 
 
-TRAIN, TRAIN_FLOAT, EVALUATE = plain_workloads()
-
-
 def in_colour(example: Image.Image, steps: Sequence[Any]) -> list[Any]:
     """MNIST and the like have one channel, and the recipes are for three."""
     return [*[T.Grayscale(3)] * (example.mode == "L"), *steps]
@@ -123,15 +118,6 @@ def records_of(source: Any, indices: Sequence[int]) -> Iterator[stoker.Record]:
         yield from map(source.record, indices)
     except OSError as error:
         raise stoker.DataError(f"cannot read {error.filename!r}: {error.strerror}") from error
-
-
-def list_samples(path: Path, most: int | None = None) -> Samples:
-    """Files spread evenly over a folder."""
-    source = stoker.open(path)
-    samples = [(name, target) for _, target, name in records_of(source, spread_over(source, most))]
-    if not all(os.path.isfile(name) for name, _ in samples):
-        raise ValueError(f"{str(path)!r} is no folder of images, which ImageFolder needs")
-    return samples
 
 
 def _indexable(source: Any) -> Any:

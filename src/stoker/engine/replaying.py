@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from stoker.cache.replay import Entry
 from stoker.device.nesting import mapped
 from stoker.engine import collating, rows
 from stoker.engine.assembly import collated
 from stoker.engine.handover import hooked
 from stoker.engine.made import Made
 from stoker.engine.mixing import mixed_natively
+from stoker.engine.replayed import Entry
 from stoker.engine.work import Work
 from stoker.errors import sample_label
 from stoker.order.step import Step

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from stoker.cache.index import IndexPlace
-from stoker.cache.marking import Marker, Shelving
-from stoker.cache.replay import Replayed
 from stoker.cache.settings import Cache
 from stoker.detection import Collate, MatchAnchors
 from stoker.device.transfer import Transfer
+from stoker.engine.marking import Marker, Shelving
 from stoker.engine.ray.settings import RayExecutor, Team
+from stoker.engine.replayed import Replayed
 from stoker.native.mixing import Mix
 from stoker.order.frozen import Frozen
 from stoker.order.pacer import Pacer

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from stoker.cache.marking import tags_of
 from stoker.cache.samples import UNREACHABLE, Packed, Samples, Stamp
+from stoker.engine.marking import tags_of
 from stoker.order.frozen import Frozen
 from stoker.sources.arrangement import Arrangement, Indices, checked_indices
 from stoker.sources.source import Source
