@@ -508,6 +508,7 @@ class Stream(IterableDataset):
     [
         ({"data": Stream()}, "executor needs samples that can be indexed"),
         ({"cache": "encoded"}, "cache level 'encoded'"),
+        ({"cache": "coefficients"}, "cache level 'coefficients'"),
         ({"cache": "decoded"}, "cache level 'decoded'"),
         ({"executor": "dask"}, "executor must be None, 'ray' or"),
         ({"executor": 4}, "executor must be None, 'ray' or"),

@@ -32,6 +32,18 @@ class ChoiceNeeded(DataError, ValueError):
     """The data does not fit the options, or could be read in several ways. The message says how."""
 
 
+class NoSuchSplit(ChoiceNeeded):
+    """The data has none by the name that was asked for."""
+
+
+class SeveralSplits(ChoiceNeeded):
+    """The data has these splits, and none was asked for."""
+
+    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.names = list(names)
+
+
 class CutOff(DataError, ValueError):
     """A mapped file has been cut short. That is no one sample's fault."""
 

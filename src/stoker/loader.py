@@ -11,7 +11,7 @@ from PIL import Image
 from torch.utils.data import default_collate, default_convert
 
 from stoker import arguments
-from stoker.cache.settings import Cache
+from stoker.cache.settings import Cache, Level
 from stoker.engine.interleaving import count_streams
 from stoker.engine.lookahead import make_one_batch
 from stoker.engine.ray.settings import RayExecutor
@@ -70,7 +70,7 @@ class Loader:
         channels_last: Gives images in `torch.channels_last` memory format.
         mix: v2.MixUp, v2.CutMix, a v2.RandomChoice of them, timm's Mixup, or any function of
             (images, labels). It is applied to each batch.
-        cache: "encoded", "decoded", "transformed" or a `stoker.Cache`.
+        cache: "encoded", "coefficients", "decoded", "transformed" or a `stoker.Cache`.
         on_error: "skip" leaves a bad sample out, and "replace" puts another in its place.
         allow_truncated: Accepts files that end too soon, as Pillow can.
         exif_orientation: Turns each image upright before the transform.
@@ -102,7 +102,7 @@ class Loader:
         dtype: torch.dtype | None = None,
         channels_last: bool = False,
         mix: Callable[..., Any] | None = None,
-        cache: Literal["encoded", "decoded", "transformed"] | Cache | None = None,
+        cache: Level | Cache | None = None,
         on_error: Literal["raise", "skip", "replace"] = "raise",
         allow_truncated: bool = False,
         exif_orientation: bool = False,

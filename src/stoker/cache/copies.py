@@ -19,6 +19,11 @@ _MAX_ALLOWANCE = 16 << 20
 _LEDGER = "used"
 
 
+def copy_budget() -> int:
+    """For all data sets together."""
+    return budget("STOKER_COPY_BUDGET", "50GB")
+
+
 class Copies:
     """Once full it keeps what it has, since under a shuffle no sample is likelier than another.
 
@@ -27,7 +32,7 @@ class Copies:
 
     def __init__(self, identity: str) -> None:
         self.folder = os.path.join(cache_folder("copies"), file_name(identity))
-        self._budget = budget("STOKER_COPY_BUDGET", "50GB")
+        self._budget = copy_budget()
         self._allowances: dict[int, int] = {}  # by process, since a fork would double one
         self._hold()
 

@@ -3,15 +3,15 @@
 import operator
 import os
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 
 from stoker.cache.folder import parse_size
 
 # In the order of the core's Kept::Form.
-LEVELS = ("encoded", "coefficients", "decoded", "transformed")
 Level = Literal["encoded", "coefficients", "decoded", "transformed"]
+LEVELS: tuple[Level, ...] = get_args(Level)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from stoker.cache.folder import budget, cache_folder
+from stoker.cache.copies import copy_budget
+from stoker.cache.folder import cache_folder
 from stoker.cache.index import index_budget
 from stoker.cli.report import Block, Columns, Report, counted
 from stoker.stats import size_text
@@ -41,7 +42,7 @@ class _Entry(NamedTuple):
 
 def run_show() -> Report:
     entries = list(_entries())
-    budgets = {"index": index_budget(), "copies": budget("STOKER_COPY_BUDGET", "50GB")}
+    budgets = {"index": index_budget(), "copies": copy_budget()}
     parts = {
         part: _totals([entry for entry in entries if entry.part == part])
         | {"budget": budgets.get(part)}

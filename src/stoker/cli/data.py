@@ -2,21 +2,19 @@
 
 import ast
 import json
-import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import typer
 
 import stoker
+from stoker.errors import NoSuchSplit, SeveralSplits
 
 # What they name is text, even if it looks like a number: `images=2017`.
 _TEXT_OPTIONS = ("split", "images", "root", "suffix", "encoding", "url", "md5", "key", "secret")
 _WORDS = {"True": True, "False": False, "None": None}
 # These open their training split unless they are told otherwise.
 _WITH_DEFAULT_SPLIT = ("cifar10", "cifar100", "mnist")
-_SEVERAL_SPLITS, _NO_SUCH_SPLIT = " holds several splits; pass ", ": there is no split "
-_A_SPLIT = re.compile(r"""split=('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
 class Split(NamedTuple):
@@ -73,7 +71,7 @@ class Request:
             try:
                 splits.append(Split(name, self.open(split=name)))
             except stoker.DataError as error:
-                errors += [] if whole and _NO_SUCH_SPLIT in str(error) else [str(error)]
+                errors += [] if whole and isinstance(error, NoSuchSplit) else [str(error)]
         if not (splits or whole):
             raise stoker.DataError(errors[0])
         return [whole] if whole and len(splits) < 2 else splits, errors
@@ -105,12 +103,10 @@ class Request:
         """The names of several splits, or else what opens without one."""
         try:
             return [], Split(self.options.get("split"), self.open())
-        except stoker.DataError as error:
-            choices = str(error).rpartition(_SEVERAL_SPLITS)[2] * (_SEVERAL_SPLITS in str(error))
-            names = list(map(ast.literal_eval, _A_SPLIT.findall(choices)))
-            if len(names) < 2:
+        except SeveralSplits as error:
+            if len(error.names) < 2:
                 raise
-        return sorted(names, key=lambda name: ("train" not in name, "test" in name)), None
+            return sorted(error.names, key=lambda name: ("train" not in name, "test" in name)), None
 
 
 def holds_images(source: Any) -> bool:

@@ -2,10 +2,10 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from stoker.errors import ChoiceNeeded, printable, some_of, warn_of
+from stoker.errors import ChoiceNeeded, NoSuchSplit, SeveralSplits, printable, some_of, warn_of
 
 _SYNONYMS = (
     ("train", "training"),
@@ -63,13 +63,13 @@ def pick(place: object, split: str, names: Sequence[str]) -> str:
         alike = [name for name in among(names) if kind_of(word_in(name) or "") == kind]
     if len(alike) != 1:
         has = f"it has {some_of(names)}" if names else "it is not split"
-        raise ChoiceNeeded(f"{printable(place)}: there is no split {split!r}; {has}")
+        raise NoSuchSplit(f"{printable(place)}: there is no split {split!r}; {has}")
     return alike[0]
 
 
-def needed(place: object, names: Iterable[str], otherwise: str = "") -> ChoiceNeeded:
-    choices = " or ".join(f"split={name!r}" for name in names)
-    return ChoiceNeeded(f"{printable(place)} holds several splits; pass {choices}{otherwise}")
+def needed(place: object, names: Sequence[str], otherwise: str = "") -> SeveralSplits:
+    choices = " or ".join(f"split={name!r}" for name in names) + otherwise
+    return SeveralSplits(f"{printable(place)} holds several splits; pass {choices}", names)
 
 
 def rows_of_split(place: object, split: str | None, paths: Sequence[str]) -> list[int]:
