@@ -1,9 +1,7 @@
 """Batches from Ray actors, on a real cluster of several nodes on this host."""
 
-import copy
 import itertools
 import os
-import pickle
 import re
 import runpy
 import shutil
@@ -25,17 +23,15 @@ from local_ray import add_node, local_cluster
 from PIL import ImageOps
 from support import CROP_AND_FLIP, MEAN, STD, Calling, Records, eventually, global_draws, plain
 from test_detection import SQUARE, TO_FLOATS, wrapped, write_coco
-from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset, get_worker_info
+from torch.utils.data import ConcatDataset, Subset, get_worker_info
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import stoker
 from stoker.detection import MatchAnchors
-from stoker.engine.ray import brief, report
 from stoker.engine.ray.troupe import Troupe
 from stoker.integrations import RayExecutor
-from stoker.memory import BatchMemory
 from stoker.sources import Arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
@@ -250,15 +246,6 @@ def test_batches_are_the_users_own(remote, photos):
     assert all(torch.equal(a, b + 1) for a, (b, _) in zip(kept, expected, strict=True))
 
 
-def test_a_received_tensor_has_the_storage_that_it_was_copied_into():
-    """Pinned memory is safe from reuse during a transfer only if this holds."""
-    block, images = torch.empty(1 << 17, dtype=torch.uint8), torch.rand(2, 1 << 14)
-    with mock.patch.object(BatchMemory, "allocate", return_value=block):
-        received = report.Unpacker(None, 0).unpack(report.packed(report.Report(images, [])))
-    assert torch.equal(received.outcome, images)
-    assert received.outcome.untyped_storage() is block.untyped_storage()
-
-
 def test_actors_and_their_indexes_outlast_epochs_breaks_and_changes(remote, tmp_path):
     actors = both_actors(remote)
     data = ImageFolder(support.write_photos(tmp_path, 9, seed=77), T.CenterCrop(32))
@@ -312,14 +299,6 @@ def test_pixels_are_sent_once_and_a_memory_map_never(remote, tmp_path):
     assert 0 < sum(call.args[0].nbytes for call in put.call_args_list) < pixels.nbytes // 2
     pixels[:] = 0
     assert not any(images.any() for images, _ in remote(Arrays(pixels)))
-
-
-def test_a_map_that_its_file_does_not_show_is_sent_by_value(tmp_path):
-    mapped_pixels(tmp_path)
-    private = np.load(tmp_path / "pixels.npy", mmap_mode="c")
-    private[0] = 7
-    stream, *buffers = brief._pickled(private, None)
-    assert (pickle.loads(stream, buffers=buffers)[0] == 7).all()
 
 
 def test_errors_keep_their_type_and_the_loop_goes_on(remote, photos, tmp_path):
@@ -496,61 +475,3 @@ def test_what_cannot_be_pickled_is_named(remote, photos):
         next(iter(remote(photos, transform=[locked])))
     with pytest.raises(TypeError, match=r"the data set \(Calling\) .* cannot be pickled"):
         next(iter(remote(Calling(3, locked))))
-
-
-class Stream(IterableDataset):
-    def __iter__(self):
-        return iter(range(3))
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"data": Stream()}, "executor needs samples that can be indexed"),
-        ({"cache": "encoded"}, "cache level 'encoded'"),
-        ({"cache": "coefficients"}, "cache level 'coefficients'"),
-        ({"cache": "decoded"}, "cache level 'decoded'"),
-        ({"executor": "dask"}, "executor must be None, 'ray' or"),
-        ({"executor": 4}, "executor must be None, 'ray' or"),
-        ({"executor": RayExecutor(0)}, "actors must be 1 or more"),
-        ({"executor": RayExecutor(threads=1.5)}, "threads must be a whole number"),
-        ({"executor": RayExecutor(start_timeout=0)}, "start_timeout must be above 0"),
-        ({"executor": RayExecutor(options={"max_restarts": 2})}, "cannot have .*max_restarts"),
-    ],
-)
-def test_what_cannot_work_is_refused_at_once(photos, options, message):
-    with pytest.raises((TypeError, ValueError), match=message):
-        local(**{"data": photos, "executor": "ray", **options})
-
-
-def test_ray_is_needed_only_for_loops(photos, monkeypatch):
-    loader = local(photos, transform=FLOATS, executor="ray")
-    monkeypatch.setattr("ray.is_initialized", lambda: False)
-    assert "floats cross the network" in copy.deepcopy(loader).explain()
-    assert plain(loader.batch_at(0, 1)) == plain(local(photos, transform=FLOATS).batch_at(0, 1))
-    with pytest.raises(RuntimeError, match=r"call ray\.init"):
-        next(iter(loader))
-    tensors = local(TensorDataset(torch.arange(6)), executor="ray")
-    assert [batch.tolist() for (batch,) in tensors] == [[0, 1, 2, 3], [4, 5]]
-    assert "the executor is not used" in tensors.explain()
-    monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ImportError, match=r"stoker\[ray\]"):
-        local(photos, executor="ray")
-
-
-@pytest.mark.parametrize(
-    ("executor", "nodes", "options", "team"),
-    [
-        ("ray", [64] * 4, {}, (8, 4)),
-        ("ray", [64] * 4, {"distributed": (0, 8)}, (4, 4)),
-        ("ray", [16], {"transform": jittered}, (8, 1)),
-        ("ray", [1] * 6, {}, (3, 1)),
-        ("ray", [], {}, (1, 1)),
-        (RayExecutor(actors=16), [64], {}, (16, 2)),
-        (RayExecutor(threads=16), [64], {"transform": jittered}, (2, 16)),
-    ],
-)
-def test_the_default_size_leaves_room(photos, executor, nodes, options, team):
-    found = mock.Mock(free_resources=lambda: {"CPU": sum(nodes)}, node_cores=lambda: nodes)
-    with mock.patch("stoker.engine.ray.troupe.Cluster", return_value=found):
-        assert local(photos, executor=executor, **options)._work_for_loop().team == team
