@@ -106,4 +106,6 @@ endif()
 if(STOKER_EMULATE_AVX512)
   target_compile_definitions(stoker_core PRIVATE STOKER_EMULATE_AVX512)
   target_compile_options(stoker_core PRIVATE -Wno-psabi)
+  # SIMDe's loops take six times as long to compile at -O3, and nothing is timed through them.
+  set_property(SOURCE simd/avx512.cpp APPEND PROPERTY COMPILE_OPTIONS -O1)
 endif()

@@ -9,11 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import ImageOps
-from support import (
-    CROP_AND_FLIP,
-    noise,
-    plain,
-)
+from support import CROP_AND_FLIP, noise, plain
 from torch.utils.data import IterableDataset, TensorDataset
 from torchvision import transforms as T
 
