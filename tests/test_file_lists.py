@@ -1,6 +1,8 @@
 """Lists of files, as people and spreadsheets save them."""
 
+import gc
 import unicodedata
+from unittest import mock
 
 import pytest
 import torch
@@ -8,14 +10,17 @@ from support import make_jpeg, records, targets
 from writers import write_files
 
 import stoker
+from stoker.sources.formats import text_saved, text_tables
 
 NAMES = ["a/one.jpg", "b/two words.JPG", "b/café.jpg"]
 CSV = "path,label\na/one.jpg,2\nb/two words.JPG,0\nb/café.jpg,10\n"
 BARE = CSV.partition("\n")[2]
 
 
-@pytest.fixture
-def listed(tmp_path):
+@pytest.fixture(params=["short", "long"])
+def listed(tmp_path, monkeypatch, request):
+    if request.param == "long":
+        monkeypatch.setattr(text_saved, "_WORTH_SAVING", 0)
     write_files(tmp_path, dict.fromkeys([*NAMES, "a/1,2.jpg", "#3.jpg"], make_jpeg(16, 16)))
 
     def open_list(content, name="list.csv", **options):
@@ -166,3 +171,37 @@ def test_ids_are_no_labels(listed, tmp_path):
             assert targets(listed(content)) == [-1] * 29
     write_files(tmp_path, {"1 x.jpg": make_jpeg(16, 16)})
     assert records(listed("1 x.jpg 4"))[0][1:] == (4, str(tmp_path / "1 x.jpg"))
+
+
+def reopened(path, **options):
+    with mock.patch.object(text_tables, "parse", side_effect=AssertionError):
+        return stoker.open(path, **options)
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "target"), [("label", "7", 7), ("y", "0.5", 0.5), ("caption", "a b", "a b")]
+)
+def test_a_long_list_is_parsed_once(tmp_path, header, cell, target):
+    path, name = tmp_path / "list.csv", "x" * 200 + ".jpg"
+    write_files(tmp_path, {name: make_jpeg(16, 16)})
+    path.write_text(f"path,{header}\n" + f"{name},{cell}\n" * 6000)
+    for source in (stoker.open(path), reopened(path)):
+        assert (len(source), source.record(5999)[1:]) == (6000, (target, str(tmp_path / name)))
+    assert gc.isenabled()
+
+
+def test_a_saved_list_still_warns_and_follows_every_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_saved, "_WORTH_SAVING", 0)
+    write_files(tmp_path, {"images/x.jpg": make_jpeg(16, 16)})
+    (path := tmp_path / "list.txt").write_text("x.jpg cat\nx.jpg Cat")
+    for opener in (stoker.open, reopened):
+        with pytest.warns(UserWarning, match="class names look alike"):
+            assert targets(opener(path)) == [1, 0]
+    assert targets(stoker.open(path, classes={"cat": 3, "Cat": 4})) == [3, 4]
+
+    path.write_text("1 x.jpg 5\n2 x.jpg 5")
+    assert stoker.open(path).record(0)[1:] == (5, str(tmp_path / "images/x.jpg"))
+    (tmp_path / "images/x.jpg").rename(tmp_path / "x.jpg")
+    assert reopened(path).record(0).name == str(tmp_path / "x.jpg")
+    (tmp_path / "x.jpg").rename(tmp_path / "1 x.jpg")
+    assert stoker.open(path).record(0).name == str(tmp_path / "1 x.jpg")

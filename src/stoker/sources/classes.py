@@ -22,7 +22,7 @@ def labels_for(
     place: object, found: Sequence[str], classes: Classes
 ) -> tuple[list[str], list[int]]:
     """The names of all labels under the user's map, and the label of each name that was found."""
-    wanted = _as_map(classes)
+    wanted = as_map(classes)
     missing = sorted(wanted.keys() - set(found))
     if unknown := [name for name in found if name not in wanted]:
         also = f"; and {len(missing)} of those are not here: {some_of(missing)}" if missing else ""
@@ -43,7 +43,7 @@ def labels_of_folders(
         raise ChoiceNeeded(f"{printable(place)}: these folders are no numbers: {some_of(others)}")
     if numbered:
         numbers = {name: int(name) for name in folders}
-        return _names(_as_map(numbers)), list(numbers.values())
+        return _names(as_map(numbers)), list(numbers.values())
     if numbered is None and not others and len(folders) > 1:
         for label, name in enumerate(folders):
             if int(name) != label:
@@ -64,7 +64,7 @@ def with_classes(
     highest = int(labels.max(initial=-1))
     if classes is None and not own:
         return labels, list(map(str, range(highest + 1 if highest < _MAX_LABEL else 0)))
-    count = len(own or _names(_as_map(classes or [])))
+    count = len(own or _names(as_map(classes or [])))
     if highest >= count:
         raise ChoiceNeeded(
             f"{printable(place)}: sample {labels.argmax()} has label {highest}, "
@@ -73,7 +73,7 @@ def with_classes(
     if classes is None:
         return labels, list(own)
     if not own:
-        return labels, _names(_as_map(classes))
+        return labels, _names(as_map(classes))
     present = np.unique(labels[labels >= 0])
     names, theirs = labels_for(place, [own[label] for label in present], classes)
     table = np.full(len(own) + 1, -1)
@@ -91,7 +91,7 @@ def from_names(
     return with_classes(place, np.array([numbers[n] for n in names], np.int64), own, classes)
 
 
-def _as_map(classes: Classes) -> dict[str, int]:
+def as_map(classes: Classes) -> dict[str, int]:
     if isinstance(classes, Mapping):
         wanted = {str(name): operator.index(label) for name, label in classes.items()}
         if outside := [label for label in wanted.values() if not 0 <= label < _MAX_LABEL]:
