@@ -7,8 +7,8 @@ import copy
 import itertools
 import multiprocessing
 import statistics
+import tempfile
 import time
-from array import array
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ import psutil
 import torch
 from compare import BATCH_SIZE, HEADER, parse_arguments, report
 from PIL import Image
-from standard import CROP_AND_FLIP
+from standard import CROP_AND_FLIP, list_samples
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
@@ -82,17 +82,11 @@ def compare_all(folder: Path, workers: int, rounds: int) -> None:
         compare("`TensorDataset`", rows, rows, 256, rounds, num_workers=count)
 
 
-def huge_folder(folder: Path) -> Any:
-    """The listing that ten million files would have, with each real one in it many times."""
-    source = stoker.open(folder)
-    listing, times = source._listing, MANY // len(source)
-    ends, size = listing.starts[1:], len(listing.names)
-    listing.starts = array(
-        "q", itertools.chain([0], (size * i + end for i in range(times) for end in ends))
-    )
-    listing.names *= times
-    listing.labels *= times
-    return source
+def ten_million(folder: Path, listing: Path) -> Any:
+    """From a list that names each real file many times."""
+    lines = [f"{Path(path).relative_to(folder)},{label}\n" for path, label in list_samples(folder)]
+    listing.write_text("".join(lines) * (MANY // len(lines)))
+    return stoker.open(listing, root=folder)
 
 
 def time_resuming(source: Any, workers: int, rounds: int) -> None:
@@ -131,13 +125,10 @@ def watch_memory(source: Any, title: str, transform: list[Any]) -> None:
 def main() -> None:
     arguments = parse_arguments(__doc__, rounds=7)
     print(HEADER)
-    with empty_cache():
+    with empty_cache(), tempfile.TemporaryDirectory() as scratch:
         compare_all(arguments.folder, arguments.workers, arguments.rounds)
-        before = psutil.Process().memory_info().rss
-        source = huge_folder(arguments.folder)
-        listing = (psutil.Process().memory_info().rss - before) / 1e6
+        source = ten_million(arguments.folder, Path(scratch, "list.csv"))
         time_resuming(source, arguments.workers, arguments.rounds)
-        print(f"The listing takes {listing:.0f} MB")
         watch_memory(source, "4 threads", [T.RandomCrop(32, pad_if_needed=True)])
         watch_memory(
             source, "4 processes", [T.RandomCrop(32, pad_if_needed=True), lambda image: image]
