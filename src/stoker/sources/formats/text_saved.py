@@ -47,7 +47,7 @@ def _table_of(location: Location, options: Options, is_file: Callable[[str], boo
 
 @contextlib.contextmanager
 def _no_collections() -> Iterator[None]:
-    """The rows hold no cycles, and searching them for some would take longer than parsing."""
+    """The rows hold no cycles, and searching them for some would add half to the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
