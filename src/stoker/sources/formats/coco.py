@@ -63,7 +63,8 @@ def open(
     scan = partial(coco_annotations.scan, location, masks=bool(masks), keypoints=bool(keypoints))
     table = location.table(f"coco {scan.keywords}", scan)
     labels, names = _labels(location, table, remap, classes)
-    targets, files = Annotations(table | {"labels": labels}), table["files"]
+    targets = Annotations(table | {"labels": labels})
+    files: Strings = table["files"]
     folder = _folder(location, images, files)
     source: Coco | RemoteCoco
     if isinstance(folder.storage, RemoteStorage):
@@ -71,7 +72,7 @@ def open(
         contents = Contents.of_loose_files(f"{folder}/", loose, np.arange(len(files)))
         source = RemoteCoco(location, contents, targets, names, remark="with boxes")
     else:
-        source = Coco(folder.path, files.texts(range(len(files))), targets, names)
+        source = Coco(folder.path, files, targets, names)
     source.files, source.geometry = files, Geometry.ANY if masks or keypoints else Geometry.BOXES
     return source
 
