@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import inspect
 import os
 import zipfile
 
@@ -52,6 +53,13 @@ def assert_as_dataloader(dataset, workers, *arguments, **options):
 )
 def test_samples_of_any_structure(kind, workers, options):
     assert_as_dataloader(Calling(3, SAMPLES[kind]), workers, **options)
+
+
+def test_every_argument_of_dataloader_is_taken():
+    parameters = list(inspect.signature(DataLoader).parameters.values())[1:]
+    options = {parameter.name: parameter.default for parameter in parameters}
+    del options["num_workers"]
+    assert_as_dataloader(Calling(5, int), 2, **options | {"in_order": False})
 
 
 def test_other_objects_cross_whole():

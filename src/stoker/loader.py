@@ -78,6 +78,8 @@ class Loader:
             in place of `num_workers`. None makes them on this host.
         prefetch_factor: Batches made ahead for each worker. By default a process has two and an
             actor three; threads have two in all, or enough for 32 samples each.
+        in_order, pin_memory_device: Taken so that any call of DataLoader works, and ignored.
+            Batches always come in order, and torch has deprecated the second.
 
     The other arguments mean what they do for DataLoader.
     """
@@ -117,6 +119,8 @@ class Loader:
         timeout: float = 0,
         persistent_workers: bool = False,
         multiprocessing_context: BaseContext | str | None = None,
+        in_order: bool = True,
+        pin_memory_device: str = "",
     ) -> None:
         self._dataset = arguments.opened(dataset)
         cache = arguments.cache(cache, self._dataset)
