@@ -96,6 +96,7 @@ if(STOKER_SANITIZE_THREADS)
   target_link_options(stoker_core PUBLIC -fsanitize=thread)
 endif()
 if(STOKER_FUZZ)
+  target_compile_definitions(stoker_core PRIVATE STOKER_FUZZ)
   # The runtime that atheris brings lacks the checks of C++ types.
   target_compile_options(stoker_core PUBLIC -fsanitize=fuzzer-no-link -fno-sanitize=vptr,function)
   # Reporting each comparison would take most of the kernels' time, and they hold no magic numbers.

@@ -13,8 +13,8 @@ def segment(marker, payload):
     return struct.pack(">BBH", 0xFF, marker, len(payload) + 2) + payload
 
 
-def odd_jpeg(rng):
-    frame, is_progressive = _Frame(rng), rng.random() < 0.5
+def odd_jpeg(rng, size=None, progressive_share=0.5):
+    frame, is_progressive = _Frame(rng, size), rng.random() < progressive_share
     scans = _progressive_scans(rng, frame) if is_progressive else [_sequential_scan(rng, frame)]
     marker = 0xC2 if is_progressive else rng.choice([0xC0, 0xC1])
     head = b"\xff\xd8" + segment(0xDB, _quantisers(rng)) + segment(marker, frame.header())
@@ -22,9 +22,9 @@ def odd_jpeg(rng):
 
 
 class _Frame:
-    def __init__(self, rng):
+    def __init__(self, rng, size):
         width, height = rng.choice([(40, 40), (40, 40), (200, 9), (9, 150)])
-        self.width, self.height = rng.randint(1, width), rng.randint(1, height)
+        self.width, self.height = size or (rng.randint(1, width), rng.randint(1, height))
         luma, chroma = rng.choice(_SAMPLINGS)
         self.samplings = rng.choice([[luma], *[[luma, chroma, chroma]] * 4])
         self.components = range(len(self.samplings))

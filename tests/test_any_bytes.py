@@ -73,6 +73,33 @@ def test_mutated_files(subsampling, part, simd, monkeypatch):
     check_agreement(files, [T.CenterCrop(9)])
 
 
+def long_scan(subsampling, restart):
+    """Long enough for a first visit to enter it at several places at once."""
+    options = {"quality": 97, "optimize": restart != 1, "restart_marker_blocks": restart}
+    data = make_jpeg(230, 170, subsampling, **options)
+    start = data.index(b"\xff\xda") + 14
+    assert len(data) - start > 9000
+    return data, start
+
+
+@pytest.mark.parametrize("restart", [0, 1, 11, 200])
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:0", "grey"])
+def test_damage_anywhere_in_a_long_scan(subsampling, restart):
+    rng, (data, start) = random.Random(restart), long_scan(subsampling, restart)
+    files = [mutated(data, rng, at, at + 50) for at in range(start, len(data), len(data) // 70)]
+    native, _ = check_agreement(files)
+    assert 5 < native < len(files)
+
+
+@pytest.mark.parametrize("restart", [0, 11])
+@pytest.mark.parametrize("junk", [b"\0", b"\xff\0", bytes(range(255))], ids=["0", "1", "mixed"])
+def test_a_scan_that_is_mostly_junk(junk, restart, simd):
+    data, start = long_scan("4:2:0", restart)
+    junk *= 60_000 // len(junk)
+    assert check_agreement([data[:-2] + junk + data[-2:]]) == (1, 0)
+    check_agreement([data[:at] + junk + data[-2:] for at in (start, len(data) // 2)])
+
+
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:0", "grey"])
 def test_mutated_progressive_files(subsampling, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 200_000)

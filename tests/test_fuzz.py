@@ -50,6 +50,15 @@ def test_a_seeded_run(name, tmp_path):
     assert all(outcomes[outcome] >= 3 for outcome in expected), outcomes
 
 
+def test_long_scans_in_odd_codes():
+    """The seeds are too short for the ordinary core to send scouts into them."""
+    from fuzz import jpeg, odd_jpegs
+
+    rng = random.Random(0)
+    files = [odd_jpegs.odd_jpeg(rng, (300, 220), progressive_share=0) for _ in range(40)]
+    assert Counter(jpeg.check(data) for data in files if len(data) > 7000)["equal"] >= 10
+
+
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
 def test_exif_that_pillow_reads_but_cannot_write_back(format):
     tags = struct.pack("<HHLL", 0x0112, 3, 1, 6) + struct.pack("<HHL4s", 0x0128, 2, 2, b"x")

@@ -155,6 +155,7 @@ void HuffmanTables::build(const Header& header) {
     slots_[c] = shared ? slots_[c - 1] : c;
     if (!shared) build_slot(c, component);
   }
+  slots_used_ = slots_[header.component_count - 1] + 1;
   lay_out_run(header);
 }
 

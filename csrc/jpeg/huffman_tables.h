@@ -56,7 +56,16 @@ class HuffmanTables {
   static constexpr int kKeyBits[kParts] = {9, 11, 7};
   static constexpr int kFirstEndPlace = kBlockSize - kLeadingPlaces;
 
-  // The lockstep decoder takes at most this many blocks of a segment at a time.
+  // Tables are displaced by their shift, and filling them may write a few entries too many.
+  static constexpr int kGap = 128;
+  static constexpr std::array<int, kParts + 1> kPartOffsets = [] {
+    std::array<int, kParts + 1> offsets{};
+    for (int i = 0; i < kParts; ++i) offsets[i + 1] = offsets[i] + (1 << kKeyBits[i]) + kGap;
+    return offsets;
+  }();
+  static constexpr size_t kMaxEntries = kGap + kMaxComponents * kPartOffsets[kParts];
+
+  // The lockstep decoder and the scouts take at most this many blocks of a stream at a time.
   static constexpr int kRunBlocks = 36;
   static constexpr int kRunEnd = kRunBlocks * kBlockSize;
 
@@ -65,6 +74,7 @@ class HuffmanTables {
 
   Selector selector(int component, Part part) const { return selector_in(slots_[component], part); }
   Entry entry(size_t index) const { return entries_[index]; }
+  size_t entries_used() const { return kGap + slots_used_ * kPartOffsets[kParts]; }
   Entry look_up(size_t selector, uint64_t bits) const {
     return entries_[(bits >> (selector & 63)) + selector];
   }
@@ -76,13 +86,6 @@ class HuffmanTables {
   int component_at(ptrdiff_t place) const { return run_components_[place / kBlockSize]; }
 
  private:
-  // Tables are displaced by their shift, and filling them may write a few entries too many.
-  static constexpr int kGap = 128;
-  static constexpr std::array<int, kParts + 1> kPartOffsets = [] {
-    std::array<int, kParts + 1> offsets{};
-    for (int i = 0; i < kParts; ++i) offsets[i + 1] = offsets[i] + (1 << kKeyBits[i]) + kGap;
-    return offsets;
-  }();
   static constexpr Selector kEmptyTable = 63;
 
   static constexpr Selector selector_in(int slot, Part part) {
@@ -93,11 +96,12 @@ class HuffmanTables {
   void build_slot(int slot, const Component& component);
   void lay_out_run(const Header& header);
 
-  Entries<kGap + kMaxComponents * kPartOffsets[kParts]> entries_{};
+  Entries<kMaxEntries> entries_{};
   std::array<Selector, kRunEnd + kBlockSize> run_selectors_{};
   std::array<uint8_t, kRunBlocks> run_components_{};
   std::array<std::array<Code, 2>, kMaxComponents> codes_{};
   std::array<int, kMaxComponents> slots_{};  // Components with the same codes share tables.
+  int slots_used_ = 0;
   // What each slot was last built from. Most encoders use the standard's codes for every image.
   std::array<std::vector<uint8_t>, kMaxComponents> built_from_;
   std::vector<uint8_t> wanted_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "jpeg/huffman_tables.h"
+
 namespace stoker::jpeg {
 namespace {
 
@@ -46,7 +48,7 @@ uint8_t* unstuff(Bytes coded, uint8_t* to) {
 }
 
 Bytes ScanData::read(Bytes coded) {
-  constexpr size_t kPadding = (kMaxMcuBlocks + 1) * kMaxBlockBytes;
+  constexpr size_t kPadding = (HuffmanTables::kRunBlocks + 1) * kMaxBlockBytes;
   uint8_t* const start = bytes.reserve(coded.size() + kPadding);
   uint8_t* to = start;
   restarts.clear();

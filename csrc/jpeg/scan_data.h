@@ -25,7 +25,7 @@ struct ScanData {
   // Returns the rest of `coded`, from the first marker that is not the restart which is due.
   Bytes read(Bytes coded);
 
-  Buffer<uint8_t> bytes;  // followed by zeros, enough for one more MCU
+  Buffer<uint8_t> bytes;  // followed by zeros, enough for one more run of blocks
   size_t size = 0;
   std::vector<uint32_t> restarts;  // where in `bytes` each interval after the first starts
   std::vector<uint32_t> removed;   // for each byte left out, where in `bytes` it would have been

@@ -28,6 +28,10 @@ struct CodeWord {
   int word, length, symbol;
 };
 
+STOKER_INLINE bool starts_with_code(const Code& code, uint64_t bits) {
+  return static_cast<int32_t>(bits >> (64 - kMaxCodeLength)) < code.limits[kMaxCodeLength];
+}
+
 // Throws Declined if the bits are no code.
 STOKER_INLINE CodeWord search_code(const Code& code, uint64_t bits) {
   const auto padded = static_cast<int32_t>(bits >> (64 - kMaxCodeLength));

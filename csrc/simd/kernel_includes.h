@@ -11,6 +11,7 @@
 #include <numbers>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 #include "base/random.h"
 #include "jpeg/blocks.h"

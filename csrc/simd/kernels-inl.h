@@ -9,6 +9,8 @@ using namespace jpeg;
 #include "simd/transpose-inl.h"
 #include "base/digest-inl.h"
 #include "jpeg/symbols-inl.h"
+#include "jpeg/strides-inl.h"
+#include "jpeg/scouts-inl.h"
 #include "jpeg/walk-inl.h"
 #include "jpeg/lockstep-inl.h"
 #include "jpeg/progressive-inl.h"
