@@ -15,6 +15,7 @@ OWN_MUTATIONS = 0.8
 INSTRUMENTED = ("stoker.state", "stoker.order", "stoker.sources.fingerprint")
 
 _SAMPLES = 12
+_EPOCHS = 1 << 63  # as many as a state can count
 _ARRAYS = stoker.sources.Arrays(np.zeros((_SAMPLES, 2, 2), np.uint8), range(_SAMPLES))
 
 
@@ -71,5 +72,8 @@ def check(data):
         if "cannot load it" not in str(error):  # A stream's own state waits for its iterator.
             raise
         return "refused"
-    loader.load_state_dict(json.loads(json.dumps(loader.state_dict(), allow_nan=False)))
+    after = json.loads(json.dumps(loader.state_dict(), allow_nan=False))
+    if state["epoch"] < _EPOCHS <= after["epoch"]:
+        return "out of epochs"
+    loader.load_state_dict(after)
     return "resumed"

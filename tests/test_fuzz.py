@@ -5,6 +5,7 @@ import json
 import random
 import struct
 import sys
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 
@@ -154,6 +155,23 @@ def test_a_table_with_a_damaged_name_or_shape_is_made_again(cache, harm):
     (file,) = cache.glob("tables/*")
     file.write_bytes(file.read_bytes().replace(*harm))
     assert tables.load("x") is None
+
+
+@pytest.mark.parametrize("place", ["directory", "array"])
+def test_a_damaged_size_in_a_table_claims_no_memory(cache, place):
+    tables.save("x", {"numbers": np.arange(9000)})
+    (file,) = cache.glob("tables/*")
+    data = bytearray(file.read_bytes())
+    if place == "directory":
+        struct.pack_into("<L", data, data.rindex(b"PK\1\2") + 20, 1 << 30)
+    else:
+        data = data.replace(b"(9000,), }    ", b"(90000000,), }")
+    file.write_bytes(data)
+    tracemalloc.start()
+    table, (_, peak) = tables.load("x"), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1 << 20
+    assert table is None
 
 
 def test_a_refused_state_leaves_an_adaptive_size_alone():

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -12,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 from filelock import FileLock
-from numpy.lib.format import read_array
+from numpy.lib.format import read_array, read_array_header_1_0, read_magic
 
 from stoker.cache.folder import cache_folder, file_name, writable_folder
 from stoker.errors import DataError, cause_of, printable
@@ -92,8 +93,9 @@ def load(identity: str) -> Table | None:
     """None if there is none, or if it is damaged, which the archive's checksums show."""
     try:
         with zipfile.ZipFile(_path(identity)) as archive:
+            _check_members(archive, os.path.getsize(_path(identity)))
             table: Table = json.loads(archive.read("facts"))
-            arrays = {name: _array(archive.open(name + ".npy")) for name in table.pop("arrays")}
+            arrays = {name: _array(archive, name + ".npy") for name in table.pop("arrays")}
             for name in table.pop("strings"):
                 table[name] = Strings(archive.read(name), arrays.pop(name + ".starts"))
     except Exception:
@@ -124,11 +126,22 @@ def save(identity: str, table: Table) -> None:
             os.replace(draft, path)
 
 
-def _array(file: IO[bytes]) -> np.ndarray:
-    array = read_array(file)
-    if file.read(1):  # The checksum is only checked at the end.
-        raise ValueError("the array's header is damaged")
-    return array
+def _check_members(archive: zipfile.ZipFile, size: int) -> None:
+    """No checksum covers the directory, and zipfile claims as much memory as that says."""
+    for member in archive.infolist():
+        if member.compress_type != zipfile.ZIP_STORED or member.compress_size > size:
+            raise ValueError("the archive's directory is damaged")
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """The checksum is only checked at the member's end, so the shape has to lead just there."""
+    with archive.open(member := archive.getinfo(name)) as file:
+        read_magic(file)
+        shape, _, dtype = read_array_header_1_0(file)
+        if file.tell() + math.prod(shape) * dtype.itemsize != member.compress_size:
+            raise ValueError("the array's header is damaged")
+        file.seek(0)
+        return read_array(file)
 
 
 def _path(identity: str) -> str:
