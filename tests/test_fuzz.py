@@ -184,6 +184,15 @@ def test_a_refused_state_leaves_an_adaptive_size_alone():
         assert loader.state_dict() == before
 
 
+@pytest.mark.parametrize("grown_from", [-1000, 1, 2.5, 3.0, 50])
+def test_an_adaptive_size_goes_back_only_to_one_that_the_rule_allows(grown_from):
+    rule = stoker.AdaptiveBatchSize(4, 2, 6, memory=lambda: 0.9)
+    loader = stoker.Loader(Calling(11, int), rule, num_workers=0)
+    sizes = {"pace": {"size": 4, "grown_from": grown_from}, "record": {}}
+    loader.load_state_dict(loader.state_dict() | {"sizes": sizes})
+    assert [len(batch) for batch in loader] == [4, 3, 2, 2]
+
+
 def test_a_streams_state_that_nothing_can_load():
     from fuzz.states import Stream
 

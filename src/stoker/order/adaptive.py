@@ -61,6 +61,15 @@ class Pace(NamedTuple):
         """`used` is the reading that a batch of this size has led to."""
         return self._over(used, rule) if used > rule.threshold else self._under(used, rule)
 
+    def within(self, rule: AdaptiveBatchSize) -> "Pace":
+        """For a stored pace. What it has learnt is dropped if its sizes do not fit the rule."""
+        size = min(max(int(self.size), rule.minimum), rule.maximum)
+        grown_from = int(self.grown_from)
+        are_kept = (size, grown_from) == (self.size, self.grown_from)
+        if not are_kept or (grown_from and not rule.minimum <= grown_from < size):
+            return Pace(size)
+        return self._replace(size=size, grown_from=grown_from)
+
     def _over(self, used: float, rule: AdaptiveBatchSize) -> "Pace":
         if self.grown_from:
             return Pace(self.grown_from, 0, 0, self.size, self.used - _MARGIN, 1, 0, self.wait)

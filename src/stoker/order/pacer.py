@@ -89,9 +89,7 @@ class Pacer:
                 raise ValueError("a number is out of range")
         except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise ValueError(f"the state is damaged: its 'sizes' cannot be read: {error}") from None
-        size = min(max(int(pace.size), self.rule.minimum), self.rule.maximum)
-        fits = size == pace.size and not 0 < pace.grown_from < self.rule.minimum
-        self.pace, self._record = pace._replace(size=size) if fits else Pace(size), record
+        self.pace, self._record = pace.within(self.rule), record
 
 
 def _up_to(runs: Runs, position: int) -> Runs | None:
