@@ -1,3 +1,7 @@
+import gc
+import tempfile
+from pathlib import Path
+
 import pytest
 import servers
 import support
@@ -5,10 +9,17 @@ import support
 from stoker import _core
 
 
+def pytest_collection_finish():
+    """Spares each later garbage collection a walk over all that torch and the frameworks define."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
     """Every test starts with no index, and none touches the user's."""
-    folder = tmp_path_factory.mktemp("cache")
+    # Not mktemp, which lists the folders of all earlier tests to number the next.
+    folder = Path(tempfile.mkdtemp(prefix="cache", dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("STOKER_CACHE_DIR", str(folder))
     for name in ("STOKER_SIMD", "STOKER_INDEX_BUDGET", "STOKER_COPY_BUDGET", "LOCAL_WORLD_SIZE"):
         monkeypatch.delenv(name, raising=False)
