@@ -6,6 +6,7 @@ Usage: python benchmarks/drop_in.py FOLDER [--workers N] [--rounds N]
 import copy
 import itertools
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
@@ -84,7 +85,7 @@ def compare_all(folder: Path, workers: int, rounds: int) -> None:
 
 def ten_million(folder: Path, listing: Path) -> Any:
     """From a list that names each real file many times."""
-    lines = [f"{Path(path).relative_to(folder)},{label}\n" for path, label in list_samples(folder)]
+    lines = [f"{os.path.relpath(path, folder)},{label}\n" for path, label in list_samples(folder)]
     listing.write_text("".join(lines) * (MANY // len(lines)))
     return stoker.open(listing, root=folder)
 

@@ -1,0 +1,21 @@
+"""The data that benchmarks set up for themselves. Nothing is timed here."""
+
+import os
+from pathlib import Path
+
+import drop_in
+import pytest
+
+import stoker
+
+
+@pytest.mark.parametrize("spelt", [os.path.abspath, os.path.relpath])
+def test_the_long_list_names_the_photos_over_again(spelt, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(drop_in, "MANY", 46)
+    listed = drop_in.ten_million(Path(spelt(photos)), tmp_path / "list.csv")
+    folder = stoker.open(photos)
+    assert len(listed) == 46
+    assert [listed.record(i)[:2] for i in range(46)] == [
+        folder.record(i)[:2] for i in range(23)
+    ] * 2
