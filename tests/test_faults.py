@@ -99,6 +99,14 @@ def test_a_kill_while_copying_a_remote_sample():
     assert Copies.has(path, 5000)
 
 
+def test_a_copy_is_whole_though_the_system_takes_it_in_parts(monkeypatch):
+    data, write = bytes(range(250)) * 20, os.write
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", lambda descriptor, rest: write(descriptor, rest[:999]))
+        (copies := Copies("x")).keep(path := copies.path("key"), data)
+    assert pathlib.Path(path).read_bytes() == data
+
+
 def test_a_kill_in_the_middle_of_a_pack(photos, tmp_path, expected):
     def die_after_the_images():
         put = Database.put

@@ -34,10 +34,11 @@ class Copies:
         self.folder = os.path.join(cache_folder("copies"), file_name(identity))
         self._budget = copy_budget()
         self._allowances: dict[int, int] = {}  # by process, since a fork would double one
+        self._token = secrets.token_hex(4)  # Jobs in containers can have one process number.
         self._hold()
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state, _allowances={})
+        vars(self).update(state, _allowances={}, _token=secrets.token_hex(4))
         self._hold()
 
     def path(self, key: str) -> str:
@@ -55,12 +56,10 @@ class Copies:
 
     def keep(self, path: str, data: bytes) -> None:
         """If there is room. One thread of a process may call it at a time."""
-        draft = f"{path}.{secrets.token_hex(4)}"  # Jobs in containers can have one process number.
+        draft = f"{path}.{self._token}.{os.getpid()}"
         try:
             if self._spend(-(-len(data) // _BLOCK) * _BLOCK):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                with open(draft, "wb") as file:
-                    file.write(data)
+                _write(draft, data)
                 os.replace(draft, path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -102,6 +101,22 @@ class Copies:
     def _room(self, used: int) -> int:
         disk = shutil.disk_usage(self.folder)
         return min(self._budget - used, disk.free - min(_RESERVED_DISK, disk.total // 20))
+
+
+def _write(path: str, data: bytes) -> None:
+    """In few system calls: at each, the thread that makes all the requests gives up the GIL."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    try:
+        descriptor = os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = os.open(path, flags, 0o666)
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager
