@@ -8,6 +8,7 @@ new signature. Any that fails is made again through s3fs, which therefore has th
 import asyncio
 import contextlib
 import re
+import time
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -17,6 +18,7 @@ from stoker.errors import import_extra
 from stoker.limits import LimitError
 from stoker.storage.clients import CONNECTIONS, Client
 from stoker.storage.http import HttpClient, body_of, check_status, part_header
+from stoker.storage.signature import Signer
 from stoker.storage.storage import Blob
 
 _SCOPE = re.compile(r"AWS4-HMAC-SHA256 Credential=[^,]*/([^/,]+)/s3/aws4_request")
@@ -29,7 +31,7 @@ _MAX_FAILURES = 2 * CONNECTIONS
 class _Route:
     prefix: str  # of the URL, up to the key
     headers: dict[str, str]
-    region: str | None  # None if requests are not signed
+    signer: Signer | None  # None if requests are not signed
     credentials: Any
     failures: int = 0  # in a row, where s3fs then succeeded
 
@@ -87,20 +89,16 @@ class S3Client(Client):
     async def _read_directly(
         self, route: _Route, key: str, blob: Blob, offset: int, length: int
     ) -> bytes:
-        from botocore.auth import S3SigV4Auth
-        from botocore.awsrequest import AWSRequest
         from yarl import URL
 
-        url, headers = route.prefix + quote(key), route.headers
-        if route.region:
-            request = AWSRequest("GET", url, headers)
+        key, headers = quote(key), route.headers
+        if route.signer:
             credentials = await route.credentials.get_frozen_credentials()
-            S3SigV4Auth(credentials, "s3", route.region).add_auth(request)
-            headers = dict(request.headers.items())
+            headers = route.signer.headers(key, credentials, time.time())
         headers = headers | part_header(blob, offset, length)
         session = await self._web.fs.set_session()
         options = {"headers": headers, "allow_redirects": False, "auto_decompress": False}
-        async with session.get(URL(url, encoded=True), **options) as response:
+        async with session.get(URL(route.prefix + key, encoded=True), **options) as response:
             check_status(response)
             return await body_of(response, blob, offset, length)
 
@@ -122,9 +120,7 @@ def _route_of(client: Any, request: Any, key: str) -> _Route | None:
         or ("authorization" in headers and not scope)
     ):
         return None
-    return _Route(
-        request.url.removesuffix(quote(key)),
-        {name: headers[name] for name in _PASSED_ON if name in headers},
-        scope[1] if scope else None,
-        client._request_signer._credentials,
-    )
+    prefix = request.url.removesuffix(quote(key))
+    passed_on = {name: headers[name] for name in _PASSED_ON if name in headers}
+    signer = Signer(prefix, scope[1], passed_on) if scope else None
+    return _Route(prefix, passed_on, signer, client._request_signer._credentials)
