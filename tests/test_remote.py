@@ -12,7 +12,7 @@ from support import frozen, photo_loader, records, start_python, targets
 
 import stoker
 from stoker.engine import mending
-from stoker.storage import remote
+from stoker.storage import session
 
 
 class Store:
@@ -37,7 +37,7 @@ class Store:
 
 @pytest.fixture(params=["s3", "http"])
 def store(request, served, photos, monkeypatch):
-    monkeypatch.setattr(remote, "_PAUSES", (0.001,) * 3)
+    monkeypatch.setattr(session, "_PAUSES", (0.001,) * 3)
     monkeypatch.setattr(mending, "_RETRY_SECONDS", (0.001,) * 3)
     store = Store(request.param, served, f"bucket-{time.monotonic_ns()}")
     shutil.copytree(photos, store.folder / "tree")

@@ -1,17 +1,16 @@
-"""Object stores and web servers: many requests at once, each tried a few times."""
+"""Object stores and web servers, read like a file system from any thread."""
 
-import asyncio
 import os
-import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import IO, Any, TypeVar
 
-from stoker.errors import cause_of, import_extra
-from stoker.limits import LimitError
-from stoker.storage.clients import CONNECTIONS, Client
+from stoker.errors import import_extra
+from stoker.storage.clients import Client
 from stoker.storage.http import HttpClient
 from stoker.storage.s3 import S3Client
+from stoker.storage.session import Request, Session
 from stoker.storage.storage import Blob, Entry, buffered, checked
 
 _T = TypeVar("_T")
@@ -20,11 +19,10 @@ _CLIENTS: dict[str, type[Client]] = {
     **dict.fromkeys(("http", "https"), HttpClient),
     **dict.fromkeys(("s3", "s3a"), S3Client),
 }
-_PAUSES = (0.05, 0.2, 0.8)
 
 # By process and settings, and never freed. Were one garbage at a fork, the child would close it:
 # it would wait for an event loop that does not run there, and disturb the parent's connections.
-_sessions: dict[tuple[int, str], "_Session"] = {}
+_sessions: dict[tuple[int, str], Session] = {}
 _SETTINGS = ("AWS_", "AZURE_", "GOOGLE_", "HF_", "FSSPEC_")
 
 
@@ -35,7 +33,7 @@ class RemoteStorage:
         self.protocol = protocol
         self._options = options
         self._kind = _CLIENTS.get(protocol, Client)
-        self._session: _Session | None = None
+        self._session: Session | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteStorage, (self.protocol, self._options)
@@ -63,16 +61,7 @@ class RemoteStorage:
         self, blob: Blob, offset: int, length: int, keep: Callable[[bytes], None] | None = None
     ) -> "Future[bytes]":
         """Starts a read. `keep` gets the bytes, always on one thread, before the future does."""
-
-        async def read(client: Client) -> bytes:
-            data = (
-                checked(await client.read(blob, offset, length), offset, length) if length else b""
-            )
-            if keep:
-                keep(data)
-            return data
-
-        return self._start(read)
+        return self._start(partial(_read, blob, offset, length, keep))
 
     def download(self, path: str, write: Callable[[bytes], object]) -> None:
         """For a file that can only be read from its start. It is tried once."""
@@ -81,49 +70,25 @@ class RemoteStorage:
     def open(self, blob: Blob) -> IO[bytes]:
         return buffered(blob)
 
-    def _start(
-        self, request: Callable[[Client], Awaitable[_T]], retries: bool = True
-    ) -> "Future[_T]":
+    def _start(self, request: Request[_T], retries: bool = True) -> "Future[_T]":
         session = self._session
         if session is None or session.process != os.getpid():
             session = self._session = self._shared_session()
-        pauses = _PAUSES if retries else ()
-        return asyncio.run_coroutine_threadsafe(session.run(request, pauses), session.loop)
+        return session.start(request, retries)
 
-    def _shared_session(self) -> "_Session":
+    def _shared_session(self) -> Session:
         environment = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
         configured = import_extra("fsspec.config", "remote").conf
         key = os.getpid(), repr((self.protocol, self._options, environment, configured))
         if key not in _sessions:
-            _sessions.setdefault(key, _Session(self._kind(self.protocol, self._options)))
+            _sessions.setdefault(key, Session(self._kind(self.protocol, self._options)))
         return _sessions[key]
 
 
-class _Session:
-    def __init__(self, client: Client) -> None:
-        self.process = os.getpid()
-        self.loop = import_extra("fsspec.asyn", "remote").get_loop()
-        self._client = client
-        self._turns = asyncio.Semaphore(CONNECTIONS)
-
-    async def run(
-        self, request: Callable[[Client], Awaitable[_T]], pauses: tuple[float, ...]
-    ) -> _T:
-        """Whatever is not plainly the file's own fault ends as a ConnectionError, never skipped."""
-        tries = 0
-        async with self._turns:
-            while True:
-                try:
-                    return await request(self._client)
-                except Exception as error:
-                    if type(error) in (FileNotFoundError, ValueError, LimitError, ImportError):
-                        raise
-                    if isinstance(error, PermissionError) or tries == len(pauses):
-                        tried = f" (tried {tries + 1} times)" if tries else ""
-                        raise ConnectionError(cause_of(error) + tried) from error
-                await asyncio.sleep(pauses[tries] * _jitter.uniform(0.5, 1.5))
-                tries += 1
-
-
-# Not the global generator, whose draws belong to the user.
-_jitter = random.SystemRandom()
+async def _read(
+    blob: Blob, offset: int, length: int, keep: Callable[[bytes], None] | None, client: Client
+) -> bytes:
+    data = checked(await client.read(blob, offset, length), offset, length) if length else b""
+    if keep:
+        keep(data)
+    return data
