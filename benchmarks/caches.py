@@ -20,8 +20,8 @@ from rivals.job import Job
 from standard import EVALUATE, TRAIN, list_samples
 
 import stoker
-from stoker.cli.timing import empty_cache, medians, steady_rate
-from stoker.cli.workloads import NORMALISE, Samples, Workload
+from stoker._cli.timing import empty_cache, medians, steady_rate
+from stoker._cli.workloads import NORMALISE, Samples, Workload
 
 LEVELS = ("encoded", "coefficients", "decoded")
 VALIDATE = Workload("validation, float32", (*EVALUATE.steps[:-1], *NORMALISE), shuffle=False)

@@ -19,8 +19,8 @@ from torchvision.datasets.folder import pil_loader
 from torchvision.transforms import Compose
 
 import stoker
-from stoker.cli.timing import empty_cache, first_epoch_rate, medians, steady_rate
-from stoker.cli.workloads import Samples, Workload
+from stoker._cli.timing import empty_cache, first_epoch_rate, medians, steady_rate
+from stoker._cli.workloads import Samples, Workload
 
 BATCH_SIZE = 64
 HEADER = "| Work | Peer | Its images a second | stoker's | Ratio |\n|---|---|--:|--:|--:|"

@@ -16,7 +16,7 @@ from torchvision.ops import box_iou
 from torchvision.transforms import v2
 
 import stoker
-from stoker.cli.timing import empty_cache, medians, steady_rate
+from stoker._cli.timing import empty_cache, medians, steady_rate
 from stoker.detection import MatchAnchors, retinanet_anchors
 
 SIDE, BATCH_SIZE, EPOCH = 800, 8, 96

@@ -1,4 +1,4 @@
-"""Python data sets and transforms beside DataLoader; resuming and memory at ten million samples.
+"""Python datasets and transforms beside DataLoader; resuming and memory at ten million samples.
 
 Usage: python benchmarks/drop_in.py FOLDER [--workers N] [--rounds N]
 """
@@ -25,8 +25,8 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import stoker
-from stoker.cli.timing import empty_cache, medians, steady_rate
-from stoker.cli.workloads import NORMALISE
+from stoker._cli.timing import empty_cache, medians, steady_rate
+from stoker._cli.workloads import NORMALISE
 
 EPOCH = 1024  # Files are listed over again up to this, so that starting workers is not all of it.
 MANY = 10_000_000

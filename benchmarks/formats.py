@@ -31,8 +31,8 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import Compose
 
 import stoker
-from stoker.cli.timing import empty_cache, medians, steady_rate
-from stoker.cli.workloads import Samples
+from stoker._cli.timing import empty_cache, medians, steady_rate
+from stoker._cli.workloads import Samples
 
 _DELAY = 0.03
 _OBJECTS = 2000

@@ -10,7 +10,7 @@ import psutil
 from standard import TRAIN
 
 import stoker
-from stoker.cli.timing import empty_cache
+from stoker._cli.timing import empty_cache
 
 EPOCHS = 40
 # Two are made ahead, one is being delivered, and the loop still holds the one before.

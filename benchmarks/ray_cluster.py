@@ -19,7 +19,7 @@ from local_ray import add_node, local_cluster
 from standard import TRAIN, TRAIN_FLOAT, list_samples
 
 import stoker
-from stoker.cli.timing import empty_cache
+from stoker._cli.timing import empty_cache
 
 BATCH_SIZE = 256
 ROUNDS = 3

@@ -19,8 +19,8 @@ from torchvision import transforms as T
 from torchvision.datasets import CIFAR10
 
 import stoker
-from stoker.cli.timing import empty_cache, medians, steady_rate
-from stoker.cli.workloads import NORMALISE, Samples, Workload
+from stoker._cli.timing import empty_cache, medians, steady_rate
+from stoker._cli.workloads import NORMALISE, Samples, Workload
 
 CIFAR_IMAGES, CIFAR_BATCH, SIDE, PADDING = 50_000, 512, 32, 4
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from standard import TRAIN, list_samples
 
 import stoker
-from stoker.cli.timing import empty_cache, steady_rate
-from stoker.cli.workloads import Samples
+from stoker._cli.timing import empty_cache, steady_rate
+from stoker._cli.workloads import Samples
 
 ROUNDS = 80
 SECONDS = 0.25

@@ -20,8 +20,8 @@ from torchvision import transforms as T
 from torchvision.datasets.folder import pil_loader
 
 import stoker
-from stoker.cli.timing import empty_cache
-from stoker.cli.workloads import Samples, Workload
+from stoker._cli.timing import empty_cache
+from stoker._cli.workloads import Samples, Workload
 
 EPOCH = 4096
 DOT = Workload("one pixel", (T.CenterCrop(1), T.PILToTensor()))

@@ -20,8 +20,8 @@ from standard import CROP_AND_FLIP, list_samples
 from torchvision.datasets.folder import pil_loader
 
 import stoker
-from stoker.cli.timing import empty_cache, medians
-from stoker.cli.workloads import Samples
+from stoker._cli.timing import empty_cache, medians
+from stoker._cli.workloads import Samples
 
 IMAGENET = 1_281_167
 

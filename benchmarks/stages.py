@@ -10,8 +10,8 @@ from pathlib import Path
 
 from standard import EVALUATE, TRAIN, TRAIN_FLOAT, list_samples
 
-from stoker.cli.timing import empty_cache
-from stoker.cli.workloads import Samples, Workload
+from stoker._cli.timing import empty_cache
+from stoker._cli.workloads import Samples, Workload
 
 ROUNDS = 15
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import stoker
-from stoker.cli.workloads import Samples, plain_workloads, records_of, spread_over
+from stoker._cli.workloads import Samples, plain_workloads, records_of, spread_over
 
 TRAIN, TRAIN_FLOAT, EVALUATE = plain_workloads()
 CROP_AND_FLIP = TRAIN.steps[:2]

@@ -28,7 +28,7 @@ from rivals.trial import pillows_pixels, trial
 from rivals.turns import Failed, Turns
 from standard import list_samples
 
-from stoker.cli.timing import empty_cache
+from stoker._cli.timing import empty_cache
 
 # A row has a loader's name, version and "distance", whether it is "decoded", and its "rates": for
 # each workload, those of the rounds or a word for why there are none.

@@ -20,13 +20,13 @@ from fuzz.core import scratch_folder
 from fuzz.jpeg import photo, saved
 from fuzz.mutations import mutated
 from fuzz.values import changed
-from stoker.cache.folder import cache_folder
-from stoker.errors import passing_fault
-from stoker.sources import unpickling
+from stoker._base.errors import transient_error
+from stoker._sources import unpickling
+from stoker._storage.cache.folder import cache_folder
 
 MAX_BYTES = 1 << 16
 OWN_MUTATIONS = 0.6
-INSTRUMENTED = ("stoker.sources", "stoker.storage", "stoker.limits", "tarfile", "zipfile")
+INSTRUMENTED = ("stoker._sources", "stoker._storage", "stoker._base.limits", "tarfile", "zipfile")
 
 _JPEG = saved(photo(8, 8, "L"), optimize=True)
 _SAMPLES = [(_JPEG, 0), (_JPEG, 2), (_JPEG + bytes(2100), 1)]  # LMDB gives the last its own page.
@@ -199,7 +199,7 @@ def check(data):
     except stoker.DataError as error:
         if str(scratch_folder()) not in str(error) and "sample " not in str(error):
             raise
-        if passing_fault(error):  # It would be tried again, and could not be skipped.
+        if transient_error(error):  # It would be tried again, and could not be skipped.
             raise
         return "DataError"
     except TypeError as error:

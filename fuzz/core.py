@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from stoker import _core
-from stoker.cache.settings import LEVELS
-from stoker.native.program import Normalising, Program, View
+from stoker._engine.cache.settings import LEVELS
+from stoker._transforms.native.graph import NativeGraph, Normalising, View
 
 MAX_PIXELS = 1 << 18
 INSTRUCTION_SETS = _core.instruction_sets()
@@ -30,7 +30,7 @@ def _temporary():
 
 
 def plan_of(*ops):
-    return Program((), (View(ops, 3, torch.uint8, None, Normalising(), True),)).compile()
+    return NativeGraph((), (View(ops, 3, torch.uint8, None, Normalising(), True),)).compile()
 
 
 WHOLE = plan_of()

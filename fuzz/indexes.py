@@ -13,13 +13,13 @@ from fuzz.core import INSTRUCTION_SETS, MAX_PIXELS, Declined, plan_of, render, s
 from fuzz.jpeg import photo, saved
 from fuzz.seals import sealed
 from stoker import _core
-from stoker.cache import tables
-from stoker.native.geometry import Border, Margins, Pad
-from stoker.strings import Strings
+from stoker._base.strings import Strings
+from stoker._storage.cache import tables
+from stoker._transforms.native.geometry import Border, Margins, Pad
 
 MAX_BYTES = 1 << 14
 OWN_MUTATIONS = 0.6
-INSTRUMENTED = ("stoker.cache.tables", "zipfile")
+INSTRUMENTED = ("stoker._storage.cache.tables", "zipfile")
 
 _BEST = INSTRUCTION_SETS[0]
 _CROP = plan_of(Pad(Margins(-21, -9, -3, -2), Border()))

@@ -12,9 +12,9 @@ from PIL import ExifTags, Image
 
 from fuzz.core import INSTRUCTION_SETS, WHOLE, Declined, empty_shelf, plan_of, render
 from fuzz.odd_jpegs import odd_jpeg, segment
-from stoker import pillow
-from stoker.cli.synthetic import photo_like
-from stoker.native.geometry import Border, Margins, Pad
+from stoker._cli.synthetic import photo_like
+from stoker._codecs import pillow
+from stoker._transforms.native.geometry import Border, Margins, Pad
 
 MAX_BYTES = 8192
 OWN_MUTATIONS = 0.5
@@ -103,7 +103,7 @@ def check(data):
         whole = None
     expected = _pillows(data, upright)
     pillow.jpeg_info(
-        io.BytesIO(data), pillow.Decoding(exif_orientation=upright)
+        io.BytesIO(data), pillow.DecodeOptions(exif_orientation=upright)
     )  # for Python steps
     assert whole is None or np.array_equal(whole, expected), "the image is not Pillow's"
 

@@ -12,7 +12,7 @@ from fuzz.values import changed
 
 MAX_BYTES = 2048
 OWN_MUTATIONS = 0.8
-INSTRUMENTED = ("stoker.state", "stoker.order", "stoker.sources.fingerprint")
+INSTRUMENTED = ("stoker._loader.state", "stoker._sampling", "stoker._sources.fingerprint")
 
 _SAMPLES = 12
 _EPOCHS = 1 << 63  # as many as a state can count

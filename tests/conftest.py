@@ -1,5 +1,8 @@
+import functools
 import gc
+import http.server
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -61,3 +64,23 @@ def served(tmp_path_factory):
     root, fresh = tmp_path_factory.mktemp("served"), "--dir-cache-time=0"
     with servers.rclone("s3", root, fresh) as s3, servers.rclone("http", root, fresh) as http:
         yield root, s3, http
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A folder, its address, and the paths that have been asked for."""
+    asked = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            asked.append(self.path)
+
+        def log_message(self, *_):
+            pass
+
+    (folder := tmp_path / "site").mkdir()
+    handler = functools.partial(Handler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield folder, f"http://127.0.0.1:{server.server_port}/", asked
+        server.shutdown()

@@ -11,7 +11,7 @@ from recipes import CIFAR_BATCH, small_images
 from torch.utils.data import DataLoader, Subset
 from torchvision.datasets import CIFAR10
 
-from stoker.cli.workloads import NORMALISE, Samples
+from stoker._cli.workloads import NORMALISE, Samples
 
 WORKLOADS = {
     "W1": "crop and flip",

@@ -1,4 +1,4 @@
-"""stoker, given the data sets and transforms that torchvision and timm are given."""
+"""stoker, given the datasets and transforms that torchvision and timm are given."""
 
 from collections.abc import Iterable
 from typing import Any

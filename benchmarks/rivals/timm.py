@@ -7,7 +7,7 @@ import torch
 from timm.data import create_loader
 
 from rivals.job import HUE, JITTER, RAND_AUGMENT, RESIZED, SIDE, Job
-from stoker.cli.workloads import Workload
+from stoker._cli.workloads import Workload
 
 
 def make(job: Job) -> Iterable[Any]:

@@ -8,7 +8,7 @@ from standard import EVALUATE, TRAIN, TRAIN_FLOAT
 from torchvision import transforms as T
 
 from rivals.job import SIDE, Job
-from stoker.cli.workloads import Workload
+from stoker._cli.workloads import Workload
 
 _BICUBIC = T.InterpolationMode.BICUBIC
 _RAND_AUGMENT = Workload(

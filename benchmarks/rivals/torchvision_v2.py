@@ -11,7 +11,7 @@ from torchvision.io import decode_image
 from torchvision.transforms import v2
 
 from rivals.job import HUE, JITTER, MEAN, RESIZED, SIDE, STD, Job
-from stoker.cli.workloads import Workload
+from stoker._cli.workloads import Workload
 
 
 class _Tensors(torch.utils.data.Dataset):

@@ -50,7 +50,7 @@ class Permutation {
 
  private:
   static constexpr int kRounds = 8;
-  // A narrower network reaches some orders of a tiny data set far more often than others.
+  // A narrower network reaches some orders of a tiny dataset far more often than others.
   static constexpr int kMinHalfBits = 4;
 
   static int half_bits_for(uint64_t size) {

@@ -11,7 +11,7 @@
 
 namespace stoker {
 
-// The seek indexes of one data set, in one file that threads, ranks and jobs share without locks.
+// The seek indexes of one dataset, in one file that threads, ranks and jobs share without locks.
 //
 // The file is a hash table of offsets, then records that are only ever appended. An index is filed
 // under the digest of its JPEG, and sealed with a hash of both. So a changed image, a lost race, a

@@ -6,7 +6,7 @@
 
 namespace stoker {
 
-// Binds a seek index to its JPEG, and is stored in front of it. Packed data sets keep theirs for
+// Binds a seek index to its JPEG, and is stored in front of it. Packed datasets keep theirs for
 // ever, so a change to the checkpoints or their spacing has to change the seal too.
 inline Digest seal(const Kernels& kernels, Digest jpeg, Bytes index) {
   const Digest own = kernels.digest(index);

@@ -5,21 +5,21 @@ import typing as _typing
 
 # Each name is imported at its first use, so that `stoker --help` need not wait for torch.
 _HOMES = {
-    "AdaptiveBatchSize": "order.adaptive",
-    "Cache": "cache.settings",
-    "DataError": "errors",
-    "Loader": "loader",
-    "Record": "sources.source",
-    "Source": "sources.source",
-    "Trace": "trace",
-    "decode": "decoding",
-    "formats": "sources.registry",
-    "open": "sources.opening",
-    "pack": "packing.pack",
-    "prefetch": "prefetching",
-    "register_format": "sources.registry",
-    "repeat": "sources.subsets",
-    "split": "sources.subsets",
+    "AdaptiveBatchSize": "_sampling.adaptive",
+    "Cache": "_engine.cache.settings",
+    "DataError": "_base.errors",
+    "Loader": "_loader.loader",
+    "Record": "_sources.source",
+    "Source": "_sources.source",
+    "Trace": "_loader.trace",
+    "decode": "_engine.decoding",
+    "formats": "_sources.registry",
+    "open": "_sources.opening",
+    "pack": "_sources.packing.pack",
+    "prefetch": "_engine.prefetching",
+    "register_format": "_sources.registry",
+    "repeat": "_sources.subsets",
+    "split": "_sources.subsets",
 }
 
 __all__ = [
@@ -47,17 +47,17 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from stoker import detection, integrations, ops, recipes, sources
-    from stoker.cache.settings import Cache
-    from stoker.decoding import decode
-    from stoker.errors import DataError
-    from stoker.loader import Loader
-    from stoker.order.adaptive import AdaptiveBatchSize
-    from stoker.packing.pack import pack
-    from stoker.prefetching import prefetch
+    from stoker._base.errors import DataError
+    from stoker._engine.cache.settings import Cache
+    from stoker._engine.decoding import decode
+    from stoker._engine.prefetching import prefetch
+    from stoker._loader.loader import Loader
+    from stoker._loader.trace import Trace
+    from stoker._sampling.adaptive import AdaptiveBatchSize
+    from stoker._sources.packing.pack import pack
+    from stoker._sources.registry import formats, register_format
+    from stoker._sources.subsets import repeat, split
     from stoker.sources import Record, Source, open
-    from stoker.sources.registry import formats, register_format
-    from stoker.sources.subsets import repeat, split
-    from stoker.trace import Trace
 else:  # A type checker that saw these would let any misspelt name pass.
 
     def __getattr__(name: str) -> object:

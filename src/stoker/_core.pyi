@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from stoker.native.mixing import Mix
-from stoker.native.program import Program
+from stoker._transforms.native.graph import NativeGraph
+from stoker._transforms.native.mixing import Mix
 
 _Bytes = NDArray[np.uint8]
 _Indices = NDArray[np.int64]
@@ -29,7 +29,7 @@ def draw_uniform(places: _Indices, to: NDArray[np.float64], seed: int, epoch: in
 def python_seed(seed: int, epoch: int, position: int, use: int, /) -> int: ...
 
 class Plan:
-    def __init__(self, program: Program, /) -> None: ...
+    def __init__(self, program: NativeGraph, /) -> None: ...
     @property
     def has_formula(self) -> bool:
         """Whether the first view's table can be computed instead of looked up."""

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from stoker.loop import Loop
+from stoker._loader.loop import Loop
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 next_batch = Loop.__next__

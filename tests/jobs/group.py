@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
 
 import stoker
-from stoker.order import group
+from stoker._sampling import group
 
 RANK, DATA = int(os.environ["RANK"]), range(50)
 

@@ -1,0 +1,1 @@
+"""Errors, random numbers, limits and field types, which every other package uses."""

@@ -1,0 +1,124 @@
+"""How much a file may ask of the machine. docs/reliability.md states these limits."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([KMGT])(I?))?B?\s*", re.IGNORECASE)
+
+_RECORD, _UNPACKED, _NESTING = (
+    f"STOKER_MAX_{name}" for name in ("RECORD_SIZE", "UNPACKED_SIZE", "NESTING")
+)
+# A file of any size may unpack to this many times that. Photos hardly shrink, and MNIST by five.
+_RATIO = 100
+_ITEM_BYTES = 8
+_TEXTS = (bytes, bytearray, str)
+# A smaller part is quicker to measure again than to remember.
+_WORTH_REMEMBERING = 256
+
+
+class LimitError(ValueError):
+    def __init__(self, finding: str, variable: str = "") -> None:
+        super().__init__(f"{finding}; {variable} raises that limit" if variable else finding)
+
+
+def record_size() -> int:
+    return budget(_RECORD, "1GB")
+
+
+def check_record(size: int) -> None:
+    if size > (most := record_size()):
+        raise LimitError(f"it has {size:,} bytes, and a record may have {most:,}", _RECORD)
+
+
+class Unpacking:
+    """The room for what comes out of `packed` bytes."""
+
+    def __init__(self, packed: int) -> None:
+        self.most = max(budget(_UNPACKED, "1GB"), _RATIO * packed)
+        self._used = 0
+
+    def check(self, size: int) -> None:
+        if size > self.most:
+            raise LimitError(f"it unpacks to more than {self.most:,} bytes", _UNPACKED)
+
+    def spend(self, size: int) -> None:
+        self._used += size
+        self.check(self._used)
+
+
+def nesting() -> int:
+    text = os.environ.get(_NESTING) or "128"
+    if not text.strip().isdecimal():
+        raise ValueError(f"{_NESTING} must be a whole number, not {text!r}")
+    return int(text)
+
+
+def too_deep(what: str) -> LimitError:
+    return LimitError(f"its {what} are nested more than {nesting()} deep", _NESTING)
+
+
+def from_json(text: bytes) -> Any:
+    try:
+        value = json.loads(text)
+    except RecursionError:
+        raise too_deep("values") from None
+    if text.count(b"[") + text.count(b"{") > nesting():
+        Measure(Unpacking(len(text))).check(value)
+    return value
+
+
+class Measure:
+    """Of plain values. A pickle can use one part many times over, and it counts each time."""
+
+    def __init__(self, room: Unpacking, kinds: Any = list | tuple | dict | np.ndarray) -> None:
+        self._room = room
+        self._kinds = kinds
+        self._nesting = nesting()
+        self._known: dict[int, tuple[int, int, Any]] = {}  # by identity, which holding it keeps
+
+    def check(self, value: Any) -> None:
+        if isinstance(value, self._kinds):
+            self._room.check(self._extent(value, self._nesting)[0])
+
+    def _extent(self, value: Any, levels: int) -> tuple[int, int]:
+        """Its bytes and its depth."""
+        size, depth, _ = self._known.get(id(value), (0, 1, None))
+        if depth > levels:
+            raise too_deep("values")
+        if size:
+            return size, depth
+        size = value.nbytes if isinstance(value, np.ndarray) else _ITEM_BYTES * len(value)
+        for item in _items(value):
+            if isinstance(item, self._kinds):
+                own_size, own_depth = self._extent(item, levels - 1)
+                size, depth = size + own_size, max(depth, own_depth + 1)
+            elif isinstance(item, _TEXTS):
+                size += len(item)
+        if size > _WORTH_REMEMBERING:
+            self._known[id(value)] = size, depth, value
+        return size, depth
+
+
+def _items(value: Any) -> Iterable[Any]:
+    if isinstance(value, np.ndarray):
+        return value.flat if value.dtype.hasobject else ()
+    return value.values() if isinstance(value, dict) else value
+
+
+def budget(variable: str, default: str) -> int:
+    """In bytes, from the environment."""
+    return parse_size(variable, os.environ.get(variable) or default)
+
+
+def parse_size(name: str, text: str) -> int:
+    match = _SIZE.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{name} must be a size such as 500MB or 20GiB, not {text!r}")
+    number, prefix, binary = match.groups()
+    power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
+    return min(int(float(number) * (1024 if binary else 1000) ** power), 1 << 62)

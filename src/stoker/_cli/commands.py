@@ -1,0 +1,220 @@
+"""The commands' arguments and help. Each imports its work, and torch, only when it runs."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stoker._cli.data import Request
+from stoker._cli.running import running
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+cache_app = typer.Typer()
+
+_PATH_HELP = "A dataset in any format, or a URL. Several are its shards."
+_RECIPES = "cifar, imagenet, timm or plain"
+_OPENING = "Opening the data"
+
+Paths = Annotated[list[str], typer.Argument(metavar="PATH", help=_PATH_HELP, show_default=False)]
+Format = Annotated[
+    str | None,
+    typer.Option("--format", help="Default: the content decides.", rich_help_panel=_OPENING),
+]
+SplitName = Annotated[
+    str | None, typer.Option("--split", help="Such as train or val.", rich_help_panel=_OPENING)
+]
+Options = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--option",
+        "-o",
+        metavar="NAME=VALUE",
+        help="For stoker.open, such as images=val2017, numbered=true or storage_options.anon=true. "
+        "It can be repeated.",
+        rich_help_panel=_OPENING,
+    ),
+]
+Workers = Annotated[int | None, typer.Option(min=1, help="Default: the usable cores.")]
+Resolution = Annotated[
+    int | None, typer.Option(min=1, help="The side of the images. Default: the recipe's.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+class CachePart(enum.Enum):
+    index = "index"
+    tables = "tables"
+    copies = "copies"
+    unpacked = "unpacked"
+
+
+@app.callback()
+def _commands() -> None:
+    """A fast PyTorch data loader for images."""
+
+
+@app.command()
+def info(
+    paths: Paths,
+    images: Annotated[int, typer.Option(min=1, help="How many of each split to read.")] = 1000,
+    workers: Workers = None,
+    as_json: Json = False,
+    format: Format = None,
+    split: SplitName = None,
+    options: Options = None,
+) -> None:
+    """Describe a dataset: its format, classes and images, and how many take the fast path."""
+    with running(as_json) as show:
+        from stoker._cli.info import run_info
+
+        show(run_info(Request.of(paths, format, split, options), images, workers))
+
+
+@app.command()
+def check(
+    paths: Paths,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for any finding.")] = False,
+    limit: Annotated[int, typer.Option(min=0, help="Files to print for each finding.")] = 100,
+    workers: Workers = None,
+    as_json: Json = False,
+    format: Format = None,
+    split: SplitName = None,
+    options: Options = None,
+) -> None:
+    """Decode every file, and list what is wrong. Exits with 1 if any cannot be read."""
+    with running(as_json) as show:
+        from stoker._cli.check import run_check
+
+        show(run_check(Request.of(paths, format, split, options), strict, limit, workers))
+
+
+@app.command()
+def index(
+    paths: Paths,
+    workers: Workers = None,
+    as_json: Json = False,
+    format: Format = None,
+    split: SplitName = None,
+    options: Options = None,
+) -> None:
+    """Build the seek indexes now, so that the first epoch is as fast as the others."""
+    with running(as_json) as show:
+        from stoker._cli.index import run_index
+
+        show(run_index(Request.of(paths, format, split, options), workers))
+
+
+@app.command()
+def pack(
+    paths: Paths,
+    destination: Annotated[
+        str, typer.Argument(metavar="DEST", help="A new folder.", show_default=False)
+    ],
+    as_json: Json = False,
+    format: Format = None,
+    split: SplitName = None,
+    options: Options = None,
+) -> None:
+    """Put a dataset's files, labels and seek indexes into one database for each split."""
+    with running(as_json) as show:
+        from stoker._cli.pack import run_pack
+
+        show(run_pack(Request.of(paths, format, split, options), destination))
+
+
+@app.command()
+def preview(
+    paths: Paths,
+    out: Annotated[Path, typer.Option(help="The picture to write, such as sheet.png.")],
+    recipe: Annotated[
+        str | None, typer.Option(help=f"{_RECIPES}; or none. Default: one that fits the data.")
+    ] = None,
+    evaluation: Annotated[
+        bool, typer.Option("--eval", help="The recipe's evaluation transform.")
+    ] = False,
+    resolution: Resolution = None,
+    images: Annotated[int, typer.Option(min=1, max=1024, help="How many to show.")] = 24,
+    seed: Annotated[int, typer.Option(min=0, help="Another gives other samples and draws.")] = 0,
+    as_json: Json = False,
+    format: Format = None,
+    split: SplitName = None,
+    options: Options = None,
+) -> None:
+    """Draw a labelled contact sheet of augmented samples, with their boxes if they have any."""
+    with running(as_json) as show:
+        from stoker._cli.preview import Look, run_preview
+
+        look = Look(recipe, not evaluation, resolution, images, seed)
+        show(run_preview(Request.of(paths, format, split, options), out, look))
+
+
+@app.command()
+def bench(
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="PATH", help=f"{_PATH_HELP} Default: synthetic JPEGs."),
+    ] = None,
+    recipe: Annotated[
+        str | None, typer.Option(help=f"{_RECIPES}. Default: crop and flip, and a centre crop.")
+    ] = None,
+    resolution: Resolution = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="For both loaders. Default: the usable cores.")
+    ] = None,
+    batch_size: Annotated[int, typer.Option(min=1)] = 64,
+    images: Annotated[
+        int | None,
+        typer.Option(min=1, help="Use at most this many. Default: four batches for each worker."),
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Timings to take the median of.")] = 3,
+    as_json: Json = False,
+    format: Format = None,
+    split: SplitName = None,
+    options: Options = None,
+) -> None:
+    """Time stoker beside torch's DataLoader on the same data and cores, and compare the pixels."""
+    with running(as_json) as show:
+        from stoker._cli.bench import run_bench
+
+        request = Request.of(paths or [], format, split, options)
+        show(run_bench(request, recipe, resolution, workers, batch_size, images, rounds))
+
+
+@cache_app.callback(invoke_without_command=True)
+def cache(context: typer.Context, as_json: Json = False) -> None:
+    """Show what the cache folder holds, or clear it."""
+    context.obj = as_json
+    if context.invoked_subcommand is None:
+        with running(as_json) as show:
+            from stoker._cli.cache import run_show
+
+            show(run_show())
+
+
+@cache_app.command()
+def clear(
+    context: typer.Context,
+    parts: Annotated[
+        list[CachePart] | None,
+        typer.Argument(
+            metavar="PART",
+            help="index, tables, copies or unpacked. Default: all but unpacked, which a running "
+            "job cannot do without.",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Delete what is stored. Indexes and copies that a loader has open stay."""
+    with running(as_json or context.obj) as show:
+        from stoker._cli.cache import run_clear
+
+        show(run_clear([part.value for part in parts or ()]))
+
+
+app.add_typer(cache_app, name="cache")

@@ -1,0 +1,140 @@
+"""From a command's arguments to open datasets, one for each split."""
+
+import ast
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import typer
+
+import stoker
+from stoker._base.errors import NoSuchSplit, SeveralSplits
+
+# What they name is text, even if it looks like a number: `images=2017`.
+_TEXT_OPTIONS = ("split", "images", "root", "suffix", "encoding", "url", "md5", "key", "secret")
+_WORDS = {"True": True, "False": False, "None": None}
+# These open their training split unless they are told otherwise.
+_WITH_DEFAULT_SPLIT = ("cifar10", "cifar100", "mnist")
+
+
+class Split(NamedTuple):
+    name: str | None  # None if the data is not split
+    source: Any
+
+    @property
+    def title(self) -> str:
+        return self.name or "images"
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: list[str]
+    format: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, paths: list[str], format: str | None, split: str | None, settings: list[str] | None
+    ) -> "Request":
+        if "" in paths:  # An unset shell variable would otherwise mean the working directory.
+            raise typer.BadParameter("it is empty", param_hint="PATH")
+        options = _parsed(settings or []) | ({} if split is None else {"split": split})
+        named = options.pop("format", None)
+        return cls(paths, format or named, options)
+
+    @property
+    def place(self) -> str:
+        """Without a URL's password or token."""
+        from stoker._storage.location import shown
+
+        others = len(self.paths) - 1
+        return shown(self.paths[0]) + f" and {others:,} more" * bool(others)
+
+    def open(self, **more: Any) -> Any:
+        try:
+            return stoker.open(self._path, self.format, **(self.options | more))
+        except (AttributeError, LookupError, TypeError) as error:
+            if not self.options or "has no option" in str(error):
+                raise
+            names = ", ".join(self.options)
+            raise ValueError(
+                f"{self.place}: an option ({names}) has a wrong value: {error}"
+            ) from error
+
+    def open_all(self) -> tuple[list[Split], list[str]]:
+        """The training split comes first. With them come the errors of any that do not open."""
+        names, whole = self._look()
+        if whole and (whole.name or self.found_format() not in _WITH_DEFAULT_SPLIT):
+            return [whole], []
+        splits, errors = [], []
+        for name in names or ["train", "test"]:
+            try:
+                splits.append(Split(name, self.open(split=name)))
+            except stoker.DataError as error:
+                errors += [] if whole and isinstance(error, NoSuchSplit) else [str(error)]
+        if not (splits or whole):
+            raise stoker.DataError(errors[0])
+        return [whole] if whole and len(splits) < 2 else splits, errors
+
+    def open_one(self) -> Split:
+        """The training split, unless another was asked for."""
+        names, whole = self._look()
+        return whole or Split(names[0], self.open(split=names[0]))
+
+    def found_format(self) -> str:
+        """Once it has been opened."""
+        from stoker._sources.registry import known
+        from stoker._storage.patterns import locations
+
+        if self.format:
+            return self.format
+        location = locations(self._path, self.options.get("storage_options"))
+        for name, format in known().items():
+            given = location if format.is_built_in else self._path
+            if format.detect and not isinstance(given, list) and format.detect(given):
+                return name
+        raise stoker.DataError(f"{self.place} has changed while it was being read")
+
+    @property
+    def _path(self) -> str | list[str]:
+        return self.paths[0] if len(self.paths) == 1 else self.paths
+
+    def _look(self) -> tuple[list[str], Split | None]:
+        """The names of several splits, or else what opens without one."""
+        try:
+            return [], Split(self.options.get("split"), self.open())
+        except SeveralSplits as error:
+            if len(error.names) < 2:
+                raise
+            return sorted(error.names, key=lambda name: ("train" not in name, "test" in name)), None
+
+
+def holds_images(source: Any) -> bool:
+    """Synthetic data can be plain tensors."""
+    return not (isinstance(source, stoker.sources.Synthetic) and hasattr(source[0][0], "dim"))
+
+
+def _parsed(settings: list[str]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        *outer, last = name.split(".")
+        inner: Any = options
+        for part in outer:
+            inner = inner.setdefault(part, {}) if isinstance(inner, dict) else None
+        if not (equals and last and isinstance(inner, dict)):
+            raise typer.BadParameter(f"expected NAME=VALUE, not {name!a}", param_hint="--option")
+        inner[last] = text if last in _TEXT_OPTIONS else _value(text)
+    return options
+
+
+def _value(text: str) -> Any:
+    """JSON, or a list or a dict as Python writes them, or else the text itself."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        pass
+    try:
+        return ast.literal_eval(text) if text.startswith(("[", "{")) else _WORDS.get(text, text)
+    except (ValueError, SyntaxError):
+        return text

@@ -1,0 +1,85 @@
+"""`stoker preview`."""
+
+import contextlib
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from PIL import Image
+from torchvision.transforms import v2
+
+import stoker
+from stoker._cli.data import Request, holds_images
+from stoker._cli.report import Report, counted
+from stoker._cli.workloads import in_colour
+
+_SMALL_SIDE = 64
+_DETECTION_SIDE = 448
+_PROBES = 8
+
+
+class Look(NamedTuple):
+    recipe: str | None
+    training: bool
+    resolution: int | None
+    images: int
+    seed: int
+
+
+def run_preview(request: Request, out: Path, look: Look) -> Report:
+    if Image.registered_extensions().get(out.suffix.lower()) not in Image.SAVE:
+        raise ValueError(f"{out}: the ending names no kind of picture; use .png or .jpg")
+    split = request.open_one()
+    if not holds_images(split.source):
+        raise ValueError(f"{request.place} holds no images to show")
+    recipe, steps = _transform(split.source, look)
+    options: Any = {"seed": look.seed, "on_error": "skip", "distributed": False}
+    collate = stoker.detection.Collate()  # It takes images of any sizes, and targets of any kind.
+    with stoker.Loader(
+        split.source, look.images, True, transform=steps, collate_fn=collate, **options
+    ) as loader:
+        sheet, traces = loader.preview(0, 0), loader.trace(0, 0)
+    if skipped := min(look.images, len(split.source)) - len(traces):
+        what = counted(skipped, "sample")
+        warnings.warn(f"left out {what} that cannot be read; stoker check says why", stacklevel=1)
+    sheet.save(out)
+    facts = {
+        "path": request.place,
+        "split": split.name,
+        "out": str(out),
+        "recipe": recipe,
+        "samples": [{"index": trace.index, "name": trace.name} for trace in traces],
+    }
+    origin = f" of {split.name}" if split.name else ""
+    return Report(
+        facts, [f"Wrote {out}: {counted(len(traces), 'sample')}{origin}, recipe {recipe}"]
+    )
+
+
+def _transform(source: Any, look: Look) -> tuple[str, list[Any]]:
+    image, target = _first_readable(source)
+    has_boxes = isinstance(target, dict) and hasattr(target.get("boxes"), "canvas_size")
+    recipe = look.recipe or (
+        "detection" if has_boxes else "cifar" if max(image.size) <= _SMALL_SIDE else "imagenet"
+    )
+    if recipe == "none":
+        return recipe, []
+    if recipe == "detection":
+        steps = _for_detection(look.training, look.resolution or _DETECTION_SIDE)
+    else:
+        steps = stoker.recipes.preset(recipe, training=look.training, resolution=look.resolution)
+    return recipe, [*in_colour(image, steps), *[v2.SanitizeBoundingBoxes()] * has_boxes]
+
+
+def _for_detection(training: bool, side: int) -> list[Any]:
+    if not training:
+        return [v2.Resize(None, max_size=side)]
+    return [v2.RandomResizedCrop(side, scale=(0.4, 1.0)), v2.RandomHorizontalFlip()]
+
+
+def _first_readable(source: Any) -> Any:
+    samples = stoker.repeat(source, len(source))  # Someone else's source may have only records.
+    for index in range(len(source))[:: -(-len(source) // _PROBES)][1:]:
+        with contextlib.suppress(stoker.DataError):
+            return samples[index]
+    return samples[0]

@@ -1,0 +1,1 @@
+"""Decodes bytes to pixels."""

@@ -1,0 +1,101 @@
+"""From a list of samples to a batch, in the loader's output format."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils.data import default_collate
+from torchvision.transforms import PILToTensor
+
+from stoker._base.errors import DataError, add_note
+from stoker._base.fields import geometry_in
+from stoker._engine.detection import Collate
+from stoker._engine.work import Output
+from stoker._transforms.plan.inline import NativeIfPil
+from stoker._transforms.plan.levels import cast_floats
+
+_pil_to_tensor = NativeIfPil([PILToTensor()])
+
+Labeller = Callable[[int], str]  # names the sample at a place in the batch
+
+
+def collate(samples: list[Any], label: Labeller, ragged: Collate | None) -> Any:
+    """default_collate or ours, but PIL images become tensors, and a wrong size is named."""
+    samples = [with_tensors(sample) for sample in samples]
+    if ragged is None or ragged.images == "stacked":
+        _check_sizes(samples, label)
+    if ragged:
+        return ragged(samples)
+    try:
+        return default_collate(samples)
+    except RuntimeError as error:
+        if geometry_in(samples):
+            add_note(error, "for targets with boxes, pass collate_fn=stoker.detection.Collate()")
+        raise
+
+
+def with_views_joined(batch: Any) -> Any:
+    """timm's order: all of the first view, then all of the next."""
+    if not isinstance(batch, list) or not isinstance(batch[0], list):
+        return batch
+    views, *others = batch
+    if len({view.shape for view in views}) > 1:
+        raise ValueError(f"the splits differ in size: {[tuple(view.shape) for view in views]}")
+    return [torch.cat(views), *(repeated(other, len(views)) for other in others)]
+
+
+def repeated(targets: Any, times: int) -> Any:
+    """Collated targets, as if the samples had come that many times over."""
+    if isinstance(targets, torch.Tensor):
+        return torch.cat([targets] * times)
+    if isinstance(targets, dict):
+        return {key: repeated(value, times) for key, value in targets.items()}
+    if all(isinstance(item, str | bytes) for item in targets):
+        return targets * times
+    return [repeated(item, times) for item in targets]
+
+
+def formatted(batch: Any, output: Output) -> Any:
+    """Applies `dtype` and `channels_last` to a batch's images."""
+    if type(batch) in (tuple, list) and batch:
+        return type(batch)([_formatted(batch[0], output), *batch[1:]])
+    return _formatted(batch, output)
+
+
+def with_tensors(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(with_tensors(item) for item in value)
+    if type(value) is dict:
+        return {key: with_tensors(item) for key, item in value.items()}
+    return _pil_to_tensor(value) if isinstance(value, Image.Image) else value
+
+
+def _check_sizes(samples: list[Any], label: Labeller) -> None:
+    images = [sample[0] if isinstance(sample, tuple) and sample else sample for sample in samples]
+    if all(type(image) is tuple and len(image) == len(images[0]) for image in images):
+        for views in zip(*images, strict=True):
+            _check_sizes([(view,) for view in views], label)
+    if not all(isinstance(image, torch.Tensor) for image in images):
+        return
+    for slot, image in enumerate(images):
+        if image.shape != images[0].shape:
+            raise DataError(
+                f"images of different sizes cannot share a batch: {label(0)} is "
+                f"{tuple(images[0].shape)} and {label(slot)} is {tuple(image.shape)}; "
+                "resize or crop them to one size, or pass a collate_fn"
+            )
+
+
+def _formatted(images: Any, output: Output, nested: bool = False) -> Any:
+    """Inside a container, only tensors of three or more dimensions are taken for images."""
+    if type(images) in (tuple, list):
+        return type(images)(_formatted(item, output, nested=True) for item in images)
+    if type(images) is dict:
+        return {key: _formatted(item, output, nested=True) for key, item in images.items()}
+    if not isinstance(images, torch.Tensor) or (nested and images.ndim < 3):
+        return images
+    images = cast_floats(images, output.dtype)
+    if output.channels_last and images.ndim == 4:
+        images = images.contiguous(memory_format=torch.channels_last)
+    return images

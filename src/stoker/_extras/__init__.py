@@ -1,0 +1,1 @@
+"""Recipes, and adapters for training frameworks."""

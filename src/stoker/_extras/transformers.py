@@ -1,0 +1,116 @@
+"""The transformers Trainer."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data import IterableDataset
+
+from stoker._extras.accelerate import PreparedLoader, gather_for_metrics
+from stoker._loader.loader import Loader
+
+if TYPE_CHECKING:
+    _Trainer = Any
+else:
+    _Trainer = object
+
+
+class TrainerMixin(_Trainer):  # type: ignore[misc]
+    """Makes a Trainer load with stoker: `class MyTrainer(TrainerMixin, Trainer)`.
+
+    It takes the batch sizes, the seed and the `dataloader_` settings from the TrainingArguments.
+    Samples of (image, label) reach the model as `pixel_values` and `labels`. An IterableDataset is
+    left to the Trainer, which knows how to share one out.
+    """
+
+    def make_loader(self, dataset: Any, training: bool, **options: Any) -> Loader:
+        """Override this to pass further `options` to the Loader."""
+        args = self.args
+        dataset, collate_fn = self._with_collator(dataset)
+        usual = {
+            "batch_size": self._train_batch_size if training else args.eval_batch_size,
+            "shuffle": training,
+            "drop_last": args.dataloader_drop_last,
+            "seed": args.seed if args.data_seed is None else args.data_seed,
+            "distributed": True,
+            "num_workers": args.dataloader_num_workers or None,
+            "collate_fn": collate_fn,
+            "pin_memory": args.dataloader_pin_memory and args.device.type == "cuda",
+            "prefetch_factor": args.dataloader_prefetch_factor,
+            "persistent_workers": args.dataloader_persistent_workers,
+        }
+        return Loader(dataset, **usual | options)
+
+    def get_train_dataloader(self) -> Any:
+        if _is_left_to_trainer(self.train_dataset):
+            return super().get_train_dataloader()
+        return _ForTrainer(self.accelerator, self.make_loader(self.train_dataset, True))
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if not isinstance(dataloader, _ForTrainer):
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        dataloader.first_step = num_batches
+        return dataloader
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        chosen = self.eval_dataset[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset
+        chosen = self.eval_dataset if chosen is None else chosen
+        if _is_left_to_trainer(chosen):
+            return super().get_eval_dataloader(eval_dataset)
+        return self.get_test_dataloader(chosen)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if _is_left_to_trainer(test_dataset):
+            return super().get_test_dataloader(test_dataset)
+        return _ForTrainer(self.accelerator, self.make_loader(test_dataset, False))
+
+    def evaluation_loop(self, dataloader: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(dataloader, _ForTrainer):
+            self.gather_function = partial(_gather, self.accelerator, dataloader)
+        return super().evaluation_loop(dataloader, *arguments, **options)
+
+    def _with_collator(self, dataset: Any) -> tuple[Any, Any]:
+        """As in the Trainer, columns that the model does not take are removed."""
+        if type(dataset).__module__.startswith("datasets."):
+            return self._remove_unused_columns(dataset), self.data_collator
+        if hasattr(dataset, "__getitem__") and len(dataset) and isinstance(dataset[0], Mapping):
+            return dataset, self._get_collator_with_removed_columns(self.data_collator)
+        # The default collator takes only mappings.
+        is_default = getattr(self.data_collator, "__name__", "") == "default_data_collator"
+        return dataset, None if is_default else self.data_collator
+
+
+class _ForTrainer(PreparedLoader):
+    first_step = 0  # of the next loop
+    rows = 0  # of the batch just delivered
+
+    def __init__(self, accelerator: Any, loader: Loader) -> None:
+        super().__init__(accelerator, loader, move=False)
+
+    def __iter__(self) -> Iterator[Any]:
+        from accelerate.utils import find_batch_size
+
+        step, self.first_step = self.first_step, 0
+        if step:
+            self.loader.set_epoch(self.epoch, step=step)
+        for batch in super().__iter__():
+            inputs = (
+                batch
+                if isinstance(batch, Mapping)
+                else dict(zip(("pixel_values", "labels"), batch, strict=True))
+            )
+            self.rows = find_batch_size(inputs)
+            yield inputs
+
+
+def _is_left_to_trainer(dataset: Any) -> bool:
+    """With no dataset, the Trainer has the error to give."""
+    return dataset is None or isinstance(dataset, IterableDataset)
+
+
+def _gather(accelerator: Any, loader: _ForTrainer, values: Any) -> Any:
+    # The Trainer repeats a batch's mean loss for a full batch, however short this one is.
+    if isinstance(values, torch.Tensor) and values.ndim == 1 and len(values) == loader.batch_size:
+        values = values[: loader.rows]
+    return gather_for_metrics(accelerator, loader, values)

@@ -1,0 +1,1 @@
+"""The Loader: its options, planning, iterator, state and inspection."""

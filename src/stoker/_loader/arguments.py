@@ -1,0 +1,244 @@
+"""Checks the Loader's arguments and fills in their defaults."""
+
+import multiprocessing
+import operator
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from multiprocessing.context import BaseContext
+from typing import Any
+
+import torch
+from torch.utils.data import IterableDataset, IterDataPipe
+
+from stoker._base import host
+from stoker._base.errors import import_extra
+from stoker._engine.cache.settings import Cache
+from stoker._engine.device import memory
+from stoker._engine.device.nesting import Fields
+from stoker._engine.device.transfer import Transfer, checked_device, checked_fields
+from stoker._engine.ray.settings import RESERVED_OPTIONS, RayExecutor
+from stoker._sampling import samplers
+from stoker._sampling.adaptive import AdaptiveBatchSize
+from stoker._sampling.index_sampler import SamplerOptions, size_of
+from stoker._sampling.pacer import BatchSizeController
+from stoker._sampling.sharing import Ranks
+from stoker._sources.opening import opened_if_path
+from stoker._sources.source import is_source
+
+_DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def whole_number(name: str, value: Any, minimum: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {value!r}") from None
+    if number < minimum or isinstance(value, bool):
+        raise ValueError(f"{name} must be {minimum} or more, not {value!r}")
+    return number
+
+
+def optional_number(name: str, value: Any, minimum: int) -> int | None:
+    return None if value is None else whole_number(name, value, minimum)
+
+
+def opened(dataset: Any) -> Any:
+    dataset = opened_if_path(dataset)
+    if isinstance(dataset, IterDataPipe):
+        raise TypeError(
+            "dataset cannot be an IterDataPipe, which only DataLoader knows how to shard"
+        )
+    if not (
+        isinstance(dataset, IterableDataset)
+        or hasattr(dataset, "__getitem__")
+        or is_source(dataset)
+    ):
+        raise TypeError(
+            f"dataset must be a path, a stoker.Source or a Dataset, not {type(dataset).__name__}"
+        )
+    return dataset
+
+
+def ranks(distributed: Any) -> bool | Ranks | None:
+    if distributed is None or isinstance(distributed, bool):
+        return distributed
+    if not isinstance(distributed, tuple | list) or len(distributed) != 2:
+        raise TypeError(
+            f"distributed must be True, False or (rank, world_size), not {distributed!r}"
+        )
+    rank, size = (whole_number("each part of distributed", part, 0) for part in distributed)
+    if rank >= size:
+        raise ValueError(f"distributed names rank {rank} in a world of {size}; ranks count from 0")
+    return Ranks(rank, size)
+
+
+def checked_ordering(dataset: Any, asked: SamplerOptions) -> SamplerOptions:
+    has_sampler = asked.own_sampler is not None
+    if asked.sampler is not None and asked.shuffle:
+        raise ValueError("sampler cannot be combined with shuffle")
+    if asked.batch_sampler is not None:
+        if asked.batch_size != 1 or asked.shuffle or asked.drop_last or asked.sampler is not None:
+            raise ValueError(
+                "batch_sampler cannot be combined with batch_size, shuffle, sampler or drop_last"
+            )
+        asked = replace(asked, batch_size=None)
+    elif asked.batch_size is None and asked.drop_last:
+        raise ValueError("drop_last needs a batch_size")
+    if asked.repeats > 1 and has_sampler and not samplers.is_weighted(asked.sampler):
+        raise ValueError("repeats cannot be combined with a sampler of your own")
+    if isinstance(dataset, IterableDataset):
+        _check_for_stream(asked)
+    elif not has_sampler and not hasattr(dataset, "__len__"):
+        raise TypeError(
+            f"dataset needs a __len__ or a sampler, and {type(dataset).__name__} has none"
+        )
+    return asked
+
+
+def _check_for_stream(asked: SamplerOptions) -> None:
+    used = {
+        "shuffle": asked.shuffle,
+        "sampler": asked.own_sampler is not None,
+        "repeats": asked.repeats > 1,
+        "distributed": bool(asked.distributed),
+        "on_error": asked.finds_replacements,
+    }
+    if name := next((name for name, is_used in used.items() if is_used), None):
+        raise ValueError(
+            f"{name} needs samples that can be indexed; "
+            "an IterableDataset has to shuffle, shard and skip by itself"
+        )
+
+
+def chosen_seed(
+    seed: int | None, generator: torch.Generator | None, asked: SamplerOptions
+) -> tuple[int, bool]:
+    """The seed, and whether it was drawn. Ranks that will not compare theirs need a fixed one."""
+    if seed is not None:
+        return operator.index(seed) % (1 << 64), False
+    if generator is None and isinstance(asked.distributed, Ranks):
+        return 0, False
+    device = "cpu" if generator is None else generator.device
+    return int(torch.randint(1 << 53, (), generator=generator, device=device)), True
+
+
+def workers(num_workers: int | None, dataset: Any) -> int:
+    if num_workers is not None:
+        return whole_number("num_workers", num_workers, 0)
+    # Each worker would give all the samples of a stream that does not shard itself.
+    return 0 if isinstance(dataset, IterableDataset) else host.default_workers()
+
+
+def seconds(timeout: float) -> float:
+    if not timeout >= 0:
+        raise ValueError(f"timeout must be 0, for none, or more, not {timeout!r}")
+    return float(timeout)
+
+
+def context(chosen: BaseContext | str | None) -> BaseContext | None:
+    if chosen is None or isinstance(chosen, BaseContext):
+        return chosen
+    if chosen not in (methods := multiprocessing.get_all_start_methods()):
+        raise ValueError(
+            f"multiprocessing_context must be a context or one of {methods}, not {chosen!r}"
+        )
+    return multiprocessing.get_context(chosen)
+
+
+def error_policy(on_error: str) -> str:
+    if on_error not in ("raise", "skip", "replace"):
+        raise ValueError(f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}")
+    return on_error
+
+
+def output_dtype(dtype: torch.dtype | None) -> torch.dtype | None:
+    if dtype is not None and dtype not in _DTYPES:
+        raise ValueError(f"dtype must be one of {_DTYPES}, not {dtype!r}")
+    return dtype
+
+
+def can_pin(pin_memory: bool) -> bool:
+    if pin_memory and not torch.cuda.is_available():
+        warnings.warn("pin_memory is ignored, since there is no CUDA device", stacklevel=3)
+        return False
+    return bool(pin_memory)
+
+
+def hook(name: str, function: Any) -> Any:
+    if function is not None and not callable(function):
+        raise TypeError(f"{name} must be a function, not {function!r}")
+    return function
+
+
+def cache(asked: Any, dataset: Any) -> Cache | None:
+    if asked is None:
+        return None
+    if not isinstance(asked, str | Cache):
+        raise TypeError(
+            f"cache must be a level such as 'decoded', or a stoker.Cache; not {asked!r}"
+        )
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
+        raise ValueError("cache needs a dataset with a length, whose samples can be indexed")
+    return Cache(asked) if isinstance(asked, str) else asked  # type: ignore[arg-type]
+
+
+def executor(asked: Any, dataset: Any, cache: Cache | None) -> RayExecutor | None:
+    if asked is None:
+        return None
+    if not isinstance(asked, RayExecutor) and not (isinstance(asked, str) and asked == "ray"):
+        raise (ValueError if isinstance(asked, str) else TypeError)(
+            f"executor must be None, 'ray' or a stoker.integrations.RayExecutor, not {asked!r}"
+        )
+    if isinstance(dataset, IterableDataset):
+        raise ValueError(
+            "executor needs samples that can be indexed; "
+            "no other actor could make an IterableDataset's batch again"
+        )
+    if cache and cache.level != "transformed":
+        raise ValueError(
+            f"executor cannot be combined with the cache level {cache.level!r}: that is kept on "
+            "this host, and the actors read the files on theirs; 'transformed' does work"
+        )
+    import_extra("ray", "ray")
+    return _checked_executor(asked) if isinstance(asked, RayExecutor) else RayExecutor()
+
+
+def _checked_executor(asked: RayExecutor) -> RayExecutor:
+    if reserved := sorted(RESERVED_OPTIONS.intersection(asked.options)):
+        raise ValueError(f"the loader manages its actors, so options cannot have {reserved}")
+    if not asked.start_timeout > 0:
+        raise ValueError(f"start_timeout must be above 0, not {asked.start_timeout!r}")
+    return replace(
+        asked,
+        actors=optional_number("actors", asked.actors, 1),
+        threads=optional_number("threads", asked.threads, 1),
+        options=dict(asked.options),
+    )
+
+
+def transfer(device: Any, on_host: Fields, cache: Cache | None) -> Transfer | None:
+    kept_on = None if cache is None or cache.device is None else checked_device(cache.device)
+    chosen = kept_on if device is None else checked_device(device)
+    if chosen is None:
+        return None
+    if kept_on and (kept_on.type != chosen.type or len({kept_on.index, chosen.index} - {None}) > 1):
+        raise ValueError(f"the cache is on {kept_on}, and the batches are to go to {chosen}")
+    chosen = kept_on if kept_on and chosen.index is None else chosen
+    return Transfer(chosen, checked_fields(on_host))
+
+
+def size_controller(
+    batch_size: Any, dataset: Any, transfer: Transfer | None
+) -> BatchSizeController | None:
+    if not isinstance(batch_size, AdaptiveBatchSize):
+        return None
+    if isinstance(dataset, IterableDataset):
+        raise ValueError("an adaptive batch size needs samples that can be indexed")
+    gauge: Callable[[], float] = host.used_memory_share
+    if callable(batch_size.memory):
+        gauge = batch_size.memory
+    elif batch_size.memory == "device":
+        gauge = partial(memory.peak_share, transfer.device if transfer else memory.default_device())
+    return BatchSizeController(batch_size, gauge, size_of(dataset))

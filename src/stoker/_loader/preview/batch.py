@@ -1,0 +1,116 @@
+"""Makes one batch, and gathers what there is to say about each of its samples."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from stoker._base.errors import DataError
+from stoker._base.indices import checked_indices
+from stoker._engine.lookahead import make_one_batch
+from stoker._engine.made import Made
+from stoker._engine.work import Work
+from stoker._loader.preview import colours, labels, marks
+from stoker._loader.preview.sheet import Card, contact_sheet
+from stoker._loader.preview.unbatching import Sample, samples_of
+from stoker._loader.unwrapping import Leaf, unwrap_dataset
+from stoker._sampling.batch_indices import BatchIndices
+from stoker._transforms.plan.steps import flatten
+
+# A sheet of more would be too large for a browser to show.
+_MAX_SAMPLES = 1024
+
+
+class _Origin(NamedTuple):
+    """Of one sample."""
+
+    name: str
+    steps: list[Any]
+    classes: labels.Names
+
+
+def preview_batch(work: Work, step: BatchIndices, number: int) -> Image.Image:
+    """`number` is the step's, in its epoch."""
+    made = make_one_batch(work, step)
+    if made.is_gap:
+        raise DataError(f"there is nothing to show, since all of it is skipped: {made.failures}")
+    keys = [
+        key for key in (dict(enumerate(step.keys())) | made.changes).values() if key is not None
+    ]
+    plan, output = work.recipe.plan, work.recipe.output
+    joined = len(plan.program.views) if plan.joins_views else 1
+    samples = samples_of(made.batch, len(keys), joined, output.batched)
+    origins = _origins(work, keys)
+    if len(origins) != len(samples):  # A hook or a collate_fn has changed their number.
+        origins = [origins[0]._replace(name="")] * len(samples)
+    shown = list(zip(samples, origins, strict=True))[:_MAX_SAMPLES]
+    pictures, remarks = colours.pictures([(sample.views, origin.steps) for sample, origin in shown])
+    cards = [_card(views, *pair) for views, pair in zip(pictures, shown, strict=True)]
+    summary = ", ".join([*_summary(made, samples), *remarks])
+    return contact_sheet(cards, f"Epoch {step.epoch}, step {number}: {summary}")
+
+
+def _card(views: list[Image.Image], sample: Sample, origin: _Origin) -> Card:
+    found = marks.marks_in(sample.target, origin.classes, origin.steps)
+    return Card(views, labels.caption(sample.target, origin.classes), origin.name, found)
+
+
+def _summary(made: Made, samples: list[Sample]) -> list[str]:
+    first = f"the first {_MAX_SAMPLES:,} of " * (len(samples) > _MAX_SAMPLES)
+    views = samples[0].views
+    shapes = {tuple(view.shape for view in sample.views) for sample in samples}
+    sizes = " + ".join(dict.fromkeys(" x ".join(map(str, view.shape)) for view in views))
+    skipped = sum(key is None for key in made.changes.values())
+    parts = [
+        first + labels.counted(len(samples), "sample"),
+        f"{len(views)} views each" * (len(views) > 1),
+        sizes if len(shapes) == 1 else "sizes differ",
+        str(views[0].dtype).removeprefix("torch."),
+        f"{skipped} skipped" * bool(skipped),
+        f"{len(made.changes) - skipped} replaced" * (len(made.changes) > skipped),
+    ]
+    return list(filter(None, parts))
+
+
+def _origins(work: Work, keys: list[Any]) -> list[_Origin]:
+    data = unwrap_dataset(work.dataset)
+    parts = np.zeros(len(keys), np.int64)
+    if data.index_map and len(data.leaves) > 1:
+        parts, _ = data.index_map.resolve(checked_indices(keys, data.index_map.size))
+    of_part = {part: _origin(work, part, data.leaves[part]) for part in set(parts.tolist())}
+    locations = work.source_set.locate(keys) if work.source_set else None
+    files = [
+        os.path.basename(locations.name(slot)) if locations else "" for slot in range(len(keys))
+    ]
+    return [
+        of_part[part]._replace(name=f"#{key} {file}".strip())
+        for key, part, file in zip(keys, parts.tolist(), files, strict=True)
+    ]
+
+
+def _origin(work: Work, part: int, leaf: Leaf) -> _Origin:
+    recipe = work.recipe
+    if work.source_set:
+        steps, relabels = list(recipe.plans[part].steps), recipe.target_transforms[part]
+    else:  # The dataset applies its own transforms, which may be of any kind.
+        own = [step for step in leaf.transforms if callable(step)]
+        steps = [*flatten(own), *recipe.plan.steps]
+        relabels = (*leaf.target_transforms, *recipe.target_transforms[0])
+    # After a target_transform a label may mean anything, and a wrong name is worse than none.
+    return _Origin("", steps, {} if relabels else _class_names(leaf.dataset))
+
+
+def _class_names(dataset: Any) -> labels.Names:
+    """Where torchvision, timm and pycocotools keep them."""
+    classes = getattr(dataset, "classes", None)
+    if isinstance(classes, list | tuple | np.ndarray):
+        # torchvision's ImageNet has several names for each.
+        return {i: str(n[0] if isinstance(n, tuple) and n else n) for i, n in enumerate(classes)}
+    if isinstance(numbers := getattr(getattr(dataset, "reader", None), "class_to_idx", 0), Mapping):
+        return {label: str(name) for name, label in numbers.items()}
+    if isinstance(categories := getattr(getattr(dataset, "coco", None), "cats", None), Mapping):
+        return {label: str(fields.get("name", label)) for label, fields in categories.items()}
+    inner = getattr(dataset, "dataset", dataset)
+    return {} if inner is dataset else _class_names(inner)

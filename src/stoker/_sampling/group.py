@@ -1,0 +1,176 @@
+"""What the ranks of a process group tell each other.
+
+It all goes through the group's store, never through a collective: a rank that uses the loader
+alone would wait in that for ever, or pair it with the others' gradients.
+"""
+
+import itertools
+import json
+import os
+import secrets
+import time
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch.distributed as dist
+
+from stoker._sampling.sharing import Ranks
+
+_MEETING_SECONDS = 5.0
+_MAX_MISSED = 64
+_POLL_SECONDS = 0.005
+_LINGER_SECONDS = 0.5  # for a neighbour that is already waiting to see what we have seen
+
+_made_so_far: defaultdict[str, "itertools.count[int]"] = defaultdict(itertools.count)
+# By signature and neighbour, the last place where both were. It may not have seen that yet.
+_agreed: defaultdict[tuple[str, int], deque[str]] = defaultdict(lambda: deque(maxlen=1))
+_going_on_alone: "weakref.WeakKeyDictionary[object, tuple[RankCheck, str]]" = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def group_ranks() -> Ranks | None:
+    if dist.is_available() and dist.is_initialized():
+        return Ranks(dist.get_rank(), dist.get_world_size())
+    return None
+
+
+class _Post(NamedTuple):
+    """What a rank shows to a neighbour."""
+
+    waiting: str | None = None  # the place, while it waits there
+    passed: Sequence[str] = ()  # where the neighbour need not wait for it
+
+
+class RankCheck:
+    """Links a loader with its like on the other ranks: those made with the same signature."""
+
+    def __init__(self, signature: str) -> None:
+        self._signature = signature
+        self._number = next(_made_so_far[signature])
+        self._missed: deque[str] = deque(maxlen=_MAX_MISSED)
+        self._rounds = itertools.count()
+        self.has_met = False
+
+    def offer_seed(self, seed: int) -> None:
+        if (ranks := group_ranks()) and ranks.rank == 0 and ranks.size > 1:
+            _store().set(self._key(f"seed {self._number}"), str(seed))
+
+    def first_ranks_seed(self, seconds: float) -> int | None:
+        key, deadline = self._key(f"seed {self._number}"), time.monotonic() + seconds
+        while not _store().check([key]):
+            if time.monotonic() > deadline:
+                return None
+            time.sleep(_POLL_SECONDS)
+        return int(_store().get(key))
+
+    def highest(self, value: float, place: str) -> float:
+        """Of all ranks' values, for which it waits. Raises if they are not all at one place."""
+        (rank, size), store, round = group_ranks() or Ranks(), _store(), next(self._rounds)
+        posts, count, result = self._round_keys(round)
+        store.append(posts, json.dumps([value, rank, place]) + "\n")
+        if store.add(count, 1) == size:
+            all_posts = sorted(map(json.loads, store.get(posts).splitlines()))
+            store.set(result, json.dumps([all_posts[-1][0], {at: by for _, by, at in all_posts}]))
+            for key in self._round_keys(round - 1):  # Whoever is here has read those.
+                store.delete_key(key)
+        deadline, pause = time.monotonic() + store.timeout.total_seconds(), _POLL_SECONDS / 32
+        while not store.check([result]):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"not all ranks have come to {place}, to agree on a batch size")
+            time.sleep(pause := min(2 * pause, _POLL_SECONDS))
+        highest, places = json.loads(store.get(result))
+        if others := [(by, at) for at, by in places.items() if at != place]:
+            raise _drift(rank, place, *others[0])
+        return float(highest)
+
+    def _round_keys(self, round: int) -> list[str]:
+        return [
+            self._key(f"{self._number} {round} {kind}") for kind in ("posts", "count", "result")
+        ]
+
+    def meet(self, place: str, loop: object, epoch_was_set: bool) -> bool:
+        """Whether the ranks on either side came, in time. Raises if they are at another place.
+
+        Neighbours are enough to show any difference, and keep the cost the same for any group.
+        One that is late is no error where this rank has gone on without it for a good reason:
+        to another loader's loop, or to an epoch that the user has named.
+        """
+        excused = [at for pact, at in _going_on_alone.values() if pact is not self]
+        try:
+            met = self._meet(place, excused + [*self._missed] * epoch_was_set)
+        except dist.DistError:  # The store has gone with a rank that has finished.
+            met = False
+        if met:
+            self.has_met = True
+        else:
+            self._missed.append(place)
+            _going_on_alone[loop] = self, place
+        return met
+
+    def _meet(self, place: str, excused: list[str]) -> bool:
+        rank, size = group_ranks() or Ranks()
+        neighbours = {(rank - 1) % size, (rank + 1) % size} - {rank}
+        self._post(rank, neighbours, place, excused)
+        try:
+            places = self._wait_for(rank, neighbours, place, excused)
+            if others := {other: at for other, at in places.items() if at != place}:
+                time.sleep(_LINGER_SECONDS)
+                raise _drift(rank, place, *others.popitem())
+        finally:
+            self._post(rank, neighbours, None, excused)
+        return len(places) == len(neighbours)
+
+    def _wait_for(
+        self, rank: int, neighbours: set[int], place: str, excused: list[str]
+    ) -> dict[int, str]:
+        places: dict[int, str] = {}
+        deadline = time.monotonic() + _MEETING_SECONDS
+        while len(places) < len(neighbours) and time.monotonic() < deadline:
+            for other in neighbours - places.keys():
+                post, agreed = self._read(f"{other}>{rank}"), _agreed[self._signature, other]
+                if place == post.waiting or place in post.passed:
+                    places[other] = place
+                    agreed.append(place)
+                elif post.waiting is not None and post.waiting not in (*agreed, *excused):
+                    places[other] = post.waiting
+            time.sleep(_POLL_SECONDS * (len(places) < len(neighbours)))
+        return places
+
+    def _post(
+        self, rank: int, neighbours: set[int], waiting: str | None, excused: list[str]
+    ) -> None:
+        for other in neighbours:
+            post = _Post(waiting, [*_agreed[self._signature, other], *excused])
+            _store().set(self._key(f"{rank}>{other}"), json.dumps(post))
+
+    def _read(self, name: str) -> _Post:
+        key = self._key(name)
+        return _Post(*json.loads(_store().get(key))) if _store().check([key]) else _Post()
+
+    def _key(self, name: str) -> str:
+        # torchrun keeps its store when it restarts the ranks.
+        return f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self._signature}/{name}"
+
+
+def job_token() -> str | None:
+    """The same on all ranks of this process group, and in no other job."""
+    if group_ranks() is None:
+        return None
+    key = f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/token"
+    return str(_store().compare_set(key, "", secrets.token_hex()).decode())
+
+
+def _store() -> Any:
+    return dist.distributed_c10d._get_default_store()
+
+
+def _drift(rank: int, place: str, other: int, others_place: str) -> RuntimeError:
+    return RuntimeError(
+        f"the ranks have drifted apart, and would lose some samples and repeat others: rank {rank} "
+        f"is at {place}, and rank {other} at {others_place}. Every loop counts as an epoch, so "
+        "look at a batch with loader.batch_at(0, 0), or call loader.set_epoch(epoch) on all "
+        "ranks; and make the same loaders on all, with the same seed, state and sampler"
+    )

@@ -1,0 +1,1 @@
+"""Maps an index to a record. Sources know nothing of transforms or batches."""

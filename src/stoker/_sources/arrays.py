@@ -1,0 +1,189 @@
+"""Images of one size that are already in memory, or mapped into it."""
+
+import array
+import copy
+import mmap
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeGuard
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch.utils.data import Dataset, default_collate
+
+from stoker._base.errors import CutOff, printable
+from stoker._sources.source import Record
+from stoker._storage.storage import cut_off
+
+
+class AsTheyAre(NamedTuple):
+    """Targets of which no integer is to be made a label."""
+
+    targets: Any
+
+
+class Arrays(Dataset[tuple[Image.Image, Any]]):
+    """A source, and a torch Dataset of (PIL image, target), over uint8 pixels.
+
+    The pixels are not copied, and transforms get what they would from torchvision's CIFAR10 or
+    MNIST: an RGB or a grey PIL image.
+
+    Args:
+        images: A NumPy array, a memory map or a CPU tensor: N x H x W for grey, or with one or
+            three channels in the last or the second dimension.
+        targets: One for each image. Integers come as int64. With none, every label is -1.
+        layout: Needed only if both dimensions could be the channels.
+    """
+
+    def __init__(
+        self, images: Any, targets: Any = None, *, layout: Literal["NHWC", "NCHW"] | None = None
+    ) -> None:
+        self._pixels = _channels_last(_as_bytes(images), layout)
+        self._targets = _as_targets(np.full(len(self), -1) if targets is None else targets)
+        if len(self._targets) != len(self):
+            raise ValueError(f"there are {len(self)} images, but {len(self._targets)} targets")
+
+    def __len__(self) -> int:
+        return len(self._pixels)
+
+    def __getitem__(self, index: int) -> tuple[Image.Image, Any]:
+        pixels = pixels_of(self)[index]
+        image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0])
+        return image, self._target(index)
+
+    def __repr__(self) -> str:
+        count, height, width, channels = self._pixels.shape
+        return f"Arrays({count} images of {channels} x {height} x {width})"
+
+    def record(self, index: int) -> Record:
+        return Record(pixels_of(self)[index], self._target(index))
+
+    def _target(self, index: int) -> Any:
+        target = self._targets[index]
+        return int(target) if _holds_labels(self._targets) else target
+
+
+class NamedArrays(Arrays):
+    """What `stoker.open` returns for a format that stores pixels of one size."""
+
+    def __init__(
+        self, place: object, images: Any, targets: Any, classes: list[str], **options: Any
+    ) -> None:
+        super().__init__(images, targets, **options)
+        self.root = str(place)
+        self.classes = classes
+
+
+def pixels_of(source: Arrays) -> NDArray[np.uint8]:
+    """N x H x W x C, with any strides."""
+    _check_whole(source)
+    return source._pixels
+
+
+def is_mapped(source: Arrays) -> bool:
+    return _mapping(source._pixels) is not None
+
+
+def rows_of(source: Arrays, rows: NDArray[np.int64]) -> Arrays:
+    """A copy of some of its samples."""
+    some, targets = copy.copy(source), source._targets
+    some._pixels = pixels_of(source)[rows]
+    is_array = isinstance(targets, np.ndarray | torch.Tensor)
+    some._targets = targets[rows] if is_array else targets_at(source, rows)  # type: ignore[call-overload]
+    return some
+
+
+def targets_at(source: Arrays, indices: NDArray[np.int64]) -> list[Any]:
+    _check_whole(source)
+    return [source._target(index) for index in indices.tolist()]
+
+
+def collated_targets(source: Arrays, indices: NDArray[np.int64]) -> Any:
+    """What default_collate makes of `targets_at`, for numbers in one step."""
+    _check_whole(source)
+    targets = source._targets
+    if _holds_labels(targets):
+        return torch.from_numpy(targets[indices].astype(np.int64, copy=False))
+    if isinstance(targets, np.ndarray) and targets.dtype.kind in "biuf":
+        return torch.from_numpy(targets[indices])
+    if isinstance(targets, torch.Tensor):
+        return targets[torch.from_numpy(indices)]
+    return default_collate(targets_at(source, indices))
+
+
+def _mapping(values: Any) -> Any:
+    """The np.memmap that an array is a view of, if any."""
+    while isinstance(values, np.ndarray):
+        if isinstance(values, np.memmap) and isinstance(values.base, mmap.mmap):
+            return values
+        values = values.base
+    return None
+
+
+def _check_whole(source: Arrays) -> None:
+    """Past a mapped file's end come zeros, and then SIGBUS."""
+    for mapping in (_mapping(source._pixels), _mapping(source._targets)):
+        if mapping is None:
+            continue
+        if (size := mapping.base.size()) < (needed := mapping.offset + mapping.nbytes):
+            raise CutOff(f"cannot read {printable(mapping.filename)}: {cut_off(size, needed)}")
+
+
+def _holds_labels(targets: Any) -> TypeGuard[np.ndarray]:
+    return isinstance(targets, np.ndarray) and targets.ndim == 1 and targets.dtype.kind in "iu"
+
+
+def _as_bytes(images: Any) -> NDArray[np.uint8]:
+    if isinstance(images, torch.Tensor) and images.dtype == torch.uint8:
+        if images.device.type != "cpu":
+            raise ValueError(f"the images are on {images.device}; Arrays reads the host's memory")
+        images = images.numpy()
+    if not isinstance(images, np.ndarray | torch.Tensor):
+        raise TypeError(f"images must be a NumPy array or a tensor, not {type(images).__name__}")
+    if images.dtype != np.uint8:
+        raise TypeError(
+            f"images must be uint8 pixels, not {images.dtype}; "
+            "for features or images that are already floats, use torch's TensorDataset"
+        )
+    return np.asarray(images)
+
+
+def _channels_last(images: NDArray[np.uint8], layout: str | None) -> NDArray[np.uint8]:
+    if layout not in (None, "NHWC", "NCHW"):
+        raise ValueError(f"layout must be 'NHWC' or 'NCHW', not {layout!r}")
+    if images.ndim == 3 and 0 not in images.shape[1:]:
+        return images[..., np.newaxis]
+    views = {"NHWC": images, "NCHW": images.transpose(0, 2, 3, 1)} if images.ndim == 4 else {}
+    fits = [
+        view for name, view in views.items() if layout in (None, name) and view.shape[3] in (1, 3)
+    ]
+    if not fits or 0 in images.shape[1:]:
+        raise ValueError(
+            f"images of shape {images.shape} are not N x H x W, "
+            f"nor {layout or 'NHWC or NCHW'} with one or three channels"
+        )
+    if len(fits) > 1:
+        raise ValueError(f"images of shape {images.shape} could be NHWC or NCHW; pass layout=")
+    return fits[0]
+
+
+def _as_targets(targets: Any) -> Sequence[Any] | np.ndarray | torch.Tensor:
+    if isinstance(targets, AsTheyAre):
+        own = targets.targets
+        return own if isinstance(own, torch.Tensor) else list(own)
+    if isinstance(targets, torch.Tensor):
+        whole = not (
+            targets.is_floating_point() or targets.is_complex() or targets.dtype == torch.bool
+        )
+        return targets.cpu().numpy() if whole and targets.ndim == 1 else targets
+    if isinstance(targets, list | tuple | range):
+        try:
+            labels = len(targets) > 0 and not isinstance(targets[0], bool | np.bool_)
+            return np.frombuffer(array.array("q", targets), np.int64) if labels else targets
+        except (TypeError, OverflowError):
+            return targets
+    values = np.asarray(targets)
+    if values.ndim == 0:
+        raise TypeError(f"targets must be a list, an array or a tensor, not {targets!r}")
+    return values if values.dtype.kind in "biuf" else values.tolist()

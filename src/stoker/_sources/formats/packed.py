@@ -1,0 +1,134 @@
+"""What `stoker.pack` writes. docs/formats.md describes it."""
+
+import math
+import os
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stoker._base import limits
+from stoker._base.errors import reading
+from stoker._base.strings import Strings
+from stoker._sources.arrays import Arrays, NamedArrays
+from stoker._sources.classes import Classes, with_classes
+from stoker._sources.container import Column, Container
+from stoker._sources.lmdb_pages import Value
+from stoker._sources.spans import Contents, make_spans, unframed
+from stoker._sources.targets import JsonColumn
+from stoker._storage.cache.tables import Table
+from stoker._storage.location import Location
+from stoker._storage.storage import Blob
+
+VERSION = 1
+FACTS_KEY = b"stoker"
+SAMPLES_IN_A_CHUNK = 4096
+_FACTS: dict[str, Any] = {
+    "samples": int,
+    "classes": list,
+    "shape": list | None,
+    "origin": str,
+    "targets_stay_whole": bool,
+}
+
+
+def image_key(index: int) -> bytes:
+    return b"image/%012d" % index
+
+
+def chunk_key(number: int) -> bytes:
+    return b"chunk/%012d" % number
+
+
+class Packed(Container):
+    """Its samples keep their names, so a loader's state fits both the source and the pack."""
+
+    origin = ""
+
+    def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+        names, targets = super().listing(rows)
+        prefix = self.origin.encode(errors="surrogateescape")
+        return [name.removeprefix(prefix) for name in names], targets
+
+
+def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
+    facts = limits.from_json(read(values[FACTS_KEY]))
+    if facts["version"] > VERSION:
+        raise ValueError(f"it has version {facts['version']} of the format; upgrade stoker")
+    _check_facts(facts)
+    columns: dict[str, list[Any]] = {"names": [], "targets": [], "sizes": [], "checksums": []}
+    for number, checksum in enumerate(facts["chunks"]):
+        key = chunk_key(number)
+        if key not in values or zlib.crc32(chunk := read(values[key])) != checksum:
+            raise ValueError(f"the record {key!r} is missing or damaged")
+        for name, column in limits.from_json(chunk).items():
+            columns[name] += column
+    if {len(column) for column in columns.values()} != {facts["samples"]}:
+        raise ValueError(f"it does not describe {facts['samples']:,} samples, as it says")
+    keys = [image_key(index) for index in range(facts["samples"])]
+    if missing := [key for key in keys if key not in values]:
+        raise ValueError(f"the record {missing[0]!r} is missing")
+    spans = make_spans(
+        [values[key].offset for key in keys],
+        [values[key].size for key in keys],
+        size=columns["sizes"],
+        checksum=columns["checksums"],
+    )
+    if (spans["size"] < 0).any() or (spans["size"] > spans["length"]).any():
+        raise ValueError("a record is shorter than its image")
+    if facts["shape"] and set(columns["sizes"]) != {math.prod(facts["shape"])}:
+        raise ValueError(f"its images do not have the shape {facts['shape']}")
+    targets = columns["targets"]
+    are_labels = all(type(target) is int and abs(target) < 1 << 63 for target in targets)
+    return {
+        "packed": facts,
+        "spans": spans,
+        "names": Strings.of(columns["names"]),
+        "targets": np.array(targets, np.int64) if are_labels else JsonColumn.strings_of(targets),
+    }
+
+
+def _check_facts(facts: dict[str, Any]) -> None:
+    """No checksum covers them."""
+    for name, kind in _FACTS.items():
+        if not isinstance(facts.get(name, ...), kind):
+            raise ValueError(f"the record {FACTS_KEY!r} is damaged at {name!r}")
+    shape = [1, 1, 1] if facts["shape"] is None else facts["shape"]
+    is_shape = all(type(side) is int and side > 0 for side in shape) and shape[2:] in ([1], [3])
+    if not is_shape or not all(isinstance(name, str) for name in facts["classes"]):
+        raise ValueError(f"the record {FACTS_KEY!r} is damaged at 'shape' or 'classes'")
+    os.fsencode(facts["origin"])  # It has to be the start of a name.
+
+
+def open(location: Location, blob: Blob, table: Table, classes: Classes | None) -> Packed | Arrays:
+    facts, blob = table["packed"], blob._replace(stamp=0)  # The checksums show any change.
+    targets, names = targets_of(table), facts["classes"]
+    if isinstance(targets, np.ndarray) and classes is not None:
+        targets, names = with_classes(location, targets, names, classes)
+    if facts["shape"]:
+        all_targets = targets.take(np.arange(facts["samples"]))
+        return NamedArrays(
+            location, _pixels(location, blob, table), all_targets, names, layout="NHWC"
+        )
+    contents = Contents(table["spans"], table["names"], [blob], ["", ""])
+    source = Packed(location, contents, targets, names, remark="packed, with its seek indexes")
+    source.origin = facts["origin"]
+    return source
+
+
+def targets_of(table: Table) -> Column:
+    if isinstance(targets := table["targets"], np.ndarray):
+        return targets
+    return JsonColumn(targets, table["packed"]["targets_stay_whole"])
+
+
+def _pixels(location: Location, blob: Blob, table: Table) -> np.ndarray:
+    pixels = np.empty((len(table["spans"]), *table["packed"]["shape"]), np.uint8)
+    with blob.open() as file:
+        for index, span in enumerate(table["spans"]):
+            with reading(f"{location} (sample {index})"):
+                file.seek(span["offset"])
+                data = unframed(file.read(span["length"]), span, location)
+                pixels[index] = np.frombuffer(data, np.uint8).reshape(pixels.shape[1:])
+    return pixels

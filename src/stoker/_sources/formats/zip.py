@@ -1,0 +1,75 @@
+"""A zip file of class folders, or of images."""
+
+import contextlib
+import zipfile
+from functools import partial
+
+import numpy as np
+
+from stoker._base.errors import unreadable
+from stoker._base.strings import Strings
+from stoker._sources import trees, zips
+from stoker._sources.classes import Classes
+from stoker._sources.container import Container
+from stoker._sources.spans import COMPRESSED_ZIP_MEMBER, ZIP_MEMBER, Contents, make_spans
+from stoker._storage.cache.tables import Table, Unpacked
+from stoker._storage.location import Location
+
+_UTF_8, _ENCRYPTED = 0x800, 0x1
+
+
+def detect(location: Location) -> bool:
+    return location.head.startswith((b"PK\3\4", b"PK\5\6"))
+
+
+def open(
+    location: Location,
+    *,
+    split: str | None = None,
+    classes: Classes | None = None,
+    numbered: bool | None = None,
+) -> Container:
+    table = location.table("zip", partial(_scan, location))
+    options = {"split": split, "classes": classes, "numbered": numbered}
+    rows, labels, layout = trees.choose(location, table, unwrap=True, **options)
+    blob = location.blob._replace(stamp=0)  # The checksums show any change that matters.
+    contents = Contents.of_file(location, blob, table["spans"][rows], table["names"])
+    compressed = np.count_nonzero(contents.spans["framing"] == COMPRESSED_ZIP_MEMBER)
+    inflated = f"{compressed:,} files have to be inflated first" if compressed else ""
+    remark = "; ".join(filter(None, ["zip, read in place", inflated, layout.remark()]))
+    return Container(location, contents, labels, layout.classes, remark=remark)
+
+
+def _scan(location: Location, _: Unpacked) -> Table:
+    """Reads only the directory at the file's end."""
+    try:
+        with location.blob.open() as file, zipfile.ZipFile(file) as archive:
+            members, end = archive.infolist(), archive.start_dir
+    except zipfile.BadZipFile as error:
+        raise unreadable(location, f"the zip file is cut off or damaged ({error})") from error
+    names = [trees.plain_path(_name(member)) for member in members]
+    offsets = np.array([member.header_offset for member in members], np.int64)
+    # Only a member's own header says how long that is, so a span reaches to the next member.
+    starts = np.append(np.unique(offsets), max(end, offsets.max(initial=0) + 1))
+    lengths = starts[np.searchsorted(starts, offsets, side="right")] - offsets
+    spans = make_spans(
+        offsets,
+        np.minimum(lengths, list(map(zips.most_bytes, members))),
+        size=[member.file_size for member in members],
+        checksum=[member.CRC for member in members],
+        framing=[ZIP_MEMBER if _is_stored(m) else COMPRESSED_ZIP_MEMBER for m in members],
+    )
+    return {"spans": spans, "names": Strings.of(names), **trees.index_tree(names)}
+
+
+def _is_stored(member: zipfile.ZipInfo) -> bool:
+    return member.compress_type == zipfile.ZIP_STORED and not member.flag_bits & _ENCRYPTED
+
+
+def _name(member: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 without saying so, and some Windows tools write backslashes."""
+    name = member.filename
+    if not member.flag_bits & _UTF_8:
+        with contextlib.suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return name.replace("\\", "/")

@@ -1,0 +1,1 @@
+"""Writes packed datasets. sources/formats/packed.py reads them."""

@@ -1,0 +1,178 @@
+"""`stoker.pack`: one LMDB database in place of millions of small files."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import shutil
+import warnings
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from filelock import FileLock
+
+from stoker._base.errors import printable
+from stoker._base.progress import progress
+from stoker._loader.unwrapping import unwrap_dataset
+from stoker._sources.arrays import Arrays, pixels_of
+from stoker._sources.fingerprint import Fingerprint, take_fingerprint
+from stoker._sources.formats import lmdb, packed
+from stoker._sources.formats.folder import Folder
+from stoker._sources.opening import opened_if_path
+from stoker._sources.packing import comparing
+from stoker._sources.packing.database import Database
+from stoker._sources.packing.samples import Reader, Sample
+from stoker._sources.source import Source
+from stoker._sources.source_set import SourceSet
+from stoker._sources.stored import SampleList, Stored
+from stoker._sources.targets import stays_whole
+from stoker._storage.cache.tables import Table
+from stoker._storage.location import Location
+from stoker._storage.patterns import PathLike
+
+
+def pack(source: Any, destination: PathLike) -> Any:
+    """Writes a dataset's original files, targets, names, classes and seek indexes, and opens that.
+
+    `source` is a path, a Source, or a dataset that the loader reads natively; its transforms are
+    not applied. All ranks may call this: one builds, and the others wait. A pack of the same data
+    that is already there is kept, and anything else there is a FileExistsError.
+    """
+    dataset = opened_if_path(source)
+    data = unwrap_dataset(dataset)
+    if (source_set := data.source_set) is None:
+        raise TypeError(f"this dataset cannot be packed: {data.why_not}")
+    if not (size := source_set.index_map.size):
+        raise ValueError("there are no samples to pack")
+    path = _checked_destination(destination, source_set)
+    fingerprint = take_fingerprint(size, data.index_map, source_set, in_full=True)
+    facts = _facts(dataset, source_set, fingerprint)
+    is_new = _build_if_absent(source_set, facts, path)
+    if (table := lmdb.packed_table(Location.of(path))) is None:
+        raise FileExistsError(f"{printable(path)} exists, and is no packed dataset")
+    opened = lmdb.open(Location.of(path))
+    if not is_new:
+        _check_is_pack_of(path, opened, table, source_set, facts)
+    return opened
+
+
+def _checked_destination(destination: PathLike, source_set: SourceSet) -> str:
+    location = Location.of(os.fsdecode(destination))
+    if location.is_remote:
+        raise ValueError(f"pack into a local folder, and then upload that to {printable(location)}")
+    path = os.path.realpath(location.path)
+    for source in source_set.sources:
+        root = source.root if isinstance(source, Folder | SampleList) else None
+        if root and os.path.dirname(path) == os.path.realpath(root):
+            raise ValueError(f"{printable(path)} would become a class of the dataset")
+    return path
+
+
+def _build_if_absent(source_set: SourceSet, facts: dict[str, Any], path: str) -> bool:
+    if os.path.exists(os.path.join(path, "data.mdb")):
+        return False
+    with _lock_beside(path) as draft:
+        is_absent = not os.path.lexists(path) or (os.path.isdir(path) and not os.listdir(path))
+        if is_absent:
+            _build(source_set, facts, draft, path)
+    return is_absent
+
+
+def _check_is_pack_of(
+    path: str, opened: Source, table: Table, source_set: SourceSet, facts: dict[str, Any]
+) -> None:
+    why: str | None
+    if table["packed"]["source"] != json.loads(json.dumps(facts["source"])):
+        why = "the names, the labels or the images differ"
+    elif table["packed"]["classes"] != facts["classes"]:
+        why = "the classes differ"
+    else:
+        file = os.path.join(path, "data.mdb") if os.path.isdir(path) else path
+        pack = comparing.Pack(opened, table, os.stat(file).st_mtime_ns)
+        why = comparing.difference(source_set, pack)
+    if why:
+        raise FileExistsError(
+            f"{printable(path)} was packed from other data, or from an earlier state of this "
+            f"({why}); delete it to pack again"
+        )
+
+
+@contextlib.contextmanager
+def _lock_beside(path: str) -> Iterator[str]:
+    """Gives a hidden folder for the draft. What a crash left there is removed first."""
+    parent, name = os.path.split(path)
+    os.makedirs(parent, exist_ok=True)
+    draft, lock = (os.path.join(parent, f".{name}.{kind}") for kind in ("partial", "lock"))
+    with FileLock(lock):
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    # Whoever locks a new file of this name will find the pack finished.
+    with contextlib.suppress(OSError):
+        os.remove(lock)
+
+
+def _facts(dataset: Any, source_set: SourceSet, fingerprint: Fingerprint) -> dict[str, Any]:
+    sources = source_set.sources
+    shapes = {pixels_of(s).shape[1:] if isinstance(s, Arrays) else None for s in sources}
+    first = sources[0]
+    return {
+        "version": packed.VERSION,
+        "samples": fingerprint.size,
+        "classes": _classes(dataset),
+        "shape": shapes.pop() if len(shapes) == 1 else None,
+        "origin": _origin(first) if isinstance(first, Stored) and len(sources) == 1 else "",
+        "source": dataclasses.asdict(fingerprint),
+    }
+
+
+def _classes(dataset: Any) -> list[str]:
+    if hasattr(dataset, "classes"):
+        return list(map(str, dataset.classes))
+    if hasattr(dataset, "dataset"):
+        return _classes(dataset.dataset)
+    each = list(map(_classes, getattr(dataset, "datasets", [])))
+    longest = max(each, key=len, default=[])
+    if all(names == longest[: len(names)] for names in each):
+        return longest
+    warnings.warn(
+        "the joined datasets have different classes, so the pack has no class list; "
+        "open them with the same classes= to make their labels agree",
+        stacklevel=2,
+    )
+    return []
+
+
+def _origin(source: Stored) -> str:
+    """What its names have in front of those that stay the same when it is moved."""
+    return source.name(0).removesuffix(os.fsdecode(source.listing([0])[0][0]))
+
+
+def _build(source_set: SourceSet, facts: dict[str, Any], draft: str, path: str) -> None:
+    reader = Reader(source_set, as_pixels=facts["shape"] is not None)
+    checksums, are_whole, count = [], False, facts["samples"]
+    title = f"Packing {os.path.basename(path)}"
+    with Database(draft, path) as database, progress(title, count) as advance:
+        for number, start in enumerate(range(0, count, packed.SAMPLES_IN_A_CHUNK)):
+            chunk: list[Sample] = []
+            for samples in reader.read(start, min(start + packed.SAMPLES_IN_A_CHUNK, count)):
+                keys = map(packed.image_key, itertools.count(start + len(chunk)))
+                database.put(list(zip(keys, (s.value for s in samples), strict=False)), append=True)
+                chunk += [sample._replace(value=b"") for sample in samples]
+                advance(len(samples))
+            are_whole |= any(stays_whole(sample.target) for sample in chunk)
+            database.put([(packed.chunk_key(number), described := _described(chunk))])
+            checksums.append(zlib.crc32(described))
+        facts = facts | {"chunks": checksums, "targets_stay_whole": are_whole}
+        database.put([(packed.FACTS_KEY, json.dumps(facts).encode())])
+    os.rename(draft, path)
+
+
+def _described(chunk: list[Sample]) -> bytes:
+    _, *columns = zip(*chunk, strict=True)
+    names = ("names", "targets", "sizes", "checksums")
+    return json.dumps(dict(zip(names, columns, strict=True))).encode()

@@ -1,0 +1,122 @@
+"""Where in a container each sample is, and how one is taken out of it in Python."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._base.strings import Strings
+from stoker._sources import zips
+from stoker._storage.storage import Blob, Storage
+
+# The core's Span has the fields from "offset" to "framing", and says what they mean.
+SPAN = np.dtype(
+    [
+        ("offset", "<i8"),
+        ("length", "<i8"),
+        ("size", "<i8"),
+        ("checksum", "<i8"),
+        ("framing", "i1"),
+        ("file", "<i4"),
+        ("name", "<i4"),
+    ]
+)
+Spans = NDArray[np.void]
+
+BARE, ZIP_MEMBER, COMPRESSED_ZIP_MEMBER = range(3)
+WHOLE_FILE = -1
+
+
+def make_spans(offsets: Any, lengths: Any, **others: Any) -> Spans:
+    """By default each is just an image, in the first file, and has the name of its own row."""
+    spans = np.zeros(len(offsets), SPAN)
+    usual = {"size": lengths, "checksum": -1, "name": np.arange(len(spans))}
+    for name, values in {"offset": offsets, "length": lengths, **usual, **others}.items():
+        spans[name] = values
+    return spans
+
+
+@dataclass(frozen=True)
+class LooseFiles:
+    """Files that hold one image each. There may be millions, so none has an object of its own."""
+
+    storage: Storage
+    folder: str  # empty if the names are whole paths
+    names: Strings
+    sizes: NDArray[np.int64] | None = None
+    versions: Strings | None = None
+
+    def take(self, rows: Sequence[int]) -> list[Blob]:
+        names, count = self.names.texts(rows), len(rows)
+        paths = [self.storage.join(self.folder, name) for name in names] if self.folder else names
+        sizes = [-1] * count if self.sizes is None else self.sizes[rows].tolist()
+        versions = self.versions.texts(rows) if self.versions else [""] * count
+        return [Blob(self.storage, *each) for each in zip(paths, sizes, versions, strict=True)]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A span's "file" counts the blobs, and a negative one the loose files from -1 down."""
+
+    spans: Spans
+    names: Strings
+    blobs: Sequence[Blob]
+    prefixes: Sequence[str]  # of the names: one for each blob, and a last one for loose files
+    loose: LooseFiles | None = None
+
+    @classmethod
+    def of_file(cls, label: object, blob: Blob, spans: Spans, names: Strings) -> "Contents":
+        return cls(spans, names, [blob], [f"{label}/", ""])
+
+    @classmethod
+    def of_loose_files(cls, prefix: str, files: LooseFiles, rows: Any) -> "Contents":
+        lengths = np.full(len(rows), WHOLE_FILE) if files.sizes is None else files.sizes[rows]
+        spans = make_spans(np.zeros(len(rows)), lengths, file=-1 - rows, name=rows)
+        return cls(spans, files.names, [], [prefix], files)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Contents"]) -> "Contents":
+        """The loose files of all must be named by whole paths."""
+        spans, start = np.concatenate([part.spans for part in parts]), 0
+        blobs: list[Blob] = []
+        names = loose = 0
+        for part in parts:
+            own = spans[start : (start := start + len(part.spans))]
+            own["file"] += np.where(own["file"] < 0, -loose, len(blobs))
+            own["name"] += names
+            blobs += part.blobs
+            names += len(part.names)
+            loose += len(part.loose.names) if part.loose else 0
+        each = [part.loose for part in parts if part.loose]
+        return cls(
+            spans,
+            Strings.joined([part.names for part in parts]),
+            blobs,
+            [*(prefix for part in parts for prefix in part.prefixes[:-1]), ""],
+            LooseFiles(each[0].storage, "", Strings.joined([f.names for f in each]))
+            if each
+            else None,
+        )
+
+    def files_of(self, spans: Spans) -> list[Blob]:
+        numbers = spans["file"].tolist()
+        loose = iter(self.loose.take([-1 - n for n in numbers if n < 0]) if self.loose else ())
+        return [next(loose) if number < 0 else self.blobs[number] for number in numbers]
+
+    def names_of(self, spans: Spans) -> list[str]:
+        pairs = zip(spans["file"].tolist(), self.names.texts(spans["name"]), strict=True)
+        return [self.prefixes[max(file, -1)] + name for file, name in pairs]
+
+
+def unframed(data: bytes, span: np.void, file: object) -> bytes:
+    """The sample among the bytes that its span covers."""
+    if span["framing"] != BARE:
+        data = zips.member(data, int(span["size"]))
+    elif span["length"] >= 0:
+        data = data[: span["size"]]
+    if span["checksum"] >= 0 and zlib.crc32(data) != span["checksum"]:
+        raise ValueError(f"its checksum is wrong, so {file} is damaged or has changed")
+    return data

@@ -1,0 +1,145 @@
+"""Sources whose samples lie in files, which the core can then read by itself."""
+
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from torch.utils.data import Dataset
+
+from stoker._base.errors import sample_error
+from stoker._base.fields import Geometry, on_canvas
+from stoker._codecs import pillow
+from stoker._sources.source import Record
+from stoker._storage.local import read_file
+
+FilePath = str | bytes
+
+
+@dataclass
+class RecordBatch:
+    """A batch's worth of a stored source, complete in itself. Any thread may read it.
+
+    As it stands, each sample is a whole file.
+    """
+
+    paths: list[FilePath]  # for the core; empty where only `record` can get the sample
+    targets: list[Any]
+    spans: NDArray[np.int64] | None = None  # for the core, if they are parts of files
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @property
+    def has_all_targets(self) -> bool:
+        """False if they are inside the samples."""
+        return True
+
+    def name(self, index: int) -> str:
+        return os.fsdecode(self.paths[index])
+
+    def record(self, index: int) -> Record:
+        return Record(read_file(self.paths[index]), self.targets[index], self.name(index))
+
+    def image_file(self, index: int) -> FilePath | IO[bytes]:
+        """For Pillow to open."""
+        if self.spans is None:
+            return self.paths[index]
+        return io.BytesIO(bytes(self.record(index).image))
+
+    def settled(self) -> "RecordBatch":
+        """Waits for whatever is on its way, so that the result can be pickled."""
+        return self
+
+
+class Stored(ABC):
+    root: str
+    is_remote = False
+    geometry = Geometry.NONE  # in its targets
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def record_batch(self, rows: Sequence[int], held: Sequence[bool] = ()) -> RecordBatch:
+        """Remote samples start to be fetched, but for those that a cache holds."""
+
+    @abstractmethod
+    def identity(self) -> tuple[str, str] | None:
+        """What tells it from other data in any process, and its version; None if nothing does."""
+
+    @abstractmethod
+    def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+        """Names that stay the same when the dataset is moved, and targets if they are at hand."""
+
+    @abstractmethod
+    def name(self, index: int) -> str: ...
+
+    def record(self, index: int) -> Record:
+        return self.record_batch([range(len(self))[index]]).record(0)
+
+    def remark(self) -> str:
+        """For `explain`."""
+        return ""
+
+
+class FileSource(Stored):
+    """Has a local file for each sample."""
+
+    @abstractmethod
+    def locate(self, rows: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
+        """The paths and the targets of some samples."""
+
+    def record_batch(self, rows: Sequence[int], held: Sequence[bool] = ()) -> RecordBatch:
+        return RecordBatch(*self.locate(rows))
+
+    def identity(self) -> tuple[str, str]:
+        """Each file has a version of its own."""
+        ends = [self.name(0), self.name(-1)] if len(self) else []
+        return repr((os.path.realpath(self.root), len(self), ends)), ""
+
+    def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+        prefix, (paths, targets) = os.fsencode(os.path.join(self.root, "")), self.locate(rows)
+        return [os.fsencode(path).removeprefix(prefix) for path in paths], targets
+
+    def name(self, index: int) -> str:
+        return self.record_batch([range(len(self))[index]]).name(0)
+
+
+class SampleList(FileSource):
+    """Reads the `samples` of someone's dataset, so it costs no memory and sees later edits."""
+
+    def __init__(self, holder: Any, root: str | os.PathLike[str]) -> None:
+        self._holder = holder
+        self.root = os.fspath(root)
+
+    def __len__(self) -> int:
+        return len(self._holder.samples)
+
+    def locate(self, rows: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
+        samples = [self._holder.samples[i] for i in rows]
+        return [path for path, _ in samples], [target for _, target in samples]
+
+
+class StoredDataset(Stored, Dataset[tuple[Image.Image, Any]]):
+    """What `stoker.open` returns: also a torch Dataset of (PIL image, target)."""
+
+    classes: list[str]
+
+    def __getitem__(self, index: int) -> tuple[Image.Image, Any]:
+        record_batch = self.record_batch([range(len(self))[index]])
+        try:
+            image, target, _ = record_batch.record(0)
+            picture = pillow.rgb_image(image)
+            return picture, on_canvas(target, picture.size[::-1]) if self.geometry else target
+        except Exception as error:
+            raise sample_error(index, record_batch.name(0), error) from error
+
+    def __repr__(self) -> str:
+        counts = f"{len(self)} images, {len(self.classes)} classes"
+        return f"{type(self).__name__}({self.root!r}, {counts})"

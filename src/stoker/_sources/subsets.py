@@ -1,0 +1,122 @@
+"""Parts and repetitions of a dataset."""
+
+import operator
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import Dataset, random_split
+from torchvision.transforms import v2
+
+from stoker._base.fields import geometry_in
+from stoker._codecs import pillow
+from stoker._sources.opening import opened_if_path
+from stoker._sources.serial import serial
+from stoker._sources.source import Record, is_source
+from stoker._sources.wrapped_coco import is_wrapped_coco
+
+
+class Derived(Dataset[Any]):
+    """Has the `classes` of its dataset, and is a Source if that is one.
+
+    It can be given a `transform` and a `target_transform`, unless the dataset has its own.
+    """
+
+    transform: Callable[[Any], Any] | None = None
+    target_transform: Callable[[Any], Any] | None = None
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.endswith("transform") and value is not None and has_own(self.dataset, name):
+            raise ValueError(f"the whole dataset already has a {name}; take it off there first")
+        super().__setattr__(name, value)
+
+    def __getitem__(self, index: int) -> Any:
+        sample = _sample_of(self.dataset, self._inner(index))
+        if self.transform is None and self.target_transform is None:
+            return sample
+        image, target, *others = sample
+        if isinstance(self.transform, v2.Transform) and geometry_in(target):
+            image, target = self.transform(image, target)
+        elif self.transform is not None:
+            image = self.transform(image)
+        return (
+            image,
+            target if self.target_transform is None else self.target_transform(target),
+            *others,
+        )
+
+    @property
+    def classes(self) -> Any:
+        return self.dataset.classes
+
+    @property
+    def record(self) -> Callable[[int], Record]:
+        if not is_source(self.dataset):
+            raise AttributeError(f"a {type(self.dataset).__name__} has no records")
+        return lambda index: serial(self.dataset).record(self._inner(index))
+
+    @abstractmethod
+    def _inner(self, index: int) -> int: ...
+
+
+class Part(Derived):
+    def __init__(self, dataset: Any, indices: Sequence[int]) -> None:
+        super().__init__(dataset)
+        self.indices = indices
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def _inner(self, index: int) -> int:
+        return self.indices[index]
+
+
+class Repeated(Derived):
+    def __init__(self, dataset: Any, length: int) -> None:
+        super().__init__(dataset)
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def _inner(self, index: int) -> int:
+        return range(self._length)[index] % len(self.dataset)
+
+
+def split(source: Any, lengths_or_fractions: Sequence[float], seed: int = 0) -> list[Part]:
+    """The parts that torch's `random_split` makes with a generator of this seed.
+
+    `source` is a path, a Source or a Dataset. Each part has `.indices`, and can be loaded with a
+    transform of its own.
+    """
+    dataset = opened_if_path(source)
+    if any(length < 0 for length in lengths_or_fractions):
+        raise ValueError(f"a part cannot have a negative length: {lengths_or_fractions}")
+    parts = random_split(dataset, lengths_or_fractions, torch.Generator().manual_seed(seed))
+    return [Part(dataset, part.indices) for part in parts]
+
+
+def repeat(source: Any, length: int) -> Repeated:
+    """A dataset of `length` samples that goes round and round `source`. It holds no table."""
+    dataset = opened_if_path(source)
+    if operator.index(length) < 0 or (length and not len(dataset)):
+        raise ValueError(f"{len(dataset)} samples cannot be repeated to a length of {length}")
+    return Repeated(dataset, operator.index(length))
+
+
+def has_own(dataset: Any, name: str) -> bool:
+    """Whether a dataset applies a `transform` or a `target_transform`."""
+    own = getattr(dataset, name, None) is not None
+    own = own or (name == "transform" and is_wrapped_coco(dataset) and bool(dataset.transforms))
+    return own or (isinstance(dataset, Derived) and has_own(dataset.dataset, name))
+
+
+def _sample_of(dataset: Any, index: int) -> Any:
+    if hasattr(dataset, "__getitem__"):
+        return dataset[index]
+    image, target, _ = serial(dataset).record(index)
+    return pillow.rgb_image(image), target

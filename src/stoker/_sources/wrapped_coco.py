@@ -1,0 +1,61 @@
+"""torchvision's CocoDetection, wrapped for v2, seen as a source."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torchvision.datasets import CocoDetection
+from torchvision.datasets.vision import StandardTransform
+from torchvision.tv_tensors._dataset_wrapper import VisionDatasetTVTensorWrapper
+
+from stoker._base.fields import Geometry
+from stoker._sources.stored import FilePath, FileSource
+
+# The wrapper takes the canvas from the image. The loader fills an empty one in from the real image.
+_NO_IMAGE = torch.empty(3, 0, 0, device="cpu")
+
+
+def is_wrapped_coco(dataset: Any) -> bool:
+    return isinstance(dataset, VisionDatasetTVTensorWrapper) and isinstance(dataset, CocoDetection)
+
+
+def view_of(wrapper: Any) -> "WrappedCoco | str":
+    """Or the reason why there is none."""
+    keys = wrapper._target_keys or ()
+    if (kind := type(wrapper._dataset)) is not CocoDetection:
+        return f"{kind.__name__} is a subclass, which may load its samples differently"
+    if keys == "all" or "masks" in keys:
+        return "its targets have masks"
+    if isinstance(wrapper.transforms, StandardTransform):
+        return "its transform= leaves the boxes where they are; pass it as transforms="
+    return WrappedCoco(wrapper)
+
+
+class WrappedCoco(FileSource):
+    geometry = Geometry.BOXES
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper = wrapper
+        self._dataset = wrapper._dataset
+        self.root = os.fspath(self._dataset.root)
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def locate(self, rows: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
+        paths: list[FilePath] = [os.path.join(self.root, self._file(row)) for row in rows]
+        if torch.get_default_device().type == "cpu":
+            return paths, list(map(self._target, rows))
+        with torch.device("cpu"):
+            return paths, list(map(self._target, rows))
+
+    def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
+        return [os.fsencode(self._file(row)) for row in rows], [None] * len(rows)
+
+    def _file(self, row: int) -> str:
+        return str(self._dataset.coco.imgs[self._dataset.ids[row]]["file_name"])
+
+    def _target(self, row: int) -> Any:
+        annotations = self._dataset._load_target(self._dataset.ids[row])
+        return self._wrapper._wrapper(row, (_NO_IMAGE, annotations))[1]

@@ -1,0 +1,75 @@
+"""Files that the operating system can open."""
+
+import itertools
+import os
+import stat
+import time
+from typing import IO
+
+from stoker._base import limits
+from stoker._storage.storage import Blob, Entry, changed
+
+
+class LocalStorage:
+    def stat(self, path: str) -> Entry | None:
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        is_folder = stat.S_ISDIR(status.st_mode)
+        return Entry("", is_folder, status.st_size, version_of(status), _stamp(status))
+
+    def entries(self, path: str, most: int | None = None) -> list[Entry]:
+        with os.scandir(path) as found:
+            return [Entry(entry.name, is_folder(entry)) for entry in itertools.islice(found, most)]
+
+    def join(self, path: str, name: str) -> str:
+        return os.path.join(path, name)
+
+    def read(self, blob: Blob, offset: int, length: int) -> bytes:
+        with self.open(blob) as file:
+            status = os.fstat(file.fileno())
+            if blob.stamp and _stamp(status) != blob.stamp:
+                raise changed()
+            if length < 0:  # A device has the size 0, and may have no end.
+                limits.check_record(length := status.st_size)
+            if offset:
+                file.seek(offset)
+            return file.read(min(length, max(0, status.st_size - offset))) or b""
+
+    def open(self, blob: Blob) -> IO[bytes]:
+        return open(blob.path, "rb", opener=_open_without_blocking)
+
+
+LOCAL = LocalStorage()
+
+
+def read_file(path: str | bytes) -> bytes:
+    return Blob(LOCAL, os.fsdecode(path)).read()
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that cannot be followed.
+        return False
+
+
+def version_of(status: os.stat_result) -> str:
+    """The change time moves even if the modification time is put back."""
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def seconds_to_settle(status: os.stat_result) -> float:
+    """Until then, a further change could fall on the same tick of the clock and go unnoticed."""
+    tick = 0.02 if status.st_ctime_ns % 10**9 else 2.0
+    return min(tick, max(0.0, status.st_ctime + tick - time.time()))
+
+
+def _stamp(status: os.stat_result) -> int:
+    return (status.st_mtime_ns + status.st_size) % (1 << 63)
+
+
+def _open_without_blocking(path: str, flags: int) -> int:
+    """A pipe under an image's name then reads as empty, instead of hanging."""
+    return os.open(path, flags | os.O_NONBLOCK)

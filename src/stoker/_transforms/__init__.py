@@ -1,0 +1,1 @@
+"""The ops, and the translation of the user's transforms into them."""

@@ -1,0 +1,100 @@
+"""The result of translating a transform."""
+
+import enum
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+
+from stoker._base.names import step_name
+from stoker._base.stopwatch import timed
+from stoker._transforms.native.graph import NativeGraph, View
+from stoker._transforms.native.op import Size
+
+Transform = Callable[[Any], Any]
+
+
+def applied(steps: Iterable[Transform], value: Any) -> Any:
+    for step in steps:
+        value = timed(step_name(step), step, value)
+    return value
+
+
+class NotNative(Exception):
+    """A step has to run in Python. The message says why, and what would change that."""
+
+
+class ImageType(enum.Enum):
+    """What torchvision would have in hand at some point of a transform."""
+
+    PIL = enum.auto()
+    TENSOR = enum.auto()
+    TV_IMAGE = enum.auto()
+
+    def image(self, view: View, data: np.ndarray, height: int, width: int) -> Any:
+        """The bytes that the core wrote for one view, in this form."""
+        if self is ImageType.PIL:
+            return Image.frombytes("RGB" if view.channels == 3 else "L", (width, height), data.data)
+        tensor = torch.from_numpy(data).view(view.dtype).view(view.channels, height, width)
+        return tv_tensors.Image(tensor) if self is ImageType.TV_IMAGE else tensor
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one of the user's steps runs, for `explain`."""
+
+    step: str
+    native: bool
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Tail:
+    """What is left for Python to do to one view."""
+
+    form: ImageType  # in which its first step expects the image
+    steps: tuple[Transform, ...]
+
+
+class TargetStep(NamedTuple):
+    """One that changes only the target, such as SanitizeBoundingBoxes, amid the native ops."""
+
+    ops_before: int
+    step: Transform
+
+
+@dataclass(frozen=True)
+class TransformPlan:
+    steps: tuple[Transform, ...]  # the user's own, all of them
+    program: NativeGraph
+    # Of each view, if samples go straight into the batch, and not through Python one by one.
+    stacked_sizes: tuple[Size, ...] | None
+    tails: tuple[Tail, ...]  # one for each view
+    forks: bool  # A sample's image is then a tuple of its views.
+    rest: tuple[Transform, ...]  # for that image, after the tails
+    joins_views: bool  # The batch has them one after another in one tensor, as timm's splits.
+    placements: tuple[Placement, ...]
+    # Unless None, the ops move the target's boxes too, and `rest` takes (image, target) pairs.
+    target_steps: tuple[TargetStep, ...] | None = None
+
+    @property
+    def has_python_steps(self) -> bool:
+        return bool(self.rest) or any(tail.steps for tail in self.tails)
+
+    @property
+    def shows_pil_images(self) -> bool:
+        return any(tail.form is ImageType.PIL for tail in self.tails)
+
+    def image(self, views: Iterable[tuple[np.ndarray, int, int]], info: dict[Any, Any]) -> Any:
+        """What `rest` is handed, from the core's views. `info` is Pillow's, for PIL images."""
+        images = []
+        for view, tail, made in zip(self.program.views, self.tails, views, strict=True):
+            image = tail.form.image(view, *made)
+            if tail.form is ImageType.PIL:
+                image.info = info.copy()
+            images.append(applied(tail.steps, image))
+        return tuple(images) if self.forks else images[0]

@@ -1,0 +1,110 @@
+"""Reads the settings of a step, and refuses those that the core does not reproduce."""
+
+import math
+from numbers import Integral, Real
+from types import FunctionType
+from typing import Any
+
+from stoker._transforms.native.op import Filters, Interval, Size
+from stoker._transforms.plan.plan import NotNative
+
+MAX_SIDE = 1 << 16
+RESIZE_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # Pillow's order
+WARP_FILTERS = ("nearest", "bilinear", "bicubic")
+
+# Far beyond any useful setting, and small enough that nothing overflows in the core.
+_LARGEST = 1e6
+
+_LIBRARIES = ("torchvision.", "timm.")
+
+
+def is_untouched(step: Any) -> bool:
+    """Whether an object behaves as its class says: no hooks, and no replaced methods."""
+    own = vars(step)
+    hooked = own.get("_forward_hooks") or own.get("_forward_pre_hooks")
+    shadowed = any(callable(getattr(type(step), name, None)) for name in own)
+    return not (hooked or shadowed or _is_patched(type(step)))
+
+
+def _is_patched(kind: type) -> bool:
+    """Whether a method from elsewhere has been put on a library's class."""
+    classes = [base for base in kind.__mro__ if base.__module__.startswith(_LIBRARIES)]
+    members = (getattr(m, "__func__", m) for base in classes for m in vars(base).values())
+    functions = (member for member in members if isinstance(member, FunctionType))
+    return any(not str(function.__module__).startswith(_LIBRARIES) for function in functions)
+
+
+def is_plain(step: Any, *kinds: type) -> bool:
+    return type(step) in kinds and is_untouched(step)
+
+
+def number(value: Any, low: float = -_LARGEST, high: float = _LARGEST) -> float:
+    if not isinstance(value, Real) or not low <= float(value) <= high:
+        raise NotNative(f"{value!r} is not a number from {low:g} to {high:g}")
+    return float(value)
+
+
+def positive(value: Any) -> float:
+    return number(value, 1 / _LARGEST)
+
+
+def whole(value: Any, low: int, high: int = MAX_SIDE) -> int:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise NotNative(f"{value!r} is not a whole number from {low} to {high}")
+    return int(value)
+
+
+def probability(value: Any) -> float:
+    return min(max(number(value), 0.0), 1.0)
+
+
+def pair(values: Any) -> tuple[float, float]:
+    if not isinstance(values, list | tuple) or len(values) != 2:
+        raise NotNative(f"{values!r} is not a pair of numbers")
+    return number(values[0]), number(values[1])
+
+
+def interval(values: Any, low: float = -_LARGEST, high: float = _LARGEST) -> Interval:
+    first, last = pair(values)
+    if not low <= first <= last <= high:
+        raise NotNative(f"{values!r} is not a rising range from {low:g} to {high:g}")
+    return first, last
+
+
+def positive_interval(values: Any) -> Interval:
+    return interval(values, 1 / _LARGEST)
+
+
+def weights(values: Any, count: int) -> tuple[float, ...]:
+    result = tuple(number(value, 0, math.inf) for value in values)
+    if len(result) != count or not 0 < sum(result) < math.inf:
+        raise NotNative(f"{values!r} is not one weight for each of {count} choices")
+    return result
+
+
+def sides(value: Any) -> list[int]:
+    result = [whole(side, 1) for side in (value if isinstance(value, list | tuple) else [value])]
+    if len(result) not in (1, 2):
+        raise NotNative(f"a size of {value!r} does not have one or two sides")
+    return result
+
+
+def size(value: Any) -> Size:
+    result = sides(value)
+    return result[0], result[-1]
+
+
+def filter_name(mode: Any, allowed: Filters = RESIZE_FILTERS) -> str:
+    """From a name, an InterpolationMode, or one of Pillow's numbers."""
+    name = getattr(mode, "value", mode)
+    name = dict(enumerate(RESIZE_FILTERS)).get(name, name) if isinstance(name, int) else name
+    name = "nearest" if name == "nearest-exact" else name  # For Pillow they are one.
+    if name not in allowed:
+        raise NotNative(f"its interpolation is {name!r}; use one of {', '.join(allowed)}")
+    return str(name)
+
+
+def filters(modes: Any, allowed: Filters = RESIZE_FILTERS) -> Filters:
+    """One mode, or several to choose from."""
+    options = modes if isinstance(modes, list | tuple) and modes else [modes]
+    return tuple(filter_name(mode, allowed) for mode in options)

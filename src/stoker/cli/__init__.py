@@ -1,9 +1,0 @@
-"""The `stoker` command."""
-
-from stoker.cli.commands import app
-
-__all__ = ["app", "main"]
-
-
-def main() -> None:
-    app(prog_name="stoker")

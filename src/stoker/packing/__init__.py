@@ -1,1 +1,0 @@
-"""Writes packed data sets. sources/formats/packed.py reads them."""

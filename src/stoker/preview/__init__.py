@@ -1,5 +1,0 @@
-"""`Loader.preview`: a batch as a labelled contact sheet."""
-
-from stoker.preview.batch import preview_batch
-
-__all__ = ["preview_batch"]

@@ -1,0 +1,138 @@
+"""Runs the code blocks of the manual, those of a page in order, and follows its links."""
+
+import os
+import re
+import shlex
+import shutil
+import socket
+
+import numpy as np
+import pytest
+import servers
+import torch
+import torch.distributed as dist
+import writers as w
+from coco_data import write_coco
+from support import ROOT, make_jpeg, noise, write_photos
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
+from typer.testing import CliRunner
+
+import stoker
+from stoker._cli import app, timing
+from stoker._sources import registry
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+# Commands that would take minutes here, and what runs them.
+ELSEWHERE = {
+    "pip install .": "scripts/test-install",
+    "scripts/test": ".ci/run",
+    "python examples/train_cifar.py": "tests/test_examples.py",
+    "torchrun": "tests/test_examples.py",
+}
+# It needs a cluster, so tests/test_ray.py runs its blocks.
+ON_A_CLUSTER = "ray.md"
+
+
+def blocks_of(page):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    assert {kind for kind, _ in found} <= {"python", "sh", "text"}
+    return [(kind, code) for kind, code in found if kind != "text"]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("manual")
+    write_photos(root / "imagenet/train", 12)
+    write_photos(root / "imagenet/val", 6, seed=1)
+    w.write_cifar10(root / "data", np.stack([noise(32, 32, i) for i in range(15)]), [0, 1, 2] * 5)
+    for i in range(3):
+        sample = {"__key__": str(i), "jpg": make_jpeg(32, 32), "txt": "a caption", "cls": i}
+        w.write_shard(root / f"shards/train-{i:04}.tar", [sample])
+    (root / "coco/annotations").mkdir(parents=True)
+    write_coco(root / "coco").rename(root / "coco/annotations/instances_val2017.json")
+    (root / "coco/images").rename(root / "coco/val2017")
+    return root
+
+
+@pytest.fixture
+def desk(data, tmp_path, monkeypatch):
+    """The names that the pages take for granted, in a folder with the data that they mention."""
+    monkeypatch.chdir(shutil.copytree(data, tmp_path / "desk"))
+    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(timing, "_MIN_SECONDS", 0.01)
+    monkeypatch.setattr(timing, "_SETTLE_SECONDS", 0)
+    look_up = socket.getaddrinfo
+    monkeypatch.setattr(
+        socket,
+        "getaddrinfo",
+        lambda host, *a, **k: look_up(host, *a, **k) if host == "127.0.0.1" else pytest.fail(host),
+    )
+    augment = T.Compose([T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.ToTensor()])
+    dataset = ImageFolder("imagenet/train", augment)
+    return {
+        "stoker": stoker,
+        "torch": torch,
+        "augment": augment,
+        "evaluate": T.Compose([T.Resize(32), T.CenterCrop(32), T.ToTensor()]),
+        "dataset": dataset,
+        "loader": stoker.Loader(dataset, 4, shuffle=True),
+        "model": torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 3)),
+        "epochs": 2,
+    }
+
+
+def with_local_servers(code, request):
+    root, s3, http = request.getfixturevalue("served")
+    shutil.copytree("imagenet", root / "manual/imagenet", dirs_exist_ok=True)
+    shutil.copytree("shards", root / "manual/shards", dirs_exist_ok=True)
+    code = code.replace("https://example.org", f"http://127.0.0.1:{http}/manual")
+    code = code.replace('{"anon": True}', repr(servers.s3_options(s3)))
+    return code.replace("s3://bucket", "s3://manual")
+
+
+def run_command(command):
+    if runner := next((ELSEWHERE[start] for start in ELSEWHERE if command.startswith(start)), None):
+        assert (ROOT / runner).exists()
+        return
+    program, *arguments = shlex.split(command, comments=True)
+    assert program == "stoker"
+    if arguments[0] == "bench":
+        arguments += ["--images=4", "--batch-size=2", "--rounds=1"]
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks_of(p) and p.name != ON_A_CLUSTER], ids=lambda p: p.name
+)
+def test_the_code_runs(page, desk, request):
+    for kind, code in blocks_of(page):
+        if kind == "sh":
+            for command in re.split(r"\n| && ", code.strip()):
+                run_command(command)
+            continue
+        if "all_reduce" in code:
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+            request.addfinalizer(dist.destroy_process_group)
+        code = with_local_servers(code, request) if "://" in code else code
+        exec(compile(code, page.name, "exec"), desk)
+
+
+def anchors_of(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_of(target), (path, anchor)
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    pages = (name for name in os.listdir(ROOT / "docs") if name.endswith(".md"))
+    assert [name for name in pages if f"(docs/{name})" not in readme] == []

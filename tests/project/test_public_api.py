@@ -1,0 +1,66 @@
+"""What has been released keeps working. Add lines to public_api.txt; never change or remove one.
+
+`python tests/project/test_public_api.py` prints the lines for the code as it is.
+"""
+
+import inspect
+from dataclasses import fields
+
+from support import ROOT
+
+import stoker
+from stoker._loader.stats import Stats
+
+_KINDS = {"KEYWORD_ONLY": "keyword", "VAR_KEYWORD": "options", "VAR_POSITIONAL": "more"}
+
+
+def public(module):
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield from (
+            public(value) if inspect.ismodule(value) else [(f"{module.__name__}.{name}", value)]
+        )
+
+
+def arguments(name, function):
+    try:
+        parameters = [
+            p for p in inspect.signature(function).parameters.values() if p.name != "self"
+        ]
+    except ValueError:
+        return
+    for place, parameter in enumerate(parameters):
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        yield f"{name}({_KINDS.get(parameter.kind.name, place)}: {parameter.name}{default})"
+
+
+def members(name, kind):
+    """Of the classes that users make or get, only these have members that are promised."""
+    for member, value in vars(kind).items():
+        if not member.startswith("_"):
+            yield f"{name}.{member}"
+            yield from arguments(f"{name}.{member}", value) if inspect.isfunction(value) else ()
+
+
+def surface():
+    for name, value in public(stoker):
+        yield name
+        yield from arguments(name, value) if callable(value) and value is not stoker.Source else ()
+        if value in (stoker.Loader, stoker.Source, stoker.sources.ConvnetBatches):
+            yield from members(name, value)
+    yield from (f"stats().{field.name}" for field in fields(Stats))
+    yield from members("stats()", Stats)
+
+
+def test_the_surface_is_the_pinned_one():
+    assert set(surface()) == set((ROOT / "tests/public_api.txt").read_text().splitlines())
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs/api.md").read_text()
+    names = (name.removeprefix("stoker.") for name, _ in public(stoker))
+    assert [name for name in names if f"`{name}" not in reference] == []
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")

@@ -1,0 +1,243 @@
+"""Saving and loading the position."""
+
+import hashlib
+import itertools
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import CROP_AND_FLIP, examples, frozen, photo_loader, write_photos
+from torchvision.datasets import ImageFolder
+
+import stoker
+
+
+def through_json(loader):
+    return json.loads(json.dumps(loader.state_dict()))
+
+
+def after(loader, batches):
+    for _ in itertools.islice(loader, batches):
+        pass
+    return through_json(loader)
+
+
+def endless(loader):
+    while True:
+        yield from loader
+
+
+@examples(40)
+@given(
+    stretches=st.lists(st.tuples(st.integers(0, 9), st.sampled_from([0, 1, 3])), max_size=5),
+    batch_size=st.integers(3, 23),
+    drop_last=st.booleans(),
+    shuffle=st.booleans(),
+)
+def test_any_chain_of_resumes_equals_one_unbroken_run(
+    photos, stretches, batch_size, drop_last, shuffle
+):
+    options = {"batch_size": batch_size, "drop_last": drop_last, "shuffle": shuffle}
+    state, pieces = through_json(photo_loader(photos, **options)), []
+    for count, workers in stretches:
+        with photo_loader(photos, seed=None, num_workers=workers, **options) as loader:
+            loader.load_state_dict(state)
+            pieces += frozen(itertools.islice(endless(loader), count))
+            state = through_json(loader)
+    assert pieces == frozen(itertools.islice(endless(photo_loader(photos, **options)), len(pieces)))
+
+
+def test_resuming_at_another_batch_size_loses_and_repeats_nothing(photos):
+    whole = torch.cat([images for images, _ in photo_loader(photos)])
+    resumed = photo_loader(photos, 5)
+    resumed.load_state_dict(after(photo_loader(photos, 4), 2))
+    assert torch.equal(torch.cat([images for images, _ in resumed]), whole[8:])
+    assert len(resumed) == 5
+
+
+def test_a_loader_can_go_back_to_its_own_earlier_state(photos):
+    loader = photo_loader(photos)
+    batches = iter(loader)
+    next(batches)
+    state, rest = loader.state_dict(), frozen(batches)
+    loader.load_state_dict(state)
+    assert frozen(loader) == rest
+
+
+def test_set_epoch_keeps_a_loaded_state_until_it_is_used(photos):
+    unbroken, loader = frozen(photo_loader(photos)), photo_loader(photos)
+    loader.load_state_dict(after(photo_loader(photos), 2))
+    batches = iter(loader)
+    loader.sampler.set_epoch(0)
+    assert frozen(batches) == unbroken[2:]
+    loader.set_epoch(0)
+    assert frozen(loader) == unbroken
+
+
+def test_set_epoch_to_another_epoch_drops_a_loaded_position(photos):
+    loader = photo_loader(photos)
+    loader.load_state_dict(after(photo_loader(photos), 2))
+    loader.set_epoch(1)
+    assert len(list(loader)) == 6
+
+
+@pytest.mark.parametrize("calls_set_epoch", [False, True])
+def test_a_state_from_an_epochs_last_batch_repeats_nothing(photos, calls_set_epoch):
+    unbroken = photo_loader(photos)
+    state = after(unbroken, len(unbroken))
+    loader = photo_loader(photos)
+    loader.load_state_dict(state)
+    if calls_set_epoch:
+        loader.set_epoch(0)
+        assert list(loader) == []
+    assert loader.epoch == 1
+    assert frozen(loader) == frozen(unbroken)
+
+
+def test_a_state_follows_the_data_to_another_place_and_form(photos, tmp_path):
+    moved = photo_loader(ImageFolder(shutil.copytree(photos, tmp_path / "moved")), seed=1)
+    moved.load_state_dict(after(photo_loader(photos), 2))
+    assert frozen(moved) == frozen(photo_loader(photos))[2:]
+
+
+def test_a_state_describes_the_data_set_as_it_was_edited(photos):
+    dataset = ImageFolder(photos)
+    loader = photo_loader(dataset)
+    loader.state_dict()
+    dataset.samples.reverse()
+    state = after(loader, 1)
+    photo_loader(dataset).load_state_dict(state)
+    with pytest.raises(ValueError, match="their order"):
+        photo_loader(photos).load_state_dict(state)
+
+
+def test_a_run_resumes_at_the_batch_that_failed_once_the_file_is_mended(photos, tmp_path):
+    root = shutil.copytree(photos, tmp_path / "copy")
+    (root / "b/013.jpg").write_bytes(b"damaged")
+    loader, delivered = photo_loader(root, shuffle=False), []
+    with pytest.raises(stoker.DataError):
+        delivered.extend(loader)
+    state = through_json(loader)
+    shutil.copy(photos / "b/013.jpg", root / "b")
+    loader.load_state_dict(state)
+    assert frozen([*delivered, *loader]) == frozen(photo_loader(photos, shuffle=False))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (
+            lambda root: (root / "a/000.jpg").unlink(),
+            "saved for 23 samples, and this dataset has 22",
+        ),
+        (lambda root: (root / "a/003.jpg").rename(root / "a/004.jpg"), "file names"),
+        (lambda root: write_photos(root, 23, seed=1), "contents differ"),
+    ],
+)
+def test_a_state_from_other_data_is_refused_with_the_reason(photos, tmp_path, change, reason):
+    change(shutil.copytree(photos, tmp_path / "other"))
+    loader = photo_loader(tmp_path / "other", seed=1)
+    before = loader.state_dict()
+    with pytest.raises(ValueError, match=reason):
+        loader.load_state_dict(after(photo_loader(photos), 1))
+    assert loader.state_dict() == before
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"version": 3}, "upgrade stoker"),
+        ({"shuffle": False}, "shuffle=False"),
+        ({"position": 24}, "'position' is 24"),
+        ({"epoch": -1}, "'epoch' is -1"),
+        ({"seed": "x"}, "'seed' is 'x'"),
+        ({"probes": None}, "'probes' is None"),
+    ],
+)
+def test_a_state_that_cannot_be_used_is_refused(photos, change, reason):
+    loader = photo_loader(photos)
+    with pytest.raises(ValueError, match=reason):
+        loader.load_state_dict(loader.state_dict() | change)
+    with pytest.raises(ValueError, match="not a state"):
+        loader.load_state_dict({})
+
+
+def test_a_state_is_small_and_survives_a_checkpoint(photos, tmp_path):
+    loader, other = photo_loader(photos, seed=-1), photo_loader(photos)
+    torch.save(loader.state_dict(), tmp_path / "checkpoint")
+    other.load_state_dict(torch.load(tmp_path / "checkpoint", weights_only=True))
+    assert len(json.dumps(other.state_dict())) < 300
+    assert frozen(other) == frozen(loader)
+
+
+def test_a_loader_can_be_pickled_between_loops(photos):
+    loader = photo_loader(photos)
+    list(loader)
+    assert frozen(pickle.loads(pickle.dumps(loader))) == frozen(loader)
+
+
+def test_a_version_1_state_means_the_same_in_every_release(tmp_path):
+    """Pins the format, the fingerprint, the order, the draws and the pixels. Never update it."""
+    pixels = np.arange(9 * 40 * 50 * 3).reshape(9, 40, 50, 3) ** 2 % 251
+    for i, image in enumerate(pixels.astype(np.uint8)):
+        (tmp_path / "ab"[i % 2]).mkdir(exist_ok=True)
+        (tmp_path / "ab"[i % 2] / f"{i}.ppm").write_bytes(b"P6 50 40 255\n" + image.tobytes())
+    loader = stoker.Loader(tmp_path, 3, True, transform=CROP_AND_FLIP)
+    loader.load_state_dict(
+        {
+            "version": 1,
+            "seed": 1234,
+            "epoch": 5,
+            "position": 3,
+            "shuffle": True,
+            "samples": 9,
+            "listing": "b869222b051cc10054378a17fc58246a",
+            "probes": [3843442745, 3173952714, 3155061260, 1361591685],
+        }
+    )
+    traces = loader.trace(5, 1)
+    assert [trace.index for trace in traces] == [6, 2, 7]
+    assert traces[0].draws == [
+        ("RandomResizedCrop", {"top": 0, "left": 1, "height": 40, "width": 30}),
+        ("RandomHorizontalFlip", {"applied": True}),
+    ]
+    assert (
+        hashlib.sha256(b"".join(images for images, _ in frozen(loader))).hexdigest()[:16]
+        == "8122d57f92d2e746"
+    )
+
+
+def long_listing(root):
+    (root / "a").mkdir()
+    (root / "a/0.png").touch()
+    dataset = ImageFolder(root)
+    dataset.samples = [(f"{root}/a/{i}.png", i % 7) for i in range(40_000)]
+    return dataset
+
+
+def test_a_long_listing_is_checked_at_spots_that_any_shift_reaches(tmp_path):
+    dataset = long_listing(tmp_path)
+    state = stoker.Loader(dataset).state_dict()
+    dataset.samples.insert(7000, dataset.samples.pop(7050))
+    with pytest.raises(ValueError, match="file names"):
+        stoker.Loader(dataset).load_state_dict(state)
+
+
+def test_a_version_1_state_of_a_long_listing_still_fits(tmp_path):
+    """Never update it."""
+    loader = stoker.Loader(long_listing(tmp_path))
+    stored = {"version": 1, "seed": 1, "epoch": 2, "position": 3, "shuffle": False}
+    loader.load_state_dict(
+        stored
+        | {
+            "samples": 40_000,
+            "listing": "cdf187128aa1f4a97d0b3e3f57152798",
+            "probes": [0, None, None, None],
+        }
+    )
+    assert (loader.epoch, loader.state_dict()["position"]) == (2, 3)
