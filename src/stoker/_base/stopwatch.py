@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 IN_THE_DATA_SET = "the dataset"
+NATIVE_STEPS = "native steps"  # that are called from among Python steps
 
 _T = TypeVar("_T")
 
