@@ -1,15 +1,20 @@
-"""Makes the user's Python code a function of the sample's position too."""
+"""Seeds the generators that the user's code draws from, by the position of each sample."""
 
 import enum
+import hashlib
+import pickle
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import IterableDataset
 
 from stoker import _core
+from stoker._base.references import Reference, attributes, is_a, walk
 
 _Generators = Sequence[tuple[Callable[[], Any], Callable[[Any], None]]]
 _ALL: _Generators = (
@@ -20,7 +25,7 @@ _ALL: _Generators = (
 
 
 class Use(enum.IntEnum):
-    """Keeps the uses of one position apart. Saved states depend on these numbers."""
+    """What a seed is for, so that one position has several. Stored states rely on the numbers."""
 
     SAMPLE = 0
     BATCH = 1
@@ -39,7 +44,7 @@ def derived(seed: int, epoch: int, position: int, use: Use) -> int:
 
 
 def seed_for_rank(seed: int, rank: int) -> int:
-    """For ranks that count their positions separately, and so would all draw alike."""
+    """Returns a seed for a rank that counts its own positions, so that ranks do not draw alike."""
     return derived(seed, 0, rank, Use.RANK) if rank else seed
 
 
@@ -47,7 +52,7 @@ _idle_draws = 0
 
 
 def draw_seed(is_used: bool = True) -> int:
-    """For native ops, from torch's global generator, which a loader seeds for each sample."""
+    """Draws a seed for native ops from torch's global generator, which is seeded per sample."""
     global _idle_draws
     _idle_draws += not is_used
     return int(torch.randint(1 << 62, (), device="cpu"))
@@ -80,7 +85,7 @@ _caller_is_here = True
 
 
 def keep_nothing() -> None:
-    """In a worker process there is no caller whose generators have to be put back."""
+    """Stops restoring the global generators: a worker process has no caller that needs them."""
     global _caller_is_here
     _caller_is_here = False
 
@@ -92,7 +97,7 @@ def borrowed_generators() -> AbstractContextManager[None]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """For one call of the user's code."""
+    """Seeds the global generators for one call of the user's code, and then restores them."""
     with borrowed_generators():
         seed_generators(seed)
         yield
@@ -110,14 +115,173 @@ class PrivateGenerators:
             seed_generators(seed)
             self._states = [get() for get, _ in self._generators]
 
-    @contextmanager
-    def in_place(self) -> Iterator[None]:
-        with _restoring(self._generators):
-            _set_states(self._generators, self._states)
-            try:
-                yield
-            finally:
-                self._states = [get() for get, _ in self._generators]
+    def in_place(self) -> AbstractContextManager[None]:
+        return _swapped_in(self._generators, self._states)
+
+
+class HeldGenerators:
+    """The generators that datasets and transforms hold, as opposed to the global ones.
+
+    A copy of such a generator would repeat its numbers in every worker and epoch. Generators that
+    are found in equal states get equal seeds, since that is how a program gives an image and its
+    mask the same crop. Of an IterableDataset only the transforms are searched: see
+    `StreamGenerators` for the rest.
+    """
+
+    def __init__(self, *objects: Any) -> None:
+        direct, streams = _find_generators(objects)
+        self._found = direct + _in_transforms_of(streams, without=direct)
+        self._accessors = [_accessors(reference.value) for reference in self._found]
+        first: dict[object, int] = {}
+        self._keys = [
+            first.setdefault((_digest_of_state(found.value), _step_of(found)), found.path)
+            for found in self._found
+        ]
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def seed(self, seed: int) -> None:
+        """Seeds them all for one sample."""
+        for reference, key in zip(self._found, self._keys, strict=True):
+            _seed(reference.value, b"%d %d" % (seed, key))
+
+    def borrowed(self) -> AbstractContextManager[None]:
+        """Restores them afterwards, since a sampler or the training loop may share them."""
+        return _restoring(self._accessors)
+
+    def have_been_used(self, seed: int) -> bool:
+        """Whether anything has drawn from them since they were given this seed."""
+        states = [_digest_of_state(reference.value) for reference in self._found]
+        self.seed(seed)
+        return states != [_digest_of_state(reference.value) for reference in self._found]
+
+
+class StreamGenerators:
+    """The generators of an IterableDataset itself, which may choose its rows.
+
+    Workers and ranks often shuffle alike and then take a slice each, so seeding these for each
+    sample would lose rows. They start each epoch from a function of their own state and the epoch.
+    Those that agreed still agree, those that differed still differ, and an epoch can be replayed.
+    """
+
+    def __init__(self, stream: Any, epoch: int, per_sample: HeldGenerators) -> None:
+        taken = {id(reference.value) for reference in per_sample._found}
+        found = _generators_among(walk([stream], lambda value: not _is_generator(value)))
+        own = [reference.value for reference in found if id(reference.value) not in taken]
+        self._accessors = [_accessors(generator) for generator in own]
+        with _restoring(self._accessors):
+            for generator in own if epoch else ():
+                _seed(generator, b"%d %b" % (epoch, _digest_of_state(generator)))
+            self._states = [get() for get, _ in self._accessors]
+
+    def in_place(self) -> AbstractContextManager[None]:
+        return _swapped_in(self._accessors, self._states)
+
+
+_GENERATOR_TYPES = (
+    random.Random,
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+)
+
+
+def _is_generator(value: Any) -> bool:
+    return issubclass(type(value), _GENERATOR_TYPES) or is_a(value, torch.Generator)
+
+
+def _find_generators(roots: Sequence[Any]) -> tuple[list[Reference], list[Any]]:
+    """Returns the generators, and the streams among the roots, which are not searched."""
+    streams = [root for root in roots if is_a(root, IterableDataset)]
+    skipped = set(map(id, streams))
+    references = walk(roots, lambda value: not _is_generator(value) and id(value) not in skipped)
+    return _generators_among(references), streams
+
+
+def _in_transforms_of(streams: list[Any], without: list[Reference]) -> list[Reference]:
+    """Finds the generators in attributes such as `transform` and `augment`, at any depth."""
+    holders = list(walk(streams, lambda value: not _is_generator(value)))
+    transforms = [r.value for r in holders if "transform" in r.name or "aug" in r.name]
+    own = [
+        Reference(value, name, 0)
+        for holder in holders
+        if is_a(holder.value, IterableDataset)
+        for name, value in attributes(holder.value)
+        if "transform" not in name and "aug" not in name
+    ]
+    taken = {id(reference.value) for reference in _generators_among([*own, *without])}
+    inside = walk([transforms], lambda v: not (_is_generator(v) or is_a(v, IterableDataset)))
+    return [r._replace(path=~r.path) for r in _generators_among(inside) if id(r.value) not in taken]
+
+
+def _generators_among(references: Iterable[Reference]) -> list[Reference]:
+    """Leaves out the global generators, and those that take no seed or are on an accelerator."""
+    global_ones = (random.random.__self__, np.random.random.__self__, torch.default_generator)  # type: ignore[attr-defined]
+    seen, found = set(map(id, (*global_ones, np.random.get_bit_generator()))), []
+    for reference in references:
+        value = reference.value
+        if not _is_generator(value) or isinstance(value, random.SystemRandom):
+            continue
+        if isinstance(value, np.random.Generator):
+            value = value.bit_generator
+        if id(value) not in seen and str(getattr(value, "device", "cpu")) == "cpu":
+            seen.add(id(value))
+            found.append(reference._replace(value=value))
+    return found
+
+
+def _step_of(generator: Reference) -> type | None:
+    """albumentations gives all steps of a Compose its one seed, and they are not meant to agree."""
+    kind = type(generator.holder)
+    is_step = any(base.__module__.startswith("albumentations.") for base in kind.__mro__)
+    return kind if is_step else None
+
+
+def _accessors(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+    if isinstance(generator, random.Random):
+        return generator.getstate, generator.setstate
+    if isinstance(generator, np.random.RandomState):
+        return partial(generator.get_state, legacy=False), generator.set_state
+    if isinstance(generator, np.random.BitGenerator):
+        return partial(getattr, generator, "state"), partial(setattr, generator, "state")
+    return generator.get_state, generator.set_state
+
+
+def _digest_of_state(generator: Any) -> bytes:
+    state = _accessors(generator)[0]()
+    plain = state.numpy() if isinstance(state, torch.Tensor) else state
+    return hashlib.blake2b(pickle.dumps(plain), digest_size=16).digest()
+
+
+def _seed(generator: Any, key: bytes) -> None:
+    bits = int.from_bytes(hashlib.blake2b(key, digest_size=32).digest(), "little")
+    if isinstance(generator, random.Random):
+        generator.seed(bits >> 192)
+    elif type(generator) is np.random.PCG64:
+        # NumPy's default. Setting its state takes a tenth of the time of making a new one.
+        state = {"state": bits >> 128, "inc": bits % (1 << 128) | 1}
+        generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
+    elif isinstance(generator, np.random.BitGenerator):
+        generator.state = type(generator)(bits).state
+    elif isinstance(generator, np.random.RandomState):
+        if isinstance(inner := generator._bit_generator, np.random.MT19937):
+            generator.seed(bits >> 224)
+        else:
+            generator.set_state({**type(inner)(bits).state, "has_gauss": 0, "gauss": 0.0})
+    else:
+        generator.manual_seed(bits >> 193)
+
+
+@contextmanager
+def _swapped_in(generators: _Generators, states: list[Any]) -> Iterator[None]:
+    """Runs the block from these states, and updates them."""
+    with _restoring(generators):
+        _set_states(generators, states)
+        try:
+            yield
+        finally:
+            states[:] = [get() for get, _ in generators]
 
 
 @contextmanager
