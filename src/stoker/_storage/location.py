@@ -2,25 +2,24 @@
 
 import os
 import posixpath
-import re
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from stoker._base.errors import NoImagesError, printable, reading
-from stoker._storage import queries
+from stoker._base.urls import is_web, protocol_of, shown, unsigned, url_identity
 from stoker._storage.cache import tables
 from stoker._storage.clients import options_in
 from stoker._storage.local import LOCAL, seconds_to_settle
 from stoker._storage.remote import RemoteStorage
 from stoker._storage.storage import Blob, Entry, Storage
 
-_PROTOCOL = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
-_WEB = ("http://", "https://")
+__all__ = ["Location", "is_hidden", "is_web", "protocol_of", "shown", "unpacked_blob", "unsigned", "url_identity"]
+
 _HEAD_BYTES = 1024
 
 
@@ -88,6 +87,10 @@ class Location:
         if same and (not is_one_server or urlsplit(path).netloc == urlsplit(self.path).netloc):
             return Location(self.storage, path)
         return Location.of(path, None if self.is_remote else self.options)
+
+    def storage_for(self, urls: Iterable[str]) -> Storage:
+        """The storage for URLs that this file names."""
+        return self.elsewhere(next(iter(urls))).storage
 
     def children(self, most: int | None = None) -> "list[Location]":
         """By name, less hidden ones. With `most`, a local folder is read no further than that."""
@@ -173,41 +176,5 @@ def unpacked_blob(table: tables.Table) -> Blob:
     return Blob(LOCAL, *(table["unpacked"] or (os.devnull, 0)))
 
 
-def protocol_of(path: str) -> str | None:
-    return match[1].lower() if (match := _PROTOCOL.match(path)) else None
-
-
-def is_web(path: str) -> bool:
-    return path.lower().startswith(_WEB)
-
-
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
-
-
-def url_identity(url: str) -> str:
-    """The same for one object under any signature or token, and free of secrets."""
-    digest = queries.digest(urlsplit(url).query) if is_web(url) else ""
-    return f"{shown(url)}?{digest}" if digest else shown(url)
-
-
-def unsigned(url: str) -> str:
-    """For one of many URLs, which only the rest of its query may tell from the others."""
-    if "?" not in url and "@" not in url:
-        return url
-    if not is_web(url):
-        return shown(url)
-    parts = urlsplit(url)
-    host, query = parts.netloc.rpartition("@")[2], queries.without_credentials(parts.query)
-    return parts._replace(netloc=host, query=query).geturl()
-
-
-def shown(path: str) -> str:
-    """Without the password or the token that a URL may carry."""
-    if not protocol_of(path):
-        return path
-    if not is_web(path):
-        return re.sub(r"(?<=://)([^/:@]*):[^/@]*@", r"\1@", path, count=1)
-    parts = urlsplit(path)
-    host = parts.netloc.rpartition("@")[2]
-    return f"{parts.scheme}://{host}{unquote(parts.path, errors='surrogateescape')}"
