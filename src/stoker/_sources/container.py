@@ -129,6 +129,9 @@ class Container(StoredDataset):
     def identity(self) -> tuple[str, str] | None:
         return self._identity
 
+    def version(self) -> str:
+        return ""
+
     @cached_property
     def _identity(self) -> tuple[str, str] | None:
         blobs, loose = self._contents.blobs, self._contents.loose
@@ -161,6 +164,10 @@ class Container(StoredDataset):
         for index in np.flatnonzero(in_python).tolist():
             paths[index] = b""
         return record_batch
+
+
+def reopenable(open_format: Callable[..., Any], location: Location, options: dict[str, Any]) -> Any:
+    return open_format(location, **options)
 
 
 def taken(column: Column, rows: Rows) -> list[Any]:

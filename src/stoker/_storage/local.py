@@ -9,6 +9,8 @@ from typing import IO
 from stoker._base import limits
 from stoker._storage.storage import Blob, Entry, changed
 
+UNREACHABLE = 2
+
 
 class LocalStorage:
     def stat(self, path: str) -> Entry | None:
@@ -58,6 +60,14 @@ def is_folder(entry: os.DirEntry[str]) -> bool:
 def version_of(status: os.stat_result) -> str:
     """The change time moves even if the modification time is put back."""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def file_version(path: str | bytes) -> int:
+    """Returns a number that changes when the file does, or UNREACHABLE."""
+    try:
+        return hash(version_of(os.stat(path))) % (1 << 63) | 1
+    except OSError:
+        return UNREACHABLE
 
 
 def seconds_to_settle(status: os.stat_result) -> float:

@@ -1,4 +1,4 @@
-"""Keeps finished samples of any structure, on a shelf or on a device."""
+"""Keeps finished samples of any structure, on a store or on a device."""
 
 import io
 import itertools
@@ -14,19 +14,20 @@ from numpy.typing import NDArray
 
 from stoker._base.tensors import bytes_of
 from stoker._engine.cache.stores import StoreFile
+from stoker._storage.local import UNREACHABLE
 
 _PREFACE = struct.Struct("<qqq")  # the tag, the version, and the size of the pickle
 _ALIGNMENT = 64
-UNREACHABLE = -1
 
 
-class Stamp(NamedTuple):
+
+class CacheKey(NamedTuple):
     """What a sample was made from, and the version of its file."""
 
     tag: int
     version: int
 
-    def fits(self, kept: "Stamp") -> bool:
+    def fits(self, kept: "CacheKey") -> bool:
         return self.tag == kept.tag and self.version in (kept.version, UNREACHABLE)
 
 
@@ -37,7 +38,7 @@ class Usage(NamedTuple):
     problem: str = ""
 
 
-class Packed(NamedTuple):
+class CachedSample(NamedTuple):
     """A sample's tensors, which still belong to the cache, and a pickle of all else."""
 
     rest: bytes
@@ -53,32 +54,32 @@ class Packed(NamedTuple):
 
 
 class Samples(Protocol):
-    def find(self, number: int, stamp: Stamp) -> Packed | None: ...
+    def find(self, number: int, key: CacheKey) -> CachedSample | None: ...
 
-    def put(self, number: int, stamp: Stamp, sample: Any) -> None:
+    def put(self, number: int, key: CacheKey, sample: Any) -> None:
         """Keeps a copy, if there is room."""
 
     def usage(self) -> Usage: ...
 
 
-class OnShelf:
+class InStore:
     """A record is a preface, the pickle, and each tensor's bytes."""
 
     def __init__(self, file: StoreFile) -> None:
         self._file = file
 
-    def find(self, number: int, stamp: Stamp) -> Packed | None:
-        if (record := self._file.shelf.find(number)) is None:
+    def find(self, number: int, key: CacheKey) -> CachedSample | None:
+        if (record := self._file.store.find(number)) is None:
             return None
         tag, version, size = _PREFACE.unpack_from(record.data)
-        if not stamp.fits(Stamp(tag, version)):
-            self._file.shelf.drop(number)
+        if not key.fits(CacheKey(tag, version)):
+            self._file.store.drop(number)
             return None
         body = torch.from_numpy(record[_padded(_PREFACE.size + size) :])
         rest = record[_PREFACE.size : _PREFACE.size + size].tobytes()
-        return Packed(rest, lambda place: _tensor_in(body, *place))
+        return CachedSample(rest, lambda place: _tensor_in(body, *place))
 
-    def put(self, number: int, stamp: Stamp, sample: Any) -> None:
+    def put(self, number: int, key: CacheKey, sample: Any) -> None:
         parts: list[NDArray[np.uint8]] = []
 
         def place(tensor: torch.Tensor) -> Any:
@@ -87,15 +88,15 @@ class OnShelf:
             parts.extend([data, np.zeros(-len(data) % _ALIGNMENT, np.uint8)])
             return start, len(data), tensor.dtype, tuple(tensor.shape)
 
-        if self._file.shelf.has_room(_PREFACE.size):
+        if self._file.store.has_room(_PREFACE.size):
             rest = _pickled(sample, place)
-            head = _PREFACE.pack(*stamp, len(rest)) + rest
+            head = _PREFACE.pack(*key, len(rest)) + rest
             first = np.frombuffer(head.ljust(_padded(len(head)), b"\0"), np.uint8)
-            self._file.shelf.put(number, [first, *parts])
+            self._file.store.put(number, [first, *parts])
 
     def usage(self) -> Usage:
-        shelf = self._file.shelf
-        return Usage(shelf.records, shelf.bytes, self._file.dimensions.max_bytes, shelf.problem)
+        store = self._file.store
+        return Usage(store.records, store.bytes, self._file.dimensions.max_bytes, store.problem)
 
 
 class OnDevice:
@@ -105,14 +106,14 @@ class OnDevice:
         self._max_bytes = max_bytes
         self._max_samples = max_samples
         self._bytes = 0
-        self._kept: dict[int, tuple[Stamp, Packed, int]] = {}
+        self._kept: dict[int, tuple[CacheKey, CachedSample, int]] = {}
 
-    def find(self, number: int, stamp: Stamp) -> Packed | None:
-        if number in self._kept and not stamp.fits(self._kept[number][0]):
+    def find(self, number: int, key: CacheKey) -> CachedSample | None:
+        if number in self._kept and not key.fits(self._kept[number][0]):
             self._bytes -= self._kept.pop(number)[2]
         return self._kept[number][1] if number in self._kept else None
 
-    def put(self, number: int, stamp: Stamp, sample: Any) -> None:
+    def put(self, number: int, key: CacheKey, sample: Any) -> None:
         if number in self._kept or len(self._kept) >= self._max_samples:
             return
         tensors: list[torch.Tensor] = []
@@ -126,7 +127,7 @@ class OnDevice:
         size = len(rest) + sum(-(-tensor.nbytes // 512) * 512 for tensor in tensors)
         if self._bytes + size <= self._max_bytes:
             copies = [tensor.clone() for tensor in tensors]
-            self._kept[number] = stamp, Packed(rest, copies.__getitem__), size
+            self._kept[number] = key, CachedSample(rest, copies.__getitem__), size
             self._bytes += size
 
     def usage(self) -> Usage:
@@ -180,3 +181,6 @@ class _Unpickler(pickle.Unpickler):
             tensor = tensor.as_subclass(own[0])
             vars(tensor).update(own[1])
         return tensor
+
+
+OnShelf, Packed, Stamp = InStore, CachedSample, CacheKey  # Until the engine uses the new names.

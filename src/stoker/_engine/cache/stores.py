@@ -41,8 +41,8 @@ class StoreFile:
         self.dimensions = dimensions
         self._descriptor = descriptor
         self._path = path
-        self._shelves: dict[int, _core.Shelf] = {}
-        if mapped and self.shelf:
+        self._stores: dict[int, _core.Shelf] = {}
+        if mapped and self.store:
             _in_memory.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,14 +56,16 @@ class StoreFile:
         return self._path
 
     @property
-    def shelf(self) -> _core.Shelf:
+    def store(self) -> _core.Shelf:
         """A forked child opens its own, since it could have inherited a lock that is held."""
-        if os.getpid() not in self._shelves:
+        if os.getpid() not in self._stores:
             opened = _core.Shelf.open(
                 instruction_set(), self.address, self.mapped, *self.dimensions
             )
-            self._shelves = {os.getpid(): opened}
-        return self._shelves[os.getpid()]
+            self._stores = {os.getpid(): opened}
+        return self._stores[os.getpid()]
+
+    shelf = store  # Until the engine uses the new name.
 
 
 def reopened(address: str, mapped: bool, dimensions: Dimensions) -> StoreFile:
@@ -72,7 +74,7 @@ def reopened(address: str, mapped: bool, dimensions: Dimensions) -> StoreFile:
 
 def safe_memory() -> int:
     """What this process's other caches have yet to fill counts as taken."""
-    promised = sum(file.dimensions.max_bytes - file.shelf.bytes for file in list(_in_memory))
+    promised = sum(file.dimensions.max_bytes - file.store.bytes for file in list(_in_memory))
     return int(_SAFE_SHARE * max(0, host.free_memory() - promised))
 
 

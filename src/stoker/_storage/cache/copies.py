@@ -31,7 +31,7 @@ class Copies:
     Room is made only by removing datasets that no process has open, longest unused first.
     """
 
-    def __init__(self, identity: str) -> None:
+    def __init__(self, identity: str, version: str = "") -> None:
         self.folder = os.path.join(cache_folder("copies"), file_name(identity))
         self._budget = copy_budget()
         self._allowances: dict[int, int] = {}  # by process, since a fork would double one

@@ -18,6 +18,8 @@ from numpy.lib.format import read_array, read_array_header_1_0, read_magic
 from stoker._base.errors import DataError, cause_of, printable
 from stoker._base.strings import Strings
 from stoker._storage.cache.folder import cache_folder, file_name, writable_folder
+from stoker._storage.local import LOCAL
+from stoker._storage.storage import Blob
 
 # Each value is an array, Strings, or something that JSON can hold.
 Table = dict[str, Any]
@@ -65,7 +67,7 @@ class Unpacked:
                 os.remove(self._file.name)
 
 
-def saved(identity: str, version: str, build: Callable[[Unpacked], Table]) -> Table:
+def saved(identity: str, version: str, build: Callable[[Unpacked], Table], *, source: str = "", verify: bool = False) -> Table:
     """The table of something at one version. Of several ranks one builds it, and the others wait.
 
     Its "unpacked" is the path and the size of what `build` has unpacked, if anything.
@@ -87,6 +89,10 @@ def saved(identity: str, version: str, build: Callable[[Unpacked], Table]) -> Ta
         table |= {"version": version, "unpacked": unpacked.size and [unpacked.path, unpacked.size]}
         save(identity, table)
         return table
+
+
+def unpacked_blob(table: Table) -> Blob:
+    return Blob(LOCAL, *(table["unpacked"] or (os.devnull, 0)))
 
 
 def load(identity: str) -> Table | None:
