@@ -103,7 +103,8 @@ class Oracle:
         drawn = dict(self.take("RandomResizedCrop"))
         interpolation = mode(drawn.pop("interpolation", step.interpolation))
         size = [step.size] * 2 if isinstance(step.size, int) else step.size
-        return F1.resized_crop(image, **drawn, size=size, interpolation=interpolation)
+        options = {"interpolation": interpolation, "antialias": getattr(step, "antialias", True)}
+        return functional(step).resized_crop(image, **drawn, size=size, **options)
 
     RandomResizedCropAndInterpolation = RandomResizedCrop
 

@@ -6,6 +6,7 @@ namespace stoker {
 
 // Enums cross as their names.
 void read_into(nb::handle from, Filter& to) { read_enum(from, kFilterNames, to); }
+void read_into(nb::handle from, Resampling& to) { read_enum(from, kResamplingNames, to); }
 void read_into(nb::handle from, Padding& to) {
   read_enum(from, {"constant", "edge", "reflect", "symmetric"}, to);
 }
@@ -36,19 +37,21 @@ void read_into(nb::handle from, Margins& to) {
 }
 void read_into(nb::handle from, Point& to) { read_fields(from, to.x, to.y); }
 void read_into(nb::handle from, RandomResizedCrop& to) {
-  read_fields(from, to.size, to.scale, to.ratio, to.filters);
+  read_fields(from, to.size, to.scale, to.ratio, to.filters, to.resampling);
 }
-void read_into(nb::handle from, Resize& to) { read_fields(from, to.size, to.filter); }
+void read_into(nb::handle from, Resize& to) {
+  read_fields(from, to.size, to.filter, to.resampling);
+}
 void read_into(nb::handle from, ResizeShorterSide& to) {
-  read_fields(from, to.side, to.max_side, to.filter);
+  read_fields(from, to.side, to.max_side, to.filter, to.resampling);
 }
 void read_into(nb::handle from, ResizeKeepRatio& to) {
   read_fields(from, to.size, to.longest, to.filters, to.scale_probability, to.scale, to.scales_area,
-              to.aspect_probability, to.aspect);
+              to.aspect_probability, to.aspect, to.resampling);
 }
 void read_into(nb::handle from, ResizeToSequence& to) {
   read_fields(from, to.patch, to.max_patches, to.whole_patches, to.max_ratio, to.filters,
-              to.crop_scale, to.crop_ratio);
+              to.crop_scale, to.crop_ratio, to.resampling);
 }
 void read_into(nb::handle from, CenterCrop& to) { read_fields(from, to.size, to.border); }
 void read_into(nb::handle from, CornerCrop& to) { read_fields(from, to.size, to.right, to.bottom); }

@@ -118,12 +118,10 @@ void Drawer::pad(ops::Margins margins, Border border) {
   crop(box, border);
 }
 
-void Drawer::resize(Size to, Filter filter) {
+void Drawer::resize(Size to, Filter filter, Resampling resampling) {
   if (to == size()) return;
   move(Move::kResize, Box::whole(to));
-  if (filter != Filter::kNearest) return add(steps::Resize{filter}, to);
-  const double across = double(size().width) / to.width, down = double(size().height) / to.height;
-  add(Warp{{across, 0, 0, 0, down, 0}, filter, {}}, to);
+  add(steps::Resize{filter, resampling}, to);
 }
 
 void Drawer::require_room(Size crop) const {
@@ -142,12 +140,14 @@ void Drawer::draw(const ops::RandomResizedCrop& op) {
     note("RandomResizedCrop", fields);
   }
   crop(box);
-  resize(op.size, filter);
+  resize(op.size, filter, op.resampling);
 }
 
-void Drawer::draw(const ops::Resize& op) { resize(op.size, op.filter); }
+void Drawer::draw(const ops::Resize& op) { resize(op.size, op.filter, op.resampling); }
 
-void Drawer::draw(const ops::ResizeShorterSide& op) { resize(resized(op, size()), op.filter); }
+void Drawer::draw(const ops::ResizeShorterSide& op) {
+  resize(resized(op, size()), op.filter, op.resampling);
+}
 
 void Drawer::draw(const ops::ResizeKeepRatio& op) {
   const bool drawn = op.scale_probability > 0 || op.aspect_probability > 0 || op.filters.size() > 1;
@@ -155,7 +155,7 @@ void Drawer::draw(const ops::ResizeKeepRatio& op) {
   const Size to = resized(op, size(), random);
   const Filter filter = choice(op.filters, random);
   if (trace_ && drawn) note("Resize", resize_fields(to, filter));
-  resize(to, filter);
+  resize(to, filter, op.resampling);
 }
 
 void Drawer::draw(const ops::ResizeToSequence& op) {
@@ -171,7 +171,7 @@ void Drawer::draw(const ops::ResizeToSequence& op) {
   const Size to = resized(op, size());
   const Filter filter = choice(op.filters, random);
   if (trace_ && drawn) note("Resize", resize_fields(to, filter));
-  resize(to, filter);
+  resize(to, filter, op.resampling);
 }
 
 void Drawer::draw(const ops::CenterCrop& op) {

@@ -48,7 +48,7 @@ class Drawer {
   void draw(const ops::Flip&);
   void crop(Box box, Border border = {});
   void pad(ops::Margins margins, Border border);
-  void resize(Size size, Filter filter);
+  void resize(Size size, Filter filter, Resampling resampling);
   void require_room(Size crop) const;
 
   // effects.cpp

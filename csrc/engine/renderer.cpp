@@ -67,11 +67,12 @@ Image Renderer::copy_of(const PixelView& pixels) {
 }
 
 RowReader& Renderer::rows_of(Box upright_window) {
-  const Turn turn = Turn::of(orientation_);
-  const Box window = turn.stored(upright_window, upright_size());
-  decoder_.open(*bands_, window);
-  if (!turn.transposed && !turn.mirrored && !turn.upside_down) return decoder_;
-  turner_.open(decoder_, window.size(), turn);
+  const auto open_stored = [this](Box window) -> RowReader& {
+    decoder_.open(*bands_, window);
+    return decoder_;
+  };
+  if (orientation_ == 1) return open_stored(upright_window);
+  turner_.open(open_stored, Turn::of(orientation_), upright_size(), upright_window);
   return turner_;
 }
 

@@ -6,9 +6,15 @@
 #include "simd/kernels.h"
 
 namespace stoker::jpeg {
+namespace {
+
+constexpr size_t kWrapBits = size_t{1} << Checkpoint::kPositionBits;
+constexpr size_t kMaxScanBytes = 256 << 20;  // The walk notes positions in 32 bits.
+
+}  // namespace
 
 void SeekIndex::lay_out(const Header& header, size_t max_bytes) {
-  if (header.scan.size() > Checkpoint::kMaxScanBytes) throw Declined{"JPEG of over 32 MiB"};
+  if (header.scan.size() > kMaxScanBytes) throw Declined{"JPEG of over 256 MiB"};
   if (header.is_progressive()) return lay_out_by_scans(header, max_bytes);
   const int affordable = static_cast<int>(max_bytes / sizeof(Checkpoint)) - 1;
   const int columns = std::max(1, affordable / header.mcus.height);
@@ -18,6 +24,9 @@ void SeekIndex::lay_out(const Header& header, size_t max_bytes) {
 }
 
 void SeekIndex::lay_out_by_scans(const Header& header, size_t max_bytes) {
+  for (const Scan& scan : header.scans) {
+    if (8 * scan.coded.size() >= kWrapBits) throw Declined{"progressive scan of over 32 MiB"};
+  }
   columns_ = static_cast<int>(header.scans.size());
   const int rows = std::max(1, static_cast<int>(max_bytes / sizeof(Checkpoint)) / columns_);
   spacing_ = divide_up(header.mcus.height, rows);
@@ -29,12 +38,22 @@ void SeekIndex::build(const Header& header, const HuffmanTables& tables, const K
   check_end_of_image(scratch.read(header.scan));
   kernels.walk_scan(header, tables, scratch, spacing_, checkpoints_.data());
 
-  // The walk counted bits of the unstuffed stream; later visits need places in the file.
-  size_t passed = 0;
+  // The walk counted bits of the unstuffed stream; decoding needs positions in the file.
+  size_t passed = 0, bit = 0;
   for (Checkpoint& checkpoint : checkpoints_) {
-    const uint32_t byte = checkpoint.bit / 8;
+    bit += (checkpoint.bit - bit) % kWrapBits;
+    const size_t byte = bit / 8;
     while (passed < scratch.removed.size() && scratch.removed[passed] <= byte) ++passed;
     checkpoint.bit += 8 * passed;
+  }
+}
+
+// Checkpoints are at most a row of MCUs apart, which is always less than 32 MiB.
+void SeekIndex::find_wraps(const Header& header) {
+  wraps_.clear();
+  if (8 * header.scan.size() < kWrapBits) return;
+  for (size_t i = 1; i < checkpoints_.size(); ++i) {
+    if (checkpoints_[i].bit < checkpoints_[i - 1].bit) wraps_.push_back(i);
   }
 }
 

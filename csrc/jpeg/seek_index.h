@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -16,10 +17,10 @@ struct ScanData;
 
 // All that is needed to start decoding at an MCU: where it is, and the DC values before it.
 struct Checkpoint {
-  static constexpr size_t kMaxScanBytes = (1 << 25) - 1;
+  static constexpr int kPositionBits = 28;
   static constexpr int kMaxDc = 2047;
 
-  uint64_t bit : 28;
+  uint64_t bit : kPositionBits;  // It wraps around in a scan of over 32 MiB.
   int64_t y : 12;
   int64_t cb : 12;
   int64_t cr : 12;
@@ -51,6 +52,16 @@ class SeekIndex {
   // first.
   Checkpoint at(int row, int column) const { return checkpoints_[size_t(row) * columns_ + column]; }
 
+  // Finds where the positions of a sequential file's checkpoints wrap around, for `bit_at`.
+  void find_wraps(const Header& header);
+
+  // The whole position of `at(row, column)`.
+  size_t bit_at(int row, int column) const {
+    const size_t index = size_t(row) * columns_ + column;
+    const size_t wraps = std::ranges::upper_bound(wraps_, index) - wraps_.begin();
+    return wraps << Checkpoint::kPositionBits | checkpoints_[index].bit;
+  }
+
   // Those of a progressive file at MCU row `group * spacing()`.
   std::span<Checkpoint> of_scans(int group) {
     return std::span(checkpoints_).subspan(size_t(group) * columns_, columns_);
@@ -60,6 +71,7 @@ class SeekIndex {
   void lay_out_by_scans(const Header& header, size_t max_bytes);
 
   std::vector<Checkpoint> checkpoints_;
+  std::vector<size_t> wraps_;  // the first checkpoint after each wrap
   int spacing_ = 0;
   int columns_ = 0;
 };

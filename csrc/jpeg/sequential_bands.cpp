@@ -13,6 +13,7 @@ Range SequentialBands::widened(Range wanted) const {
 }
 
 void SequentialBands::cut(Range columns) {
+  index_.find_wraps(header_);
   const int spacing = index_.spacing(), stretches = divide_up(columns.size(), spacing);
   const int count = std::min(stretches, divide_up(kSegmentsPerBand, band_height()));
   for (int i = 1; i < count; ++i) cuts_.push_back(columns.begin + i * stretches / count * spacing);
@@ -25,9 +26,9 @@ void SequentialBands::fill(Range rows) {
 
 // From the segment's checkpoint to the next one at or after its end.
 Bytes SequentialBands::coded_bytes(int row, size_t cut) const {
-  const size_t begin = index_.at(row, cuts_[cut] / index_.spacing()).bit / 8;
+  const size_t begin = index_.bit_at(row, cuts_[cut] / index_.spacing()) / 8;
   // Two more: the byte that the checkpoint is in, and the zero that may be stuffed after it.
-  const size_t end = index_.at(row, divide_up(cuts_[cut + 1], index_.spacing())).bit / 8 + 2;
+  const size_t end = index_.bit_at(row, divide_up(cuts_[cut + 1], index_.spacing())) / 8 + 2;
   if (begin >= end || end > header_.scan.size()) throw Declined{"damaged seek index"};
   return header_.scan.subspan(begin, end - begin);
 }

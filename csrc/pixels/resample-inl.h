@@ -1,4 +1,4 @@
-// Pillow's two resampling passes, bit for bit.
+// The two passes of a resize, in the integer arithmetic that Pillow and torch share.
 //
 // Both are weighted sums of whole lines. The horizontal pass transposes a strip first, which makes
 // it work alike for every scale and filter, with no shuffle tables to prepare.

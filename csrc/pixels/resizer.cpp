@@ -1,52 +1,58 @@
 #include "pixels/resizer.h"
 
 namespace stoker {
+namespace {
 
-Box Resizer::prepare(const Kernels& kernels, Size from, Size to, Filter filter, Box window) {
-  kernels_ = &kernels;
-  across_ = from.width != to.width;
-  down_ = from.height != to.height;
-  // Pixels are rounded between the passes, so their order shows. It follows the whole sizes.
+// The vertical pass holds about this much of its input at a time.
+constexpr int64_t kBandBytes = 4 << 20;
+
+// Pixels are rounded between the passes, so their order shows in the result. It depends on the
+// sizes of the whole images, not on the window.
+bool resizes_height_first(Resampling resampling, Size from, Size to) {
   const int rows_saved = from.height - to.height, columns_saved = from.width - to.width;
-  down_first_ = rows_saved > 0 && rows_saved > 2 * columns_saved;
+  if (rows_saved <= 0) return false;
+  if (resampling == Resampling::kPillow12_2) return from.height > int64_t{100} * from.width;
+  return resampling == Resampling::kPillow13 && rows_saved > 2 * columns_saved;
+}
+
+}  // namespace
+
+Box Resizer::prepare(const Kernels& kernels, Size from, Size to, Filter filter,
+                     Resampling resampling, Box window) {
+  kernels_ = &kernels;
+  filter_ = filter;
+  resampling_ = resampling;
+  from_ = from;
+  to_ = to;
+  window_ = window;
 
   Box needed = window;
-  if (across_) {
-    kernels.compute_taps(filter, from.width, to.width, window.x, column_taps_);
+  if (from.width != to.width) {
+    kernels.compute_taps(filter, resampling, from.width, to.width, window.x, column_taps_);
     needed.x = column_taps_.inputs;
   }
-  if (down_) {
-    kernels.compute_taps(filter, from.height, to.height, window.y, row_taps_);
+  if (from.height != to.height) {
+    kernels.compute_taps(filter, resampling, from.height, to.height, window.y, row_taps_);
     needed.y = row_taps_.inputs;
   }
   input_size_ = needed.size();
-  output_size_ = window.size();
   return needed;
 }
 
 Image Resizer::run(RowReader& input, StageClock& clock) {
-  if (across_ && !down_first_) {
-    const Image image = read_and_resample_columns(input, clock);
-    return down_ ? resample_rows(image, kTileSide) : image;
-  }
-  Image image = read_whole(input);
-  clock.enter(kResize);
-  if (down_) image = resample_rows(image, kMaxVector);
-  return across_ ? resample_columns(image) : image;
+  if (from_.width == to_.width) return read_and_resample_rows(input, clock);
+  if (resizes_height_first(resampling_, from_, to_))
+    return resample_columns(read_and_resample_rows(input, clock));
+  const Image image = read_and_resample_columns(input, clock);
+  return from_.height == to_.height ? image : resample_rows(image);
 }
 
-Image Resizer::read_whole(RowReader& input) {
-  const Image image = allocate_image(input_, input_size_);
-  input.read(image);
-  return image;
-}
-
-// A strip at a time, so that full-width pixels stay in the cache, and are never all held.
+// Works a strip at a time, so that full-width pixels stay in the cache.
 Image Resizer::read_and_resample_columns(RowReader& input, StageClock& clock) {
   const int strip_rows = kernels_->strip_rows;
-  const Image strip = allocate_image(input_, {input_size_.width, strip_rows});
+  const Image strip = allocate_image(input_[0], {input_size_.width, strip_rows});
   const Image to =
-      allocate_image(columns_resampled_, {output_size_.width, input_size_.height}, kTileSide);
+      allocate_image(columns_resampled_, {window_.x.size(), input_size_.height}, kTileSide);
   for (int y = 0; y < to.size.height; y += strip_rows) {
     const int count = std::min(strip_rows, to.size.height - y);
     input.read(strip.rows(0, count));
@@ -56,8 +62,37 @@ Image Resizer::read_and_resample_columns(RowReader& input, StageClock& clock) {
   return to;
 }
 
+// Works a band of outputs at a time. The rows that two bands share are copied from the earlier.
+Image Resizer::read_and_resample_rows(RowReader& input, StageClock& clock) {
+  const int width = input_size_.width, height = window_.y.size();
+  const Image to = allocate_image(rows_resampled_, {width, height});
+  const int64_t bands = divide_up(int64_t{kChannels} * width * input_size_.height, kBandBytes);
+  const int band_height = static_cast<int>(divide_up<int64_t>(height, bands));
+  int next_row = row_taps_.inputs.begin;
+  Image earlier;
+  for (int y = 0, turn = 0; y < height; y += band_height, turn ^= 1) {
+    const int count = std::min(band_height, height - y), first = window_.y.begin + y;
+    if (count < height) {
+      kernels_->compute_taps(filter_, resampling_, from_.height, to_.height, {first, first + count},
+                             row_taps_);
+    }
+    // A filter that does not antialias passes over rows, which must still be read.
+    row_taps_.inputs.begin = std::min(row_taps_.inputs.begin, next_row);
+    const Image band = allocate_image(input_[turn], {width, row_taps_.inputs.size()});
+    const int shared = next_row - row_taps_.inputs.begin;
+    if (shared > 0)
+      copy_image(earlier.rows(earlier.size.height - shared, shared), band.rows(0, shared));
+    input.read(band.rows(shared, band.size.height - shared));
+    clock.enter(kResize);
+    kernels_->resample_rows(band, row_taps_, to.rows(y, count));
+    next_row = row_taps_.inputs.end;
+    earlier = band;
+  }
+  return to;
+}
+
 Image Resizer::resample_columns(Image from) {
-  const Image to = allocate_image(columns_resampled_, output_size_, kTileSide);
+  const Image to = allocate_image(columns_resampled_, window_.size(), kTileSide);
   for (int y = 0; y < to.size.height; y += kernels_->strip_rows) {
     const int count = std::min(kernels_->strip_rows, to.size.height - y);
     kernels_->resample_columns(from.rows(y, count), column_taps_, to.rows(y, count), transposed_);
@@ -65,10 +100,9 @@ Image Resizer::resample_columns(Image from) {
   return to;
 }
 
-// `line_step` is the one that `from` was allocated with.
-Image Resizer::resample_rows(Image from, int line_step) {
-  const Image to =
-      allocate_image(rows_resampled_, {from.size.width, output_size_.height}, line_step);
+// The lines of `from` are padded to whole tiles, and the kernel needs the same padding in both.
+Image Resizer::resample_rows(Image from) {
+  const Image to = allocate_image(rows_resampled_, window_.size(), kTileSide);
   kernels_->resample_rows(from, row_taps_, to);
   return to;
 }

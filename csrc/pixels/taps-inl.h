@@ -1,6 +1,7 @@
-// Pillow's resampling weights. The order of the floating-point operations is Pillow's too, since
-// another order could round a weight differently. Loops run across outputs so that they vectorise.
+// Pillow's and torch's resampling weights. The order of the floating-point operations is theirs
+// too, since another order could round a weight differently.
 
+// Pillow's weights are computed for this many outputs at once, so that the loops vectorise.
 constexpr int kTapGroup = 16;
 
 STOKER_INLINE double sinc(double x) {
@@ -63,7 +64,7 @@ STOKER_INLINE void weigh_group(const Axis axis, int first_output, TapGroup& grou
   for (int tap = 0; tap < axis.max_taps; ++tap) {
     for (int i = 0; i < kTapGroup; ++i) {
       const double weight = weights[tap * kTapGroup + i] / (total[i] == 0 ? 1 : total[i]);
-      weights[tap * kTapGroup + i] = weight * (1 << 22) + std::copysign(0.5, weight);
+      weights[tap * kTapGroup + i] = weight * (1 << kWeightBits) + std::copysign(0.5, weight);
     }
   }
 }
@@ -74,7 +75,7 @@ STOKER_INLINE TapPair split_weights(int a, int b) {
 }
 
 template <Filter kFilter>
-void compute_taps_for(int from, int to, Range window, Taps& taps) {
+void pillow_taps(int from, int to, Range window, Taps& taps) {
   const double scale = static_cast<double>(from) / to, stretch = std::max(scale, 1.0);
   const double support = filter_radius(kFilter) * stretch;
   // One more than the width of the support, for rounding errors at its two ends.
@@ -100,18 +101,128 @@ void compute_taps_for(int from, int to, Range window, Taps& taps) {
   taps.inputs.begin = taps.outputs.front().first;
 }
 
-// The weights that take `from` pixels to `to`, for the outputs in `window`.
-void compute_taps(Filter filter, int from, int to, Range window, Taps& taps) {
+// Each output copies one input. torch multiplies in single precision, and Pillow adds up its steps.
+void nearest_taps(bool as_torch, int from, int to, Range window, Taps& taps) {
+  taps.outputs.clear();
+  taps.pairs.assign(window.size(), split_weights(1 << kWeightBits, 0));
+  const double step = static_cast<double>(from) / to;
+  const float torch_step = static_cast<float>(from) / to;
+  double position = step / 2;
+  for (int i = 0; i < window.end; ++i, position += step) {
+    const int input = as_torch ? static_cast<int>(i * torch_step) : static_cast<int>(position);
+    if (i >= window.begin) taps.outputs.push_back({std::min(input, from - 1), 1});
+  }
+  taps.inputs = {taps.outputs.front().first, taps.outputs.back().first + 1};
+}
+
+// torch's linear or cubic filter along one axis, for uint8 tensors. Its x86 builds fuse the
+// multiply-adds that are fused here.
+class TorchAxis {
+ public:
+  TorchAxis(Filter filter, bool antialias, int from, int to)
+      : antialias_(antialias),
+        radius_(filter == Filter::kBicubic ? 2 : 1),
+        inputs_(from),
+        scale_(static_cast<double>(from) / to),
+        stretch_(antialias ? std::max(scale_, 1.0) : 1) {}
+
+  int max_taps() const { return round_up(static_cast<int>(2 * radius_ * stretch_) + 1, 2); }
+  double largest_weight() const { return largest_; }
+
+  // Writes the weights of one output over zeros, and returns the inputs that they apply to.
+  STOKER_INLINE Range weigh(int output, double* weights) {
+    return antialias_ ? weigh_stretched(output, weights) : weigh_clamped(output, weights);
+  }
+
+ private:
+  STOKER_INLINE double filter(double x) const {
+    x = std::fabs(x);
+    if (x >= radius_) return 0;
+    if (radius_ == 1) return 1 - x;
+    const double a = antialias_ ? -0.5 : -0.75;
+    if (x < 1) return std::fma(std::fma(a + 2, x, -(a + 3)) * x, x, 1);
+    return std::fma(std::fma(std::fma(a, x, -5 * a), x, 8 * a), x, -4 * a);
+  }
+
+  // Taps outside the image are dropped, and the rest are scaled to sum to one.
+  STOKER_INLINE Range weigh_stretched(int output, double* weights) {
+    const double centre = scale_ * (output + 0.5), support = radius_ * stretch_;
+    const Range inputs{std::max(static_cast<int>(centre - support + 0.5), 0),
+                       std::min(static_cast<int>(centre + support + 0.5), inputs_)};
+    const double inverse_stretch = 1 / stretch_;
+    double total = 0;
+    for (int i = 0; i < inputs.size(); ++i)
+      total += weights[i] = filter((inputs.begin + i - centre + 0.5) * inverse_stretch);
+    for (int i = 0; i < inputs.size(); ++i) largest_ = std::max(largest_, weights[i] /= total);
+    return inputs;
+  }
+
+  // Taps outside the image add their weight to the pixel at the edge.
+  STOKER_INLINE Range weigh_clamped(int output, double* weights) {
+    double centre = std::fma(scale_, output + 0.5, -0.5);
+    if (radius_ == 1) centre = std::max(centre, 0.0);
+    const int left = std::min<int>(std::floor(static_cast<float>(centre)), inputs_ - 1);
+    const double fraction = std::clamp(centre - left, 0.0, 1.0);
+    const Range inputs{std::max(left + 1 - radius_, 0), std::min(left + 1 + radius_, inputs_)};
+    for (int offset = 1 - radius_; offset <= radius_; ++offset) {
+      double& weight = weights[std::clamp(left + offset, 0, inputs_ - 1) - inputs.begin];
+      largest_ = std::max(largest_, weight += filter(offset - fraction));
+    }
+    return inputs;
+  }
+
+  bool antialias_;
+  int radius_;
+  int inputs_;
+  double scale_;
+  double stretch_;
+  double largest_ = 0;
+};
+
+// torch keeps as many fractional bits as let the largest weight of the whole axis fit an int16.
+// Scaled up to kWeightBits, its weights give the same sums in the kernels made for Pillow's.
+void torch_taps(TorchAxis axis, int to, Range window, Taps& taps) {
+  const size_t max_taps = axis.max_taps();
+  taps.scratch.assign(to * max_taps, 0);
+  taps.outputs.clear();
+  for (int i = 0; i < to; ++i) {
+    const Range inputs = axis.weigh(i, &taps.scratch[i * max_taps]);
+    if (i < window.begin || i >= window.end) continue;
+    taps.outputs.push_back({inputs.begin, divide_up(inputs.size(), 2)});
+    taps.inputs = {taps.outputs.front().first, inputs.end};
+  }
+  int bits = 0;
+  while (bits < kWeightBits && axis.largest_weight() * (2 << bits) + 0.5 < (1 << 15)) ++bits;
+  const double unit = 1 << bits;
+  const int widening = 1 << (kWeightBits - bits);
+  taps.pairs.clear();
+  for (int i = 0; i < window.size(); ++i) {
+    const double* weight = &taps.scratch[(window.begin + i) * max_taps];
+    for (int pair = 0; pair < taps.outputs[i].pairs; ++pair, weight += 2) {
+      const int first = static_cast<int>(weight[0] * unit + std::copysign(0.5, weight[0]));
+      const int second = static_cast<int>(weight[1] * unit + std::copysign(0.5, weight[1]));
+      taps.pairs.push_back(split_weights(first * widening, second * widening));
+    }
+  }
+}
+
+// Computes the weights that take `from` pixels to `to`, for the outputs in `window`.
+void compute_taps(Filter filter, Resampling resampling, int from, int to, Range window,
+                  Taps& taps) {
+  const bool antialias = resampling != Resampling::kTorchNoAntialias;
+  const bool as_torch = resampling == Resampling::kTorch || !antialias;
+  if (filter == Filter::kNearest) return nearest_taps(as_torch, from, to, window, taps);
+  if (as_torch) return torch_taps({filter, antialias, from, to}, to, window, taps);
   switch (filter) {
     case Filter::kBicubic:
-      return compute_taps_for<Filter::kBicubic>(from, to, window, taps);
+      return pillow_taps<Filter::kBicubic>(from, to, window, taps);
     case Filter::kBox:
-      return compute_taps_for<Filter::kBox>(from, to, window, taps);
+      return pillow_taps<Filter::kBox>(from, to, window, taps);
     case Filter::kHamming:
-      return compute_taps_for<Filter::kHamming>(from, to, window, taps);
+      return pillow_taps<Filter::kHamming>(from, to, window, taps);
     case Filter::kLanczos:
-      return compute_taps_for<Filter::kLanczos>(from, to, window, taps);
+      return pillow_taps<Filter::kLanczos>(from, to, window, taps);
     default:
-      return compute_taps_for<Filter::kBilinear>(from, to, window, taps);
+      return pillow_taps<Filter::kBilinear>(from, to, window, taps);
   }
 }

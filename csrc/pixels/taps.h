@@ -7,13 +7,21 @@
 
 namespace stoker {
 
-// Nearest has no weights: it is a Warp.
 enum class Filter { kNearest, kBilinear, kBicubic, kBox, kHamming, kLanczos };
 
 inline constexpr const char* kFilterNames[] = {"nearest", "bilinear", "bicubic",
                                                "box",     "hamming",  "lanczos"};
 
 inline const char* filter_name(Filter filter) { return kFilterNames[static_cast<int>(filter)]; }
+
+// Whose resize is reproduced. Pillow's releases share their weights and differ in which axis they
+// resize first. torch has weights of its own for uint8 tensors, and only the first three filters.
+enum class Resampling { kPillow10, kPillow12_2, kPillow13, kTorch, kTorchNoAntialias };
+
+inline constexpr const char* kResamplingNames[] = {"pillow-10", "pillow-12.2", "pillow-13", "torch",
+                                                   "torch-no-antialias"};
+
+constexpr int kWeightBits = 22;  // fractional bits of a weight
 
 // Two neighbouring weights. Pillow's have 22 fractional bits, too many for a word, so each is split
 // as high * 2^16 + low. The high parts fit bytes, of which x86 multiplies twice as many at once.

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <functional>
+
 #include "pixels/image.h"
 #include "simd/kernels.h"
 
@@ -25,36 +28,59 @@ struct Turn {
   }
 };
 
-// Gives the rows of a window upright. It has to hold the whole window to do so.
+// Reads a window of a stored picture upright. A large window is turned a band of rows at a time.
 class Turner final : public RowReader {
  public:
+  // Starts reading a window of the stored picture.
+  using OpenStored = std::function<RowReader&(Box)>;
+
   explicit Turner(const Kernels& kernels) : kernels_(kernels) {}
 
-  void open(RowReader& source, Size stored, Turn turn) {
-    image_ = allocate_image(stored_, stored);
-    source.read(image_);
-    if (turn.transposed) {
-      const Image transposed = allocate_image(transposed_, stored.transposed());
-      kernels_.transpose_image(image_, transposed);
-      image_ = transposed;
-    }
-    if (turn.upside_down) image_ = image_.upside_down();
-    mirrored_ = turn.mirrored;
-    next_ = 0;
+  void open(OpenStored open_stored, Turn turn, Size upright, Box window) {
+    open_stored_ = std::move(open_stored);
+    turn_ = turn;
+    upright_ = upright;
+    unread_ = window;
+    band_ = {};
   }
 
   void read(Image rows) override {
-    const Image from = image_.rows(next_, rows.size.height);
-    mirrored_ ? kernels_.mirror(from, rows) : copy_image(from, rows);
-    next_ += rows.size.height;
+    for (int y = 0; y < rows.size.height;) {
+      if (band_.size.height == 0) turn_next_band();
+      const int count = std::min(band_.size.height, rows.size.height - y);
+      const Image from = band_.rows(0, count), to = rows.rows(y, count);
+      turn_.mirrored ? kernels_.mirror(from, to) : copy_image(from, to);
+      band_ = count < band_.size.height ? band_.rows(count, band_.size.height - count) : Image{};
+      y += count;
+    }
   }
 
  private:
+  // A band that is stored as columns costs a pass over the file, so bands are large.
+  static constexpr int kBandBytes = 32 << 20;
+
+  void turn_next_band() {
+    Box band = unread_;
+    band.y.end = std::min(band.y.end, band.y.begin + kBandBytes / (kChannels * band.x.size()));
+    unread_.y.begin = band.y.end;
+    const Box stored = turn_.stored(band, upright_);
+    band_ = allocate_image(stored_, stored.size());
+    open_stored_(stored).read(band_);
+    if (turn_.transposed) {
+      const Image transposed = allocate_image(transposed_, band.size());
+      kernels_.transpose_image(band_, transposed);
+      band_ = transposed;
+    }
+    if (turn_.upside_down) band_ = band_.upside_down();
+  }
+
   const Kernels& kernels_;
+  OpenStored open_stored_;
+  Turn turn_{};
+  Size upright_;
+  Box unread_;
+  Image band_;  // the rows that are turned and not yet read
   Buffer<uint8_t> stored_, transposed_;
-  Image image_;
-  bool mirrored_ = false;
-  int next_ = 0;
 };
 
 }  // namespace stoker

@@ -50,17 +50,20 @@ struct RandomResizedCrop {
   Size size;
   Interval scale, ratio;
   Filters filters;
+  Resampling resampling = Resampling::kPillow13;
 };
 
 struct Resize {
   Size size;
   Filter filter;
+  Resampling resampling = Resampling::kPillow13;
 };
 
 struct ResizeShorterSide {
   std::optional<int> side;
   std::optional<int> max_side;
   Filter filter;
+  Resampling resampling = Resampling::kPillow13;
 };
 
 struct ResizeKeepRatio {
@@ -72,6 +75,7 @@ struct ResizeKeepRatio {
   bool scales_area;
   double aspect_probability;
   Interval aspect;
+  Resampling resampling = Resampling::kPillow13;
 };
 
 struct ResizeToSequence {
@@ -81,6 +85,7 @@ struct ResizeToSequence {
   std::optional<double> max_ratio;
   Filters filters;
   std::optional<Interval> crop_scale, crop_ratio;
+  Resampling resampling = Resampling::kPillow13;
 };
 
 struct CenterCrop {

@@ -43,7 +43,8 @@ Box Pipeline::input_window(const Step& step, Workspace& workspace) {
     return {crop->border.sources(box.x, width), crop->border.sources(box.y, height)};
   }
   if (const auto* resize = std::get_if<steps::Resize>(&step.action))
-    return workspace.resizer.prepare(kernels_, step.input, step.output, resize->filter, window);
+    return workspace.resizer.prepare(kernels_, step.input, step.output, resize->filter,
+                                     resize->resampling, window);
   if (const auto* flip = std::get_if<steps::Flip>(&step.action)) {
     if (flip->horizontal) return {window.x.mirrored(width), window.y};
     return {window.x, window.y.mirrored(height)};

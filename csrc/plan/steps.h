@@ -20,6 +20,7 @@ struct Crop {
 
 struct Resize {
   Filter filter;
+  Resampling resampling;
 };
 
 struct Flip {

@@ -17,6 +17,7 @@ struct PaddedCrop;
 struct Warp;
 enum class Filter;
 enum class ItemType;
+enum class Resampling;
 
 namespace jpeg {
 struct BlockPairs;
@@ -50,7 +51,7 @@ struct Kernels {
                         uint8_t* to);
   void (*ycc_to_rgb)(const uint8_t* y, const uint8_t* cb, const uint8_t* cr, Image row);
 
-  void (*compute_taps)(Filter, int from, int to, Range window, Taps&);
+  void (*compute_taps)(Filter, Resampling, int from, int to, Range window, Taps&);
   void (*resample_rows)(Image from, const Taps&, Image to);
   void (*resample_columns)(Image from, const Taps&, Image to, Buffer<uint8_t>& scratch);
   void (*mirror)(Image from, Image to);

@@ -1,4 +1,4 @@
-"""Crops, resizes and flips against torchvision on Pillow."""
+"""Crops, resizes and flips against torchvision, on PIL images and on uint8 tensors."""
 
 import pytest
 from hypothesis import given
@@ -9,7 +9,8 @@ from torchvision.transforms import v2
 
 import stoker
 
-FILTERS = [T.InterpolationMode.BILINEAR, T.InterpolationMode.BICUBIC]
+NEAREST = T.InterpolationMode.NEAREST
+FILTERS = [T.InterpolationMode.BILINEAR, T.InterpolationMode.BICUBIC, NEAREST]
 
 sides = st.integers(1, 150)
 sizes = st.tuples(sides, sides)
@@ -63,8 +64,54 @@ def test_extreme_shrinking(target, mode, simd):
 
 @pytest.mark.parametrize("rows_saved", [-1, 0, 1, 19, 20, 21, 22])
 @pytest.mark.parametrize("columns_saved", [-5, 0, 10])
-def test_the_order_of_the_passes_is_pillow_13s(rows_saved, columns_saved):
+def test_the_order_of_the_passes_is_the_installed_pillows(rows_saved, columns_saved):
     check([noise(30 + columns_saved, 30 + rows_saved)], [T.Resize((30, 30)), T.CenterCrop(11)])
+
+
+@pytest.mark.parametrize("target", [(30, 3), (30, 9), (501, 3), (600, 3)])
+def test_the_order_of_the_passes_for_very_tall_images(target):
+    """Pillow 12.2 changes the order where the height is over 100 times the width."""
+    check([noise(5, height) for height in (499, 500, 501, 502)], [T.Resize(target)])
+
+
+@examples(200)
+@given(source=sizes, target=sizes, mode=filters, antialias=st.booleans(), window=sides)
+def test_resize_of_a_tensor(simd, source, target, mode, antialias, window):
+    resize = v2.Resize(target, mode, antialias=antialias)
+    check([noise(*source)], [v2.ToImage(), resize, v2.CenterCrop(window)])
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("mode", FILTERS)
+def test_every_length_of_a_tensor_to_224(mode, antialias):
+    steps = [v2.ToImage(), v2.Resize((9, 224), mode, antialias=antialias)]
+    check([noise(width, 9, width) for width in range(1, 520)], steps)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("mode", FILTERS)
+def test_resized_crops_of_a_tensor(mode, antialias):
+    crop = v2.RandomResizedCrop((48, 64), interpolation=mode, antialias=antialias)
+    files = [make_jpeg(150, 170, noisy=True)] * 8
+    check(files, [v2.ToImage(), crop])
+    check(files, [v2.Grayscale(), v2.PILToTensor(), crop])
+
+
+def test_v1_resizes_a_tensor_natively_with_nearest():
+    check([noise(53, 31), noise(200, 7)], [T.PILToTensor(), T.Resize((40, 90), NEAREST)])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [T.Resize((70, 50), T.InterpolationMode.LANCZOS), T.CenterCrop((60, 48))],
+        [T.Resize((70, 50), NEAREST)],
+        [v2.ToImage(), v2.Resize((70, 700), antialias=False)],
+    ],
+    ids=["overlapping", "nearest", "skipping"],
+)
+def test_a_tall_image_is_resized_in_bands(steps):
+    check([noise(700, 5000)], steps)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The fast decoder against Pillow, on sound files."""
 
+import io
 import itertools
 import random
 import shutil
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, ImageOps
 from support import (
     SUBSAMPLINGS,
     Records,
@@ -89,6 +90,18 @@ def test_strips(size, progressive, simd):
     data = make_jpeg(*size, noisy=True, progressive=progressive)
     check_natively([data], [])
     check_natively([data], [T.Resize((40, 40))])
+
+
+@pytest.mark.slow
+def test_a_scan_of_over_32_mib_stays_native_and_is_turned_in_bands():
+    (tags := Image.Exif())[ExifTags.Base.Orientation] = 7
+    data = encode(noise(3200, 3600), quality=100, subsampling=0, exif=tags)
+    assert len(data) > 40 << 20
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+    loader = stoker.Loader(Records([data] * 2), exif_orientation=True, num_workers=0)
+    for images, _ in loader:
+        assert np.array_equal(images[0].permute(1, 2, 0), upright)
+    assert (loader.stats().index_hits, loader.stats().pillow_reasons) == (1, {})
 
 
 def test_every_pair_of_chroma_values(simd):

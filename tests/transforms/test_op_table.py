@@ -17,6 +17,7 @@ from stoker._transforms.plan.steps import is_known
 LIBRARIES = {
     "torchvision": [[T], [v2]],
     "v2": [[v2]],
+    "v1": [[T]],
     "timm": [[timm_transforms, auto_augment, naflex_transforms, random_erasing]],
     "stoker.ops": [[ops]],
 }

@@ -50,7 +50,7 @@ IN_PYTHON = {
     "Backwards: Python": [Backwards([T.ToTensor(), T.Resize(9), CROP])],
     "hooks": [hooked(T.CenterCrop(24)), T.ToTensor()],
     "replaced methods": [patched(T.CenterCrop(24)), T.ToTensor()],
-    "'nearest'": [T.PILToTensor(), T.Resize((9, 9), T.InterpolationMode.NEAREST)],
+    "'nearest-exact'": [T.PILToTensor(), T.Resize((9, 9), T.InterpolationMode.NEAREST_EXACT)],
     "depends on the CPU; move it": [CROP, v2.ToImage(), v2.RandomRotation((20, 20))],
     "may exceed 256 x 256": [T.Resize((300, 300)), v2.ToImage(), v2.ColorJitter(contrast=(2, 2))],
     "no level becomes": [CROP, T.ToTensor(), T.Pad(2, fill=0.3)],
@@ -60,8 +60,7 @@ IN_PYTHON = {
     "number of channels": [CROP, T.RandomChoice([T.Grayscale()]), T.ToTensor()],
     "float32; move it": [CROP, T.ToTensor(), T.Resize(9)],
     "CenterCrop: Python": [CROP, T.ToTensor(), T.Normalize(MEAN, STD), T.CenterCrop(30)],
-    "antialias=True": [v2.ToImage(), v2.Resize((9, 9), antialias=False)],
-    "overshoots": [T.PILToTensor(), T.Resize((9, 9), T.InterpolationMode.BICUBIC)],
+    "resizes a tensor in floats": [T.PILToTensor(), T.Resize((9, 9))],
     "each channel": [CROP, T.ToTensor(), T.Normalize(torch.rand(3, 24, 24), 1.0)],
     "cannot write": [CROP, v2.ToImage(), v2.ToDtype(torch.int8)],
     "<lambda>: Python": [CROP, T.ToTensor(), lambda x: {"image": x, "mean": x.mean()}],
@@ -78,6 +77,7 @@ def test_other_steps_run_as_they_are_and_say_why(photos, reason):
 @pytest.mark.parametrize(
     "transform",
     [
+        v2.Compose([v2.ToImage(), v2.Resize((50, 60))]),
         v2.Compose([v2.ToImage(), v2.CenterCrop(300), v2.RandomVerticalFlip(1)]),
         T.Compose([T.Compose([CROP, T.ToTensor()]), T.RandomHorizontalFlip(1)]),
         T.Compose([T.ToTensor(), T.Normalize(MEAN, STD), T.RandomHorizontalFlip(1), T.Compose([])]),
@@ -89,12 +89,6 @@ def test_native_in_any_nesting_and_after_a_conversion(photos, transform):
     assert "Python" not in stoker.Loader(dataset).explain()
     for ours, theirs in zip(stoker.Loader(dataset), DataLoader(dataset), strict=True):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
-
-
-def test_resizing_a_byte_tensor_is_the_stated_exception(photos):
-    dataset = ImageFolder(photos, v2.Compose([v2.ToImage(), v2.Resize((50, 60))]))
-    assert "Resize: native (gives Pillow's pixels" in stoker.Loader(dataset).explain()
-    assert_same_as_dataloader(dataset, atol=2)
 
 
 @pytest.mark.parametrize(

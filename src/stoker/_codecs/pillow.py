@@ -6,9 +6,17 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import PIL
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+
+_RELEASE = tuple(int(part) for part in PIL.__version__.split(".")[:2])
+
+# The core's name for the installed Pillow's resize. The order of its passes changed in 12.2 and 13.
+RESAMPLING = (
+    "pillow-13" if _RELEASE >= (13, 0) else "pillow-12.2" if _RELEASE >= (12, 2) else "pillow-10"
+)
 
 
 class DecodeOptions(NamedTuple):

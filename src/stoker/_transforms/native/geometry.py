@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from stoker._codecs.pillow import RESAMPLING as PILLOW_RESAMPLING
 from stoker._transforms.native.op import Colour, Filters, Interval, Library, Op, Size
 
 Point = tuple[float, float]  # x, y
@@ -46,11 +47,13 @@ class RandomResizedCrop(_ToSize):
     scale: Interval
     ratio: Interval
     filters: Filters
+    resampling: str = PILLOW_RESAMPLING
 
 
 @dataclass(frozen=True)
 class Resize(_Fixed, _ToSize):
     filter: str
+    resampling: str = PILLOW_RESAMPLING
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class ResizeShorterSide(_Fixed):
     side: int | None
     max_side: int | None
     filter: str
+    resampling: str = PILLOW_RESAMPLING
 
     def output_size(self, size: Size | None) -> Size | None:
         if size is None:
@@ -86,6 +90,7 @@ class ResizeKeepRatio(_ToAnySize):
     scales_area: bool
     aspect_probability: float
     aspect: Interval
+    resampling: str = PILLOW_RESAMPLING
 
     @property
     def is_random(self) -> bool:
@@ -103,6 +108,7 @@ class ResizeToSequence(_ToAnySize):
     filters: Filters
     crop_scale: Interval | None
     crop_ratio: Interval | None  # relative to the image's own
+    resampling: str = PILLOW_RESAMPLING
 
     @property
     def is_random(self) -> bool:

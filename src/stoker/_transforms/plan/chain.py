@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from stoker._base.names import step_name
-from stoker._transforms.native import colour, containers, erasing, geometry, policies
+from stoker._transforms.native import colour, containers, erasing, policies
 from stoker._transforms.native.graph import Normalising, View
 from stoker._transforms.native.op import Op, walk
 from stoker._transforms.plan.input_spec import InputSpec
@@ -14,7 +14,6 @@ from stoker._transforms.plan.levels import Levels
 from stoker._transforms.plan.plan import ImageType, NotNative, Placement, Transform
 from stoker._transforms.plan.steps import given_after, is_normalize, is_value_step, to_op
 
-_RESIZES = (geometry.RandomResizedCrop, geometry.Resize, geometry.ResizeShorterSide)
 _CONTAINERS = (containers.RandomApply, containers.RandomChoice, containers.RandomOrder)
 
 
@@ -43,7 +42,7 @@ class Chain:
         else:
             op = to_op(step, self.given)
             chain = replace(self.with_op(op), given=given_after(step, op, self.given))
-            remark = next(filter(None, (_remark(inner, self.given) for inner in walk(op))), "")
+            remark = next(filter(None, (_remark(inner) for inner in walk(op))), "")
         return replace(
             chain, placements=(*self.placements, Placement(step_name(step), True, remark))
         )
@@ -83,12 +82,8 @@ def _erases_floats(op: Op) -> bool:
     return isinstance(op, erasing.RandomErasing | erasing.Cutout) and op.eraser.on_floats
 
 
-def _remark(op: Op, given: InputSpec) -> str:
+def _remark(op: Op) -> str:
     """Where the result is not the original's bit for bit."""
-    if isinstance(op, _RESIZES) and given.is_tensor:
-        bicubic = "bicubic" in (op.filters if hasattr(op, "filters") else [op.filter])
-        bound = "usually within two levels" if bicubic else "within two levels"
-        return f"gives Pillow's pixels, {bound} of torchvision's for a uint8 tensor"
     if isinstance(op, colour.GaussianBlur):
         return "within one level of torchvision's, which depends on the CPU"
     if isinstance(op, policies.AugMix) and op.blending == "torchvision":

@@ -1,7 +1,11 @@
 """torchvision's crops, pads, resizes, flips and affine transforms."""
 
+import platform
 from typing import Any
 
+import torch
+
+from stoker._codecs import pillow
 from stoker._transforms.native import geometry
 from stoker._transforms.native.geometry import Border, Margins
 from stoker._transforms.native.op import Op
@@ -29,26 +33,37 @@ def fixed_crops(step: Any, given: InputSpec) -> list[tuple[Op, ...]]:
     return five + [(flip, *crop) for crop in five]
 
 
-def _resize_filter(step: Any, given: InputSpec) -> str:
+def _resize_method(step: Any, given: InputSpec) -> tuple[str, str]:
+    """Returns the filter of a resize, and the core's name for the arithmetic that applies it."""
     given.require_bytes()
-    if not given.is_tensor:
-        return settings.filter_name(step.interpolation)
     name = settings.filter_name(step.interpolation)
-    if name not in ("bilinear", "bicubic"):
-        given.require_pil(f"torch's {name!r} is not Pillow's")
-    if not step.antialias:
-        raise NotNative("it resizes a tensor without antialiasing; pass antialias=True")
-    if name == "bicubic" and library(step) == "v1":
-        raise NotNative("v1 resizes a tensor in floats, and bicubic then overshoots; resize first")
-    return name
+    if not given.is_tensor:
+        return name, pillow.RESAMPLING
+    # torch's nearest-exact rounds by the tensor's memory layout, which the core does not track.
+    mode = getattr(step.interpolation, "value", step.interpolation)
+    if mode == "nearest-exact" or name not in ("nearest", "bilinear", "bicubic"):
+        given.require_pil(f"the core does not have torch's {mode!r} filter")
+    if name != "nearest" and library(step) == "v1":
+        given.require_pil("v1, unlike v2, resizes a tensor in floats")
+    if name == "bilinear" and not _torch_resizes_bytes():
+        given.require_pil("torchvision resizes a tensor in floats on this CPU")
+    return name, "torch" if step.antialias else "torch-no-antialias"
+
+
+def _torch_resizes_bytes() -> bool:
+    """Whether v2's bilinear resize of a uint8 tensor stays in integers, as the core's does."""
+    is_arm = platform.machine() in ("aarch64", "arm64")
+    return is_arm or torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 def _random_resized_crop(step: Any, given: InputSpec) -> Op:
+    name, resampling = _resize_method(step, given)
     return geometry.RandomResizedCrop(
         settings.size(step.size),
         settings.interval(step.scale, 0),
         settings.positive_interval(step.ratio),
-        (_resize_filter(step, given),),
+        (name,),
+        resampling,
     )
 
 
@@ -56,11 +71,11 @@ def _resize(step: Any, given: InputSpec) -> Op:
     longest = None if step.max_size is None else settings.whole(step.max_size, 1)
     sides = [] if step.size is None else settings.sides(step.size)
     if len(sides) == 2 and longest is None:
-        return geometry.Resize(settings.size(sides), _resize_filter(step, given))
+        return geometry.Resize(settings.size(sides), *_resize_method(step, given))
     if len(sides) == 1 and (longest is None or longest > sides[0]):
-        return geometry.ResizeShorterSide(sides[0], longest, _resize_filter(step, given))
+        return geometry.ResizeShorterSide(sides[0], longest, *_resize_method(step, given))
     if not sides and longest is not None:
-        return geometry.ResizeShorterSide(None, longest, _resize_filter(step, given))
+        return geometry.ResizeShorterSide(None, longest, *_resize_method(step, given))
     raise NotNative("its size and max_size do not go together")
 
 

@@ -1,4 +1,4 @@
-"""Where v1 and v2 keep the same setting differently."""
+"""Reads the settings that torchvision's v1 and v2 transforms store differently."""
 
 from typing import Any
 
