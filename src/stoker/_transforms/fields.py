@@ -1,0 +1,252 @@
+"""Plans a transform for targets with fields, and moves the fields with the image's parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+import torch
+from PIL import Image
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from stoker import _core
+from stoker._base.fields import Fields, Motion, Move, StepTraits, fields_in, map_fields, on_canvas
+from stoker._base.names import step_name
+from stoker._base.paired import TARGET_ONLY, PairedStep, needs_target, parts_of, takes_target
+from stoker._transforms.native.op import Op, Size
+from stoker._transforms.plan.chain import Chain
+from stoker._transforms.plan.input_spec import InputSpec
+from stoker._transforms.plan.plan import (
+    NotNative,
+    Placement,
+    TargetStep,
+    Transform,
+    TransformPlan,
+    applied,
+)
+from stoker._transforms.plan.settings import is_plain
+from stoker._transforms.plan.steps import is_fork, is_value_step, to_op
+from stoker._transforms.plan.translate import make_plan
+
+# Without an image, v2 would take the target's first plain tensor for one.
+_DUMMY_IMAGE = Image.new("L", (1, 1))
+_AFTER_PYTHON = "it follows a Python step, and gets the image and the target together"
+
+
+@dataclass(frozen=True)
+class _NativeStep:
+    """One of the user's steps in the native part of a plan."""
+
+    name: str
+    traits: StepTraits | None  # None if it changes only the target
+    op: int | None = None  # its number among the plan's ops; a conversion has none
+    on_target: PairedStep | None = None
+
+
+@dataclass(frozen=True)
+class FieldPlan(TransformPlan):
+    """A plan that also says what its native steps do to a target."""
+
+    fields: Fields = Fields()  # noqa: RUF009  # the fields that it was made for
+    native_steps: tuple[_NativeStep, ...] = ()
+
+
+def plan_with_fields(
+    steps: Sequence[Transform],
+    input_spec: InputSpec,
+    fields: Fields,
+    *,
+    can_stack: bool,
+    dtype: torch.dtype | None,
+    channels_last: bool,
+) -> FieldPlan:
+    """Plans the steps such that the native part ends at the first one that a field cannot follow.
+
+    It serves targets with no fields too, so that a later sample which has some can still be moved.
+    """
+    output: Any = {"dtype": dtype, "channels_last": channels_last}
+    if not fields and not any(map(needs_target, steps)):
+        plan = make_plan(steps, input_spec, can_stack=can_stack, **output)
+        return FieldPlan(**vars(plan), native_steps=_native_steps_of(plan))
+    chain, native, reason = _native_part(steps, input_spec, fields)
+    rest = tuple(map(_paired, steps[len(native) :]))
+    for step in rest:
+        step.check(fields)
+    on_image = [step for step, known in zip(steps, native, strict=False) if known.traits]
+    plan = make_plan(on_image, input_spec, can_stack=can_stack and not rest, **output)
+    in_python = (
+        Placement(step.__name__, False, _AFTER_PYTHON if number else reason)
+        for number, step in enumerate(rest)
+    )
+    return replace(
+        FieldPlan(**vars(plan), fields=fields, native_steps=native),
+        steps=tuple(steps),
+        rest=rest,
+        placements=(*chain.placements, *in_python),
+        target_steps=tuple(TargetStep(0, step.on_target) for step in native if step.on_target),
+    )
+
+
+def fixed_size(steps: Sequence[Transform]) -> Size | None:
+    """Returns the size that the steps give to every image, or None if there may be several."""
+    size = None
+    for step in steps:
+        if not (is_value_step(step) or isinstance(step, TARGET_ONLY)):
+            op = _op_for(step, InputSpec.pil_image())
+            size = op.output_size(size) if op else None
+    return size
+
+
+def move_fields(
+    plan: TransformPlan, target: Any, draws: _core.Redrawn, image_size: Size, orientation: int
+) -> Any:
+    """Applies the native steps to a target, with the parameters that were drawn for its image.
+
+    `image_size` is the upright image's, before any step. Raises ValueError if a field does not fit
+    the image, or if the plan was made without the field and the field cannot follow it.
+    """
+    assert isinstance(plan, FieldPlan)
+    fields = fields_in(target)
+    if not fields.members <= plan.fields.members:
+        _check_unplanned(plan, fields)
+    drawn = draws.geometry(0) if fields else []
+    target = on_canvas(target, image_size, orientation) if fields else target
+    moves: list[Move] = []
+    for step in plan.native_steps:
+        if step.traits and step.traits.motion:
+            moves += [_move(action, step.traits) for action in drawn if action["op"] == step.op]
+        if step.on_target and (fields or plan.fields):
+            _, target = step.on_target((_DUMMY_IMAGE, _moved(target, moves)))
+            moves = []
+    return _moved(target, moves)
+
+
+def apply_python_steps(plan: TransformPlan, image: Any, target: Any) -> tuple[Any, Any]:
+    """Applies the steps that follow the native part. They get the target too if it has fields."""
+    if plan.target_steps is not None:
+        image, target = applied(plan.rest, (image, target))
+    elif plan.rest and fields_in(target):
+        done = len(plan.native_steps) if isinstance(plan, FieldPlan) else 0
+        image, target = applied(map(_paired, plan.steps[done:]), (image, target))
+    else:
+        image = applied(plan.rest, image)
+    return image, target
+
+
+def _move(action: dict[str, Any], step: StepTraits) -> Move:
+    name, size = action["kind"], action["output"]
+    if name == "flip":
+        return Move("hflip" if action["horizontal"] else "vflip", size, step)
+    if name == "resize":
+        return Move(name, size, step)
+    origins = (action["top"], action["left"]), (action["box_top"], action["box_left"])
+    return Move(name, size, step, *origins, action["border"])
+
+
+def _moved(target: Any, moves: list[Move]) -> Any:
+    return map_fields(target, lambda kind, value: kind.moved(value, moves)) if moves else target
+
+
+def _check_unplanned(plan: FieldPlan, fields: Fields) -> None:
+    for step in plan.native_steps:
+        for name, kind in fields:
+            if step.traits and (reason := kind.cannot_follow(step.traits)):
+                raise ValueError(
+                    f"its field {name!r} cannot follow the native step {step.name}: {reason}. The "
+                    "transform was planned for the dataset's first sample, which has no such "
+                    "field; give that sample the field too, if need be an empty one"
+                )
+
+
+def _native_part(
+    steps: Sequence[Transform], input_spec: InputSpec, fields: Fields
+) -> tuple[Chain, tuple[_NativeStep, ...], str]:
+    """Returns the leading steps that all fields can follow, and why the next is not among them."""
+    chain, native = Chain(input_spec), list[_NativeStep]()
+    for step in steps:
+        if is_plain(step, *TARGET_ONLY):
+            placement = Placement(step_name(step), True, "on the target")
+            chain = replace(chain, placements=(*chain.placements, placement))
+            native.append(_NativeStep(placement.step, None, on_target=PairedStep(step)))
+            continue
+        try:
+            longer = chain.with_step(step)
+        except NotNative as reason:
+            return chain, tuple(native), str(reason)
+        known = _native_step(step, longer.ops, len(chain.ops))
+        for _, kind in fields:
+            if known.traits and (refusal := kind.cannot_follow(known.traits)):
+                return chain, tuple(native), refusal
+        chain = longer
+        native.append(known)
+    return chain, tuple(native), ""
+
+
+def _native_steps_of(plan: TransformPlan) -> tuple[_NativeStep, ...]:
+    """Describes the native steps of a plan that was made for the image alone."""
+    if plan.forks:
+        fork = next(filter(is_fork, plan.steps))
+        return (_NativeStep(step_name(fork), StepTraits(Motion.OTHER)),)
+    count = sum(1 for _ in takewhile(lambda placement: placement.native, plan.placements))
+    native, ops_before = [], 0
+    for step in plan.steps[:count]:
+        native.append(_native_step(step, plan.program.views[0].ops, ops_before))
+        ops_before += native[-1].op is not None
+    return tuple(native)
+
+
+def _native_step(step: Transform, ops: Sequence[Op], ops_before: int) -> _NativeStep:
+    if is_value_step(step):
+        by_type = isinstance(step, v2.ToDtype) and isinstance(step.dtype, dict)
+        on_target = PairedStep(step) if by_type or isinstance(step, v2.ToPureTensor) else None
+        return _NativeStep(step_name(step), StepTraits(Motion.NONE), on_target=on_target)
+    op, parts = ops[ops_before], list(parts_of(step))
+    traits = StepTraits(
+        _motion(op),
+        op.repeats_border,
+        fills=tuple(fills for part in parts if (fills := _fills(part))),
+        mask_filters=frozenset(_mask_filter(p) for p in parts if hasattr(p, "interpolation")),
+    )
+    return _NativeStep(step_name(step), traits, ops_before)
+
+
+def _fills(step: Any) -> dict[Any, Any]:
+    """Returns the step's fill values by type of field, as v2 keeps them, if the step can pad."""
+    if isinstance(step, v1.CenterCrop | v2.CenterCrop):
+        return {"others": 0}
+    if not hasattr(step, "padding_mode"):
+        return {}
+    if isinstance(step, v2.Transform):
+        return dict(step._fill)
+    # Another library's fill is a colour, which is no label unless it is black.
+    return {"others": [step.fill] if step.fill else 0}
+
+
+def _mask_filter(step: Any) -> str:
+    name = getattr(step.interpolation, "value", step.interpolation)
+    return name if isinstance(step, v2.Resize) and name == "nearest-exact" else "nearest"
+
+
+def _motion(op: Op) -> Motion:
+    return Motion.OTHER if op.warps else Motion.ALIGNED if op.moves_pixels else Motion.NONE
+
+
+def _paired(step: Transform) -> PairedStep:
+    return PairedStep(step, in_place=not takes_target(step) and _is_in_place(step))
+
+
+def _is_in_place(step: Transform) -> bool:
+    """Returns whether the step is known to leave every pixel in its place."""
+    if is_value_step(step):
+        return True
+    pil = InputSpec.pil_image()
+    op = _op_for(step, pil) or _op_for(step, Chain(pil).with_step(v1.ToTensor()).given)
+    return op is not None and not _motion(op)
+
+
+def _op_for(step: Transform, input_spec: InputSpec) -> Op | None:
+    try:
+        return to_op(step, input_spec)
+    except NotNative:
+        return None
