@@ -1,37 +1,133 @@
-"""Class names, and the labels that go with them."""
+"""Class maps: the class names of a dataset, and the label that each name gets.
+
+All splits of a dataset share one map. `shared` builds it, and every format calls that function
+unless the user has passed `classes=`.
+"""
 
 import operator
+import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker._base.errors import ChoiceNeeded, printable, some_of, warn_of
+from stoker._base.errors import (
+    ChoiceNeeded,
+    DataError,
+    NoImagesError,
+    printable,
+    some_of,
+    transient_error,
+)
+from stoker._sources.splits import Splits, T, kind_in
 
-# Names in the order of their labels, or a map from names to labels.
+# Names in the order of their labels, or a dict from names to labels.
 Classes = Sequence[str] | Mapping[str, int]
 Labels = NDArray[np.int64]
+_Item = TypeVar("_Item")
 
 # Larger numbers are dates or ids, and a list of that many names would fill the memory.
-_MAX_LABEL = 1 << 22
+MAX_LABEL = 1 << 22
+
+
+def shared(
+    place: object,
+    names: Iterable[str],
+    splits: Splits[T],
+    names_in: Callable[[T], Iterable[str]],
+    *,
+    keep_order: bool = False,
+) -> list[str]:
+    """Returns the class names of all splits, in the order of their labels.
+
+    The training split's classes come first, so its labels never depend on another split. Classes
+    that only other splits have follow. Without a training split, all names are sorted together.
+
+    Args:
+        names: The classes of the split that is being opened.
+        names_in: Reads the classes of one of `splits.others`.
+        keep_order: The format stores its classes in the order of their labels, so do not sort them.
+    """
+    found = read_others(place, splits, lambda other: list(dict.fromkeys(names_in(other))))
+    own = found[splits.own] = list(dict.fromkeys(names))
+    found = {split: found[split] for split in in_order(found) if found[split]}
+    training = next((split for split in found if kind_in(split) == "train"), None)
+    first = own if training is None else found[training]
+    if training is not None and own:
+        _check_same_classes(place, own, training, first)
+    # A split that has no class in common with the rest, as in Kaggle's test/unknown/, adds none.
+    related = [each for each in found.values() if not own or not set(each).isdisjoint(first)]
+    every = list(dict.fromkeys(name for each in related for name in each))
+    if keep_order:
+        return every
+    trained = set() if training is None else set(first)
+    return sorted(every, key=lambda name: (name not in trained, name))
+
+
+def in_order(splits: Iterable[str]) -> list[str]:
+    """Sorts the names of splits, with the training split first."""
+    return sorted(splits, key=lambda split: (kind_in(split) != "train", len(split), split))
+
+
+def read_others(
+    place: object, splits: Splits[T], read: Callable[[T], list[_Item]]
+) -> dict[str, list[_Item]]:
+    """Reads the classes of the other splits. Only the training split has to be readable."""
+    found = {}
+    for split, other in splits.others.items():
+        try:
+            found[split] = read(other)
+        except DataError as error:
+            is_needed = kind_in(split) == "train" and kind_in(splits.own) != "train"
+            if transient_error(error):
+                raise
+            if is_needed and not isinstance(error, NoImagesError):
+                raise ChoiceNeeded(
+                    f"{printable(place)} takes its labels from the classes of {printable(split)}, "
+                    f"which cannot be read; pass classes= to name them yourself ({error})"
+                ) from error
+    return found
+
+
+def _check_same_classes(place: object, own: list[str], split: str, trained: list[str]) -> None:
+    """Raises if the training split seems to have the same classes under other names."""
+    new = sorted(set(own) - set(trained))
+    by_spelling = {_spelling(name): name for name in set(trained) - set(own)}
+    if respelt := [name for name in new if _spelling(name) in by_spelling]:
+        raise ChoiceNeeded(
+            f"{printable(place)} has the class {respelt[0]!r} where {printable(split)} has "
+            f"{by_spelling[_spelling(respelt[0])]!r}; rename one, or pass classes= a dict that "
+            "gives both their label"
+        )
+    if len(new) == len(own):
+        raise ChoiceNeeded(
+            f"{printable(place)} has no class in common with {printable(split)}: it has "
+            f"{some_of(new)}, and that has {some_of(trained)}; pass classes= to give its labels"
+        )
+
+
+def _spelling(name: str) -> str:
+    """Returns the name without differences of case, Unicode form, separators or leading zeros."""
+    plain = "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    return plain.lstrip("0") if plain.isdecimal() else plain
 
 
 def labels_for(
     place: object, found: Sequence[str], classes: Classes
 ) -> tuple[list[str], list[int]]:
-    """The names of all labels under the user's map, and the label of each name that was found."""
+    """Returns the names of all labels under a class map, and the label of each name in `found`."""
     wanted = as_map(classes)
-    missing = sorted(wanted.keys() - set(found))
     if unknown := [name for name in found if name not in wanted]:
+        missing = sorted(wanted.keys() - set(found))
         also = f"; and {len(missing)} of those are not here: {some_of(missing)}" if missing else ""
         raise ChoiceNeeded(
             f"{printable(place)}: {len(unknown)} classes are not in classes=: "
             f"{some_of(unknown)}{also}"
         )
-    warn_of(place, "classes have no images", missing)
-    return _names(wanted), [wanted[name] for name in found]
+    return names_of(wanted), [wanted[name] for name in found]
 
 
 def labels_of_folders(
@@ -43,7 +139,7 @@ def labels_of_folders(
         raise ChoiceNeeded(f"{printable(place)}: these folders are no numbers: {some_of(others)}")
     if numbered:
         numbers = {name: int(name) for name in folders}
-        return _names(as_map(numbers)), list(numbers.values())
+        return names_of(as_map(numbers)), list(numbers.values())
     if numbered is None and not others and len(folders) > 1:
         for label, name in enumerate(folders):
             if int(name) != label:
@@ -60,20 +156,23 @@ def labels_of_folders(
 def with_classes(
     place: object, labels: Labels, own: Sequence[str], classes: Classes | None
 ) -> tuple[Labels, list[str]]:
-    """For a format that stores labels as numbers, and perhaps its `own` names for them."""
+    """Applies a class map to labels that are stored as numbers, and returns both.
+
+    `own` has the names that the format stores for those numbers. If it stores none, the labels stay
+    as they are, and `classes` only names them.
+    """
     highest = int(labels.max(initial=-1))
     if classes is None and not own:
-        return labels, list(map(str, range(highest + 1 if highest < _MAX_LABEL else 0)))
-    count = len(own or _names(as_map(classes or [])))
-    if highest >= count:
+        return labels, list(map(str, range(highest + 1 if highest < MAX_LABEL else 0)))
+    # A list may repeat a name here, as ImageNet's does with "crane", since nothing is looked up.
+    asked = list(own) if classes is None else _as_list(classes)
+    if highest >= (count := len(own or asked)):
         raise ChoiceNeeded(
             f"{printable(place)}: sample {labels.argmax()} has label {highest}, "
             f"but there are only {count} classes"
         )
-    if classes is None:
-        return labels, list(own)
-    if not own:
-        return labels, _names(as_map(classes))
+    if classes is None or not own or asked[: len(own)] == list(own):
+        return labels, asked
     present = np.unique(labels[labels >= 0])
     names, theirs = labels_for(place, [own[label] for label in present], classes)
     table = np.full(len(own) + 1, -1)
@@ -84,7 +183,7 @@ def with_classes(
 def from_names(
     place: object, names: Iterable[str | None], classes: Classes | None
 ) -> tuple[Labels, list[str]]:
-    """For a format that stores each sample's class by name. None is no class."""
+    """Turns each sample's class name into its label. None becomes -1."""
     names = list(names)
     own = sorted({name for name in names if name is not None})
     numbers: dict[str | None, int] = {None: -1} | {name: i for i, name in enumerate(own)}
@@ -92,20 +191,27 @@ def from_names(
 
 
 def as_map(classes: Classes) -> dict[str, int]:
+    """Checks the user's `classes=`, and returns it as a dict from names to labels."""
     if isinstance(classes, Mapping):
         wanted = {str(name): operator.index(label) for name, label in classes.items()}
-        if outside := [label for label in wanted.values() if not 0 <= label < _MAX_LABEL]:
-            raise ValueError(f"a label must be from 0 to {_MAX_LABEL - 1:,}, not {outside[0]}")
+        if outside := [label for label in wanted.values() if not 0 <= label < MAX_LABEL]:
+            raise ValueError(f"a label must be from 0 to {MAX_LABEL - 1:,}, not {outside[0]}")
         return wanted
-    if isinstance(classes, str | bytes | set | frozenset):
-        raise TypeError(f"classes must be a list of names, or a dict of labels, not {classes!r}")
-    names = list(map(str, classes))
+    names = _as_list(classes)
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"classes= has these more than once: {some_of(twice)}")
     return {name: label for label, name in enumerate(names)}
 
 
-def _names(wanted: dict[str, int]) -> list[str]:
-    """A label that has no name goes by its number."""
-    named = {label: name for name, label in reversed(wanted.items())}
+def names_of(labels: Mapping[str, int]) -> list[str]:
+    """Lists the names by label. A label that has no name is named by its number."""
+    named = {label: name for name, label in reversed(list(labels.items()))}
     return [named.get(label, str(label)) for label in range(max(named, default=-1) + 1)]
+
+
+def _as_list(classes: Classes) -> list[str]:
+    if isinstance(classes, Mapping):
+        return names_of(as_map(classes))
+    if isinstance(classes, str | bytes | set | frozenset):
+        raise TypeError(f"classes must be a list of names, or a dict of labels, not {classes!r}")
+    return list(map(str, classes))

@@ -1,65 +1,135 @@
-"""Datasets of many files of one kind: finding them, and scanning each once."""
+"""Datasets of many files of one kind: finding the files, checking that none is lost, and scanning."""
 
+import itertools
+import math
 import os
+import posixpath
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from stoker._base.errors import NoImagesError, printable
+from stoker._base import limits
+from stoker._base.errors import (
+    ChoiceNeeded,
+    DataError,
+    NoImagesError,
+    first_few,
+    printable,
+    some_of,
+    unreadable,
+)
 from stoker._base.progress import progress
-from stoker._sources import series, splits
+from stoker._sources import splits
 from stoker._sources.layout import is_image
+from stoker._sources.splits import Splits
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
 from stoker._storage.patterns import natural_order
 
-# How much of a folder is looked at to tell what it holds.
-_ENTRIES, _FOLDERS, _DEPTH = 100, 3, 2
+Endings = tuple[str, ...]
+_Listed = list[tuple[str, Location]]  # each file with its path from the dataset's folder
+
+# To tell a folder's format, this many entries are read in each of its first few folders with data.
+_ENTRIES, _FOLDERS_WITH_DATA, _FOLDERS = 100, 4, 200
 _LOCAL_THREADS, _REMOTE_THREADS = 4, 16
 
+_COUNTED = re.compile(r"(?P<start>.*?)(?P<number>\d+)(?P<of>[-_.]?of[-_.]?)(?P<count>\d+)[^/]*")
+_HASH = re.compile(r"(?<![^\W_])(?=\d*[a-f])[0-9a-f]{8,}(-[0-9a-f]{4,})*(?![^\W_])")
+_GROUP = re.compile(r"(.*?[^\W\d_]\d*)[-_.]\d+(?![^\W_])")
+_NUMBER = re.compile(r"([0-9]+)")
 
-def sample_shard(location: Location, endings: tuple[str, ...]) -> Location | None:
-    """A file to tell the format by. A folder of images may have an archive lying about."""
+
+def sample_shard(location: Location, endings: Endings) -> Location | None:
+    """Returns a file to tell the format by, unless it is a stray one in a folder of images."""
     if location.members or not location.is_folder:
         return location.members[0] if location.members else location
-    seen = list(_glance(location, _DEPTH))
-    found = [file for file in seen if file.name.lower().endswith(endings)]
-    return found[0] if found and len(found) >= sum(is_image(file.name) for file in seen) else None
+
+    def is_data(file: Location) -> bool:
+        return is_image(file.name) or file.name.lower().endswith(endings)
+
+    folders = itertools.islice(_walk(location, "", _ENTRIES, ()), _FOLDERS)
+    with_data = filter(None, ([*filter(is_data, files)] for _, files in folders))
+    seen = [file for files in itertools.islice(with_data, _FOLDERS_WITH_DATA) for file in files]
+    found = [file for file in seen if not is_image(file.name)]
+    return found[0] if found and 2 * len(found) >= len(seen) else None
 
 
-def are_shards(
-    location: Location, endings: tuple[str, ...], fits: Callable[[Location], object]
-) -> bool:
-    """The name counts too, so that a file whose start is damaged is reported as that."""
+def are_shards(location: Location, endings: Endings, fits: Callable[[Location], object]) -> bool:
+    """Tells whether the files have a format. A name is enough, so that damage is reported as such."""
     shard = sample_shard(location, endings)
     return bool(shard and shard.is_file and (shard.name.lower().endswith(endings) or fits(shard)))
 
 
-def find_shards(location: Location, endings: tuple[str, ...], split: str | None) -> list[Location]:
+def find_shards(
+    location: Location, endings: Endings, split: str | None, allow_missing: bool = False
+) -> list[Location]:
+    """Returns the files of one split in natural order, and checks that they are one whole series."""
+    files = files_of_split(location, endings, split)
+    check_series(location, files, allow_missing)
+    return files
+
+
+def files_of_split(location: Location, endings: Endings, split: str | None) -> list[Location]:
+    """Returns the files of one split. Files that the user has named need no `split`."""
     found = _listed(location, endings)
-    is_named = bool(location.members) or not location.is_folder
-    # Files that the user has named are all wanted, whatever they are called.
-    if split is not None or not is_named:
+    if split is not None or not _are_named(location):
         found = [found[row] for row in splits.rows_of_split(location, split, [p for p, _ in found])]
-    if not is_named:
-        series.check(location, [path for path, _ in found])
     return [shard for _, shard in found]
 
 
-def are_split(location: Location, endings: tuple[str, ...], split: str) -> bool:
-    """Whether the files are named for splits, be it that one or others."""
+def are_split(location: Location, endings: Endings, split: str) -> bool:
+    """Tells whether the files are named for splits, whether for that one or for others."""
     paths = [path for path, _ in _listed(location, endings)]
     return any(map(splits.word_in, paths)) or bool(splits.rows_with(split, paths))
 
 
+def other_splits(location: Location, endings: Endings, split: str | None) -> Splits[list[Location]]:
+    """Finds the files of the dataset's other splits, in the folder that was opened or beside it."""
+    first = files_of_split(location, endings, split)[0]
+    folder = first.parent if _are_named(location) else location
+    try:
+        if folder.is_folder:
+            listed = _listed(folder, endings, recurse=not _are_named(location))
+            if (found := _splits_among(listed, first)).others:
+                return found
+        beside = splits.siblings(location if location.is_file else folder)
+        others = {}
+        for name, other in beside.others.items():
+            others[name] = [file for _, file in _below(other, endings)] or [other] * other.is_file
+    except NoImagesError:
+        return Splits()
+    return Splits(beside.own, {name: files for name, files in others.items() if files})
+
+
+def _splits_among(listed: _Listed, own: Location) -> Splits[list[Location]]:
+    """Groups a folder's files by split. Files of another configuration or dataset are left out."""
+    paths = [path for path, _ in listed]
+    names = splits.of_files(paths)
+    row = next((row for row, (_, file) in enumerate(listed) if str(file) == str(own)), None)
+    if row is None or not names[row]:
+        return Splits()
+
+    def dataset_of(row: int) -> tuple[str, str]:
+        start, is_in_name, _ = posixpath.basename(paths[row]).rpartition(names[row])
+        return splits.configuration_of(paths[row]), start * bool(is_in_name)
+
+    others = defaultdict(list)
+    for other, name in enumerate(names):
+        if name and name != names[row] and dataset_of(other) == dataset_of(row):
+            others[name].append(listed[other][1])
+    return Splits(names[row], dict(others))
+
+
 def scan_all(shards: Sequence[Location], scan: Callable[[Location], Table]) -> list[Table]:
-    """Ranks that start together each begin elsewhere, and so share the work."""
+    """Scans every shard. Each rank starts at another shard, so that ranks share the work."""
     first = int(os.environ.get("RANK", "0")) * len(shards) // int(os.environ.get("WORLD_SIZE", "1"))
     order = [(first + i) % len(shards) for i in range(len(shards))]
     pool = ThreadPoolExecutor(_REMOTE_THREADS if shards[0].is_remote else _LOCAL_THREADS)
     tables = {}
     try:
         with progress(f"Indexing {shards[0].name}", len(shards), passing=True) as advance:
-            # A lone shard is scanned here, where Ctrl-C can stop it.
+            # A single shard is scanned on this thread, where Ctrl-C can stop it.
             results = (pool.map if len(shards) > 1 else map)(scan, [shards[i] for i in order])
             for number, table in zip(order, results, strict=True):
                 tables[number] = table
@@ -69,33 +139,143 @@ def scan_all(shards: Sequence[Location], scan: Callable[[Location], Table]) -> l
     return [tables[number] for number in range(len(shards))]
 
 
-def _listed(location: Location, endings: tuple[str, ...]) -> list[tuple[str, Location]]:
-    if location.members or not location.is_folder:
-        return [(shard.name, shard) for shard in location.members or [location]]
-    found = sorted(_below(location, "", endings, _DEPTH), key=lambda f: natural_order(f[0]))
-    if not found:
+def _are_named(location: Location) -> bool:
+    """Tells whether the user gave a file, a pattern or a list, and not a folder."""
+    return bool(location.members) or not location.is_folder
+
+
+def _listed(location: Location, endings: Endings, recurse: bool = True) -> _Listed:
+    if _are_named(location):
+        files = location.members or [location]
+        top = posixpath.dirname(posixpath.commonprefix([str(file) for file in files]))
+        return [(str(file)[len(top) :].lstrip("/"), file) for file in files]
+    if not (found := _below(location, endings, recurse)):
         raise NoImagesError(f"{printable(location)}: expected {endings[0]} files; found none")
     return found
 
 
-def _glance(folder: Location, depth: int) -> Iterator[Location]:
-    children = folder.children(_ENTRIES)
-    inner = [child for child in children if _is_folder(child)]
-    yield from (child for child in children if not _is_folder(child))
-    for child in inner[:_FOLDERS] if depth else ():
-        yield from _glance(child, depth - 1)
+def _below(folder: Location, endings: Endings, recurse: bool = True) -> _Listed:
+    folders = itertools.islice(_walk(folder, "", None, ()), None if recurse else 1)
+    found = [(path + file.name, file) for path, files in folders for file in files]
+    found = [(path, file) for path, file in found if path.lower().endswith(endings)]
+    return sorted(found, key=lambda each: natural_order(each[0]))
 
 
-def _below(
-    folder: Location, path: str, endings: tuple[str, ...], depth: int
-) -> Iterator[tuple[str, Location]]:
-    for child in folder.children():
-        if _is_folder(child):
-            yield from _below(child, f"{path}{child.name}/", endings, depth - 1) if depth else ()
-        elif child.name.lower().endswith(endings):
-            yield path + child.name, child
+def _walk(
+    folder: Location, path: str, most: int | None, above: tuple[str, ...]
+) -> Iterator[tuple[str, list[Location]]]:
+    """Yields the path and the files of each folder. Links that lead back up are not followed."""
+    if folder.identity in above:
+        return
+    if len(above) > limits.nesting():
+        raise unreadable(folder, str(limits.too_deep("folders")))
+    files, folders = list[Location](), list[Location]()
+    for child in folder.children(most):
+        # Images are not asked whether they are folders, which saves a `stat` for each.
+        (files if is_image(child.name) or not child.is_folder else folders).append(child)
+    yield path, files
+    for child in folders:
+        yield from _walk(child, f"{path}{child.name}/", most, (*above, folder.identity))
 
 
-def _is_folder(location: Location) -> bool:
-    """Images are not asked, which saves a `stat` for each."""
-    return not is_image(location.name) and location.is_folder
+def check_series(location: Location, files: Sequence[Location], allow_missing: bool) -> None:
+    """Raises if a numbered shard is lost or doubled, or if a folder mixes several series.
+
+    A pattern or a list may choose some of the shards, provided that the others exist.
+    """
+    if location.members is None and not location.is_folder:
+        return
+    paths = [str(file) for file in files]
+    if location.members is None:
+        _check_one_group(location, [file.name for file in files])
+    missing = first_few(itertools.chain(_missing_counted(location, paths), _gaps(paths)))
+    if missing and location.members and not allow_missing:
+        missing = _not_there(files, missing)
+    if missing and not allow_missing:
+        raise ChoiceNeeded(
+            f"{printable(location)} lacks {some_of(map(posixpath.basename, missing))}; restore "
+            "the missing shards, or pass allow_missing=True to read only those that are there"
+        )
+
+
+def _check_one_group(place: Location, names: list[str]) -> None:
+    matches = filter(None, (_GROUP.match(_HASH.sub("", name)) for name in names))
+    groups = {_NUMBER.sub("", match[1]): match[1] for match in matches}
+    if len(groups) > 1:
+        patterns = some_of(sorted(f"{start}*" for start in groups.values()))
+        raise ChoiceNeeded(
+            f"{printable(place)} holds several groups of files; open a pattern for one of them "
+            f"({patterns}), or a pattern such as * to join them"
+        )
+
+
+def _missing_counted(place: Location, paths: list[str]) -> Iterator[str]:
+    """Yields what is absent among files that state their count, as `x-00002-of-00008` does."""
+    series: defaultdict[str, dict[int, re.Match[str]]] = defaultdict(dict)
+    for match in filter(None, map(_COUNTED.fullmatch, dict.fromkeys(paths))):
+        numbers = series[match["start"]]
+        other = numbers.get(int(match["number"])) or next(iter(numbers.values()), match)
+        if int(match["number"]) in numbers or int(other["count"]) != int(match["count"]):
+            names = " and ".join(posixpath.basename(each.string) for each in (other, match))
+            raise unreadable(place, f"{names} are of two versions; open a pattern for one of them")
+        numbers[int(match["number"])] = match
+    for start, numbers in series.items():
+        first = numbers[min(numbers)]
+        count, end = int(first["count"]), first.string[first.end("number") :]
+        for number in range(1, count + 1) if count in numbers else range(count):
+            if number not in numbers:
+                yield f"{start}{number:0{len(first['number'])}}{_HASH.sub('*', end)}"
+
+
+def _gaps(paths: list[str]) -> Iterator[str]:
+    """Yields the names that are absent between the lowest and the highest of numbered files."""
+    by_form = defaultdict(set)
+    for path in itertools.filterfalse(_COUNTED.fullmatch, paths):
+        folder, name = posixpath.split(path)
+        parts = tuple(_NUMBER.split(f"{folder}/{_HASH.sub('*', name)}"))
+        by_form[parts[::2]].add(parts)
+    for alike in by_form.values():
+        counts = [len(set(column)) for column in zip(*alike, strict=True)]
+        if not (varying := [at for at, count in enumerate(counts) if count > 1]):
+            continue
+        # The shard's number is the one that differs in every name, or else the last that varies.
+        at = next((at for at in varying if counts[at] == len(alike)), varying[-1])
+        series = defaultdict(list)
+        for parts in alike:
+            is_whole = counts[at] == len(alike)
+            series[() if is_whole else parts[:at]].append(parts)
+        for members in series.values():
+            first = min(members)
+            for number in _absent([parts[at] for parts in members]):
+                yield "".join([*first[:at], number, *first[at + 1 :]])
+
+
+def _absent(numbers: list[str]) -> Iterator[str]:
+    present, width = set(map(int, numbers)), min(map(len, numbers))
+    low, high = min(present), max(present)
+    is_padded = any(number.startswith("0") for number in numbers)
+    if not (is_padded or low <= 1 or (low < 1000 and high - low < 2 * len(present))):
+        return  # They are dates, sizes or ids.
+    step = math.gcd(*present)  # Some tools name a shard for its first sample: 0, 1000, 2000.
+    for number in range(low, high, step if step >= 100 else 1):
+        if number not in present:
+            yield f"{number:0{width}}"
+
+
+def _not_there(files: Sequence[Location], missing: list[str]) -> list[str]:
+    """Of shards that a pattern or a list does not name, returns those that do not exist either."""
+    folders = {str(file.parent): file.parent for file in files}
+    try:
+        if all(folder.is_folder for folder in folders.values()):
+            there = [str(child) for folder in folders.values() for child in folder.children()]
+            known = {_HASH.sub("*", path) for path in there}
+            paths = [str(file) for file in files]
+            absent = itertools.chain(_missing_counted(files[0], paths), _gaps(paths))
+            return first_few(
+                path
+                for path in absent
+                if _HASH.sub("*", path) not in known and not os.path.exists(path)
+            )
+        return [path for path in missing if not (files[0].parent / posixpath.basename(path)).entry]
+    except DataError:
+        return missing

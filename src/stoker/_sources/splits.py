@@ -1,58 +1,77 @@
-"""Which of a dataset's parts `split=` means."""
+"""Splits: which one `split=` means, and where the other splits of a dataset lie."""
 
 import posixpath
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
 
 from stoker._base.errors import (
     ChoiceNeeded,
+    DataError,
     NoSuchSplit,
     SeveralSplits,
     printable,
     some_of,
-    warn_of,
 )
+from stoker._storage.location import Location
 
-_SYNONYMS = (
-    ("train", "training"),
-    ("val", "valid", "validation", "dev", "eval"),
-    ("test", "testing"),
+T = TypeVar("T")
+
+# Only spellings of one word stand for each other. `dev` and `eval` are the validation data of some
+# datasets, and the training or the test data of others.
+_SPELLINGS = (
+    ("train", "training", "trainset"),
+    ("val", "valid", "validation", "valset"),
+    ("test", "testing", "testset"),
+    ("trainval",),
+    ("dev",),
+    ("eval", "evaluation"),
 )
-_KINDS = {word: words[0] for words in _SYNONYMS for word in words}
-_WORD = re.compile(r"[^\W\d_]+")
+_KINDS = {word: words[0] for words in _SPELLINGS for word in words}
+_WORD = re.compile(r"[A-Z]+(?![^\W\d_A-Z])|[A-Z]?[^\W\d_A-Z]+")  # It also splits camelCase.
 _QUALIFIER = re.compile(r"(_[^\W\d_]+)*(?![^\W_])")
-# As Hugging Face names its files. A hash may follow the count.
-COUNTED = re.compile(r"(?P<name>[^/-]+)-(?P<number>\d{5})-of-(?P<count>\d{5})(?!\d)[^/]*$")
+_HUB_FILE = re.compile(r"(?P<name>[^/-]+)-\d{5}-of-\d{5}(?!\d)[^/]*$")
+# The split's name may be this far up a path, as in `train/annotations/boxes.json`.
+_LEVELS = 3
 
 
-class _Named(NamedTuple):
-    """The split in a file's path. All are empty if it names none."""
+@dataclass(frozen=True)
+class Splits(Generic[T]):
+    """The name of the split that is being opened, and the dataset's other splits by name."""
 
-    full: str = ""  # test_hard
-    short: str = ""  # test
-    configuration: str = ""  # the folder in which the name appears
+    own: str = ""
+    others: dict[str, T] = field(default_factory=dict)
+
+
+def words_of(name: str) -> list[str]:
+    """Splits a name into lower-case words: "JPEGImages_2" has "jpeg" and "images"."""
+    return [word.lower() for word in _WORD.findall(name)]
 
 
 def kind_of(name: str) -> str | None:
-    """ "train", "val" or "test", if the name is a word for one."""
+    """Returns the usual spelling of a split's name, such as "val" for "Validation", or None."""
     return _KINDS.get(name.lower())
 
 
 def word_in(name: str) -> str | None:
-    """The last word for a split: "train_data/val-0.tar" is for validation."""
+    """Returns the last split word in a name or a path: "val" for "train_data/val-0.tar"."""
     return match[0] if (match := _last_word(name)) else None
 
 
-def among(folders: Sequence[str]) -> list[str]:
-    """Those named for splits: `train`, or `seg_train` if there is also a `seg_test`.
+def kind_in(name: str) -> str | None:
+    """Returns the usual spelling of the last split word in a name or a path."""
+    return kind_of(word_in(name) or "")
 
-    Among other classes, `bullet_train` and `test_tube` are not: they differ in more than that word.
+
+def among(folders: Sequence[str]) -> list[str]:
+    """Returns the names that are splits: `train`, or `seg_train` if there is also a `seg_test`.
+
+    The classes `bullet_train` and `test_tube` are not, since they differ in more than that word.
     """
     forms: dict[str, list[str]] = {}
-    for name in folders:
-        if match := _last_word(name):
-            forms.setdefault(f"{name[: match.start()]}/{name[match.end() :]}", []).append(name)
+    for name in filter(word_in, folders):
+        forms.setdefault(_form(name), []).append(name)
     plain = forms.get("/", [])
     if len(plain) > 1:
         return plain
@@ -61,30 +80,128 @@ def among(folders: Sequence[str]) -> list[str]:
     return max((names for names in forms.values() if len(names) > 1), key=len, default=plain)
 
 
-def pick(place: object, split: str, names: Sequence[str]) -> str:
-    """The one with that name, or else with a word for the same."""
+def matching(split: str, names: Sequence[str]) -> list[str]:
+    """Returns the name that equals `split`, or else those that spell it another way."""
     if split in names:
-        return split
+        return [split]
     alike = [name for name in names if (kind_of(name) or name) == (kind_of(split) or split)]
     if not alike and (kind := kind_of(split)):
-        alike = [name for name in among(names) if kind_of(word_in(name) or "") == kind]
-    if len(alike) != 1:
+        alike = [name for name in among(names) if kind_in(name) == kind]
+    return alike
+
+
+def pick(place: object, split: str, names: Sequence[str]) -> str:
+    """Returns the one name that `split` means, or raises an error that lists the choices."""
+    if len(alike := matching(split, names)) > 1:
+        raise ChoiceNeeded(f"{printable(place)}: split={split!r} could be any of {some_of(alike)}")
+    if not alike:
         has = f"it has {some_of(names)}" if names else "it is not split"
         raise NoSuchSplit(f"{printable(place)}: there is no split {split!r}; {has}")
     return alike[0]
 
 
 def needed(place: object, names: Sequence[str], otherwise: str = "") -> SeveralSplits:
+    """Returns the error for data that has several splits when none was asked for."""
     choices = " or ".join(f"split={name!r}" for name in names) + otherwise
     return SeveralSplits(f"{printable(place)} holds several splits; pass {choices}", names)
 
 
-def rows_of_split(place: object, split: str | None, paths: Sequence[str]) -> list[int]:
-    """Among files such as `data/train-00000.parquet`, which have the split in their paths."""
+def siblings(location: Location) -> Splits[Location]:
+    """Finds the other splits of a file or folder whose path names its split.
+
+    Their paths differ only in the split word: `train/` and `val/`, `a_train.csv` and `a_test.csv`,
+    or `train/metadata.csv` and `valid/metadata.csv`.
+    """
+    own, others, below = "", dict[str, Location](), list[str]()
+    part = location
+    for _ in range(_LEVELS):
+        parent, word = part.parent, word_in(part.name)
+        if word and kind_of(word) == kind_in(own or word):
+            own = own or part.name
+            for name in companions(part.name, _names_beside(part)):
+                found = _same_path_in(parent / name, below, word, word_in(name) or "")
+                if found and found.is_folder == location.is_folder:
+                    others.setdefault(name, found)
+        below.insert(0, part.name)
+        part = parent
+    return Splits(own, others)
+
+
+def companions(name: str, beside: Iterable[str]) -> list[str]:
+    """Returns those of the names in one folder that are other splits of the same data as `name`."""
+    names = [other for other in beside if other != name and word_in(other)]
+    found = [other for other in names if _form(other) == _form(name)]
+    if "train" in map(kind_in, [name, *found]) or not _form(name).startswith("/"):
+        return found
+    # `test_hard` goes with a plain `train`, and a plain `val` with the only `train_augmented`.
+    plain = "/" + "".join(name.partition(".")[1:]).lower()
+    training = [
+        other
+        for other in names
+        if kind_in(other) == "train"
+        and _form(other).startswith("/")
+        and _form(other).endswith(plain[1:])
+        and plain in (_form(name), _form(other))
+    ]
+    if len(training) != 1:
+        return found
+    return sorted({*found, *(other for other in names if _form(other) == _form(training[0]))})
+
+
+def _names_beside(location: Location) -> list[str]:
+    """Lists the folder that holds a location. If it cannot be listed, tries the usual names."""
+    try:
+        if location.parent.is_folder:
+            return [child.name for child in location.parent.children()]
+    except DataError:
+        pass
+    start, _, end = _form(location.name, fold=False).partition("/")
+    return [start + word + end for word in ("train", "val", "test")]
+
+
+def _same_path_in(top: Location, names: list[str], word: str, new_word: str) -> Location | None:
+    """Follows `names` down from another split's folder, with that split's word where it exists."""
+    try:
+        for name in names:
+            renamed = top / name.replace(word, new_word)
+            top = renamed if renamed.entry else top / name
+        return top if top.entry else None
+    except DataError:  # A signed URL, for example, gives access to one object only.
+        return None
+
+
+def _last_word(name: str) -> re.Match[str] | None:
+    return next((word for word in [*_WORD.finditer(name)][::-1] if kind_of(word[0])), None)
+
+
+def _form(name: str, fold: bool = True) -> str:
+    """Returns the name with a slash in place of its split word."""
+    match = _last_word(name)
+    form = f"{name[: match.start()]}/{name[match.end() :]}" if match else name
+    return form.lower() if fold else form
+
+
+class _FileSplit(NamedTuple):
+    """The split that a file's path names. All fields are empty if it names none."""
+
+    full: str = ""  # test_hard
+    short: str = ""  # test
+    configuration: str = ""  # the folder in which the name appears
+
+
+def of_files(paths: Sequence[str]) -> list[str]:
+    """Returns the split of each file, such as `data/train-00000.parquet`, or "" if it has none.
+
+    `test_hard` is a split of its own beside a plain `test`. Otherwise `train_lmdb` is `train`.
+    """
     found = list(map(_split_of, paths))
-    # `test_hard` is a split of its own beside `test`; otherwise `train_lmdb` is just `train`.
     in_full = {each.full for each in found}
-    names = [each.full if each.short in in_full else each.short for each in found]
+    return [each.full if each.short in in_full else each.short for each in found]
+
+
+def rows_of_split(place: object, split: str | None, paths: Sequence[str]) -> list[int]:
+    """Returns the indices of the files that belong to a split. None needs data that has just one."""
+    names = of_files(paths)
     known = sorted(set(filter(None, names)))
     if split is None:
         _check_one_split(place, known, [p for p, n in zip(paths, names, strict=True) if not n])
@@ -92,34 +209,34 @@ def rows_of_split(place: object, split: str | None, paths: Sequence[str]) -> lis
     elif split in known or kind_of(split) or not (rows := rows_with(split, paths)):
         name = pick(place, split, known)
         rows = [row for row, own in enumerate(names) if own == name]
-        others = [path for path, own in zip(paths, names, strict=True) if own != name]
-        what = f"files in {name}/ are named for another split, and are left out"
-        warn_of(place, what, [path for path in others if name in path.split("/")[:-1]])
-    _check_belong_together(place, [found[row] for row in rows if names[row]])
+        _check_folder_agrees(place, name, paths, names)
+    _check_one_group(place, [_split_of(paths[row]) for row in rows if names[row]])
     return rows
 
 
 def rows_with(word: str, paths: Sequence[str]) -> list[int]:
+    """Returns the indices of the paths that contain `word` as a whole word."""
     token = re.compile(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])")
     return [row for row, path in enumerate(paths) if token.search(path)]
 
 
-def _last_word(name: str) -> re.Match[str] | None:
-    return next((word for word in [*_WORD.finditer(name)][::-1] if kind_of(word[0])), None)
+def configuration_of(path: str) -> str:
+    """Returns the folder above a file's split: "cropped" for `cropped/train/0.tar`."""
+    return _split_of(path).configuration
 
 
-def _split_of(path: str) -> _Named:
-    counted, match = COUNTED.search(path), _last_word(path)
+def _split_of(path: str) -> _FileSplit:
+    counted, match = _HUB_FILE.search(path), _last_word(path)
     if counted and not (match and match.start() < counted.start()):
         short = match[0] if match and match.end() == counted.end("name") else counted["name"]
-        return _Named(counted["name"], short, posixpath.dirname(path))
+        return _FileSplit(counted["name"], short, posixpath.dirname(path))
     if match is None:
-        return _Named()
+        return _FileSplit()
     rest = _QUALIFIER.match(path, match.end())
     folder = posixpath.dirname(path[: match.start()])
     if posixpath.basename(folder) == match[0]:  # train/train-0.tar
         folder = posixpath.dirname(folder)
-    return _Named(match[0] + (rest[0] if rest else ""), match[0], folder)
+    return _FileSplit(match[0] + (rest[0] if rest else ""), match[0], folder)
 
 
 def _check_one_split(place: object, known: list[str], unnamed: list[str]) -> None:
@@ -130,11 +247,20 @@ def _check_one_split(place: object, known: list[str], unnamed: list[str]) -> Non
         raise needed(place, known, others)
 
 
-def _check_belong_together(place: object, chosen: list[_Named]) -> None:
+def _check_folder_agrees(place: object, split: str, paths: Sequence[str], names: list[str]) -> None:
+    pairs = zip(paths, names, strict=True)
+    if odd := [path for path, name in pairs if name != split and split in path.split("/")[:-1]]:
+        raise ChoiceNeeded(
+            f"{printable(place)}: these files are in {split}/ but are named for another split: "
+            f"{some_of(odd)}; open a pattern for the files that you want, such as {split}/*"
+        )
+
+
+def _check_one_group(place: object, chosen: list[_FileSplit]) -> None:
     if len(folders := sorted({each.configuration or "." for each in chosen})) > 1:
         raise ChoiceNeeded(
             f"{printable(place)} holds several configurations; open one of its folders "
             f"{some_of(folders)}, or give a pattern for the files"
         )
     if len(names := sorted({each.full for each in chosen})) > 1:
-        warn_of(place, "groups of files are read as one split; split= can name one", names)
+        raise needed(place, names, ", or join them by opening a pattern for their files")
