@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import inspect
 import os
 import zipfile
@@ -10,18 +11,26 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from support import Calling, Records, global_draws, ids, noise, plain, resumed
-from torch.utils.data import BatchSampler, DataLoader, Subset, default_collate, get_worker_info
+from torch.utils.data import (
+    BatchSampler,
+    ConcatDataset,
+    DataLoader,
+    Subset,
+    default_collate,
+    get_worker_info,
+)
 from torchvision import transforms as T
 from torchvision import tv_tensors
-from torchvision.datasets import ImageFolder
+from torchvision.datasets import ImageFolder, folder
 
 import stoker
 
 WORKERS = pytest.mark.parametrize("workers", [0, 2])
 Pair = collections.namedtuple("Pair", "left right")
 BIG = torch.arange(40_000.0).view(4, 100, 100)
+CROP = T.Compose([T.CenterCrop(8), T.PILToTensor()])
 
 SAMPLES = {
     "numbers": lambda i: (i, i / 2, True, np.float32(i), np.int16(i)),
@@ -320,3 +329,60 @@ def test_mixup_enabled_reaches_a_persistent_workers_collate_fn():
     assert list(loader) == [True]
     loader.mixup_enabled = False
     assert list(loader) == [False]
+
+
+def inverted(function):
+    return functools.wraps(function)(lambda *given: ImageOps.invert(function(*given)))
+
+
+def relabelled(function):
+    return functools.wraps(function)(lambda self, index: (function(self, index)[0], 77))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "patch"),
+    [
+        (ImageFolder, "__getitem__", relabelled),
+        (folder.DatasetFolder, "__getitem__", relabelled),
+        (ConcatDataset, "__getitem__", relabelled),
+        (folder, "pil_loader", inverted),
+        (Image, "open", lambda old: lambda file: old(file).rotate(90)),
+    ],
+)
+def test_patched_code_runs(photos, monkeypatch, owner, name, patch):
+    dataset = Subset(ConcatDataset([ImageFolder(photos, CROP)]), [0, 22])
+    unpatched = plain(list(stoker.Loader(dataset, 2)))
+    monkeypatch.setattr(owner, name, patch(getattr(owner, name)))
+    assert_as_dataloader(dataset, 0, 2)
+    assert plain(list(stoker.Loader(dataset, 2))) != unpatched
+
+
+def test_a_record_method_never_replaces_getitem():
+    class Both(Calling):
+        def record(self, loss):
+            raise AssertionError("record was called")
+
+    assert_as_dataloader(Both(3, int), 0, 2)
+    stoker.Loader(Both(3, int)).state_dict()
+
+
+def test_a_method_named_transform_is_not_taken_for_one():
+    pandas = pytest.importorskip("pandas")
+
+    class Table(pandas.DataFrame):
+        def record(self, index):
+            return stoker.Record(noise(9, 9), int(self["label"][index]))
+
+    class Helper(Calling):
+        def transform(self, value):
+            raise AssertionError("transform was called")
+
+    assert ids(stoker.Loader(Table({"label": [4, 5]}), 2, transform=CROP)) == [4, 5]
+    assert ids(stoker.Loader(Helper(2, int), 2, transform=lambda n: n + 1)) == [1, 2]
+
+
+@pytest.mark.parametrize("wrap", [lambda d: d, lambda d: stoker.repeat(d, 3)])
+def test_arrays_give_the_same_samples_by_indexing(wrap):
+    dataset = stoker.sources.Arrays(np.stack([noise(9, 9, seed) for seed in range(2)]), [3, 4])
+    dataset.transform, dataset.target_transform = CROP.transforms, lambda label: -label
+    assert_as_dataloader(wrap(dataset), 0, 2)

@@ -243,6 +243,13 @@ def test_a_pack_is_stale_under_other_class_names(tmp_path):
 def test_joined_data_sets_keep_the_classes_that_they_share(photos, tmp_path):
     joined = ConcatDataset([Subset(ImageFolder(photos), [1]), stoker.open(photos)])
     assert stoker.pack(joined, tmp_path / "x").classes == ["a", "b", "c"]
-    with pytest.warns(UserWarning, match="different classes"):
-        source = stoker.pack(joined + stoker.open(photos, classes=list("cba")), tmp_path / "y")
-    assert source.classes == []
+    with pytest.raises(ValueError, match="different classes"):
+        stoker.pack(joined + stoker.open(photos, classes=list("cba")), tmp_path / "y")
+
+
+def test_a_dataset_with_a_record_method_of_its_own_is_packed_by_that(tmp_path):
+    class Both(Records):
+        def __getitem__(self, index):
+            raise AssertionError("transforms are not applied")
+
+    assert stoker.pack(Both([make_jpeg(8, 8)]), tmp_path / "x").record(0).image == make_jpeg(8, 8)

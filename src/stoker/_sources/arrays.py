@@ -13,12 +13,12 @@ from PIL import Image
 from torch.utils.data import Dataset, default_collate
 
 from stoker._base.errors import CutOff, printable
-from stoker._sources.source import Record
+from stoker._sources.source import Record, with_own_transforms
 from stoker._storage.storage import cut_off
 
 
-class AsTheyAre(NamedTuple):
-    """Targets of which no integer is to be made a label."""
+class UnconvertedTargets(NamedTuple):
+    """Targets that keep their type, where integers would otherwise become int64 labels."""
 
     targets: Any
 
@@ -50,7 +50,7 @@ class Arrays(Dataset[tuple[Image.Image, Any]]):
     def __getitem__(self, index: int) -> tuple[Image.Image, Any]:
         pixels = pixels_of(self)[index]
         image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0])
-        return image, self._target(index)
+        return with_own_transforms(self, image, self._target(index))
 
     def __repr__(self) -> str:
         count, height, width, channels = self._pixels.shape
@@ -76,9 +76,14 @@ class NamedArrays(Arrays):
 
 
 def pixels_of(source: Arrays) -> NDArray[np.uint8]:
-    """N x H x W x C, with any strides."""
+    """Returns the pixels as N x H x W x C, with any strides."""
     _check_whole(source)
     return source._pixels
+
+
+def targets_of(source: Arrays) -> Any:
+    _check_whole(source)
+    return source._targets
 
 
 def is_mapped(source: Arrays) -> bool:
@@ -86,8 +91,10 @@ def is_mapped(source: Arrays) -> bool:
 
 
 def rows_of(source: Arrays, rows: NDArray[np.int64]) -> Arrays:
-    """A copy of some of its samples."""
+    """Returns a copy of some samples, without the transforms that the source may hold."""
     some, targets = copy.copy(source), source._targets
+    for name in ("transform", "target_transform"):
+        vars(some).pop(name, None)
     some._pixels = pixels_of(source)[rows]
     is_array = isinstance(targets, np.ndarray | torch.Tensor)
     some._targets = targets[rows] if is_array else targets_at(source, rows)  # type: ignore[call-overload]
@@ -100,7 +107,7 @@ def targets_at(source: Arrays, indices: NDArray[np.int64]) -> list[Any]:
 
 
 def collated_targets(source: Arrays, indices: NDArray[np.int64]) -> Any:
-    """What default_collate makes of `targets_at`, for numbers in one step."""
+    """Returns what default_collate makes of `targets_at`. Numbers are gathered in one step."""
     _check_whole(source)
     targets = source._targets
     if _holds_labels(targets):
@@ -122,7 +129,7 @@ def _mapping(values: Any) -> Any:
 
 
 def _check_whole(source: Arrays) -> None:
-    """Past a mapped file's end come zeros, and then SIGBUS."""
+    """Raises if a mapped file has shrunk: reading past its end gives zeros, and then SIGBUS."""
     for mapping in (_mapping(source._pixels), _mapping(source._targets)):
         if mapping is None:
             continue
@@ -169,7 +176,7 @@ def _channels_last(images: NDArray[np.uint8], layout: str | None) -> NDArray[np.
 
 
 def _as_targets(targets: Any) -> Sequence[Any] | np.ndarray | torch.Tensor:
-    if isinstance(targets, AsTheyAre):
+    if isinstance(targets, UnconvertedTargets):
         own = targets.targets
         return own if isinstance(own, torch.Tensor) else list(own)
     if isinstance(targets, torch.Tensor):

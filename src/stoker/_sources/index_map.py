@@ -1,4 +1,4 @@
-"""How the indices of subsets, concatenations and repetitions lead to the datasets inside."""
+"""Maps the indices of subsets, concatenations and repetitions to the datasets inside them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Whole:
     size: int
 
     def resolve(self, indices: Indices) -> tuple[Indices, Indices]:
-        """For each index, the number of its part and its row there."""
+        """Returns, for each index, the number of its inner dataset and its row there."""
         return np.full(len(indices), self.part), indices
 
 

@@ -27,6 +27,11 @@ class SerialSource:
     def record(self, index: int) -> Record:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             record = self.inner.record(index)
+            if not all(hasattr(record, field) for field in Record._fields):
+                kind = type(self.inner).__name__
+                raise TypeError(
+                    f"{kind}.record must return a stoker.Record, not {type(record).__name__}"
+                )
             target = -1 if record.target is None else record.target
             return Record(_own_copy(record.image), target, record.name)
 
@@ -35,7 +40,7 @@ _in_use: "weakref.WeakValueDictionary[int, SerialSource]" = weakref.WeakValueDic
 
 
 def serial(source: Source) -> SerialSource:
-    """The same one for all users of a source, such as the loaders of its parts."""
+    """Returns the wrapper that all users of a source share, such as the loaders of its parts."""
     return _in_use.setdefault(id(source), SerialSource(source))
 
 

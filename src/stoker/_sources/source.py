@@ -1,9 +1,19 @@
-"""What a source is."""
+"""The Source protocol, and the rules for what a dataset applies to its samples by itself."""
 
+import inspect
+from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
+from torch.utils.data import Dataset
+from torchvision.transforms import v2
+
+from stoker._base.fields import geometry_in
+
+# A source may be built on one of their classes, whose methods then say nothing about samples.
+_CONTAINER_PACKAGES = ("builtins", "collections", "numpy", "pandas", "polars", "pyarrow")
 
 
 class Record(NamedTuple):
@@ -20,7 +30,7 @@ class Record(NamedTuple):
 
 @runtime_checkable
 class Source(Protocol):
-    """Any object with these two methods feeds the native pipeline."""
+    """An object with these two methods and no `__getitem__` is decoded and transformed natively."""
 
     def __len__(self) -> int: ...
 
@@ -29,3 +39,62 @@ class Source(Protocol):
 
 def is_source(dataset: object) -> TypeGuard[Source]:
     return hasattr(dataset, "__len__") and callable(getattr(dataset, "record", None))
+
+
+def makes_own_samples(dataset: object) -> bool:
+    """Whether a dataset has code for making samples, which a `record` method must not replace."""
+    owner = next((kind for kind in type(dataset).__mro__ if "__getitem__" in vars(kind)), Dataset)
+    has_getitem = owner is not Dataset and _package_of(owner) not in _CONTAINER_PACKAGES
+    return has_getitem or bool(inspect.getattr_static(dataset, "__getitems__", None))
+
+
+def is_original(function: object, package: str, name: str) -> bool:
+    """Whether this is a package's own function of that name, and not a patch or a wrapper.
+
+    `functools.wraps` copies a function's `__module__` and `__name__`, but not its code or globals.
+    """
+    return (
+        type(function) is FunctionType
+        and function.__code__.co_name == name
+        and function.__globals__.get("__name__", "").partition(".")[0] == package
+    )
+
+
+def replaced_method(dataset: object, package: str, *others: str) -> str | None:
+    """Returns the name of a method for loading samples that is no longer the package's own."""
+    for name in ("__getitem__", "__getitems__", *others):
+        method = inspect.getattr_static(dataset, name, None)
+        if method is not None and not is_original(method, package, name):
+            return name
+    return None
+
+
+def own_transform(dataset: object, name: str) -> Any:
+    """Returns a dataset's `transform` or `target_transform`, or None. A DataFrame's is neither."""
+    found = getattr(dataset, name, None)
+    is_a_tables = inspect.ismethod(found) and _package_of(found) in _CONTAINER_PACKAGES
+    return None if is_a_tables else found
+
+
+def with_own_transforms(dataset: object, image: Any, target: Any) -> tuple[Any, Any]:
+    """Applies a dataset's `transform` and `target_transform` to a sample, as the loader does."""
+    for step in _steps(own_transform(dataset, "transform")):
+        if isinstance(step, v2.Transform) and geometry_in(target):
+            image, target = step(image, target)
+        else:
+            image = step(image)
+    for step in _steps(own_transform(dataset, "target_transform")):
+        target = step(target)
+    return image, target
+
+
+def _steps(transform: Any) -> Iterator[Any]:
+    if isinstance(transform, list | tuple):
+        for step in transform:
+            yield from _steps(step)
+    elif transform is not None:
+        yield transform
+
+
+def _package_of(definition: Any) -> str:
+    return str(getattr(definition, "__module__", "")).partition(".")[0]

@@ -1,5 +1,6 @@
 """Parts and repetitions of a dataset."""
 
+import inspect
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -7,18 +8,22 @@ from typing import Any
 
 import torch
 from torch.utils.data import Dataset, random_split
-from torchvision.transforms import v2
 
-from stoker._base.fields import geometry_in
 from stoker._codecs import pillow
 from stoker._sources.opening import opened_if_path
 from stoker._sources.serial import serial
-from stoker._sources.source import Record, is_source
+from stoker._sources.source import (
+    Record,
+    is_source,
+    makes_own_samples,
+    own_transform,
+    with_own_transforms,
+)
 from stoker._sources.wrapped_coco import is_wrapped_coco
 
 
 class Derived(Dataset[Any]):
-    """Has the `classes` of its dataset, and is a Source if that is one.
+    """A dataset made from another. It has that one's `classes`, and is a Source if that is one.
 
     It can be given a `transform` and a `target_transform`, unless the dataset has its own.
     """
@@ -39,15 +44,7 @@ class Derived(Dataset[Any]):
         if self.transform is None and self.target_transform is None:
             return sample
         image, target, *others = sample
-        if isinstance(self.transform, v2.Transform) and geometry_in(target):
-            image, target = self.transform(image, target)
-        elif self.transform is not None:
-            image = self.transform(image)
-        return (
-            image,
-            target if self.target_transform is None else self.target_transform(target),
-            *others,
-        )
+        return (*with_own_transforms(self, image, target), *others)
 
     @property
     def classes(self) -> Any:
@@ -88,7 +85,7 @@ class Repeated(Derived):
 
 
 def split(source: Any, lengths_or_fractions: Sequence[float], seed: int = 0) -> list[Part]:
-    """The parts that torch's `random_split` makes with a generator of this seed.
+    """Returns the parts that torch's `random_split` makes with a generator of this seed.
 
     `source` is a path, a Source or a Dataset. Each part has `.indices`, and can be loaded with a
     transform of its own.
@@ -101,7 +98,7 @@ def split(source: Any, lengths_or_fractions: Sequence[float], seed: int = 0) -> 
 
 
 def repeat(source: Any, length: int) -> Repeated:
-    """A dataset of `length` samples that goes round and round `source`. It holds no table."""
+    """Returns a dataset of `length` samples that cycles through `source`, with no index table."""
     dataset = opened_if_path(source)
     if operator.index(length) < 0 or (length and not len(dataset)):
         raise ValueError(f"{len(dataset)} samples cannot be repeated to a length of {length}")
@@ -109,14 +106,20 @@ def repeat(source: Any, length: int) -> Repeated:
 
 
 def has_own(dataset: Any, name: str) -> bool:
-    """Whether a dataset applies a `transform` or a `target_transform`."""
-    own = getattr(dataset, name, None) is not None
-    own = own or (name == "transform" and is_wrapped_coco(dataset) and bool(dataset.transforms))
-    return own or (isinstance(dataset, Derived) and has_own(dataset.dataset, name))
+    """Whether a dataset applies a `transform` or a `target_transform` by itself."""
+    if isinstance(dataset, Derived) and has_own(dataset.dataset, name):
+        return True
+    if is_wrapped_coco(dataset):
+        return name == "transform" and dataset.transforms is not None
+    # In a dataset that makes its own samples, a method of that name may do anything at all.
+    is_method = inspect.isroutine(getattr(type(dataset), name, None))
+    if is_method and makes_own_samples(dataset):
+        return False
+    return own_transform(dataset, name) is not None
 
 
 def _sample_of(dataset: Any, index: int) -> Any:
-    if hasattr(dataset, "__getitem__"):
+    if makes_own_samples(dataset) or not is_source(dataset):
         return dataset[index]
     image, target, _ = serial(dataset).record(index)
-    return pillow.rgb_image(image), target
+    return with_own_transforms(dataset, pillow.rgb_image(image), target)

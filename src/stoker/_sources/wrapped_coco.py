@@ -1,4 +1,4 @@
-"""torchvision's CocoDetection, wrapped for v2, seen as a source."""
+"""torchvision's CocoDetection, wrapped for v2, read as a source."""
 
 import os
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from torchvision.datasets.vision import StandardTransform
 from torchvision.tv_tensors._dataset_wrapper import VisionDatasetTVTensorWrapper
 
 from stoker._base.fields import Geometry
+from stoker._sources.library_datasets import why_patched, why_pillow_is_patched
 from stoker._sources.stored import FilePath, FileSource
 
 # The wrapper takes the canvas from the image. The loader fills an empty one in from the real image.
@@ -21,10 +22,15 @@ def is_wrapped_coco(dataset: Any) -> bool:
 
 
 def view_of(wrapper: Any) -> "WrappedCoco | str":
-    """Or the reason why there is none."""
+    """Returns a source with the wrapper's samples, or the reason why there is none."""
     keys = wrapper._target_keys or ()
     if (kind := type(wrapper._dataset)) is not CocoDetection:
         return f"{kind.__name__} is a subclass, which may load its samples differently"
+    patched = why_patched(wrapper, "torchvision") or why_pillow_is_patched()
+    if patched := patched or why_patched(wrapper._dataset, "torchvision", "_load_image"):
+        return patched
+    if wrapper._dataset.transforms is not None:
+        return "the CocoDetection inside the wrapper has been given transforms of its own"
     if keys == "all" or "masks" in keys:
         return "its targets have masks"
     if isinstance(wrapper.transforms, StandardTransform):

@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import shutil
-import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -15,19 +14,21 @@ from filelock import FileLock
 
 from stoker._base.errors import printable
 from stoker._base.progress import progress
-from stoker._loader.unwrapping import unwrap_dataset
 from stoker._sources.arrays import Arrays, pixels_of
 from stoker._sources.fingerprint import Fingerprint, take_fingerprint
 from stoker._sources.formats import lmdb, packed
 from stoker._sources.formats.folder import Folder
+from stoker._sources.formats.synthetic import Synthetic
 from stoker._sources.opening import opened_if_path
 from stoker._sources.packing import comparing
 from stoker._sources.packing.database import Database
 from stoker._sources.packing.samples import Reader, Sample
-from stoker._sources.source import Source
+from stoker._sources.serial import serial
+from stoker._sources.source import Source, is_source
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import SampleList, Stored
 from stoker._sources.targets import stays_whole
+from stoker._sources.unwrapping import unwrap_dataset
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike
@@ -42,6 +43,8 @@ def pack(source: Any, destination: PathLike) -> Any:
     """
     dataset = opened_if_path(source)
     data = unwrap_dataset(dataset)
+    if data.why_not and is_source(dataset) and not isinstance(dataset, Arrays | Stored | Synthetic):
+        data = unwrap_dataset(serial(dataset))  # Its records are asked for, not its samples.
     if (source_set := data.source_set) is None:
         raise TypeError(f"this dataset cannot be packed: {data.why_not}")
     if not (size := source_set.index_map.size):
@@ -51,7 +54,7 @@ def pack(source: Any, destination: PathLike) -> Any:
     facts = _facts(dataset, source_set, fingerprint)
     is_new = _build_if_absent(source_set, facts, path)
     if (table := lmdb.packed_table(Location.of(path))) is None:
-        raise FileExistsError(f"{printable(path)} exists, and is no packed dataset")
+        raise FileExistsError(f"{printable(path)} exists, and is not a packed dataset")
     opened = lmdb.open(Location.of(path))
     if not is_new:
         _check_is_pack_of(path, opened, table, source_set, facts)
@@ -101,7 +104,7 @@ def _check_is_pack_of(
 
 @contextlib.contextmanager
 def _lock_beside(path: str) -> Iterator[str]:
-    """Gives a hidden folder for the draft. What a crash left there is removed first."""
+    """Takes the lock, and yields a hidden folder for the draft, without what a crash left there."""
     parent, name = os.path.split(path)
     os.makedirs(parent, exist_ok=True)
     draft, lock = (os.path.join(parent, f".{name}.{kind}") for kind in ("partial", "lock"))
@@ -139,16 +142,14 @@ def _classes(dataset: Any) -> list[str]:
     longest = max(each, key=len, default=[])
     if all(names == longest[: len(names)] for names in each):
         return longest
-    warnings.warn(
-        "the joined datasets have different classes, so the pack has no class list; "
-        "open them with the same classes= to make their labels agree",
-        stacklevel=2,
+    raise ValueError(
+        "the joined datasets have different classes, so one label would stand for several; "
+        "open them with the same classes= to make their labels agree"
     )
-    return []
 
 
 def _origin(source: Stored) -> str:
-    """What its names have in front of those that stay the same when it is moved."""
+    """Returns the prefix of the source's names that changes when the dataset is moved."""
     return source.name(0).removesuffix(os.fsdecode(source.listing([0])[0][0]))
 
 

@@ -1,0 +1,155 @@
+"""Finds, inside a user's dataset, the sources that the core can read and their transforms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
+
+from stoker._base.fields import Geometry, geometry_in
+from stoker._sources import library_datasets, wrapped_coco
+from stoker._sources.arrays import Arrays, NamedArrays, targets_at
+from stoker._sources.formats.synthetic import Synthetic, fixed_form
+from stoker._sources.index_map import Cycled, IndexMap, Joined, Selected, Whole
+from stoker._sources.library_datasets import why_patched
+from stoker._sources.serial import serial
+from stoker._sources.source import Source, is_source, makes_own_samples, own_transform
+from stoker._sources.source_set import SourceSet
+from stoker._sources.stored import Stored
+from stoker._sources.subsets import Part, Repeated
+
+_CONTAINERS = (list, tuple, range, np.ndarray, torch.Tensor)
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A dataset that wraps no other."""
+
+    dataset: Any
+    source: Source | str  # or the reason why there is none
+    transforms: tuple[Any, ...]
+    target_transforms: tuple[Any, ...]
+
+    @property
+    def geometry(self) -> Geometry:
+        if isinstance(self.source, Stored):
+            return self.source.geometry
+        if isinstance(self.source, Arrays) and len(self.source):
+            return geometry_in(targets_at(self.source, np.zeros(1, np.int64)))
+        return Geometry.ANY if wrapped_coco.is_wrapped_coco(self.dataset) else Geometry.NONE
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a list, a tensor or the like, so that indexing it runs no user code."""
+        if type(self.dataset) is TensorDataset:
+            return not why_patched(self.dataset, "torch")
+        return type(self.dataset) in _CONTAINERS
+
+    def then(self, holder: Any) -> "Leaf":
+        """Returns the leaf with the transforms of `holder`, if any, after its own."""
+        image, target = (own_transform(holder, name) for name in ("transform", "target_transform"))
+        return replace(
+            self,
+            transforms=self.transforms + (() if image is None else (image,)),
+            target_transforms=self.target_transforms + (() if target is None else (target,)),
+        )
+
+
+@dataclass(frozen=True)
+class Unwrapped:
+    """The innermost datasets, and how the outer one's indices lead to them."""
+
+    leaves: list[Leaf]
+    index_map: IndexMap | None  # None for an IterableDataset
+
+    @property
+    def why_not(self) -> str:
+        """The reason why the dataset has to make its own samples. It is empty if there is none."""
+        if self.index_map is None:
+            return "it is an IterableDataset"
+        return next((leaf.source for leaf in self.leaves if isinstance(leaf.source, str)), "")
+
+    @property
+    def is_untransformed(self) -> bool:
+        return bool(self.leaves) and not any(
+            leaf.transforms or leaf.target_transforms for leaf in self.leaves
+        )
+
+    @property
+    def geometry(self) -> Geometry:
+        """What is known to be in the targets before any has been read."""
+        return max((leaf.geometry for leaf in self.leaves), default=Geometry.NONE)
+
+    @property
+    def source_set(self) -> SourceSet | None:
+        sources = tuple(leaf.source for leaf in self.leaves if not isinstance(leaf.source, str))
+        return None if self.why_not or not self.index_map else SourceSet(sources, self.index_map)
+
+
+def unwrap_dataset(dataset: Any, make_views: Callable[..., Any] | None = None) -> Unwrapped:
+    """Opens up subsets and concatenations, and finds a source for each dataset inside.
+
+    `make_views` is `stoker.ops.Views`, which this package cannot import. Only a caller that runs
+    the transforms needs it: it stands for the splits of timm's AugMixDataset.
+    """
+    if isinstance(dataset, IterableDataset):
+        return Unwrapped([], None)
+    leaves: list[Leaf] = []
+    return Unwrapped(leaves, _map_indices(dataset, leaves, make_views))
+
+
+def _map_indices(dataset: Any, leaves: list[Leaf], make_views: Any) -> IndexMap:
+    """Appends the leaves of a dataset, and returns the map from its indices to them."""
+    kind, first = type(dataset), len(leaves)
+    if kind is ConcatDataset and not why_patched(dataset, "torch"):
+        return Joined([_map_indices(inner, leaves, make_views) for inner in dataset.datasets])
+    if kind is Subset and not why_patched(dataset, "torch"):
+        return Selected(_map_indices(dataset.dataset, leaves, make_views), dataset.indices)
+    if kind in (Part, Repeated) and not why_patched(dataset, "stoker"):
+        inner = _map_indices(dataset.dataset, leaves, make_views)
+        leaves[first:] = [leaf.then(dataset) for leaf in leaves[first:]]
+        return Selected(inner, dataset.indices) if kind is Part else Cycled(inner, len(dataset))
+    is_aug_mix = library_datasets.is_aug_mix_dataset(dataset)
+    leaves.append(_aug_mix_leaf(dataset, make_views) if is_aug_mix else _leaf(dataset))
+    try:
+        return Whole(first, len(dataset))
+    except (TypeError, NotImplementedError):  # A sampler gives its keys.
+        return Whole(first, 0)
+
+
+def _leaf(dataset: Any) -> Leaf:
+    if wrapped_coco.is_wrapped_coco(dataset):
+        own = () if dataset.transforms is None else (dataset.transforms,)
+        return Leaf(dataset, wrapped_coco.view_of(dataset), own, ())
+    is_synthetic = type(dataset) is Synthetic and not why_patched(dataset, "stoker")
+    if is_synthetic and (fixed := fixed_form(dataset)) is not None:
+        return Leaf(fixed, _source(fixed), (), ()).then(dataset)
+    return Leaf(dataset, _source(dataset), (), ()).then(dataset)
+
+
+def _source(dataset: Any) -> Source | str:
+    if isinstance(dataset, Stored | NamedArrays) or type(dataset) is Arrays:
+        return why_patched(dataset, "stoker") or dataset
+    if isinstance(dataset, Synthetic):
+        return "its samples are drawn afresh each time"
+    if not is_source(dataset):
+        return library_datasets.as_source(dataset)
+    if makes_own_samples(dataset):
+        return (
+            f"{type(dataset).__name__} has a __getitem__, which may do more than its record "
+            "method; a source without one is native"
+        )
+    return serial(dataset)
+
+
+def _aug_mix_leaf(dataset: Any, make_views: Any) -> Leaf:
+    inner = _leaf(dataset.dataset)
+    if dataset.augmentation is None:
+        return Leaf(dataset, "this AugMixDataset has no augmentation", inner.transforms, ())
+    if reason := why_patched(dataset, "timm", "_normalize"):
+        return Leaf(dataset, reason, inner.transforms, ())
+    augmented = [[dataset.augmentation, dataset.normalize]] * (dataset.num_splits - 1)
+    views = (make_views(dataset.normalize, *augmented),) if make_views else ()
+    return replace(inner, transforms=(*inner.transforms, *views))
