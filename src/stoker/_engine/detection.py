@@ -1,4 +1,4 @@
-"""Batches of images and targets whose sizes differ."""
+"""Collates images and targets whose sizes differ from sample to sample."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -6,7 +6,10 @@ from typing import Any, Literal
 
 import torch
 from PIL import Image
+from torchvision import tv_tensors
 from torchvision.transforms.functional import pil_to_tensor
+
+from stoker._transforms.matching import rematched
 
 _TARGETS = ("list", "dict", "padded")
 _IMAGES = (None, "stacked", "list", "padded")
@@ -17,11 +20,12 @@ class Collate:
     """A `collate_fn` for (image, target) samples. It needs no worker processes.
 
     Args:
-        targets: "list" leaves them as they are, "dict" gives a list for each field, and "padded" a
-            tensor for each field, filled up with zeros, with "valid" for the rows that are boxes.
-        images: "stacked", "list", or "padded" with zeros at the bottom and the right, which adds
-            "image_size" to the targets. By default they are stacked if the loader can tell that its
-            transform gives them all one size.
+        targets: "list" leaves them as they are. "dict" gives a list for each field. "padded" gives
+            a tensor for each field, padded with zeros, and "valid" marks the rows that are boxes.
+        images: "stacked", "list" or "padded". The last adds zeros at the bottom and the right,
+            puts each image's own size in its target as "image_size", and fits the result of
+            `MatchAnchors` to the padded size. By default, images are stacked if the loader can
+            tell that its transform gives them all one size.
         size_divisible: Rounds the padded height and width up to a multiple of this.
     """
 
@@ -33,9 +37,9 @@ class Collate:
     def __post_init__(self) -> None:
         for name, choices in (("targets", _TARGETS), ("images", _IMAGES)):
             if getattr(self, name) not in choices:
-                raise ValueError(f"{name} is one of {choices}, not {getattr(self, name)!r}")
+                raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
         if self.size_divisible < 1 or (self.size_divisible > 1 and self.images != "padded"):
-            raise ValueError("size_divisible is 1 or more, and needs images='padded'")
+            raise ValueError("size_divisible must be at least 1, and needs images='padded'")
 
     def __call__(self, samples: Sequence[Any]) -> list[Any]:
         if not all(isinstance(sample, tuple | list) and len(sample) == 2 for sample in samples):
@@ -45,13 +49,17 @@ class Collate:
         if self.images != "padded":
             joined = torch.stack(images) if self.images == "stacked" else images
             return [joined, collated_targets(self, targets)]
-        sizes = [torch.tensor(image.shape[-2:], device="cpu") for image in images]
-        sized = [t | {"image_size": s} for t, s in zip(_dicts(targets), sizes, strict=True)]
-        return [padded(images, self.size_divisible), collated_targets(self, sized)]
+        batch = padded(images, self.size_divisible)
+        size = batch.shape[-2], batch.shape[-1]
+        targets = [
+            rematched(target, size) | {"image_size": torch.tensor(image.shape[-2:], device="cpu")}
+            for image, target in zip(images, _dicts(targets), strict=True)
+        ]
+        return [batch, collated_targets(self, targets)]
 
 
 def collated_targets(collate: Collate, targets: list[Any]) -> Any:
-    """A field that only some targets have is None for the others, or all padding."""
+    """Collates the targets. Where a target lacks a field, it gets None, or only padding."""
     if collate.targets == "list":
         return targets
     names = dict.fromkeys(name for target in _dicts(targets) for name in target)
@@ -60,16 +68,22 @@ def collated_targets(collate: Collate, targets: list[Any]) -> Any:
         return fields
     boxes = [target.get("boxes", ()) for target in targets]
     fields["valid"] = [torch.ones(len(own), dtype=torch.bool, device="cpu") for own in boxes]
-    return {name: _padded_field(values, filler(name)) for name, values in fields.items()}
+    return {
+        name: _padded_field(values, filler(name), collate.size_divisible)
+        for name, values in fields.items()
+    }
 
 
 def filler(field: Any) -> int:
-    """Among matches a zero would mean the first box, and -2 is an anchor that the loss ignores."""
+    """Returns a field's padding. A match of 0 would mean the first box; the loss ignores -2."""
     return -2 if field == "matched_idxs" else 0
 
 
 def padded(tensors: Sequence[torch.Tensor], multiple: int = 1, fill: int = 0) -> torch.Tensor:
-    """Stacked, with `fill` after each in every dimension. `multiple` is for the last two."""
+    """Stacks tensors, each padded at the end of every dimension.
+
+    The last two dimensions are rounded up to a multiple of `multiple`.
+    """
     shape = [max(sides) for sides in zip(*(tensor.shape for tensor in tensors), strict=True)]
     shape[-2:] = [side + -side % multiple for side in shape[-2:]]
     batch = tensors[0].as_subclass(torch.Tensor).new_full((len(tensors), *shape), fill)
@@ -78,14 +92,15 @@ def padded(tensors: Sequence[torch.Tensor], multiple: int = 1, fill: int = 0) ->
     return batch
 
 
-def _padded_field(values: list[Any], fill: int) -> Any:
+def _padded_field(values: list[Any], fill: int, mask_multiple: int) -> Any:
     if all(isinstance(value, int | float) for value in values):
         return torch.tensor(values, device="cpu")
     present = [value for value in values if value is not None]
     if not present or not all(isinstance(value, torch.Tensor) for value in present):
         return values
     nothing = present[0].new_zeros([0] * present[0].ndim)
-    return padded([nothing if value is None else value for value in values], fill=fill)
+    multiple = mask_multiple if isinstance(present[0], tv_tensors.Mask) else 1
+    return padded([nothing if value is None else value for value in values], multiple, fill)
 
 
 def _dicts(targets: list[Any]) -> list[dict[str, Any]]:
