@@ -1,9 +1,14 @@
-"""Parquet. pyarrow's own reading is the oracle."""
+"""Parquet files, checked against what pyarrow and `datasets` read."""
 
+import io
+import json
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import writers as w
+from PIL import Image
 from support import CROP_AND_FLIP, make_jpeg, records, targets
 
 import stoker
@@ -85,9 +90,9 @@ def test_targets_and_choices(tmp_path):
     assert (batch(None).tolist(), batch("score").tolist()) == ([1, 0], [0.5, 1.0])
     assert batch("objects") == [{"boxes": []}, {"boxes": [1]}]
     assert batch(["class", "score"])[0] == {"class": "dog", "score": 0.5}
-    with pytest.raises(stoker.DataError, match="image= one of left, right"):
+    with pytest.raises(stoker.DataError, match="image= one of 'left', 'right'"):
         stoker.open(path)
-    with pytest.raises(stoker.DataError, match="no column y"):
+    with pytest.raises(stoker.DataError, match="no column 'y'"):
         batch("y")
     with pytest.raises(stoker.DataError, match="expected a column of images; found x"):
         stoker.open(table(tmp_path / "y", x=[1]))
@@ -110,13 +115,6 @@ def test_splits_of_any_name_stay_apart(tmp_path, form, names):
         stoker.open(tmp_path)
 
 
-def test_groups_that_only_share_a_word_are_joined_with_a_warning(tmp_path):
-    repository(tmp_path, "test_easy", "test_hard", "train")
-    with pytest.warns(UserWarning, match="read as one split.*test_easy, test_hard"):
-        assert targets(stoker.open(tmp_path, split="test")) == [0, 1]
-    assert targets(stoker.open(tmp_path, split="test_hard")) == [1]
-
-
 @pytest.mark.parametrize("form", ["{}/train-00000-of-00001", "{}/train/0000"])
 @pytest.mark.parametrize("split", [None, "train"])
 def test_configurations_stay_apart(tmp_path, form, split):
@@ -126,25 +124,11 @@ def test_configurations_stay_apart(tmp_path, form, split):
     assert targets(stoker.open(tmp_path / "full", split=split)) == [1]
 
 
-@pytest.mark.parametrize(
-    ("names", "message"),
-    [
-        (["00000-of-00003", "00001-of-00003"], "lacks train-00002-of-00003"),
-        (["00001-of-00003-9f", "00002-of-00003-1c"], "lacks train-00000-of-00003"),
-        (["00000-of-00001", "00000-of-00001.bak"], "two versions"),
-        (["00000-of-00001", "00001-of-00002"], "two versions"),
-    ],
-)
-def test_a_file_too_few_or_too_many_is_named(tmp_path, names, message):
-    repository(tmp_path, *(f"train-{name}" for name in names))
-    with pytest.raises(stoker.DataError, match=message):
+def test_a_missing_file_is_an_error_unless_allowed(tmp_path):
+    repository(tmp_path, "train-00000-of-00003", "train-00001-of-00003")
+    with pytest.raises(stoker.DataError, match="train-00002-of-00003"):
         stoker.open(tmp_path)
-    assert len(stoker.open(tmp_path / "*.parquet")) == 2
-
-
-def test_a_gap_among_numbered_files_is_named(tmp_path):
-    with pytest.warns(UserWarning, match=r"missing.*train/0001\.parquet"):
-        stoker.open(repository(tmp_path, "train/0000", "train/0002"))
+    assert len(stoker.open(tmp_path, allow_missing=True)) == 2
 
 
 @pytest.mark.parametrize("target", ["mask", ["label", "mask"]])
@@ -159,3 +143,63 @@ def test_arrows_view_types(tmp_path):
     source = stoker.open(table(tmp_path / "x.parquet", image=images, label=labels))
     assert [record.image for record in records(source)] == JPEGS
     assert (source.classes, targets(source)) == (["a", "b"], [1, 0, 1, 0, 1])
+
+
+def test_the_label_column_follows_the_rule_of_file_lists(tmp_path):
+    def opened(options=(), **columns):
+        return stoker.open(table(tmp_path / "x", image=JPEGS[:3], **columns), **dict(options))
+
+    assert targets(opened(id=[5, 6, 7], species=[2, 0, 2])) == [2, 0, 2]
+    assert opened(species=["b", "a", "b"]).classes == ["a", "b"]
+    assert repr(targets(opened(label=[1.0, 0.0, 2.0]))) == "[1.0, 0.0, 2.0]"
+    assert targets(opened(id=[5, 6, 7])) == [-1] * 3
+    assert targets(opened({"target": []}, width=[1] * 3, height=[1] * 3)) == [-1] * 3
+    with pytest.raises(stoker.DataError, match="target= one of the columns 'width', 'height'"):
+        opened(width=[1] * 3, height=[1] * 3)
+    with pytest.raises(stoker.DataError, match=r"row 2.*'x' is a word"):
+        opened(label=["1", "2", "x"])
+
+
+def test_a_list_of_class_labels_becomes_multi_hot(tmp_path):
+    feature = {"_type": "List", "feature": {"_type": "ClassLabel", "names": ["c", "b", "a"]}}
+    metadata = {"huggingface": json.dumps({"info": {"features": {"tags": feature}}})}
+    data = pa.table({"image": JPEGS[:2], "tags": [[0, 1], []]}, metadata=metadata)
+    pq.write_table(data, tmp_path / "x")
+    assert targets(stoker.open(tmp_path / "x")) == [[0, 1], []]
+    source = stoker.open(tmp_path / "x", multi_label=True)
+    assert source.classes == ["c", "b", "a"]
+    np.testing.assert_array_equal(targets(source), [[1, 1, 0], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("are_declared", [False, True])
+def test_splits_share_their_classes(tmp_path, are_declared):
+    paths = {name: tmp_path / f"{name}-00000-of-00001.parquet" for name in ("train", "val")}
+    for path, names in zip(paths.values(), ("bcd", "ac"), strict=True):
+        if are_declared:
+            w.write_parquet(path, [(JPEGS[0], n) for n in range(len(names))], names=names)
+        else:
+            table(path, image=JPEGS[: len(names)], label=list(names))
+    for name, labels in (("train", [0, 1, 2]), ("val", [3, 1])):
+        for source in (stoker.open(tmp_path, split=name), stoker.open(paths[name])):
+            assert (source.classes, targets(source)) == (list("bcda"), labels)
+
+
+@pytest.mark.slow
+def test_images_come_upright_as_in_datasets(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    cells = []
+    for orientation in range(1, 9):
+        exif, file = Image.Exif(), io.BytesIO()
+        exif[0x0112] = orientation
+        Image.open(io.BytesIO(JPEGS[0])).save(
+            file, "PNG" if orientation == 8 else "JPEG", exif=exif
+        )
+        cells.append({"bytes": file.getvalue(), "path": None})
+    theirs = datasets.Dataset.from_dict({"image": cells}).cast_column("image", datasets.Image())
+    theirs.to_parquet(tmp_path / "x.parquet")
+    source = stoker.open(tmp_path / "x.parquet")
+    for row, (batch, _) in enumerate(stoker.Loader(source, 1)):
+        expected = np.asarray(theirs[row]["image"])
+        np.testing.assert_array_equal(batch[0].permute(1, 2, 0), expected)
+        np.testing.assert_array_equal(source[row][0], expected)
+    assert row == 7

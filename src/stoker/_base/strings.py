@@ -1,26 +1,39 @@
-"""Millions of short strings in two flat arrays."""
+"""A compact list of strings, for datasets with millions of paths or captions."""
 
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Rows = Sequence[int] | NDArray[np.integer]
 
+_CHUNK = 4096
+
 
 @dataclass(frozen=True, eq=False)
 class Strings:
-    """Unlike a list, they stay small, and stay shared after a fork."""
+    """Strings in two flat arrays. Unlike a list, they stay shared between forked workers."""
 
     data: bytes
-    starts: NDArray[np.int64]  # and where the last one ends
+    starts: NDArray[np.int64]  # with one more entry, for the end of the last string
 
     @classmethod
     def of(cls, items: Iterable[str | bytes]) -> "Strings":
-        encoded = list(map(os.fsencode, items))
-        return cls(b"".join(encoded), np.cumsum([0, *map(len, encoded)], dtype=np.int64))
+        """Encodes strings as file names, a chunk at a time, so an iterator needs little memory."""
+        parts, lengths, rest = [], [np.zeros(1, np.int64)], iter(items)
+        chunk: list[Any]
+        while chunk := list(islice(rest, _CHUNK)):
+            if set(map(type, chunk)) == {str} and (text := "".join(chunk)).isascii():
+                parts.append(text.encode())
+            else:
+                chunk = list(map(os.fsencode, chunk))
+                parts.append(b"".join(chunk))
+            lengths.append(np.fromiter(map(len, chunk), np.int64))
+        return cls(b"".join(parts), np.concatenate(lengths).cumsum())
 
     @classmethod
     def joined(cls, parts: Sequence["Strings"]) -> "Strings":

@@ -1,33 +1,37 @@
-"""A text file that lists images and their labels: CSV, TSV, or `path label`."""
+"""A text file that lists images and their labels: CSV, TSV, `path label` or JSON Lines."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from stoker._base.errors import NoImagesError, printable, unreadable
+from stoker._base.errors import NoImagesError, unreadable
 from stoker._base.strings import Strings
-from stoker._sources.classes import Classes, as_map
+from stoker._base.urls import protocol_of, unsigned
+from stoker._sources import columns, labels, splits
+from stoker._sources.classes import Classes
 from stoker._sources.container import Column, Container, taken
-from stoker._sources.formats import text_saved
-from stoker._sources.formats.text_samples import Options
+from stoker._sources.formats.text_table import read
 from stoker._sources.layout import IMAGE_ENDINGS, is_image
 from stoker._sources.spans import Contents, LooseFiles
 from stoker._sources.stored import FilePath, FileSource, StoredDataset
-from stoker._storage.location import Location, unsigned
+from stoker._sources.targets import Selected
+from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike
 
-_LIST_ENDINGS = (".csv", ".tsv", ".txt", ".lst")
-_PROBES = 5
+_ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl", ".ndjson")
+_is_url = re.compile(r"(https?|s3|gs)://\S+", re.IGNORECASE).fullmatch
 
 
 class FileList(FileSource, StoredDataset):
+    """Local image files, each with a target."""
+
     def __init__(self, root: str, paths: Strings, targets: Column, classes: list[str]) -> None:
         self.root = root
         self.classes = classes
@@ -48,11 +52,10 @@ class FileList(FileSource, StoredDataset):
 
 def detect(location: Location) -> bool:
     text = location.head.decode(json.detect_encoding(location.head), "replace").lower()
-    if not location.is_file or re.search("[\0-\x08]", text.rstrip("\0")):
-        return False
-    names_images = any(ending in text for ending in IMAGE_ENDINGS)
-    is_markup = text.lstrip().startswith(("{", "[", "<"))
-    return location.name.lower().endswith(_LIST_ENDINGS) or (names_images and not is_markup)
+    if not location.is_file or location.name.lower().endswith(_ENDINGS):
+        return location.is_file
+    is_other = re.search(r"[\0-\x08]|\A\s*[\[<]", text.rstrip("\0"))
+    return not is_other and any(ending in text for ending in IMAGE_ENDINGS)
 
 
 def open(
@@ -62,85 +65,96 @@ def open(
     split: str | None = None,
     classes: Classes | None = None,
     image: str | int | None = None,
-    target: str | int | None = None,
+    target: columns.Target = None,
+    multi_label: bool | str | None = None,
     suffix: str = "",
     encoding: str | None = None,
 ) -> FileList | Container:
-    folders = _likely_folders(location, root)
-    class_map = None if classes is None else as_map(classes)
-    options = Options(split, class_map, image, target, suffix, encoding)
-    listed = text_saved.read(location, options, partial(_is_file, folders))
-    paths, targets, names = listed.paths, listed.targets, listed.classes
-    if listed.are_urls:
-        contents = _contents_of_urls(location, paths)
-        return Container(location, contents, targets, names, remark="from a list")
-    is_below = _are_below_the_root(folders, _probes(paths), is_asked=root is not None)
-    if is_below:
-        paths = Strings.of(path.lstrip(b"/") for path in paths.take(np.arange(len(paths))))
-    folder = _root(location, folders, _probes(paths), listed.first_line)
-    for path, line in listed.odd_lines.items():
-        if not (folder / (path.lstrip("/") if is_below else path)).is_file:
-            raise unreadable(location, f"line {line} names no file: {printable(path)}")
-    if folder.is_remote:
-        return Container(location, _contents(folder, paths), targets, names, remark="from a list")
-    if not paths.data.isascii():
-        paths = Strings.of(_as_on_disk(folder, p) for p in paths.texts(np.arange(len(paths))))
-    return FileList(folder.path, paths, targets, names)
+    def read_other_split(file: Location) -> tuple[columns.Table, int]:
+        text = _text(file, encoding)
+        with contextlib.suppress(NoImagesError):
+            return read(file, text, _roots(file, root, suffix), image)[:2]
+        # Only its labels are wanted, and its images may be elsewhere, or absent.
+        if is_image(str(next(iter(table.cells(column))))):
+            return read(file, text, [is_image], image)[:2]
+        any_id = [lambda cell: cell not in table.names and not cell.startswith("#")]
+        return read(file, text, any_id, table.names[column] or column, table.separator)[:2]
+
+    roots = _roots(location, root, suffix)
+    table, column, folder = read(location, _text(location, encoding), roots, image)
+    paths = Strings.of(folder.paths(table, column))
+    others = labels.OtherSplits(lambda: splits.siblings(location), read_other_split)
+    targets, names = labels.read_targets(table, column, target, multi_label, classes, others)
+    if (rows := columns.rows_of_split(table, target, split)) is not None:
+        paths, targets = Strings.of(paths.take(rows)), Selected(targets, rows)
+
+    if folder.location and not folder.location.is_remote:
+        return FileList(folder.location.path, paths, targets, names)
+    every = np.arange(len(paths))
+    if folder.location:
+        files = LooseFiles(folder.location.storage, folder.location.path, paths)
+        contents = Contents.of_loose_files(f"{str(folder.location).rstrip('/')}/", files, every)
+    else:
+        urls = paths.texts(every)
+        contents = Contents.of_loose_files(
+            "", LooseFiles(location.storage_for(urls), "", paths), every
+        )
+        contents = dataclasses.replace(contents, names=Strings.of(map(unsigned, urls)))
+    return Container(location, contents, targets, names, remark="from a list")
 
 
-def _contents(folder: Location, paths: Strings) -> Contents:
-    files = LooseFiles(folder.storage, folder.path, paths)
-    return Contents.of_loose_files(f"{str(folder).rstrip('/')}/", files, np.arange(len(paths)))
+def _text(location: Location, encoding: str | None) -> str:
+    try:
+        text = location.read().decode(encoding or json.detect_encoding(location.head))
+    except (UnicodeError, LookupError) as error:
+        why = f"{error}; pass encoding= the code page that it was saved in, such as 'cp1252'"
+        raise unreadable(location, why) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").strip("\ufeff\x1a")
 
 
-def _contents_of_urls(location: Location, urls: Strings) -> Contents:
-    texts = urls.texts(rows := np.arange(len(urls)))
-    files = LooseFiles(location.elsewhere(texts[0]).storage, "", urls)
-    # Names go into messages and packs.
-    names = Strings.of(map(unsigned, texts))
-    return dataclasses.replace(Contents.of_loose_files("", files, rows), names=names)
+@dataclasses.dataclass
+class _Folder:
+    """A folder from which the listed paths may start. Without a location, they are URLs."""
+
+    location: Location | None
+    suffix: str
+    leading: str = ""  # "/" for paths that only look absolute, as those of Places365 do
+    _asked: dict[str, Location] = dataclasses.field(default_factory=dict)
+
+    def __call__(self, cell: str) -> bool:
+        """Whether the cell names a file here."""
+        if not self.location or protocol_of(cell):
+            return not self.location and bool(_is_url(cell))
+        if not self.location.is_remote:
+            return os.path.isfile(os.path.join(self.location.path, self._path(cell)))
+        file = self._asked.setdefault(cell, self.location / self._path(cell))
+        # A cell with a separator in it is most likely a whole row, and is not worth a request.
+        return (is_image(cell) or not re.search(r"[\s,;|]", cell)) and file.is_file
+
+    def paths(self, table: columns.Table, column: int) -> Iterator[str]:
+        for row, cell in enumerate(table.cells(column)):
+            if not isinstance(cell, str | int) or not (self.location or _is_url(str(cell))):
+                what = "file" if self.location else "http, https, s3 or gs URL, as the others do"
+                raise unreadable(table.place, f"{table.row_name(row)} names no {what}")
+            yield self._path(str(cell))
+
+    def _path(self, cell: str) -> str:
+        path = cell.replace("\\", "/").removeprefix("./").lstrip(self.leading) + self.suffix
+        if path.isascii() or not (folder := self.location) or folder.is_remote:
+            return path
+        # macOS stores an accent apart from its letter, and the files or the list may be from there.
+        forms = dict.fromkeys([path, *(unicodedata.normalize(f, path) for f in ("NFC", "NFD"))])
+        found = (f for f in forms if os.path.isfile(os.path.join(folder.path, f)))
+        return next(found, path) if len(forms) > 1 else path
 
 
-def _likely_folders(location: Location, root: PathLike | None) -> list[Location]:
-    if root is not None:
-        return [location.elsewhere(os.fsdecode(root))]
+def _roots(location: Location, root: PathLike | None, suffix: str) -> list[_Folder]:
+    """Returns the places in which to look for the images, the likeliest first."""
     beside = location.parent
     folders = [beside, beside / os.path.splitext(location.name)[0], beside / "images"]
-    return folders if location.is_remote else [*folders, Location.of("")]
-
-
-def _is_file(folders: list[Location], path: str) -> bool:
-    path = path.replace("\\", "/")
-    return any((folder / _as_on_disk(folder, path)).is_file for folder in folders)
-
-
-def _probes(paths: Strings) -> list[str]:
-    return paths.texts(range(0, len(paths), -(-len(paths) // _PROBES)))
-
-
-def _are_below_the_root(folders: list[Location], probes: list[str], is_asked: bool) -> bool:
-    """Places365 starts its paths with a slash, although they are not absolute."""
-    probes = [path for path in probes if path.startswith("/")]
-    if not is_asked and any(_is_file(folders, path) for path in probes):
-        return False
-    return any(_is_file(folders, path.lstrip("/")) for path in probes)
-
-
-def _root(location: Location, folders: list[Location], probes: list[str], line: int) -> Location:
-    """The first of the likely folders in which any of a few files is."""
-    for folder in folders:
-        if any(_is_file([folder], path) for path in probes):
-            return folder
-    raise NoImagesError(
-        f"{printable(location)}, line {line}: {printable(probes[0])} is not in "
-        f"{printable(folders[0])}, nor are others; pass root= the folder that the paths start from"
-        + ("" if is_image(probes[0]) else ", or suffix= the extension")
-    )
-
-
-def _as_on_disk(folder: Location, path: str) -> str:
-    """macOS writes an accent apart from its letter, and files or lists come from there."""
-    if path.isascii() or folder.is_remote:
-        return path
-    forms = dict.fromkeys([path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))])
-    return next((form for form in forms if len(forms) > 1 and (folder / form).entry), path)
+    if root is not None:
+        folders = [location.elsewhere(os.fsdecode(root))]
+    elif not location.is_remote:
+        folders += [Location.of(""), beside.parent, beside.parent / "images"]
+    found = [_Folder(folder, suffix, leading) for leading in ("", "/") for folder in folders]
+    return [*found, _Folder(None, suffix)]

@@ -3,8 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -17,20 +16,26 @@ from stoker._base.errors import (
     printable,
     reading,
     some_of,
+    unreadable,
 )
 from stoker._base.strings import Strings
-from stoker._sources import shards, verbatim
-from stoker._sources.classes import Classes, from_names, with_classes
-from stoker._sources.container import Column, Container
+from stoker._base.urls import protocol_of, unsigned
+from stoker._sources import columns, labels, shards, verbatim
+from stoker._sources.classes import Classes
+from stoker._sources.container import Container
 from stoker._sources.spans import WHOLE_FILE, Contents, LooseFiles, Spans, make_spans
-from stoker._sources.targets import CAPTION_COLUMNS, LABEL_COLUMNS, JsonColumn
 from stoker._storage.cache.tables import Table, Unpacked
-from stoker._storage.location import Location, protocol_of
+from stoker._storage.location import Location
 from stoker._storage.storage import Blob, Stream
 
 _ENDINGS = (".parquet", ".parq", ".pq")
 _BATCH_ROWS = 64
-_IMAGE_COLUMNS = ("image", "img", "jpg", "png")
+
+
+class Parquet(Container):
+    """The rows of Parquet files. Their images are turned upright, as `datasets` turns them."""
+
+    upright = True
 
 
 def detect(location: Location) -> bool:
@@ -43,17 +48,29 @@ def open(
     split: str | None = None,
     classes: Classes | None = None,
     image: str | None = None,
-    target: str | Sequence[str] | None = None,
-) -> Container:
-    files = shards.find_shards(location, _ENDINGS, split)
-    wanted = target if target is None or isinstance(target, str) else list(target)
+    target: columns.Target = None,
+    multi_label: bool | str | None = None,
+    allow_missing: bool = False,
+) -> Parquet:
+    files = shards.find_shards(location, _ENDINGS, split, allow_missing)
     # The targets come first, so that a mistake in the options shows before the long scan.
-    columns = shards.scan_all(files, partial(_targets_table, image=image, target=wanted))
-    targets, names = _targets(location, files, columns, classes)
-    tables = shards.scan_all(files, partial(_images_table, column=columns[0]["image"]))
+    table, column = _table(location, files, image)
+    others = labels.OtherSplits(
+        lambda: shards.other_splits(location, _ENDINGS, split),
+        lambda theirs: _table(theirs[0], theirs, image),
+    )
+    targets, names = labels.read_targets(table, column, target, multi_label, classes, others)
+    tables = shards.scan_all(files, partial(_images_table, column=table.names[column]))
     contents = Contents.joined(list(map(_contents, files, tables)))
+    if loose := contents.loose:
+        paths = loose.names.texts(range(len(loose.names)))
+        if any(map(protocol_of, paths)):
+            if not all(map(protocol_of, paths)):
+                raise unreadable(location, "its rows name both URLs and local files")
+            loose = dataclasses.replace(loose, storage=location.storage_for(paths))
+            contents = dataclasses.replace(contents, loose=loose)
     remark = f"{len(files):,} Parquet file(s), {verbatim.access(tables)}"
-    return Container(location, contents, targets, names, remark=remark)
+    return Parquet(location, contents, targets, names, remark=remark)
 
 
 def _images_table(file: Location, column: str) -> Table:
@@ -69,28 +86,7 @@ def _contents(file: Location, table: Table) -> Contents:
     return dataclasses.replace(contents, loose=LooseFiles(file.storage, "", whole))
 
 
-def _targets(
-    location: Location, files: list[Location], columns: list[Table], classes: Classes | None
-) -> tuple[Column, list[str]]:
-    kind, names = columns[0]["kind"], columns[0]["classes"]
-    for file, table in zip(files, columns, strict=True):
-        if (table["kind"], table["classes"]) != (kind, names):
-            raise ChoiceNeeded(
-                f"{printable(file)} has other classes or columns than {printable(files[0])}"
-            )
-    if kind == "labels":
-        return with_classes(
-            location, np.concatenate([t["values"] for t in columns]), names, classes
-        )
-    values = JsonColumn(Strings.joined([table["values"] for table in columns]))
-    if kind == "names":
-        return from_names(location, values.take(range(len(values.values))), classes)
-    if classes is not None:
-        raise ChoiceNeeded(f"{printable(location)}: classes= needs labels, and the target is none")
-    return values, []
-
-
-class _Remembering(Stream):
+class _RecordingStream(Stream):
     """Keeps what pyarrow reads, so that the images can be found there without a second read."""
 
     def __init__(self, blob: Blob) -> None:
@@ -112,7 +108,7 @@ def _parquet_file(stream: Stream) -> Any:
 
 
 def _scan(file: Location, column: str, unpacked: Unpacked) -> Table:
-    parquet = _parquet_file(stream := _Remembering(file.blob))
+    parquet = _parquet_file(stream := _RecordingStream(file.blob))
     parts, names, paths = [make_spans([], [])], list[str](), list[str]()
     for group in range(parquet.num_row_groups):
         stream.reads.clear()
@@ -130,106 +126,95 @@ def _scan(file: Location, column: str, unpacked: Unpacked) -> Table:
 
 
 def _names(cells: list[dict[str, Any]], spans: Spans, first: int, paths: list[str]) -> list[str]:
-    """A row that has only a path is pointed at that file, which is added to `paths`."""
+    """Names the rows. One with only a path gets a span for that file, which joins `paths`."""
     names = []
     for row, cell in enumerate(cells):
         if cell["bytes"] is None and cell.get("path"):
             paths.append(cell["path"])
             spans["file"][row], spans["length"][row] = -len(paths), WHOLE_FILE
-            names.append(cell["path"])
+            names.append(unsigned(cell["path"]))
         else:
-            names.append(f"row {first + row}" + (f" ({cell['path']})" if cell.get("path") else ""))
+            original = f" ({unsigned(cell['path'])})" if cell.get("path") else ""
+            names.append(f"row {first + row}{original}")
     return names
 
 
-def _targets_table(file: Location, image: str | None, target: str | list[str] | None) -> Table:
-    return file.table(
-        f"parquet targets {image!r} {target!r}", partial(_read_targets, file, image, target)
-    )
+def _table(place: Location, files: list[Location], image: str | None) -> tuple[columns.Table, int]:
+    """Joins the columns of all files into one table, and chooses its image column."""
+    schemas = shards.scan_all(files, lambda f: f.table("parquet schema", partial(_schema, f)))
+    names, class_names = schemas[0]["names"], schemas[0]["classes"]
+    for file, schema in zip(files, schemas, strict=True):
+        if schema["classes"] != class_names:
+            raise ChoiceNeeded(f"{printable(file)} has other classes than {printable(files[0])}")
+
+    def read(name: str, file: Location) -> Table:
+        return file.table(f"parquet column {name}", partial(_column, file, name))
+
+    @cache
+    def cells(column: int) -> list[Any]:
+        parts = shards.scan_all(files, partial(read, names[column]))
+        return [cell for part in parts for cell in json.loads(part["cells"].data)]
+
+    count = sum(schema["rows"] for schema in schemas)
+    declared = {names.index(name): own for name, own in class_names.items()}
+    table = columns.Table(place, names, count, cells, class_names=declared)
+    binary: dict[int, list[str]] = {names.index(name): [] for name in schemas[0]["binary"]}
+    if not binary:
+        found = some_of(names)
+        raise NoImagesError(f"{printable(place)}: expected a column of images; found {found}")
+    if (column := columns.image_column(table, image, binary)) not in binary:
+        raise ChoiceNeeded(f"{printable(place)}: pass image= one of {table.shown(binary)}")
+    return table, column
 
 
-def _read_targets(
-    file: Location, image: str | None, target: str | list[str] | None, _: Unpacked
-) -> Table:
+def _schema(file: Location, _: Unpacked) -> Table:
+    """Reads the column names, and the class names in Hugging Face's metadata."""
     parquet = _parquet_file(Stream(file.blob))
-    schema, types = parquet.schema_arrow, import_extra("pyarrow.types", "parquet")
+    schema = parquet.schema_arrow
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = described.get("info", {}).get("features") or {}
-    image = _image_column(file, schema, types, image)
-    target = _target_columns(file, schema.names, features, target)
-    table: Table = {"image": image, "classes": []}
-    if target is None:
-        return table | {"kind": "labels", "values": np.full(parquet.metadata.num_rows, -1)}
-    data = parquet.read([target] if isinstance(target, str) else target, use_threads=False)
-    if not isinstance(target, str):
-        return table | {"kind": "json", "values": _as_json(file, target, data.to_pylist())}
-    column = data[target]
-    kind = column.type.value_type if types.is_dictionary(column.type) else column.type
-    if types.is_integer(kind):
-        labels = np.array(
-            [-1 if label is None else label for label in column.to_pylist()], np.int64
-        )
-        return table | {
-            "kind": "labels",
-            "values": labels,
-            "classes": _class_names(features, target),
-        }
-    is_text = str(kind) in ("string", "large_string", "string_view")
-    if is_text and target.lower() in LABEL_COLUMNS:
-        return table | {"kind": "names", "values": JsonColumn.strings_of(column.to_pylist())}
-    nothing: Any = (
-        "" if is_text else {} if types.is_struct(kind) else [] if types.is_nested(kind) else np.nan
-    )
-    values = (nothing if value is None else value for value in column.to_pylist())
-    return table | {"kind": "json", "values": _as_json(file, [target], values)}
+    return {
+        "names": schema.names,
+        "rows": parquet.metadata.num_rows,
+        "binary": [field.name for field in schema if _holds_bytes(field.type)],
+        "classes": {
+            name: own for name in schema.names if (own := _class_names(features.get(name)))
+        },
+    }
 
 
-def _as_json(file: Location, columns: list[str], values: Iterable[Any]) -> Strings:
+def _holds_bytes(kind: Any) -> bool:
+    if import_extra("pyarrow.types", "parquet").is_struct(kind):
+        return bool(kind.get_field_index("bytes") >= 0)
+    return str(kind) in ("binary", "large_binary", "binary_view")
+
+
+def _class_names(feature: Any) -> list[str]:
+    """Returns the names of a ClassLabel, or of a list of ClassLabels."""
+    if isinstance(feature, list) and feature:
+        return _class_names(feature[0])
+    if not isinstance(feature, dict):
+        return []
+    if feature.get("_type") == "ClassLabel":
+        return list(map(str, feature.get("names") or []))
+    return _class_names(feature.get("feature"))
+
+
+def _column(file: Location, name: str, _: Unpacked) -> Table:
+    """Reads a column that may be the target, as one JSON document."""
+    parquet = _parquet_file(Stream(file.blob))
+    schema = parquet.schema_arrow
+
     def refuse(value: Any) -> None:
         raise ChoiceNeeded(
-            f"{printable(file)}: the target {some_of(columns)} holds {type(value).__name__} "
-            "values; pass target= columns of numbers, text, or lists and structs of these"
+            f"{printable(file)}: the column {printable(name)} holds {type(value).__name__} values; "
+            "pass target= columns of numbers, text, or lists and structs of these, or target=[] "
+            f"for no labels. The columns are {some_of(schema.names)}"
         )
 
-    return Strings.of(map(json.JSONEncoder(default=refuse).encode, values))
-
-
-def _image_column(file: Location, schema: Any, types: Any, asked: str | None) -> str:
-    def holds_bytes(kind: Any) -> bool:
-        if types.is_struct(kind):
-            return bool(kind.get_field_index("bytes") >= 0)
-        return str(kind) in ("binary", "large_binary", "binary_view")
-
-    found: list[str] = [field.name for field in schema if holds_bytes(field.type)]
-    if not found:
-        columns = some_of(schema.names)
-        raise NoImagesError(f"{printable(file)}: expected a column of images; found {columns}")
-    usual = [name for name in found if name.lower() in _IMAGE_COLUMNS]
-    choices = [name for name in found if name == asked] if asked else usual or found
-    if len(choices) != 1:
-        raise ChoiceNeeded(f"{printable(file)}: pass image= one of {some_of(found)}")
-    return choices[0]
-
-
-def _target_columns(
-    file: Location, names: list[str], features: dict[str, Any], asked: str | list[str] | None
-) -> str | list[str] | None:
-    if asked is not None:
-        if unknown := [n for n in ([asked] if isinstance(asked, str) else asked) if n not in names]:
-            raise ChoiceNeeded(
-                f"{printable(file)} has no column {some_of(unknown)}; it has {some_of(names)}"
-            )
-        return asked
-    labels = [name for name in names if _class_names(features, name)]
-    for usual in (*LABEL_COLUMNS, *(() if labels else CAPTION_COLUMNS)):
-        if found := [name for name in labels or names if name.lower() == usual]:
-            return found[0]
-    if len(labels) > 1:
-        raise ChoiceNeeded(f"{printable(file)}: pass target= one of {some_of(labels)}")
-    return labels[0] if labels else None
-
-
-def _class_names(features: dict[str, Any], column: str) -> list[str]:
-    feature = features.get(column)
-    is_label = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    return list(map(str, features[column].get("names") or [])) if is_label else []
+    if name not in schema.names:
+        raise ChoiceNeeded(f"{printable(file)} has no column {name!r}, as the other files do")
+    if _holds_bytes(schema.field(name).type):
+        refuse(b"")
+    cells = parquet.read([name], use_threads=False)[name].to_pylist()
+    return {"cells": Strings.of([json.dumps(cells, default=refuse)])}

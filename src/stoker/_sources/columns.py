@@ -1,0 +1,192 @@
+"""Chooses the image, label and split columns of a table, whatever kind of file it came from."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, permutations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._base.errors import ChoiceNeeded, printable, some_of
+from stoker._sources import splits
+from stoker._sources.layout import is_image
+
+Target = str | int | Sequence[str | int] | None
+
+# The usual names of columns, as `normalised` spells them, the likeliest first.
+IMAGE_COLUMNS = (
+    *("path", "filepath", "file_path", "image_path", "img_path", "file", "filename", "file_name"),
+    *("image", "img", "jpg", "png", "image_name", "url", "image_url", "image_id", "id", "name"),
+)
+LABEL_COLUMNS = (
+    *("label", "labels", "class", "target", "cls", "category"),
+    *("class_id", "class_name", "label_id", "label_name", "category_id", "category_name"),
+)
+_CAPTION_COLUMNS = ("caption", "text", "txt", "description", "prompt")
+_SPLIT_COLUMNS = ("split", "subset", "partition")
+_ROW_ID = re.compile(r"((image|img|sample|row|file)_?)?(id|uu?id|key|index|idx|no)|_index_level_0_")
+_MANY_ROWS = 20  # So many rows with no two labels alike would be strange.
+
+is_whole = re.compile(r"[-+]?\d{1,18}").fullmatch
+is_number = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of equal length, which are read on demand."""
+
+    place: object  # for messages
+    names: list[str]  # empty where a column has no name
+    count: int = 0
+    cells: Callable[[int], Iterable[Any]] = lambda column: ()
+    lines: Sequence[int] = ()  # the line of each row, if the table is from a text file
+    separator: str = ""  # set if the cells are bare text, and have no types of their own
+    class_names: Mapping[int, list[str]] = field(default_factory=dict)  # by column
+
+    def row_name(self, row: int) -> str:
+        return f"line {self.lines[row]}" if self.lines else f"row {row}"
+
+    def texts(self, column: int) -> list[str]:
+        return list(self.cells(column) if self.separator else map(as_text, self.cells(column)))
+
+    def named(self, names: Iterable[str]) -> list[int]:
+        """Returns the columns that have any of these names, in the order of the names."""
+        own = list(map(normalised, self.names))
+        return [at for name in names for at, each in enumerate(own) if each == name]
+
+    def column(self, asked: object) -> int:
+        """Returns the column that the user has given by its name or its number."""
+        if isinstance(asked, int) and -len(self.names) <= asked < len(self.names):
+            return asked % len(self.names)
+        exact = [at for at, name in enumerate(self.names) if name == asked]
+        if len(found := exact or self.named([normalised(str(asked))])) != 1:
+            what = f"has {'more than one' if found else 'no'} column {asked!r}; it has"
+            raise ChoiceNeeded(f"{printable(self.place)} {what} {self.shown()}")
+        return found[0]
+
+    def headings(self, columns: Iterable[int]) -> list[str]:
+        return [self.names[at] or str(at) for at in columns]
+
+    def shown(self, columns: Iterable[int] | None = None) -> str:
+        columns = range(len(self.names)) if columns is None else columns
+        return some_of(repr(self.names[at] or at) for at in columns)
+
+
+def normalised(name: str) -> str:
+    """Spells `File Name`, `file-name` and `FileName` as `file_name`."""
+    return re.sub(r"[\s_-]+|(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
+
+
+def image_column(
+    table: Table, asked: str | int | None, found: Mapping[int, Collection[str]]
+) -> int:
+    """Chooses the image column. `found` has the cells that are known to be images, by column."""
+    if asked is not None:
+        return table.column(asked)
+    # Small numbers may happen to name files too, and other files may be listed beside the images.
+    likely = [at for at in found if at not in table.named(LABEL_COLUMNS)] or list(found)
+    likely = [at for at in likely if any(map(is_image, found[at]))] or likely
+    if usual := [at for at in table.named(IMAGE_COLUMNS) if at in likely]:
+        return usual[0]
+    most = max(len(found[at]) for at in likely)
+    likely = [
+        at
+        for at in likely
+        if len(found[at]) == most or (2 * len(found[at]) > most and all(map(is_image, found[at])))
+    ]
+    if len(likely) > 1:
+        raise ChoiceNeeded(f"{printable(table.place)}: pass image= one of {table.shown(likely)}")
+    return likely[0]
+
+
+def label_column(table: Table, image: int) -> tuple[int | None, dict[str, int] | None]:
+    """Chooses the label column, and gives each class name's label if another column has that."""
+    usual = [at for at in table.named(LABEL_COLUMNS) if at != image]
+    declared = [at for at in usual if at in table.class_names] or list(table.class_names)
+    named = declared or usual or [at for at in table.named(_CAPTION_COLUMNS) if at != image][:1]
+    if not (others := named or other_columns(table, image)):
+        return None, None
+    choices = named or list(islice((c for c in others if not _may_hold_ids(table, c, image)), 3))
+    if len(choices) == 1:
+        return choices[0], None
+    for names, numbers in permutations(choices) if len(choices) == 2 else ():
+        pairs = set(zip(table.texts(names), table.texts(numbers), strict=True))
+        labels = {name: int(n) for name, n in pairs if n.isdecimal() and not is_number(name)}
+        counted = sorted(set(labels.values()))
+        are_counted = counted in [list(range(first, first + len(pairs))) for first in (0, 1)]
+        if are_counted or (usual and len(counted) == len(pairs)):
+            return names, labels
+    raise ChoiceNeeded(
+        f"{printable(table.place)}: it is not clear which column holds the labels; pass target= "
+        f"one of the columns {table.shown(others)}, a list of them, or target=[] for no labels"
+    )
+
+
+def other_columns(table: Table, image: int) -> list[int]:
+    """Returns the columns that hold something other than the images, the splits or row ids."""
+
+    def holds_row_ids(at: int) -> bool:
+        is_index = at == 0 and any(table.names) and table.names[0] in ("", "Unnamed: 0")
+        if is_index and len(table.names) > 2:  # pandas' index repeats after a concat.
+            return True
+        is_named = is_index or _ROW_ID.fullmatch(normalised(table.names[at]))
+        return bool(is_named) and len(set(table.texts(at))) == table.count
+
+    others = sorted(set(range(len(table.names))) - {image, *_split_columns(table)})
+    filled = [at for at in others if not table.separator or any(table.cells(at))]
+    return [at for at in filled if not holds_row_ids(at)]
+
+
+def rows_of_split(table: Table, target: Target, split: str | None) -> NDArray[np.intp] | None:
+    """Returns the rows that `split` selects, or None for all rows."""
+    columns = [at for at in _split_columns(table) if target not in (at, table.names[at])]
+    cells = table.texts(columns[0]) if columns else []
+    if split is not None:
+        name = splits.pick(table.place, split, sorted(set(cells)))
+        return np.flatnonzero([cell == name for cell in cells])
+    if len(set(cells)) > 1:
+        raise splits.needed(table.place, sorted(set(cells)))
+    return None
+
+
+def is_prose(name: str, texts: list[str]) -> bool:
+    """Whether a column holds captions, by its name or because its rows are different sentences."""
+    if (name := normalised(name)).rpartition("_")[2] in (*_CAPTION_COLUMNS, "comment"):
+        return not name.startswith(LABEL_COLUMNS)
+    some = [] if name in LABEL_COLUMNS else texts[:: len(texts) // 1000 + 1]
+    words = sum(word.isalpha() for text in some for word in text.split())
+    return words >= 4 * len(some) and 2 * len(set(some)) > len(some)
+
+
+def as_text(value: Any) -> str:
+    """Spells a typed cell as a text file would. Null and NaN are empty."""
+    if value is None or value != value:
+        return ""
+    return json.dumps(value) if isinstance(value, list | dict) else str(value)
+
+
+def _split_columns(table: Table) -> list[int]:
+    if any(table.names):
+        return table.named(_SPLIT_COLUMNS)
+    # "train" alone is also a vehicle.
+    named = [at for at in range(len(table.names)) if all(map(splits.kind_of, table.cells(at)))]
+    return [at for at in named if len(table.names) > 2 or len(set(table.cells(at))) > 1]
+
+
+def _may_hold_ids(table: Table, column: int, image: int) -> bool:
+    name, texts = normalised(table.names[column]), table.texts(column)
+    first = next(filter(None, texts), "")
+    if _ROW_ID.fullmatch(name.rpartition("_")[2]) or is_image(first) or "://" in first:
+        return True
+    if not 1 < len(set(texts)) == table.count or is_prose(name, texts):
+        return False
+    if not all(map(is_whole, texts)) and all(is_number(t.replace(",", ".")) for t in texts if t):
+        return False
+    if table.count > _MANY_ROWS or re.fullmatch(r"[-\da-fA-F]{16,}", first):
+        return True
+    if all(map(is_whole, texts)):
+        return column < image and texts == sorted(texts, key=int)
+    return column < image and all(re.search(r"\d", text) for text in texts)
