@@ -54,7 +54,11 @@ struct Inputs {
     }
   }
 
-  // These two come last.
+  // These three come last.
+  void set_upright(const Indices& slots) {
+    for (size_t i = 0; i < slots.size(); ++i) all.at(slots(i)).upright = true;
+  }
+
   void set_marks(const Marks& marks) {
     for (size_t i = 0; i < marks.shape(0); ++i)
       all.at(i).mark = {marks(i, 0), uint64_t(marks(i, 1)), marks(i, 2) != 0};
@@ -118,6 +122,7 @@ void bind_batch(nb::module_& module) {
       .def(nb::init<size_t>())
       .def("set_files", &Inputs::set_files, nb::keep_alive<1, 2>())
       .def("set_spans", &Inputs::set_spans)
+      .def("set_upright", &Inputs::set_upright)
       .def("set_marks", &Inputs::set_marks)
       .def("set_positions", &Inputs::set_positions)
       .def("set_pixels", &Inputs::set_pixels, nb::arg(), nb::arg(), nb::arg().noconvert(),

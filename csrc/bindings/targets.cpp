@@ -18,6 +18,33 @@ std::span<const Corners> to_corners(const BoxArray<const float>& boxes) {
   return {reinterpret_cast<const Corners*>(boxes.data()), boxes.shape(0)};
 }
 
+nb::dict to_dict(const Move& move) {
+  constexpr const char* kKinds[] = {"crop", "resize", "flip", "flip", "warp"};
+  constexpr const char* kBorders[] = {"constant", "edge", "reflect", "symmetric"};
+  nb::dict action;
+  action["kind"] = kKinds[move.kind];
+  action["op"] = move.op;
+  action["input"] = nb::make_tuple(move.input.height, move.input.width);
+  action["output"] = nb::make_tuple(move.output.y.size(), move.output.x.size());
+  if (move.kind == Move::kCrop) {
+    action["top"] = move.pixels.y.begin;
+    action["left"] = move.pixels.x.begin;
+    action["box_top"] = move.output.y.begin;
+    action["box_left"] = move.output.x.begin;
+    action["border"] = kBorders[static_cast<int>(move.border)];
+  } else if (move.kind == Move::kMirror || move.kind == Move::kUpsideDown) {
+    action["horizontal"] = move.kind == Move::kMirror;
+  } else {
+    action["filter"] = filter_name(move.warp.filter);
+  }
+  if (move.kind == Move::kWarp) {
+    const Matrix& m = move.warp.matrix;
+    action["matrix"] = nb::make_tuple(m[0], m[1], m[2], m[3], m[4], m[5]);
+    action["origin"] = move.warp.arithmetic == Arithmetic::kPillow ? "corner" : "centre";
+  }
+  return action;
+}
+
 // The draws of some samples, again. Each row of `samples` is a position, a slot, and the image's
 // height and width.
 class Redrawn {
@@ -43,6 +70,13 @@ class Redrawn {
         move_boxes(move, clamps, {reinterpret_cast<Corners*>(boxes.data()), boxes.shape(0)});
     }
     return {size.height, size.width};
+  }
+
+  nb::list geometry(size_t sample) const {
+    const Size size = sizes_.at(sample);
+    nb::list actions;
+    for (const Move& move : draw_moves(plan_, keys_[sample], size)) actions.append(to_dict(move));
+    return actions;
   }
 
   nb::tuple patches(const std::string& simd, size_t view) const {
@@ -85,6 +119,7 @@ void bind_targets(nb::module_& module) {
            nb::keep_alive<1, 2>())
       .def("move", &Redrawn::move, nb::arg(), nb::arg().noconvert(), nb::arg(), nb::arg(),
            nb::arg())
+      .def("geometry", &Redrawn::geometry)
       .def("patches", &Redrawn::patches);
   nb::class_<Matcher>(module, "Matcher")
       .def("__init__",

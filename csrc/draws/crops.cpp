@@ -102,7 +102,7 @@ Note::Fields resize_fields(Size size, Filter filter) {
 }  // namespace
 
 void Drawer::crop(Box box, Border border) {
-  move(Move::kCrop, box);
+  if (moves_) moves_->push_back({Move::kCrop, outermost_op_, size(), box, box, border.mode});
   if (box != Box::whole(size())) add(steps::Crop{box, border}, box.size());
 }
 
@@ -121,6 +121,7 @@ void Drawer::pad(ops::Margins margins, Border border) {
 void Drawer::resize(Size to, Filter filter, Resampling resampling) {
   if (to == size()) return;
   move(Move::kResize, Box::whole(to));
+  if (moves_) moves_->back().warp.filter = filter;
   add(steps::Resize{filter, resampling}, to);
 }
 

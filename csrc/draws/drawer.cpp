@@ -80,6 +80,12 @@ void Drawer::move(Move::Kind kind, Box output) {
   if (moves_) moves_->push_back({kind, outermost_op_, size(), output});
 }
 
+void Drawer::warp(const Warp& warp, Size output) {
+  move(Move::kWarp, Box::whole(output));
+  if (moves_) moves_->back().warp = warp;
+  add(warp, output);
+}
+
 void Drawer::refuse(std::string_view problem) const {
   throw std::invalid_argument(std::string(problem) + " an image of " +
                               std::to_string(size().width) + " x " + std::to_string(size().height));

@@ -25,6 +25,7 @@ class Drawer {
   void add(const Step::Action& action, Size output);
   void add(const Step::Action& action) { add(action, size()); }
   void note(std::string_view name, Note::Fields fields);
+  void warp(const Warp& warp, Size output);
   void move(Move::Kind kind, Box output);
   [[noreturn]] void refuse(std::string_view problem) const;
   Size size() const { return route_->size; }

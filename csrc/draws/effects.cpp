@@ -55,8 +55,8 @@ void Drawer::draw(const ops::RandomRotation& op) {
   Random random = next_random();
   const double angle = uniform_float(op.degrees, random);
   if (trace_) note("RandomRotation", {{"angle", angle}});
-  const auto [warp, output] = rotation(size(), angle, op.filter, op.expand, op.centre, op.fill);
-  add(warp, output);
+  const auto [turn, output] = rotation(size(), angle, op.filter, op.expand, op.centre, op.fill);
+  warp(turn, output);
 }
 
 void Drawer::draw(const ops::RandomAffine& op) {
@@ -75,7 +75,7 @@ void Drawer::draw(const ops::RandomAffine& op) {
   }
   const ops::Point centre = op.centre.value_or(ops::Point{size().width * 0.5, size().height * 0.5});
   const Affine affine{centre, angle, {double(across), double(down)}, scale, shear};
-  add(Warp{affine.matrix(op.library), op.filter, op.fill});
+  warp({affine.matrix(op.library), op.filter, op.fill}, size());
 }
 
 }  // namespace stoker

@@ -58,7 +58,7 @@ void Drawer::augment(const ops::Augmentation& op, Random& random, Note::List& ap
   value = std::clamp(op.offset + value, op.limits.low, op.limits.high);
   const Filter filter = choice(op.filters, random);
   if (is_warp(op.effect)) {
-    add(policy_warp(op, value, filter, size()));
+    warp(policy_warp(op, value, filter, size()), size());
   } else {
     adjust(op.effect, value, op.dialect);
   }
@@ -93,6 +93,7 @@ void Drawer::draw(const ops::AutoAugment& op) {
 }
 
 void Drawer::draw(const ops::AugMix& op) {
+  if (moves_) refuse("AugMix blends several warps, so no target can follow");
   Random random = next_random();
   const float share = dirichlet(op.alpha, 2, random)[0];
   const std::vector<float> drawn = dirichlet(op.alpha, op.width, random);

@@ -27,6 +27,7 @@ class Batch {
     Mark mark{};
     std::optional<uint64_t> position{};  // for its draws, in place of the slot's
     bool mapped = false;                 // The pixels lie in a file.
+    bool upright = false;                // The image is turned as its EXIF orientation says.
   };
 
   // For each view, memory in which its images lie side by side. If there is none, because their

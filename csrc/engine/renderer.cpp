@@ -27,12 +27,12 @@ Renderer::Renderer(const Kernels& kernels, IndexStore* store, Decoding decoding)
       turner_(kernels),
       runner_(kernels, clock_) {}
 
-Size Renderer::open_jpeg(const Encoded& encoded) {
+Size Renderer::open_jpeg(const Encoded& encoded, bool upright) {
   clock_.enter(kTables);
   jpeg::IndexedBands& bands = read_headers(encoded.file);
   find_or_build_index(encoded, bands);
   bands_ = &bands;
-  orientation_ = decoding_.exif_orientation ? header_.metadata.orientation() : 1;
+  orientation_ = upright || decoding_.exif_orientation ? header_.metadata.orientation() : 1;
   return upright_size();
 }
 

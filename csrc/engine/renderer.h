@@ -36,7 +36,7 @@ class Renderer {
   PlanRunner& render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key);
 
   // The same in two steps, of which the second may be to decode all of it. Each can throw.
-  Size open_jpeg(const Encoded& encoded);
+  Size open_jpeg(const Encoded& encoded, bool upright = false);
   void open_packed(Bytes coefficients);
   int opened_channels() const { return bands_->header().component_count; }
   PlanRunner& render_opened(const Plan& plan, SampleKey key);

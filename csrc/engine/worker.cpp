@@ -100,7 +100,7 @@ bool Worker::supply_bytes(const Encoded& encoded) {
 }
 
 void Worker::render_jpeg(const Encoded& encoded) {
-  const Size size = renderer_.open_jpeg(encoded);
+  const Size size = renderer_.open_jpeg(encoded, task().batch->input(slot_).upright);
   if (keeper_.wants_pixels(size, renderer_.opened_channels(), true)) {
     const Image whole = renderer_.decode_opened();
     renderer_.clock().enter(kCache);

@@ -56,6 +56,9 @@ class Redrawn:
     ) -> tuple[int, int]:
         """Moves boxes in place through a range of ops, and returns the size after those."""
 
+    def geometry(self, sample: int, /) -> list[dict[str, Any]]:
+        """The sample's drawn crops, resizes, flips and warps, in order."""
+
     def patches(self, simd: str, view: int, /) -> tuple[_Indices, _Floats]: ...
 
 class Matcher:
@@ -102,6 +105,9 @@ class Inputs:
     def set_pixels(
         self, plan: Plan, slots: _Indices, images: _Bytes, rows: _Indices, mapped: bool, /
     ) -> None: ...
+    def set_upright(self, slots: _Indices, /) -> None:
+        """After all the inputs: has these images turned as their EXIF orientation says."""
+
     def set_marks(self, marks: _Indices, /) -> None:
         """After all the inputs: each one's number in the cache, its tag, and if it is watched."""
 

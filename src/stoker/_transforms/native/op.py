@@ -32,6 +32,22 @@ class Op:
     def children(self) -> tuple["Op", ...]:
         return ()
 
+    @property
+    def moves_pixels(self) -> bool:
+        return any(type(op).__module__.endswith(("geometry", "policies")) for op in walk(self))
+
+    @property
+    def warps(self) -> bool:
+        return any(hasattr(op, "degrees") or "policies" in type(op).__module__ for op in walk(self))
+
+    @property
+    def repeats_border(self) -> bool:
+        return any(getattr(op, "border", ["constant"])[0] != "constant" for op in walk(self))
+
+    @property
+    def erases(self) -> bool:
+        return any(hasattr(op, "eraser") for op in walk(self))
+
 
 def size_after(ops: Iterable[Op], size: Size | None) -> Size | None:
     for op in ops:

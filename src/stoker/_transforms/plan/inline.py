@@ -15,6 +15,7 @@ from stoker import _core
 from stoker._base.host import instruction_set
 from stoker._base.names import step_name
 from stoker._base.seeding import draw_seed
+from stoker._base.stopwatch import NATIVE_STEPS, timed
 from stoker._transforms.native.graph import NativeGraph
 from stoker._transforms.plan.chain import Chain
 from stoker._transforms.plan.input_spec import InputSpec
@@ -26,6 +27,8 @@ _this_thread = threading.local()
 
 
 class CompiledChain:
+    is_native = True
+
     def __init__(self, chain: Chain) -> None:
         self._form = chain.given.levels.form
         self._view = chain.view()
@@ -34,6 +37,9 @@ class CompiledChain:
         self.__name__ = " + ".join(verdict.step for verdict in chain.placements)
 
     def __call__(self, image: Image.Image) -> Any:
+        return timed(NATIVE_STEPS, self._run, image)
+
+    def _run(self, image: Image.Image) -> Any:
         pixels = np.asarray(image).reshape(image.height, image.width, -1)
         seed = draw_seed(self._program.is_random) if self._view.ops else 0
         (made,) = _runner().run(self._plan, seed, pixels)
@@ -45,6 +51,8 @@ class CompiledChain:
 
 class NativeIfPil:
     """Steps whose input is only known when it comes. They are native if it is a PIL image."""
+
+    is_native = True
 
     def __init__(self, steps: Sequence[Transform]) -> None:
         self._steps = tuple(steps)

@@ -20,7 +20,9 @@ Transform = Callable[[Any], Any]
 
 def applied(steps: Iterable[Transform], value: Any) -> Any:
     for step in steps:
-        value = timed(step_name(step), step, value)
+        # A native call times itself, since it may have to run the user's steps after all.
+        is_native = getattr(step, "is_native", False) is True
+        value = step(value) if is_native else timed(step_name(step), step, value)
     return value
 
 
