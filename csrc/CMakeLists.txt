@@ -10,10 +10,11 @@ add_library(stoker_core STATIC
   base/distributions.cpp
   boxes/matcher.cpp
   boxes/moves.cpp
-  cache/disk_budget.cpp
-  cache/disk_shelf.cpp
+  cache/cache_store.cpp
+  cache/checksums.cpp
+  cache/disk_store.cpp
   cache/index_store.cpp
-  cache/memory_shelf.cpp
+  cache/memory_store.cpp
   draws/crops.cpp
   draws/drawer.cpp
   draws/effects.cpp

@@ -38,7 +38,7 @@ WHOLE = plan_of()
 
 def empty_shelf():
     (path := scratch_folder() / "coefficients").write_bytes(b"")
-    return _core.Shelf.open(INSTRUCTION_SETS[0], str(path), False, 1, 1, 1 << 24, 1)
+    return _core.CacheStore.open(INSTRUCTION_SETS[0], str(path), False, 1, 1, 1 << 24, 1)
 
 
 def render(

@@ -123,7 +123,7 @@ def _check_store(content, variant):
 
 def _shelf(content):
     (path := scratch_folder() / "shelf").write_bytes(content)
-    return _core.Shelf.open(_BEST, str(path), False, 7, len(_RECORDS), 1 << 16, 100)
+    return _core.CacheStore.open(_BEST, str(path), False, 7, len(_RECORDS), 1 << 16, 100)
 
 
 def _put(shelf, number):

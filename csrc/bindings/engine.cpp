@@ -161,10 +161,10 @@ void bind_worker(nb::module_& module) {
       .def(
           "__init__",
           [](Worker* worker, WorkQueue& queue, IndexStore* store, const std::string& simd,
-             int64_t max_pixels, bool exif_orientation, Shelf* shelf, int level,
+             int64_t max_pixels, bool exif_orientation, CacheStore* cache, int level,
              int64_t max_record_bytes) {
             new (worker) Worker(queue, kernels_for(simd), store, {max_pixels, exif_orientation},
-                                Reader(max_record_bytes), {shelf, Kept::Form(level)});
+                                Reader(max_record_bytes), {cache, Kept::Form(level)});
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
           nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 7>())

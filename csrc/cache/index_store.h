@@ -14,7 +14,7 @@ namespace stoker {
 // The seek indexes of one dataset, in one file that threads, ranks and jobs share without locks.
 //
 // The file is a hash table of offsets, then records that are only ever appended. An index is filed
-// under the digest of its JPEG, and sealed with a hash of both. So a changed image, a lost race, a
+// under the digest of its JPEG, with a checksum of both. So a changed image, a lost race, a
 // torn write and a damaged file all look the same: the index is missing, and is made again.
 //
 // It is read with pread, not through a mapping. That costs two system calls an image, and in return
@@ -22,10 +22,10 @@ namespace stoker {
 // resident memory.
 class IndexStore {
  public:
-  // What a record and its share of the table take beyond the index itself, at most.
+  // The most bytes that a record and its share of the table take beyond the index itself.
   static constexpr size_t kOverhead = sizeof(Digest) + 4 * sizeof(uint64_t);
 
-  // Never fails: a store that cannot be used finds and keeps nothing, and `problem` says why.
+  // This never fails. A store that cannot be used finds and keeps nothing, and `problem` says why.
   // The file's name is `stem`, the size of its table and the version of its format.
   IndexStore(const Kernels& kernels, const std::string& stem, uint64_t samples, uint64_t budget);
 
@@ -33,7 +33,7 @@ class IndexStore {
   bool load(Digest jpeg, std::span<uint8_t> index) const;
   void save(Digest jpeg, Bytes index);
 
-  // Why new indexes are not being kept; empty if they are.
+  // Says why new indexes are not being kept. It is empty if they are.
   std::string problem() const;
 
  private:
@@ -46,7 +46,7 @@ class IndexStore {
   using Bucket = std::array<Slot, kBucketSlots>;
 
   void open_for_writing();
-  bool is_worn_out() const;
+  bool is_mostly_dead() const;
   uint64_t table_bytes() const { return slots_ * sizeof(Slot); }
   uint64_t bucket_offset(Digest jpeg) const;
   size_t choose_slot(const Bucket& bucket, Digest jpeg) const;

@@ -7,7 +7,7 @@
 namespace stoker {
 namespace {
 
-// A record is this, the data, the sealed index and the note. With a shelf's own eight bytes it
+// A record is this, the data, the sealed index and the note. It
 // fills a cache line, so the data starts on one.
 struct Preface {
   uint64_t tag;
@@ -16,7 +16,7 @@ struct Preface {
   uint64_t index_bytes;
   Size size;
   int64_t form;
-  int64_t unused = 0;
+  int64_t unused[2] = {};
 };
 
 uint64_t tag_with_path(uint64_t tag, const std::string& path) {
@@ -38,10 +38,10 @@ PixelView Kept::pixels() const {
 
 std::optional<Kept> Keeper::find(Mark mark, const std::string& path, uint64_t& version) {
   forget();
-  if (!shelf_ || mark.number < 0) return std::nullopt;
+  if (!cache_ || mark.number < 0) return std::nullopt;
   if (mark.watched) mark.tag = tag_with_path(mark.tag, path);
   version = version_ = mark.watched ? version_of(path) : 0;
-  if (const Bytes record = shelf_->find(mark.number, scratch_); record.size() >= sizeof(Preface)) {
+  if (const Bytes record = cache_->find(mark.number, reading_); record.size() >= sizeof(Preface)) {
     Preface found;
     std::memcpy(&found, record.data(), sizeof found);
     // A file that cannot be reached has not been seen to change.
@@ -51,7 +51,8 @@ std::optional<Kept> Keeper::find(Mark mark, const std::string& path, uint64_t& v
                   body.subspan(found.data_bytes, found.index_bytes),
                   body.subspan(found.data_bytes + found.index_bytes)};
     }
-    shelf_->drop(mark.number);
+    reading_.release();
+    cache_->drop(mark.number);
   }
   missed_ = mark;
   note_.clear();
@@ -60,7 +61,7 @@ std::optional<Kept> Keeper::find(Mark mark, const std::string& path, uint64_t& v
 
 bool Keeper::wants(Kept::Form form, size_t bytes) const {
   const bool stands_in = form == Kept::kFile && level_ == Kept::kCoefficients;
-  return has_missed() && (form == level_ || stands_in) && shelf_->has_room(bytes);
+  return has_missed() && (form == level_ || stands_in) && cache_->has_room(bytes);
 }
 
 bool Keeper::wants_pixels(Size size, int channels, bool has_file) const {
@@ -96,7 +97,7 @@ void Keeper::keep(Kept::Form form, Size size, std::span<const Bytes> data, Bytes
   std::vector<Bytes> parts{{reinterpret_cast<const uint8_t*>(&preface), sizeof preface}};
   parts.insert(parts.end(), data.begin(), data.end());
   parts.insert(parts.end(), {sealed_index, Bytes(note_)});
-  shelf_->put(missed_.number, parts);
+  cache_->put(missed_.number, parts);
   forget();
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "cache/shelf.h"
+#include "cache/cache_store.h"
 #include "engine/reader.h"
 #include "pixels/image.h"
 
@@ -32,13 +32,13 @@ struct Kept {
 // One thread's use of a cache. After `find` has missed, one of the `keep` functions may follow.
 class Keeper {
  public:
-  // The form that is wanted. `shelf` may be null.
-  Keeper(Shelf* shelf, Kept::Form level) : shelf_(shelf), level_(level) {}
+  // The form that is wanted. `cache` may be null.
+  Keeper(CacheStore* cache, Kept::Form level) : cache_(cache), level_(level) {}
 
   // `version` is set to the `version_of` a watched file.
   std::optional<Kept> find(Mark mark, const std::string& path, uint64_t& version);
 
-  bool holds(Mark mark) const { return shelf_ && mark.number >= 0 && shelf_->holds(mark.number); }
+  bool holds(Mark mark) const { return cache_ && mark.number >= 0 && cache_->holds(mark.number); }
   bool has_missed() const { return missed_.number >= 0; }
   // A file stands in for the coefficients of an image that has none.
   bool wants(Kept::Form form, size_t bytes) const;
@@ -56,12 +56,12 @@ class Keeper {
  private:
   void keep(Kept::Form form, Size size, std::span<const Bytes> data, Bytes sealed_index);
 
-  Shelf* shelf_;
+  CacheStore* cache_;
   Kept::Form level_;
   Mark missed_;
   uint64_t version_ = 0;
   std::vector<uint8_t> note_;
-  Buffer<uint8_t> scratch_;
+  CacheStore::Reading reading_;
 };
 
 }  // namespace stoker

@@ -20,7 +20,7 @@ constexpr size_t kRequestsPerThread = 4;
 constexpr size_t kMaxRequests = 4096;
 constexpr int64_t kMaxBytesAhead = 16 << 20;  // of one file
 
-// One slow read may be no more than a thread that had to give way.
+// A single slow read may only mean that the thread was preempted.
 constexpr int kSlowRead = 8, kAlarm = 3 * kSlowRead - 4;
 
 void ask_for(const File& file, Span span) {

@@ -33,7 +33,7 @@ class ColdWatch {
  public:
   void note_read(std::chrono::nanoseconds took, size_t bytes);
 
-  // True once for each run of slow reads.
+  // Returns true once for each run of slow reads.
   bool take_alarm();
 
  private:

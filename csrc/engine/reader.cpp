@@ -1,8 +1,9 @@
 #include "engine/reader.h"
 
 #include <cstring>
+#include <ctime>
 
-#include "base/random.h"
+#include "cache/checksums.h"
 
 namespace stoker {
 namespace {
@@ -17,23 +18,21 @@ timespec changed_at(const struct stat& status) { return status.st_ctim; }
 timespec modified_at(const struct stat& status) { return status.st_mtim; }
 #endif
 
-// The change time moves even when a file is rewritten with its old size and modification time.
+int64_t in_nanoseconds(timespec time) {
+  return uint64_t(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+}
+
+uint64_t exact_version(const struct stat& status) {
+  return file_version(status.st_ino, status.st_size, in_nanoseconds(modified_at(status)),
+                      in_nanoseconds(changed_at(status)));
+}
+
+// Where times are whole seconds, a file that has just changed can change again without a trace.
+// Until that is over it has a provisional version, so what is cached meanwhile is made again.
 uint64_t version_of(const struct stat& status) {
   const timespec changed = changed_at(status);
-  return make_key({uint64_t(status.st_ino), uint64_t(status.st_size), uint64_t(changed.tv_sec),
-                   uint64_t(changed.tv_nsec)}) |
-         1;
-}
-
-int64_t stamp_of(const struct stat& status) {
-  const timespec modified = modified_at(status);
-  return (uint64_t(modified.tv_sec) * 1'000'000'000 + modified.tv_nsec + status.st_size) &
-         INT64_MAX;
-}
-
-bool holds(const struct stat& status, const Span& span) {
-  return (span.stamp == 0 || span.stamp == stamp_of(status)) && span.offset >= 0 &&
-         span.length <= status.st_size - span.offset;
+  const bool is_provisional = changed.tv_nsec == 0 && time(nullptr) < changed.tv_sec + 2;
+  return exact_version(status) ^ (is_provisional ? 2 : 0);
 }
 
 Bytes after_zip_header(Bytes member) {
@@ -55,33 +54,34 @@ std::optional<Encoded> unframed(Bytes bytes, const Span& span) {
 
 std::optional<Encoded> Reader::read(const std::string& path, const Span& span, uint64_t& version) {
   version = kUnreadable;
-  if (span.length < 0) return read_whole(File(path.c_str(), O_RDONLY), version);
+  if (span.length < 0) {
+    const std::optional<Bytes> bytes = read_bytes(File(path.c_str(), O_RDONLY), span, version);
+    return bytes ? std::optional(Encoded{*bytes}) : std::nullopt;
+  }
   if (!container_ || path != container_path_) {
     container_ = File(path.c_str(), O_RDONLY);
     container_path_ = path;
   }
-  const std::optional<Encoded> encoded = read_span(span, version);
-  if (!encoded) container_ = {};  // The descriptor may have gone stale.
-  return encoded;
+  const std::optional<Bytes> bytes = read_bytes(container_, span, version);
+  if (!bytes) container_ = {};  // The descriptor may have gone stale.
+  return bytes ? unframed(*bytes, span) : std::nullopt;
 }
 
-std::optional<Encoded> Reader::read_whole(const File& file, uint64_t& version) {
+std::optional<Bytes> Reader::read_bytes(const File& file, const Span& span, uint64_t& version) {
   const auto status = file.status();
   if (!status) return std::nullopt;
+  if (span.stamp > 0 && uint64_t(span.stamp) != exact_version(*status)) return std::nullopt;
   version = version_of(*status);
-  const size_t size = status->st_size;
-  if (!S_ISREG(status->st_mode) || status->st_size > max_bytes_) return std::nullopt;
-  if (!file.read_at(0, buffer_.reserve(size), size)) return std::nullopt;
-  return Encoded{Bytes(buffer_.data(), size)};
-}
-
-std::optional<Encoded> Reader::read_span(const Span& span, uint64_t& version) {
-  const auto status = container_.status();
-  if (!status || !holds(*status, span) || span.length > max_bytes_) return std::nullopt;
-  version = version_of(*status);
-  if (!container_.read_at(span.offset, buffer_.reserve(span.length), span.length))
+  const int64_t length = span.length < 0 ? status->st_size : span.length;
+  if (!S_ISREG(status->st_mode) || length > max_bytes_ || span.offset < 0 ||
+      length > status->st_size - span.offset)
     return std::nullopt;
-  return unframed(Bytes(buffer_.data(), span.length), span);
+  if (span.stamp < 0) {
+    return read_checksummed(file.descriptor(), status->st_size, span.stamp, span.offset,
+                            span.length, buffer_);
+  }
+  if (!file.read_at(span.offset, buffer_.reserve(length), length)) return std::nullopt;
+  return Bytes(buffer_.data(), length);
 }
 
 uint64_t version_of(const std::string& path) {

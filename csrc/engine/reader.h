@@ -15,10 +15,10 @@ struct Encoded {
   std::optional<uint32_t> checksum{};
 };
 
-// Where in a container an image is. sources/spans.py has the same fields.
+// The place of an image in a container. _sources/spans.py has the same fields.
 struct Span {
   enum Framing : int64_t {
-    kBare,       // The image comes first. Anything after it is its sealed index.
+    kBare,       // The image comes first. Anything after it is its seek index.
     kZipMember,  // It follows a local header, uncompressed.
   };
 
@@ -27,22 +27,23 @@ struct Span {
   int64_t size = 0;     // of the image
   int64_t checksum = -1;
   Framing framing = kBare;
-  int64_t stamp = 0;  // the container's size plus its modification time; 0 to take any
+  // If it is positive, it is the `file_version` that the file must have. If it is negative, it is
+  // the key of a checksummed file. With 0, the file is read as it is.
+  int64_t stamp = 0;
 };
 
-// One thread's reading of files. A container stays open from one sample to the next, since on a
+// Reads files for one thread. A container stays open from one sample to the next, since on a
 // network file system opening it is a round trip.
 class Reader {
  public:
   explicit Reader(int64_t max_bytes) : max_bytes_(max_bytes) {}
 
-  // Nothing on any failure: Python reads the sample again, and says what is wrong.
+  // Returns nothing on any failure. Python then reads the sample, and repairs or reports the fault.
   // `version` is set to the `version_of` the file.
   std::optional<Encoded> read(const std::string& path, const Span& span, uint64_t& version);
 
  private:
-  std::optional<Encoded> read_whole(const File& file, uint64_t& version);
-  std::optional<Encoded> read_span(const Span& span, uint64_t& version);
+  std::optional<Bytes> read_bytes(const File& file, const Span& span, uint64_t& version);
 
   int64_t max_bytes_;  // of a record
   Buffer<uint8_t> buffer_;
@@ -50,8 +51,9 @@ class Reader {
   std::string container_path_;
 };
 
-// Never 0. It changes when the file is written to, replaced or removed.
+// Returns the version that caches keep a file's sample under: its `file_version`, or kUnreadable.
+// It is never 0.
 uint64_t version_of(const std::string& path);
-constexpr uint64_t kUnreadable = 2;  // No file that is there has this version.
+constexpr uint64_t kUnreadable = 2;  // No existing file has this version.
 
 }  // namespace stoker

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "base/crc32.h"
-#include "cache/seal.h"
+#include "cache/checksums.h"
 
 namespace stoker {
 namespace {
@@ -87,7 +87,7 @@ std::vector<uint8_t> Renderer::sealed_index(Bytes file) {
   if (!lay_out_index(file)) return {};
   bands.build_index();
   const Bytes index = index_.bytes();
-  const Digest own = seal(kernels_, kernels_.digest(file), index);
+  const Digest own = index_checksum(kernels_, kernels_.digest(file), index);
   std::vector<uint8_t> sealed(sizeof own + index.size());
   std::memcpy(sealed.data(), &own, sizeof own);
   std::ranges::copy(index, sealed.begin() + sizeof own);
@@ -136,7 +136,7 @@ bool Renderer::take_index(Digest jpeg, Bytes sealed) {
   if (sealed.size() != sizeof found + index.size()) return false;
   std::memcpy(&found, sealed.data(), sizeof found);
   std::ranges::copy(sealed.subspan(sizeof found), index.begin());
-  return found == seal(kernels_, jpeg, index);
+  return found == index_checksum(kernels_, jpeg, index);
 }
 
 Counters Renderer::take_counters() {

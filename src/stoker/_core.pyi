@@ -156,7 +156,17 @@ class IndexStore:
     @property
     def problem(self) -> str: ...
 
-class Shelf:
+UNREACHABLE: int
+CHECKSUM_BLOCK: int
+
+def file_version(inode: int, size: int, modified_ns: int, changed_ns: int, /) -> int: ...
+def version_at(path: str | bytes, /) -> int: ...
+def block_checksums(key: int, first_block: int, data: bytes, /) -> bytes: ...
+def read_checksummed(
+    descriptor: int, file_size: int, key: int, offset: int, length: int, /
+) -> bytes | None: ...
+
+class CacheStore:
     @staticmethod
     def open(
         simd: str,
@@ -167,7 +177,7 @@ class Shelf:
         max_bytes: int,
         max_records: int,
         /,
-    ) -> Shelf: ...
+    ) -> CacheStore: ...
     def holds(self, numbers: _Indices, /) -> list[bool]: ...
     def find(self, number: int, /) -> _Bytes | None:
         """It must not be written to."""
@@ -190,7 +200,7 @@ class Worker:
         simd: str,
         max_pixels: int,
         exif_orientation: bool,
-        shelf: Shelf | None,
+        cache: CacheStore | None,
         level: int,
         max_record_bytes: int,
         /,

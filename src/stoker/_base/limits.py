@@ -1,4 +1,4 @@
-"""How much a file may ask of the machine. docs/reliability.md states these limits."""
+"""The limits on what a file may ask of the machine, and sizes as text. See docs/reliability.md."""
 
 import json
 import os
@@ -6,14 +6,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 _SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([KMGT])(I?))?B?\s*", re.IGNORECASE)
 
 _RECORD, _UNPACKED, _NESTING = (
     f"STOKER_MAX_{name}" for name in ("RECORD_SIZE", "UNPACKED_SIZE", "NESTING")
 )
-# A file of any size may unpack to this many times that. Photos hardly shrink, and MNIST by five.
+# Any file may unpack to this many times its size. Photos hardly shrink, and MNIST five times.
 _RATIO = 100
 _ITEM_BYTES = 8
 _TEXTS = (bytes, bytearray, str)
@@ -22,6 +20,8 @@ _WORTH_REMEMBERING = 256
 
 
 class LimitError(ValueError):
+    """Data is past a limit. The message names the variable that raises it, if there is one."""
+
     def __init__(self, finding: str, variable: str = "") -> None:
         super().__init__(f"{finding}; {variable} raises that limit" if variable else finding)
 
@@ -36,7 +36,7 @@ def check_record(size: int) -> None:
 
 
 class Unpacking:
-    """The room for what comes out of `packed` bytes."""
+    """Counts what is unpacked from `packed` bytes, and raises a LimitError if it is too much."""
 
     def __init__(self, packed: int) -> None:
         self.most = max(budget(_UNPACKED, "1GB"), _RATIO * packed)
@@ -73,26 +73,28 @@ def from_json(text: bytes) -> Any:
 
 
 class Measure:
-    """Of plain values. A pickle can use one part many times over, and it counts each time."""
+    """Checks the size and depth of nested values. A part that is shared counts at each use."""
 
-    def __init__(self, room: Unpacking, kinds: Any = list | tuple | dict | np.ndarray) -> None:
+    def __init__(self, room: Unpacking, kinds: Any = None) -> None:
+        from numpy import ndarray  # The command line reads budgets, and starts without NumPy.
+
         self._room = room
-        self._kinds = kinds
+        self._kinds = kinds or list | tuple | dict | ndarray
         self._nesting = nesting()
-        self._known: dict[int, tuple[int, int, Any]] = {}  # by identity, which holding it keeps
+        self._known: dict[int, tuple[int, int, Any]] = {}  # by id(), kept valid by the value
 
     def check(self, value: Any) -> None:
         if isinstance(value, self._kinds):
             self._room.check(self._extent(value, self._nesting)[0])
 
     def _extent(self, value: Any, levels: int) -> tuple[int, int]:
-        """Its bytes and its depth."""
+        """Returns its size in bytes and its depth."""
         size, depth, _ = self._known.get(id(value), (0, 1, None))
         if depth > levels:
             raise too_deep("values")
         if size:
             return size, depth
-        size = value.nbytes if isinstance(value, np.ndarray) else _ITEM_BYTES * len(value)
+        size = value.nbytes if hasattr(value, "dtype") else _ITEM_BYTES * len(value)
         for item in _items(value):
             if isinstance(item, self._kinds):
                 own_size, own_depth = self._extent(item, levels - 1)
@@ -105,13 +107,13 @@ class Measure:
 
 
 def _items(value: Any) -> Iterable[Any]:
-    if isinstance(value, np.ndarray):
+    if hasattr(value, "dtype"):
         return value.flat if value.dtype.hasobject else ()
     return value.values() if isinstance(value, dict) else value
 
 
 def budget(variable: str, default: str) -> int:
-    """In bytes, from the environment."""
+    """Returns the bytes that an environment variable names."""
     return parse_size(variable, os.environ.get(variable) or default)
 
 
@@ -122,3 +124,12 @@ def parse_size(name: str, text: str) -> int:
     number, prefix, binary = match.groups()
     power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
     return min(int(float(number) * (1024 if binary else 1000) ** power), 1 << 62)
+
+
+def size_text(size: float) -> str:
+    """Returns a number of bytes for people to read, such as "1.5 GB"."""
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"

@@ -1,4 +1,4 @@
-"""A source whose samples are parts of larger files, or are remote."""
+"""Datasets whose samples are parts of larger files, or are remote."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -10,33 +10,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._base import limits
-from stoker._base.errors import portable, reading, sample_error, transient_error
+from stoker._base.errors import DataError, portable, reading, sample_error, transient_error
 from stoker._base.strings import Rows
+from stoker._base.urls import shown, url_identity
 from stoker._sources.fetching import Fetch, Fetcher
+from stoker._sources.reopening import Reopener
 from stoker._sources.source import Record
 from stoker._sources.spans import COMPRESSED_ZIP_MEMBER, Contents, Spans, unframed
 from stoker._sources.stored import FilePath, RecordBatch, StoredDataset
-from stoker._storage.location import Location, shown, url_identity
+from stoker._storage import local
+from stoker._storage.cache import checksummed, tables
+from stoker._storage.cache.copies import Copies
+from stoker._storage.location import Location
 from stoker._storage.storage import Blob
 
-# From a span's bytes and its row's target, to the image and the real target.
+# Turns a span's bytes and its row's target into the image and the real target.
 Unwrap = Callable[[bytes, Any], tuple[Any, Any]]
+
+# The columns that the core gets for each sample are these, and then its file's stamp.
+_CORE_FIELDS = ["offset", "length", "size", "checksum", "framing"]
+_OFFSET, _STAMP = 0, len(_CORE_FIELDS)
 
 
 class Column(Protocol):
+    """The targets of a dataset."""
+
     def take(self, rows: Any, /) -> Any:
-        """A list or an array."""
+        """Returns those of some rows, as a list or an array."""
 
 
 @dataclass(kw_only=True)
-class _SpanExcerpt(RecordBatch):
+class _SpanBatch(RecordBatch):
+    """Some samples of a Container, with all that a worker needs to read them."""
+
+    rows: NDArray[np.int64]
     table: Spans
     files: list[Blob]
     names: list[str]
     unwrap: Unwrap | None
-    # Of remote samples: where the local copy is, or what will bring the bytes.
+    outline: tuple[int, int]
+    reopener: Reopener | None
+    # A remote sample has the path of its local copy, or the read that will bring its bytes.
     copies: dict[int, str] = field(default_factory=dict)
     fetches: dict[int, Fetch | bytes | Exception] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.follow_reopening()
 
     @property
     def has_all_targets(self) -> bool:
@@ -56,20 +76,78 @@ class _SpanExcerpt(RecordBatch):
     def settled(self) -> RecordBatch:
         return replace(self, fetches={index: self._outcome(index) for index in self.fetches})
 
+    def follow_reopening(self) -> None:
+        """Switches to the files of the dataset as it was last opened, where nothing else differs."""
+        if self.reopener is None or not isinstance(latest := self.reopener.latest, Container):
+            return
+        if latest.outline != self.outline:
+            return
+        assert self.spans is not None
+        theirs = latest.unfetched_batch(self.rows)
+        is_same = self.table[_CORE_FIELDS] == theirs.table[_CORE_FIELDS]
+        for index in np.flatnonzero(is_same).tolist():
+            ours, file = self.files[index], theirs.files[index]
+            if (
+                ours.stamp not in (0, file.stamp)
+                and file.stamp != 0
+                and self.names[index] == theirs.names[index]
+                and _are_equal(self.targets[index], theirs.targets[index])
+            ):
+                self.files[index], self.spans[index, _STAMP] = file, file.stamp
+                self.paths[index] = self.paths[index] and file.path
+
     def _bytes(self, index: int) -> bytes:
         if isinstance(fetch := self.fetches.get(index), Exception):
             raise fetch
         if fetch is not None:
             return fetch if isinstance(fetch, bytes) else fetch.result()
-        offset, length = int(self.table[index]["offset"]), int(self.table[index]["length"])
-        if index in self.copies and (data := Fetcher.copy_at(self.copies[index], length)):
+        if index in self.copies and (data := Copies.read(self.copies[index])):
             return data
-        limits.check_record(length)
+        limits.check_record(int(self.table[index]["length"]))
+        path = shown(self.files[index].path)
+        if self.table[index]["file"] < 0 or self.names[index].startswith(path):
+            return self._read_or_recover(index)
+        with reading(path):  # A packed sample has the name of its original.
+            return self._read_or_recover(index)
+
+    def _read(self, index: int) -> bytes:
+        span = self.table[index]
+        return self.files[index].read(int(span["offset"]), int(span["length"]))
+
+    def _read_or_recover(self, index: int) -> bytes:
+        try:
+            return self._read(index)
+        except ValueError:
+            if self.reopener is None or self.files[index].stamp == 0:
+                raise
+        with self.reopener.lock:
+            self.follow_reopening()  # Another thread may have done the work.
+            try:
+                return self._read(index)
+            except ValueError as error:
+                if not self._reopen(self.reopener, index, error):
+                    raise
+            self.follow_reopening()
+            return self._read(index)
+
+    def _reopen(self, reopener: Reopener, index: int, error: Exception) -> bool:
+        """Returns False if that cannot help."""
         file = self.files[index]
-        if self.table[index]["file"] < 0 or self.names[index].startswith(shown(file.path)):
-            return file.read(offset, length)
-        with reading(shown(file.path)):  # A packed sample has the name of its original.
-            return file.read(offset, length)
+        if isinstance(error, checksummed.LostCacheFile):
+            # If the dataset has gone on to another file, its source has changed.
+            latest = reopener.latest
+            if isinstance(latest, Container) and not latest.has_file(file.path):
+                raise ValueError(f"{error}, and the dataset has changed since it was opened")
+            reopener.reopen()
+            return True
+        stamp = local.current_stamp(file.path)
+        if stamp == file.stamp or not reopener.is_new(file.path, stamp):
+            return False
+        try:
+            reopener.reopen()
+        except DataError:
+            return False
+        return True
 
     def _outcome(self, index: int) -> bytes | Exception:
         try:
@@ -79,10 +157,10 @@ class _SpanExcerpt(RecordBatch):
 
 
 class Container(StoredDataset):
-    """It holds no open file, so it can be shared, forked and pickled freely.
+    """A dataset in archives, databases or remote files.
 
-    With `unwrap` the loader's threads take each sample apart in Python. Without it, they never
-    leave the core.
+    It keeps none of them open, so it can be shared, forked and pickled. With `unwrap`, the loader's
+    threads take each sample apart in Python. Without it, they never leave the core.
     """
 
     def __init__(
@@ -96,12 +174,16 @@ class Container(StoredDataset):
         unwrap: Unwrap | None = None,
     ) -> None:
         self.root = str(location)
-        self._place = location.identity
         self.classes = list(classes)
+        self.reopener: Reopener | None = None
+        # If it is opened again, it must have as many samples, and the same classes.
+        self.outline = len(contents.spans), _digest(repr(self.classes).encode())
+        self._place = location.identity
         self._contents = contents
         self._targets = targets
         self._remark = remark
         self._unwrap = unwrap
+        self._holds = list(filter(None, map(tables.hold_on, contents.blobs)))
         self._fetcher = Fetcher.if_needed(location, contents)
         self.is_remote = self._fetcher is not None
 
@@ -127,69 +209,116 @@ class Container(StoredDataset):
         return self._contents.names.take(self._contents.spans["name"][at]), taken(self._targets, at)
 
     def identity(self) -> tuple[str, str] | None:
-        return self._identity
+        loose = self._contents.loose
+        if self._unwrap or (loose and not loose.has_versions):
+            return None
+        return f"{self._place} {self._samples_digest}", self.version()
 
     def version(self) -> str:
-        return ""
+        """Returns text that changes when any of its local containers does. It looks at each."""
+        latest = self.reopener.latest if self.reopener else None
+        contents = (latest if isinstance(latest, Container) else self)._contents
+        files = [(url_identity(blob.path), _current_version(blob)) for blob in contents.blobs]
+        return f"{_digest(repr(files).encode()):x} {self._loose_digest:x}"
 
-    @cached_property
-    def _identity(self) -> tuple[str, str] | None:
-        blobs, loose = self._contents.blobs, self._contents.loose
-        if self._unwrap or (loose and not (loose.versions and loose.versions.data)):
-            return None
-        samples = hashlib.sha256(np.ascontiguousarray(self._contents.spans).data)
-        samples.update(self._contents.names.data)
-        files = [(url_identity(blob.path), blob.version) for blob in blobs]
-        versions = hashlib.sha256(repr(files).encode())
-        versions.update(loose.versions.data if loose and loose.versions else b"")
-        return f"{self._place} {samples.hexdigest()}", versions.hexdigest()
+    @property
+    def has_local_image_files(self) -> bool:
+        """Whether some samples are local files of their own, which `version` does not cover."""
+        loose = self._contents.loose
+        return loose is not None and isinstance(loose.storage, local.LocalStorage)
+
+    def has_file(self, path: str) -> bool:
+        return any(blob.path == path for blob in self._contents.blobs)
 
     def record_batch(self, rows: Sequence[int], held: Sequence[bool] = ()) -> RecordBatch:
-        at = np.asarray(rows, np.int64)
-        table = self._contents.spans[at]
+        batch = self.unfetched_batch(np.asarray(rows, np.int64))
+        batch.follow_reopening()
+        if self._fetcher:
+            _fetch_ahead(self._fetcher, batch, held)
+        in_python = (batch.table["framing"] == COMPRESSED_ZIP_MEMBER) | (self._unwrap is not None)
+        for index in np.flatnonzero(in_python).tolist():
+            batch.paths[index] = b""
+        return batch
+
+    def unfetched_batch(self, rows: NDArray[np.int64]) -> _SpanBatch:
+        """Returns where some samples are, without starting any remote read."""
+        table = self._contents.spans[rows]
         files = self._contents.files_of(table)
         paths: list[FilePath] = [file.path for file in files]
-        record_batch = _SpanExcerpt(
+        columns = [*(table[name] for name in _CORE_FIELDS), [file.stamp for file in files]]
+        return _SpanBatch(
             paths,
-            taken(self._targets, at),
-            _for_the_core(table, files),
+            taken(self._targets, rows),
+            np.array(columns, np.int64).T,
+            rows=rows,
             table=table,
             files=files,
             names=self._contents.names_of(table),
             unwrap=self._unwrap,
+            outline=self.outline,
+            reopener=self.reopener,
         )
-        if self._fetcher:
-            _fetch_ahead(self._fetcher, record_batch, held)
-        in_python = (table["framing"] == COMPRESSED_ZIP_MEMBER) | (self._unwrap is not None)
-        for index in np.flatnonzero(in_python).tolist():
-            paths[index] = b""
-        return record_batch
+
+    @cached_property
+    def _samples_digest(self) -> str:
+        samples = hashlib.sha256(np.ascontiguousarray(self._contents.spans).data)
+        samples.update(self._contents.names.data)
+        return samples.hexdigest()
+
+    @cached_property
+    def _loose_digest(self) -> int:
+        loose = self._contents.loose
+        return _digest(loose.versions.data if loose and loose.versions else b"")
 
 
 def reopenable(open_format: Callable[..., Any], location: Location, options: dict[str, Any]) -> Any:
-    return open_format(location, **options)
+    """Opens a dataset. If it is a Container, it can then open itself again to repair a fault."""
+    reopener = Reopener(open_format, location, options)
+    dataset = reopener.open(location)
+    if isinstance(dataset, Container):
+        dataset.reopener = reopener
+    return dataset
 
 
 def taken(column: Column, rows: Rows) -> list[Any]:
+    """Returns the targets of some rows as a list of Python values."""
     values = column.take(np.asarray(rows, np.int64))
     return values.tolist() if isinstance(values, np.ndarray) else list(values)
 
 
-def _for_the_core(table: Spans, files: list[Blob]) -> NDArray[np.int64]:
-    columns = [table[name] for name in ("offset", "length", "size", "checksum", "framing")]
-    return np.array([*columns, [file.stamp for file in files]], np.int64).T
+def _digest(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:16], "little")
 
 
-def _fetch_ahead(fetcher: Fetcher, record_batch: _SpanExcerpt, held: Sequence[bool]) -> None:
-    assert record_batch.spans is not None
+def _current_version(blob: Blob) -> str:
+    """A file that cannot be reached has not been seen to change."""
+    stamp = local.current_stamp(blob.path) if blob.stamp > 0 else local.UNREACHABLE
+    return blob.version if stamp == local.UNREACHABLE else str(stamp)
+
+
+def _are_equal(ours: Any, theirs: Any) -> bool:
+    """Compares two targets, which may hold arrays and NaN at any depth."""
+    if isinstance(ours, int | str):
+        return type(ours) is type(theirs) and ours == theirs
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return _are_equal(list(ours.items()), list(theirs.items()))
+    if isinstance(ours, list | tuple) and isinstance(theirs, list | tuple):
+        return len(ours) == len(theirs) and all(map(_are_equal, ours, theirs))
+    if hasattr(ours, "__array__") or isinstance(ours, float):
+        return np.array_equal(ours, theirs, equal_nan=np.asarray(ours).dtype.kind == "f")
+    return bool(ours == theirs)
+
+
+def _fetch_ahead(fetcher: Fetcher, batch: _SpanBatch, held: Sequence[bool]) -> None:
+    assert batch.spans is not None
     most = limits.record_size()
-    for index, (offset, length) in enumerate(record_batch.spans[:, :2].tolist()):
+    for index, (offset, length) in enumerate(batch.spans[:, :2].tolist()):
         if length > most or (held and held[index]):
-            record_batch.paths[index] = b""
+            batch.paths[index] = b""
             continue
-        found = fetcher.find(record_batch.files[index], offset, length)
+        found = fetcher.find(batch.files[index], offset, length)
         if isinstance(found, Fetch):
-            record_batch.fetches[index], record_batch.paths[index] = found, b""
+            batch.fetches[index], batch.paths[index] = found, b""
         elif found:
-            record_batch.copies[index] = record_batch.paths[index] = found
-            record_batch.spans[index, 0] = 0
+            batch.copies[index] = batch.paths[index] = found
+            batch.spans[index, _OFFSET], batch.spans[index, _STAMP] = 0, checksummed.key_of(found)

@@ -1,5 +1,6 @@
-"""Brings remote samples ahead of need, by way of the local copy."""
+"""Fetches remote samples before they are needed, and keeps local copies of them."""
 
+import hashlib
 import os
 import secrets
 import weakref
@@ -8,16 +9,16 @@ from functools import partial
 from typing import Any
 
 from stoker._base.errors import printable
+from stoker._base.urls import url_identity
 from stoker._sources.spans import Contents
 from stoker._storage.cache.copies import Copies
-from stoker._storage.local import read_file
-from stoker._storage.location import Location, url_identity
+from stoker._storage.location import Location
 from stoker._storage.remote import RemoteStorage
 from stoker._storage.storage import Blob
 
 
 class Fetch:
-    """A read under way. It is called off when the last batch that wants it is dropped."""
+    """A remote read that is under way. It is cancelled when the last batch that wants it is dropped."""
 
     def __init__(self, future: "Future[bytes]") -> None:
         self._future = future
@@ -37,6 +38,8 @@ class Fetch:
 
 
 class Fetcher:
+    """Finds a remote sample's local copy, or starts to fetch it."""
+
     def __init__(self, copies: Copies) -> None:
         self._copies = copies
         # At an epoch's end, the next may ask for a sample that is still on its way for this one.
@@ -51,11 +54,13 @@ class Fetcher:
         if not loose and not any(map(_is_remote, contents.blobs)):
             return None
         # Files that have no versions could have changed since any earlier run made its copies.
-        unversioned = loose and not (loose.versions and loose.versions.data)
-        return cls(Copies(location.identity + (secrets.token_hex() if unversioned else "")))
+        salt = secrets.token_hex() if loose and not loose.has_versions else ""
+        versions = hashlib.sha256(repr([blob.version for blob in contents.blobs]).encode())
+        versions.update(loose.versions.data if loose and loose.versions else b"")
+        return cls(Copies(location.identity + salt, versions.hexdigest()))
 
     def find(self, file: Blob, offset: int, length: int) -> str | Fetch | None:
-        """The path of the local copy, or the read that will bring it; None for a local file."""
+        """Returns the local copy's path, the read that will bring it, or None for a local file."""
         if not isinstance(file.storage, RemoteStorage):
             return None
         # A versioned file is the same under any token in its URL.
@@ -68,15 +73,6 @@ class Fetcher:
             future = file.storage.fetch(file, offset, length, partial(self._copies.keep, path))
             fetch = self._under_way[path] = Fetch(future)
         return fetch
-
-    @staticmethod
-    def copy_at(path: str, length: int) -> bytes | None:
-        """None if it has been removed meanwhile."""
-        try:
-            data = read_file(path)
-        except FileNotFoundError:
-            return None
-        return data if len(data) >= length else None
 
     def remark(self) -> str:
         return f"fetched ahead, with a local copy in {printable(self._copies.folder)}"

@@ -2,13 +2,14 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker._base.strings import Strings
+from stoker._base.urls import redacted
 from stoker._sources import zips
 from stoker._storage.storage import Blob, Storage
 
@@ -31,7 +32,7 @@ WHOLE_FILE = -1
 
 
 def make_spans(offsets: Any, lengths: Any, **others: Any) -> Spans:
-    """By default each is just an image, in the first file, and has the name of its own row."""
+    """Returns spans. By default each is a bare image in the first file, named by its own row."""
     spans = np.zeros(len(offsets), SPAN)
     usual = {"size": lengths, "checksum": -1, "name": np.arange(len(spans))}
     for name, values in {"offset": offsets, "length": lengths, **usual, **others}.items():
@@ -44,10 +45,14 @@ class LooseFiles:
     """Files that hold one image each. There may be millions, so none has an object of its own."""
 
     storage: Storage
-    folder: str  # empty if the names are whole paths
-    names: Strings
+    folder: str = field(repr=False)  # empty if the names are whole paths
+    names: Strings = field(repr=False)  # Both may be signed URLs.
     sizes: NDArray[np.int64] | None = None
     versions: Strings | None = None
+
+    @property
+    def has_versions(self) -> bool:
+        return bool(self.versions and self.versions.data)
 
     def take(self, rows: Sequence[int]) -> list[Blob]:
         names, count = self.names.texts(rows), len(rows)
@@ -59,7 +64,11 @@ class LooseFiles:
 
 @dataclass(frozen=True)
 class Contents:
-    """A span's "file" counts the blobs, and a negative one the loose files from -1 down."""
+    """The samples of a container, and the files that they are in.
+
+    A span's "file" is an index into `blobs`. If it is negative, -1 means the first loose file, -2
+    the second, and so on.
+    """
 
     spans: Spans
     names: Strings
@@ -73,13 +82,14 @@ class Contents:
 
     @classmethod
     def of_loose_files(cls, prefix: str, files: LooseFiles, rows: Any) -> "Contents":
-        lengths = np.full(len(rows), WHOLE_FILE) if files.sizes is None else files.sizes[rows]
+        # The listed size is no length, since an object may be stored compressed.
+        lengths = np.full(len(rows), WHOLE_FILE)
         spans = make_spans(np.zeros(len(rows)), lengths, file=-1 - rows, name=rows)
         return cls(spans, files.names, [], [prefix], files)
 
     @classmethod
     def joined(cls, parts: Sequence["Contents"]) -> "Contents":
-        """The loose files of all must be named by whole paths."""
+        """Concatenates the parts, whose loose files must be named by whole paths."""
         spans, start = np.concatenate([part.spans for part in parts]), 0
         blobs: list[Blob] = []
         names = loose = 0
@@ -108,11 +118,11 @@ class Contents:
 
     def names_of(self, spans: Spans) -> list[str]:
         pairs = zip(spans["file"].tolist(), self.names.texts(spans["name"]), strict=True)
-        return [self.prefixes[max(file, -1)] + name for file, name in pairs]
+        return [redacted(self.prefixes[max(file, -1)] + name) for file, name in pairs]
 
 
 def unframed(data: bytes, span: np.void, file: object) -> bytes:
-    """The sample among the bytes that its span covers."""
+    """Takes the sample out of the bytes that its span covers, and checks its checksum."""
     if span["framing"] != BARE:
         data = zips.member(data, int(span["size"]))
     elif span["length"] >= 0:

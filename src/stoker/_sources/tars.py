@@ -27,7 +27,7 @@ _NOTHING = Member("", 0, 0)
 
 
 def first_names(location: Location) -> list[str]:
-    """Of the members near the start; none if it is no tar file, compressed or not."""
+    """Returns the names of the first members, or none if it is no plain or compressed tar file."""
     head, names = first_bytes(location.blob, 1 << 14) if location.is_file else b"", []
     with contextlib.suppress(tarfile.TarError, ValueError):
         for member in _opened(io.BytesIO(head)):
@@ -36,7 +36,7 @@ def first_names(location: Location) -> list[str]:
 
 
 def plain_tar(location: Location, unpacked: Unpacked) -> IO[bytes]:
-    """The file itself, or its copy in `unpacked` if it is compressed."""
+    """Opens the file itself, or its copy in `unpacked` if it is compressed."""
     if not is_compressed(location.head):
         return location.blob.open()
     with location.blob.open() as file:
@@ -46,7 +46,7 @@ def plain_tar(location: Location, unpacked: Unpacked) -> IO[bytes]:
 
 
 def members(file: IO[bytes]) -> Iterator[Member]:
-    """A link has the bytes of the member that it leads to. Symbolic ones come last."""
+    """Yields the members. A link has the bytes of its target, and symbolic links come last."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     known: dict[str, Member] = {}
@@ -73,11 +73,10 @@ def members(file: IO[bytes]) -> Iterator[Member]:
 
 
 class _Info(tarfile.TarInfo):
-    """tarfile believes any size. With a negative one, older releases go round in a circle."""
+    """A header whose size is checked. With a negative one, older releases of tarfile never end."""
 
-    def _proc_member(
-        self, archive: tarfile.TarFile
-    ) -> Any:  # Its source offers this to subclasses.
+    # The source of tarfile offers this method to subclasses.
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
         if self.size >= 0 and (self.type not in _HEADER_TYPES or self.size <= _MAX_HEADER):
             info = super()._proc_member(archive)  # type: ignore[misc]
             if info.size >= 0:

@@ -14,7 +14,7 @@ _UNKNOWN_SIZE = b"\xff" * 8
 
 
 def member(data: bytes, size: int) -> bytes:
-    """`data` starts with its header. The caller checks the checksum."""
+    """Decompresses a member. `data` starts with its header, and the caller checks the checksum."""
     magic, flags, method, *lengths = _HEADER.unpack_from(data.ljust(_HEADER.size))
     if magic != b"PK\3\4":
         raise ValueError("its header is missing, so the zip file is damaged or has changed")
@@ -33,6 +33,8 @@ def member(data: bytes, size: int) -> bytes:
 
 
 class InMemory:
+    """A zip file in memory, whose members together stay within the limit on unpacking."""
+
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._archive = zipfile.ZipFile(io.BytesIO(data))
@@ -49,5 +51,5 @@ class InMemory:
 
 
 def most_bytes(info: zipfile.ZipInfo) -> int:
-    """With its header, whose length only that itself says."""
+    """Returns the most that a member can take with its header, whose length is not listed."""
     return _HEADER.size + 2 * 0xFFFF + info.compress_size

@@ -1,4 +1,4 @@
-"""Files that the operating system can open."""
+"""Local files, and how to tell whether one is still the same file."""
 
 import itertools
 import os
@@ -6,13 +6,17 @@ import stat
 import time
 from typing import IO
 
+from stoker import _core
 from stoker._base import limits
 from stoker._storage.storage import Blob, Entry, changed
 
-UNREACHABLE = 2
+# What `file_version` returns for a file that is missing. No existing file has this version.
+UNREACHABLE = _core.UNREACHABLE
 
 
 class LocalStorage:
+    """The storage of paths that the operating system can open."""
+
     def stat(self, path: str) -> Entry | None:
         try:
             status = os.stat(path)
@@ -53,31 +57,38 @@ def read_file(path: str | bytes) -> bytes:
 def is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
-    except OSError:  # A link that cannot be followed.
+    except OSError:  # It is a link that cannot be followed.
         return False
 
 
-def version_of(status: os.stat_result) -> str:
-    """The change time moves even if the modification time is put back."""
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
 def file_version(path: str | bytes) -> int:
-    """Returns a number that changes when the file does, or UNREACHABLE."""
+    """Returns the version that a cache keeps a file's sample under, or UNREACHABLE."""
+    return _core.version_at(path)
+
+
+def version_of(status: os.stat_result) -> str:
+    """Returns the version of a file or a folder as text."""
+    return str(_stamp(status))
+
+
+def current_stamp(path: str) -> int:
+    """Returns the stamp that a Blob of this file would get now, or UNREACHABLE."""
     try:
-        return hash(version_of(os.stat(path))) % (1 << 63) | 1
+        return _stamp(os.stat(path))
     except OSError:
         return UNREACHABLE
 
 
 def seconds_to_settle(status: os.stat_result) -> float:
-    """Until then, a further change could fall on the same tick of the clock and go unnoticed."""
+    """Returns for how long a further change could fall on the same clock tick, and go unnoticed."""
     tick = 0.02 if status.st_ctime_ns % 10**9 else 2.0
     return min(tick, max(0.0, status.st_ctime + tick - time.time()))
 
 
 def _stamp(status: os.stat_result) -> int:
-    return (status.st_mtime_ns + status.st_size) % (1 << 63)
+    """csrc/base/file.h defines it. A time beyond the year 2262 wraps around, as it does there."""
+    modified = (status.st_mtime_ns + (1 << 63)) % (1 << 64) - (1 << 63)
+    return _core.file_version(status.st_ino, status.st_size, modified, status.st_ctime_ns)
 
 
 def _open_without_blocking(path: str, flags: int) -> int:

@@ -1,6 +1,6 @@
-"""How the ranks on a host come to have the same cache, though its file has no name.
+"""How the ranks on a host come to share one cache, although its file has no name.
 
-Each lists the address of its descriptor in a small file, where the next one looks.
+Each rank lists the address of its descriptor in a small file, where the next one finds it.
 """
 
 import contextlib
@@ -8,52 +8,56 @@ import json
 import os
 import socket
 from collections.abc import Callable
-from pathlib import Path
-
-from filelock import FileLock
+from typing import NamedTuple
 
 from stoker._engine.cache.stores import Dimensions, StoreFile, reopened
-from stoker._storage.cache.folder import file_name, writable_folder
+from stoker._storage.cache.folder import file_name, open_private, writable_folder
+from stoker._storage.cache.locks import exclusive
 
-_Entry = tuple[str, int, int, bool, list[int]]  # address, device, inode, mapped, dimensions
+
+class _Listed(NamedTuple):
+    address: str
+    device: int
+    inode: int
+    mapped: bool
+    dimensions: list[int]
 
 
 def shared(token: int, make: Callable[[], StoreFile]) -> StoreFile:
-    """That of another process which has asked with this token, or else a new one."""
-    folder = Path(writable_folder("shared"))
-    host = file_name(socket.gethostname())
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # Without the list it is only not shared.
-            stack.enter_context(FileLock(folder / f"{host}.lock"))
-        listing = folder / f"{host}.json"
-        entries = [entry for entry in _read(listing) if _is_alive(entry)]
-        joined = (_join(entry) for entry in entries if entry[4][0] == token)
+    """Returns the file of another process that has asked with this token, or else a new one."""
+    stem = os.path.join(writable_folder("shared"), file_name(socket.gethostname()))
+    with exclusive(stem + ".lock"):
+        others = [listed for listed in _read(stem + ".json") if _is_alive(listed)]
+        joined = (_join(listed) for listed in others if listed.dimensions[0] == token)
         file = next(filter(None, joined), None) or make()
         status = os.stat(file.address)
-        own = (file.address, status.st_dev, status.st_ino, file.mapped, list(file.dimensions))
-        with contextlib.suppress(OSError):
-            listing.write_text(json.dumps([*entries, own]))
+        own = _Listed(file.address, status.st_dev, status.st_ino, file.mapped, [*file.dimensions])
+        # If the list cannot be written, each rank has its own cache.
+        with contextlib.suppress(OSError), open(stem + ".json", "w", opener=open_private) as out:
+            json.dump([*others, own], out)
     return file
 
 
-def _read(listing: Path) -> list[_Entry]:
+def _read(path: str) -> list[_Listed]:
     try:
-        return [(a, b, c, d, e) for a, b, c, d, e in json.loads(listing.read_text())]
+        with open(path) as file:
+            return [_Listed(*fields) for fields in json.load(file)]
     except (OSError, ValueError, TypeError):
         return []
 
 
-def _is_alive(entry: _Entry) -> bool:
-    """Process numbers and descriptors are used again."""
+def _is_alive(listed: _Listed) -> bool:
+    """Process numbers and descriptors are used again, so the address alone proves nothing."""
     try:
-        status = os.stat(entry[0])
+        status = os.stat(listed.address)
     except OSError:
         return False
-    return (status.st_dev, status.st_ino, status.st_uid) == (*entry[1:3], os.geteuid())
+    found = status.st_dev, status.st_ino, status.st_uid
+    return found == (listed.device, listed.inode, os.geteuid())
 
 
-def _join(entry: _Entry) -> StoreFile | None:
+def _join(listed: _Listed) -> StoreFile | None:
     try:
-        return reopened(entry[0], entry[3], Dimensions(*entry[4]))
+        return reopened(listed.address, listed.mapped, Dimensions(*listed.dimensions))
     except (OSError, RuntimeError):
         return None

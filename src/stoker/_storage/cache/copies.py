@@ -1,151 +1,182 @@
-"""The bounded local copy of remote samples: a folder for each dataset, and a file for each."""
+"""The local copies of remote samples: a folder for each dataset, and a file for each sample."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import secrets
-import shutil
 import weakref
-from collections.abc import Iterator
+from typing import Any
 
-from stoker._base.limits import budget
-from stoker._storage.cache.folder import cache_folder, file_name
+from stoker._storage.cache import checksummed
+from stoker._storage.cache.eviction import copy_budget, entries_in, make_room, size_of
+from stoker._storage.cache.folder import (
+    file_name,
+    make_folder,
+    open_private,
+    private_folder,
+    spare_disk,
+)
+from stoker._storage.cache.locks import Hold, held_names
 
 _BLOCK = 4096
-# Left free for the user's checkpoints.
-_RESERVED_DISK = 1 << 30
-# How much is written between looks at the disk and at the other datasets.
+# This much is written between looks at the disk and at the other datasets.
 _MAX_ALLOWANCE = 16 << 20
+# Once there is no room, this many samples pass before the next look.
+_PAUSE_WHEN_FULL = 256
+# Each process appends what it takes and gives back to this file, so no lock is needed.
 _LEDGER = "used"
 
 
-def copy_budget() -> int:
-    """For all datasets together."""
-    return budget("STOKER_COPY_BUDGET", "50GB")
-
-
 class Copies:
-    """Once full it keeps what it has, since under a shuffle no sample is likelier than another.
+    """The copies of one version of a dataset.
 
-    Room is made only by removing datasets that no process has open, longest unused first.
+    When the budget is full it keeps what it has, since under a shuffle no sample is likelier than
+    another. Room is made only by deleting the folders that no job is using. A new version of a
+    dataset takes over the unchanged samples of the last, so that only dead copies stay behind.
     """
 
     def __init__(self, identity: str, version: str = "") -> None:
-        self.folder = os.path.join(cache_folder("copies"), file_name(identity))
+        name = f"{file_name(identity)}.{file_name(version)}"
+        self.folder = os.path.join(private_folder("copies"), name)
         self._budget = copy_budget()
-        self._allowances: dict[int, int] = {}  # by process, since a fork would double one
-        self._token = secrets.token_hex(4)  # Jobs in containers can have one process number.
-        self._hold()
+        self._hold = Hold(name) if self._budget else None
+        self._allowances: dict[int, _Allowance] = {}  # by process, since a fork would double one
+        self._earlier = self._earlier_version()
+        with contextlib.suppress(OSError):
+            os.utime(self.folder)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state, _allowances={}, _token=secrets.token_hex(4))
-        self._hold()
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_allowances": {}}
 
     def path(self, key: str) -> str:
         name = hashlib.blake2b(os.fsencode(key), digest_size=16).hexdigest()
         return f"{self.folder}/{name[:2]}/{name}"
 
-    @staticmethod
-    def has(path: str, length: int) -> bool:
-        """A power cut can leave a file short. A negative length is an unknown one."""
+    def has(self, path: str, length: int) -> bool:
+        """Returns whether there is a copy of that length. A negative length is an unknown one."""
         try:
             size = os.stat(path).st_size
         except OSError:
-            return False
-        return size == length if length >= 0 else size > 0
+            return bool(self._earlier) and self._take_over(path)
+        return size == checksummed.stored_size(length) if length >= 0 else size > 0
 
     def keep(self, path: str, data: bytes) -> None:
-        """If there is room. One thread of a process may call it at a time."""
-        draft = f"{path}.{self._token}.{os.getpid()}"
+        """Stores a copy, if there is room."""
+        draft = f"{path}.{secrets.token_hex(4)}"
         try:
-            if self._spend(-(-len(data) // _BLOCK) * _BLOCK):
-                _write(draft, data)
+            if data and self._spend(checksummed.stored_size(len(data))):
+                _write(draft, data + checksummed.checksums(path, data))
                 os.replace(draft, path)
         except OSError:
             with contextlib.suppress(OSError):
                 os.remove(draft)
 
-    def _hold(self) -> None:
-        """The folder's shared lock says that it is in use, and its time when it last was."""
+    @staticmethod
+    def read(path: str) -> bytes | None:
+        """Returns a copy's bytes, or None if it has been deleted or is damaged."""
+        size = size_of(path)
+        try:
+            return checksummed.read_checked(path)
+        except checksummed.LostCacheFile:
+            if size and not os.path.exists(path):
+                _enter(os.path.dirname(os.path.dirname(path)), -_on_disk(size))
+            return None
+
+    def _earlier_version(self) -> str | None:
+        parent, name = os.path.split(self.folder)
+        start, spared = name.partition(".")[0] + ".", held_names() | {name}
         with contextlib.suppress(OSError):
-            if self._budget:
-                os.makedirs(self.folder, exist_ok=True)
-                descriptor = os.open(self.folder, os.O_RDONLY)
-                weakref.finalize(self, os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                os.utime(self.folder)
+            for entry in reversed(entries_in(parent, lambda _: 0)):
+                if entry.name.startswith(start) and entry.name not in spared:
+                    return entry.paths[0]
+        return None
+
+    def _take_over(self, path: str) -> bool:
+        """A key names the version of its object, so a copy under the same key is still right."""
+        assert self._earlier is not None
+        earlier = self._earlier + path.removeprefix(self.folder)
+        try:
+            size = _on_disk(os.stat(earlier).st_size)
+            make_folder(os.path.dirname(path))
+            os.rename(earlier, path)
+        except OSError:
+            return False
+        _enter(self._earlier, -size)
+        _enter(self.folder, size)
+        return True
 
     def _spend(self, size: int) -> bool:
-        left = self._allowances.get(os.getpid(), 0)
-        if left < size <= self._budget:
-            left += self._reserve(max(size - left, min(_MAX_ALLOWANCE, self._budget // 256)))
-        self._allowances[os.getpid()] = left - size if left >= size else left
-        return left >= size
+        if os.getpid() not in self._allowances:
+            self._allowances = {os.getpid(): _Allowance(self.folder, self._budget)}
+            weakref.finalize(self, self._allowances[os.getpid()].give_back)
+        return self._allowances[os.getpid()].spend(_on_disk(size))
 
-    def _reserve(self, wanted: int) -> int:
-        """Enters up to that many bytes in the ledger, which all processes share."""
-        parent = os.path.dirname(self.folder)
-        os.makedirs(self.folder, exist_ok=True)
-        with _locked(parent, fcntl.LOCK_EX):
-            folders = sorted(os.scandir(parent), key=lambda entry: entry.stat().st_mtime)
-            used = {entry.path: _used(entry.path) for entry in folders}
-            for other in [folder for folder in used if folder != self.folder]:
-                if self._room(sum(used.values())) < wanted and _remove_if_unused(other):
-                    del used[other]
-            granted = max(0, min(wanted, self._room(sum(used.values()))))
-            if granted:
-                with open(os.path.join(self.folder, _LEDGER), "w") as ledger:
-                    ledger.write(str(used[self.folder] + granted))
-            return granted
 
-    def _room(self, used: int) -> int:
-        disk = shutil.disk_usage(self.folder)
-        return min(self._budget - used, disk.free - min(_RESERVED_DISK, disk.total // 20))
+class _Allowance:
+    """The bytes that one process has entered in a ledger, and has yet to write."""
+
+    def __init__(self, folder: str, budget: int) -> None:
+        self._folder = folder
+        self._budget = budget
+        self._process = os.getpid()
+        self._left = 0
+        self._pause = 0
+
+    def spend(self, size: int) -> bool:
+        if self._left < size <= self._budget:
+            self._pause -= 1
+            if self._pause < 0:
+                self._reserve(max(size - self._left, min(_MAX_ALLOWANCE, self._budget // 256)))
+                self._pause = _PAUSE_WHEN_FULL if self._left < size else 0
+        if self._left < size:
+            return False
+        self._left -= size
+        return True
+
+    def give_back(self) -> None:
+        if self._left and self._process == os.getpid():
+            _enter(self._folder, -self._left)
+
+    def _reserve(self, wanted: int) -> None:
+        make_folder(self._folder)
+        parent = os.path.dirname(self._folder)
+        room = make_room(parent, entries_in(parent, _used), self._budget, wanted)
+        if (granted := min(wanted, room, spare_disk(parent))) > 0:
+            _enter(self._folder, granted)
+            self._left += granted
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
+
+
+def _enter(folder: str, size: int) -> None:
+    with (
+        contextlib.suppress(OSError),
+        open(os.path.join(folder, _LEDGER), "a", opener=open_private) as ledger,
+    ):
+        ledger.write(f" {size}")
+
+
+def _used(folder: str) -> int:
+    try:
+        with open(os.path.join(folder, _LEDGER)) as ledger:
+            return max(0, sum(map(int, ledger.read().split())))
+    except (OSError, ValueError):
+        return size_of(folder)
 
 
 def _write(path: str, data: bytes) -> None:
-    """In few system calls: at each, the thread that makes all the requests gives up the GIL."""
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    """It makes few system calls, since at each the thread of all requests gives up the GIL."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
-        descriptor = os.open(path, flags, 0o666)
+        descriptor = os.open(path, flags, 0o600)
     except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        descriptor = os.open(path, flags, 0o666)
+        make_folder(os.path.dirname(path))
+        descriptor = os.open(path, flags, 0o600)
     try:
         rest = memoryview(data)
         while rest:
             rest = rest[os.write(descriptor, rest) :]
     finally:
         os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _locked(folder: str, how: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, how)
-        try:
-            yield
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child forked meanwhile would keep it.
-    finally:
-        os.close(descriptor)
-
-
-def _used(folder: str) -> int:
-    try:
-        with open(os.path.join(folder, _LEDGER)) as ledger:
-            return int(ledger.read())
-    except (OSError, ValueError):
-        paths = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
-        return sum(map(os.path.getsize, paths))
-
-
-def _remove_if_unused(folder: str) -> bool:
-    try:
-        with _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            shutil.rmtree(folder)
-    except OSError:
-        return False
-    return True

@@ -1,30 +1,120 @@
-"""The cache folder, and the room that its parts may take."""
+"""Where the cache folder is, and how it is kept private to its user."""
 
+import contextlib
 import functools
 import hashlib
 import os
+import re
+import shutil
+import stat
 import tempfile
 
 import platformdirs
 
+_PARTS = ("index", "tables", "copies", "shared", "leases")
+# STOKER_CACHE_DIR may name a folder that also has the user's own files. Only these names are ours.
+_OUR_NAME = re.compile(r"[0-9a-f]{16}([.-].*)?")
+# This much is left free for the user's checkpoints. The core's index store has the same rule.
+_RESERVED_DISK = 1 << 30
+
 
 def cache_folder(part: str) -> str:
-    cache = os.environ.get("STOKER_CACHE_DIR") or platformdirs.user_cache_dir("stoker")
-    return os.path.abspath(os.path.join(os.path.expanduser(cache), part))
+    """Returns the path of a part of the cache folder, or with "" of the whole. It may not exist."""
+    named = os.environ.get("STOKER_CACHE_DIR") or platformdirs.user_cache_dir("stoker")
+    root = os.path.abspath(os.path.expanduser(named))
+    if any(_belongs_to_another(os.path.join(root, each)) for each in _PARTS):
+        root = os.path.join(root, f"user-{os.geteuid()}")
+    return os.path.join(root, part) if part else root
+
+
+def private_folder(part: str) -> str:
+    """Returns `cache_folder(part)`, after making it, if that is possible, and making it private."""
+    folder = cache_folder(part)
+    with contextlib.suppress(OSError):
+        make_folder(folder)
+    _close_to_others(os.path.dirname(folder))
+    return folder
 
 
 def writable_folder(part: str) -> str:
-    """If the cache is read-only, a temporary folder that lasts as long as the process."""
-    folder = cache_folder(part)
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError:
-        return _temporary().name
-    return folder if os.access(folder, os.W_OK) else _temporary().name
+    """Returns `private_folder(part)`, or if that is read-only, one that ends with this process."""
+    if not _is_writable(folder := private_folder(part)):
+        make_folder(folder := os.path.join(_temporary().name, part))
+    return folder
+
+
+def make_folder(path: str) -> None:
+    """Makes a folder and its missing parents with the mode 0700, whatever the umask is."""
+    if os.path.isdir(path):
+        return
+    if not os.path.lexists(parent := os.path.dirname(path)):
+        make_folder(parent)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+        with contextlib.suppress(OSError):  # Some file systems have no modes.
+            os.chmod(path, 0o700)
+
+
+def open_private(path: str, flags: int) -> int:
+    """Opens a file, which is made with the mode 0600 if need be. It is an `opener` for `open`."""
+    descriptor = os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    with contextlib.suppress(OSError):
+        os.fchmod(descriptor, 0o600)
+    return descriptor
+
+
+def spare_disk(folder: str) -> int:
+    """Returns how many bytes may be written there before the disk's reserve is touched."""
+    disk = shutil.disk_usage(folder)
+    if disk.total == 0:  # Some network and FUSE file systems do not say.
+        return 1 << 62
+    return max(0, disk.free - min(_RESERVED_DISK, disk.total // 20))
 
 
 def file_name(identity: str) -> str:
+    """Returns a hash to name a file by, which shows nothing of a path or a URL."""
     return hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
+
+
+def _is_writable(folder: str) -> bool:
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
+def _belongs_to_another(path: str) -> bool:
+    try:
+        return os.stat(path).st_uid != os.geteuid()
+    except OSError:
+        return False
+
+
+def _close_to_others(root: str) -> None:
+    """Earlier releases left the folder and its files open to all users."""
+    with contextlib.suppress(OSError):
+        if os.stat(root).st_mode & 0o077 and set(os.listdir(root)) <= set(_PARTS):
+            _restrict(root)
+    for part in _PARTS:
+        if os.path.isdir(folder := os.path.join(root, part)) and _restrict(folder):
+            with contextlib.suppress(OSError):
+                for name in filter(_OUR_NAME.fullmatch, os.listdir(folder)):
+                    _restrict_tree(os.path.join(folder, name))
+
+
+def _restrict_tree(path: str) -> None:
+    if not os.path.islink(path):
+        _restrict(path)
+        for name in os.listdir(path) if os.path.isdir(path) else ():
+            _restrict_tree(os.path.join(path, name))
+
+
+def _restrict(path: str) -> bool:
+    """Takes all permissions from the group and from others. Returns whether the mode changed."""
+    try:
+        if (mode := stat.S_IMODE(os.stat(path).st_mode)) & 0o077:
+            os.chmod(path, mode & 0o700)
+            return not os.stat(path).st_mode & 0o077
+    except OSError:
+        pass
+    return False
 
 
 @functools.cache

@@ -1,40 +1,28 @@
-"""Where seek indexes are kept, and how much room they get."""
+"""Where a dataset's seek indexes are kept."""
 
-import contextlib
 import glob
 import os
 from typing import NamedTuple
 
 from stoker import _core
-from stoker._base.limits import budget
-from stoker._storage.cache.folder import cache_folder, file_name
+from stoker._storage.cache.eviction import index_budget, size_of
+from stoker._storage.cache.folder import cache_folder, file_name, private_folder
 
 
 def index_folder() -> str:
     return cache_folder("index")
 
 
-def index_budget() -> int:
-    """For all datasets together. ImageNet's training set needs about 5 GB."""
-    return budget("STOKER_INDEX_BUDGET", "20GB")
-
-
 class IndexLocation(NamedTuple):
-    """Indexes are found by content, so it does no harm if two datasets get the same place."""
+    """Names an index file. Indexes are found by content, so two datasets may safely share one."""
 
     identity: str
     samples: int
 
     def open(self, simd: str) -> _core.IndexStore:
-        return _core.IndexStore(simd, self._stem, self.samples, index_budget())
+        stem = os.path.join(private_folder("index"), file_name(self.identity))
+        return _core.IndexStore(simd, stem, self.samples, index_budget())
 
     def stored_bytes(self) -> int:
-        total = 0
-        for path in glob.glob(f"{glob.escape(self._stem)}-*"):
-            with contextlib.suppress(OSError):
-                total += os.path.getsize(path)
-        return total
-
-    @property
-    def _stem(self) -> str:
-        return os.path.join(index_folder(), file_name(self.identity))
+        stem = os.path.join(index_folder(), file_name(self.identity))
+        return sum(map(size_of, glob.glob(f"{glob.escape(stem)}-*")))
