@@ -77,7 +77,7 @@ class _SpanBatch(RecordBatch):
         return replace(self, fetches={index: self._outcome(index) for index in self.fetches})
 
     def follow_reopening(self) -> None:
-        """Switches to the files of the dataset as it was last opened, where nothing else differs."""
+        """Switches each sample to the file of the reopened dataset, if nothing else differs."""
         if self.reopener is None or not isinstance(latest := self.reopener.latest, Container):
             return
         if latest.outline != self.outline:

@@ -18,7 +18,7 @@ from stoker._storage.storage import Blob
 
 
 class Fetch:
-    """A remote read that is under way. It is cancelled when the last batch that wants it is dropped."""
+    """A remote read under way. It is cancelled when the last batch that wants it is dropped."""
 
     def __init__(self, future: "Future[bytes]") -> None:
         self._future = future

@@ -13,12 +13,22 @@ from urllib.parse import urlsplit
 from stoker._base.errors import NoImagesError, printable, reading
 from stoker._base.urls import is_web, protocol_of, shown, unsigned, url_identity
 from stoker._storage.cache import tables
+from stoker._storage.cache.tables import unpacked_blob
 from stoker._storage.clients import options_in
 from stoker._storage.local import LOCAL, seconds_to_settle
 from stoker._storage.remote import RemoteStorage
 from stoker._storage.storage import Blob, Entry, Storage
 
-__all__ = ["Location", "is_hidden", "is_web", "protocol_of", "shown", "unpacked_blob", "unsigned", "url_identity"]
+__all__ = [
+    "Location",
+    "is_hidden",
+    "is_web",
+    "protocol_of",
+    "shown",
+    "unpacked_blob",
+    "unsigned",
+    "url_identity",
+]
 
 _HEAD_BYTES = 1024
 
@@ -147,7 +157,10 @@ class Location:
 
         with reading(self):
             return tables.saved(
-                f"{kind} {self.identity}", f"{self.blob.version} {version}", build_once_settled
+                f"{kind} {self.identity}",
+                f"{self.blob.version} {version}",
+                build_once_settled,
+                source="" if self.is_remote else self.identity,
             )
 
     @property
@@ -170,10 +183,6 @@ class Location:
         with reading(self):
             table = tables.saved(f"download {self.identity}", version, download)
         return unpacked_blob(table)._replace(version=version)
-
-
-def unpacked_blob(table: tables.Table) -> Blob:
-    return Blob(LOCAL, *(table["unpacked"] or (os.devnull, 0)))
 
 
 def is_hidden(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Keeps finished samples of any structure, on a store or on a device."""
+"""Keeps finished samples of any structure, in a cache store or on a device."""
 
 import io
 import itertools
@@ -20,14 +20,14 @@ _PREFACE = struct.Struct("<qqq")  # the tag, the version, and the size of the pi
 _ALIGNMENT = 64
 
 
-
 class CacheKey(NamedTuple):
-    """What a sample was made from, and the version of its file."""
+    """Identifies what a sample was made from, and the version of its file."""
 
     tag: int
     version: int
 
     def fits(self, kept: "CacheKey") -> bool:
+        """A file that cannot be reached has not been seen to change."""
         return self.tag == kept.tag and self.version in (kept.version, UNREACHABLE)
 
 
@@ -42,10 +42,10 @@ class CachedSample(NamedTuple):
     """A sample's tensors, which still belong to the cache, and a pickle of all else."""
 
     rest: bytes
-    tensor: Callable[[Any], torch.Tensor]  # from what the pickle says of one
+    tensor: Callable[[Any], torch.Tensor]  # It takes the pickle's reference to a tensor.
 
     def sample(self, lends_first: bool) -> Any:
-        """A copy, but for the first tensor if the caller is about to copy that anyway."""
+        """Returns a copy. With `lends_first`, the first tensor is left for the caller to copy."""
         unpickler, numbers = _Unpickler(io.BytesIO(self.rest)), itertools.count()
         unpickler.tensor = lambda place: (
             self.tensor(place) if next(numbers) == 0 and lends_first else self.tensor(place).clone()
@@ -54,6 +54,8 @@ class CachedSample(NamedTuple):
 
 
 class Samples(Protocol):
+    """A cache of finished samples, by their numbers."""
+
     def find(self, number: int, key: CacheKey) -> CachedSample | None: ...
 
     def put(self, number: int, key: CacheKey, sample: Any) -> None:
@@ -63,7 +65,7 @@ class Samples(Protocol):
 
 
 class InStore:
-    """A record is a preface, the pickle, and each tensor's bytes."""
+    """Keeps samples in a cache store. A record is a preface, the pickle and each tensor's bytes."""
 
     def __init__(self, file: StoreFile) -> None:
         self._file = file
@@ -73,6 +75,7 @@ class InStore:
             return None
         tag, version, size = _PREFACE.unpack_from(record.data)
         if not key.fits(CacheKey(tag, version)):
+            del record  # Its room is given back only once nothing reads it.
             self._file.store.drop(number)
             return None
         body = torch.from_numpy(record[_padded(_PREFACE.size + size) :])
@@ -100,7 +103,7 @@ class InStore:
 
 
 class OnDevice:
-    """Tensors stay wherever they are."""
+    """Keeps samples in this process, with their tensors on whichever device they are."""
 
     def __init__(self, max_bytes: int, max_samples: int) -> None:
         self._max_bytes = max_bytes
@@ -165,7 +168,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self.place(plain), own
 
     def reducer_override(self, value: Any) -> Any:
-        # By its definition, a class of the script's would be set up again at every hit.
+        # Pickled by value, a class from the main script would be defined again at every hit.
         if isinstance(value, type) and "<locals>" not in value.__qualname__:
             return NotImplemented
         return super().reducer_override(value)

@@ -1,4 +1,4 @@
-"""`stoker.Cache`."""
+"""`stoker.Cache`, the settings of a sample cache."""
 
 import operator
 import os
@@ -9,7 +9,7 @@ import torch
 
 from stoker._base.limits import parse_size
 
-# In the order of the core's Kept::Form.
+# The core numbers the levels in this order.
 Level = Literal["encoded", "coefficients", "decoded", "transformed"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 
@@ -21,7 +21,7 @@ class Cache:
     Args:
         level: "encoded" keeps the files' bytes, "coefficients" what a JPEG holds after Huffman
             decoding, and "decoded" the pixels; none of these changes the output. "transformed"
-            keeps finished samples with their targets, which freezes the transform's draws.
+            keeps finished samples with their targets, which freezes the random augmentation.
         size: Bytes as text, such as "20GB", or a number of samples. By default a safe share of
             what is free.
         directory: Keeps it in a file there instead of in memory.
@@ -48,7 +48,7 @@ class Cache:
 
 
 def limits(cache: Cache) -> tuple[int | None, int | None]:
-    """The most bytes and the most samples. At least one is None."""
+    """Returns the most bytes and the most samples that were asked for. At least one is None."""
     size = cache.size
     if size is None or isinstance(size, str):
         return None if size is None else parse_size("size", size), None

@@ -147,7 +147,8 @@ def _in_directory(
     own = os.path.getsize(path) if os.path.exists(path) else 0
     dimensions = _within_disk(directory, own, dimensions, asked_bytes)
     file = StoreFile(_open_own(path), path, False, dimensions)
-    is_too_large = own > dimensions.max_bytes or file.store.records > dimensions.max_records
+    store = file.store
+    is_too_large = store.bytes > dimensions.max_bytes or store.records > dimensions.max_records
     if is_too_large and os.path.basename(path) not in in_use:
         with contextlib.suppress(FileNotFoundError):
             os.remove(path)

@@ -222,7 +222,7 @@ def _check_members(archive: zipfile.ZipFile, size: int) -> None:
 
 
 def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    """zipfile checks the checksum only at a member's end, so the shape has to lead exactly there."""
+    """zipfile checks the checksum only at a member's end, so the shape must lead exactly there."""
     with archive.open(member := archive.getinfo(name)) as file:
         read_magic(file)
         shape, _, dtype = read_array_header_1_0(file)
