@@ -87,7 +87,7 @@ SPELLINGS = {
     "ids with letters": "s9,a/one.jpg,2\ns2,b/two words.JPG,0\ns5,b/café.jpg,10",
     "patients": "path,PatientID,y\na/one.jpg,x,2\nb/two words.JPG,x,0\nb/café.jpg,z,10",
     "two joined": CSV.replace("b/café", "path,label\nb/café"),
-    "json lines": "\n\n".join(
+    "json lines": "\n\n# a note\n".join(
         json.dumps({"n_id": 1, "file_name": name, "y": y})
         for name, y in zip(NAMES, (2, 0, 10), strict=True)
     ),
@@ -318,6 +318,7 @@ def test_ids_are_not_labels(listed):
         (column("label", "1", "nan", "2"), "line 3.*'nan' is a word"),
         (column("label", "1", "1", "1", "a", "b"), "line 5.*'a' is a word"),
         (column("label", "0.5", "#N/A"), "line 3.*'#N/A' is a word"),
+        (column("y", "7", "1.200", separator=";"), "line 3.*thousands separator"),
         (column("y", "1,000"), "line 2.*'1,000' may be several"),
         (column("y", "n01 1 2 8 9", "n02 0 1 5 6"), "line 2.*may be several"),
         (column("y", "cat", "Cat"), "'Cat' and 'cat'.*classes="),

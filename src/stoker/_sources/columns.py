@@ -50,7 +50,9 @@ class Table:
         return f"line {self.lines[row]}" if self.lines else f"row {row}"
 
     def texts(self, column: int) -> list[str]:
-        return list(self.cells(column) if self.separator else map(as_text, self.cells(column)))
+        cells = list(self.cells(column))
+        kinds = {str} if self.separator else set(map(type, cells))
+        return cells if kinds == {str} else list(map(str if kinds == {int} else as_text, cells))
 
     def named(self, names: Iterable[str]) -> list[int]:
         """Returns the columns that have any of these names, in the order of the names."""
@@ -107,7 +109,9 @@ def label_column(table: Table, image: int) -> tuple[int | None, dict[str, int] |
     usual = [at for at in table.named(LABEL_COLUMNS) if at != image]
     declared = [at for at in usual if at in table.class_names] or list(table.class_names)
     named = declared or usual or [at for at in table.named(_CAPTION_COLUMNS) if at != image][:1]
-    if not (others := named or other_columns(table, image)):
+    # A column named `id` whose values recur may hold identities, which are classes.
+    recurring = (at for at in _id_columns(table) if len(set(table.texts(at))) < table.count)
+    if not (others := named or other_columns(table, image) or [c for c in recurring if c != image]):
         return None, None
     choices = named or list(islice((c for c in others if not _may_hold_ids(table, c, image)), 3))
     if len(choices) == 1:
@@ -127,17 +131,8 @@ def label_column(table: Table, image: int) -> tuple[int | None, dict[str, int] |
 
 def other_columns(table: Table, image: int) -> list[int]:
     """Returns the columns that hold something other than the images, the splits or row ids."""
-
-    def holds_row_ids(at: int) -> bool:
-        is_index = at == 0 and any(table.names) and table.names[0] in ("", "Unnamed: 0")
-        if is_index and len(table.names) > 2:  # pandas' index repeats after a concat.
-            return True
-        is_named = is_index or _ROW_ID.fullmatch(normalised(table.names[at]))
-        return bool(is_named) and len(set(table.texts(at))) == table.count
-
-    others = sorted(set(range(len(table.names))) - {image, *_split_columns(table)})
-    filled = [at for at in others if not table.separator or any(table.cells(at))]
-    return [at for at in filled if not holds_row_ids(at)]
+    others = set(range(len(table.names))) - {image, *_split_columns(table), *_id_columns(table)}
+    return [at for at in sorted(others) if not table.separator or any(table.cells(at))]
 
 
 def rows_of_split(table: Table, target: Target, split: str | None) -> NDArray[np.intp] | None:
@@ -168,6 +163,14 @@ def as_text(value: Any) -> str:
     return json.dumps(value) if isinstance(value, list | dict) else str(value)
 
 
+def _id_columns(table: Table) -> list[int]:
+    """Returns the columns whose names stand for row ids. pandas gives its index no name."""
+    index = [0] if any(table.names) and table.names[0] in ("", "Unnamed: 0") else []
+    return index + [
+        at for at, name in enumerate(table.names) if _ROW_ID.fullmatch(normalised(name))
+    ]
+
+
 def _split_columns(table: Table) -> list[int]:
     if any(table.names):
         return table.named(_SPLIT_COLUMNS)
@@ -179,7 +182,8 @@ def _split_columns(table: Table) -> list[int]:
 def _may_hold_ids(table: Table, column: int, image: int) -> bool:
     name, texts = normalised(table.names[column]), table.texts(column)
     first = next(filter(None, texts), "")
-    if _ROW_ID.fullmatch(name.rpartition("_")[2]) or is_image(first) or "://" in first:
+    is_named = column in _id_columns(table) or _ROW_ID.fullmatch(name.rpartition("_")[2])
+    if is_named or is_image(first) or "://" in first:
         return True
     if not 1 < len(set(texts)) == table.count or is_prose(name, texts):
         return False

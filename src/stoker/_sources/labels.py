@@ -22,6 +22,7 @@ from stoker._sources.columns import Table, Target, is_number, is_whole, normalis
 from stoker._sources.container import Column
 from stoker._sources.targets import JsonColumn, MultiHot, Vectors
 
+_is_grouped = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
 _composed = functools.partial(unicodedata.normalize, "NFC")
 
 
@@ -213,6 +214,11 @@ class _Labels:
         kind = int if all(map(is_whole, numbers)) else float
         if kind is float and len(numbers) < len(texts):
             numbers |= {t: t for t in texts if t.lower().lstrip("+-") in ("nan", "inf", "infinity")}
+        if kind is float and self.table.separator == ";" and self.multi_label is None:
+            rest = [text for text in counts if not is_whole(text)]
+            if 0 < len(rest) < len(counts) and all(map(_is_grouped, rest)):
+                remedy = "remove the separator, or pass multi_label=False if it marks decimals"
+                raise self._error(rest[0], f"may have a thousands separator; {remedy}")
         are_names = not are_required and 2 * len(numbers) < len(texts)
         if not (words := [text for text in counts if text not in numbers]):
             return {} if are_names else {text: kind(numbers[text]) for text in counts}
@@ -251,13 +257,14 @@ class _Labels:
                 raise self._error(
                     text,
                     "may be several labels; pass multi_label=True for multi-hot rows, or "
-                    "multi_label=False if each cell is one class name or has a decimal comma",
+                    "multi_label=False if each cell is one class name or has a decimal comma. "
+                    "Numbers must have no thousands separator",
                 )
 
     def _check_spelling(self, names: list[str]) -> None:
         seen: dict[str, str] = {}
         for name in names:
-            plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            plain = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".\0")
             if (other := seen.setdefault(plain, name)) != name:
                 raise ChoiceNeeded(
                     f"{printable(self.table.place)}: {other!r} and {name!r} may be one class or "

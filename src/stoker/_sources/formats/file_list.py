@@ -7,6 +7,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike
 
 _ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl", ".ndjson")
+_CHUNK = 4096
 _is_url = re.compile(r"(https?|s3|gs)://\S+", re.IGNORECASE).fullmatch
 
 
@@ -82,7 +84,7 @@ def open(
 
     roots = _roots(location, root, suffix)
     table, column, folder = read(location, _text(location, encoding), roots, image)
-    paths = Strings.of(folder.paths(table, column))
+    paths = Strings.of(chain.from_iterable(folder.paths(table, column)))
     others = labels.OtherSplits(lambda: splits.siblings(location), read_other_split)
     targets, names = labels.read_targets(table, column, target, multi_label, classes, others)
     if (rows := columns.rows_of_split(table, target, split)) is not None:
@@ -131,12 +133,20 @@ class _Folder:
         # A cell with a separator in it is most likely a whole row, and is not worth a request.
         return (is_image(cell) or not re.search(r"[\s,;|]", cell)) and file.is_file
 
-    def paths(self, table: columns.Table, column: int) -> Iterator[str]:
-        for row, cell in enumerate(table.cells(column)):
-            if not isinstance(cell, str | int) or not (self.location or _is_url(str(cell))):
+    def paths(self, table: columns.Table, column: int) -> Iterator[list[str]]:
+        """Yields the paths in chunks, since one check of a chunk is far cheaper than many."""
+        cells, first = iter(table.cells(column)), 0
+        while chunk := list(islice(cells, _CHUNK)):
+            chunk = chunk if set(map(type, chunk)) == {str} else list(map(columns.as_text, chunk))
+            if not all(fits := chunk if self.location else list(map(_is_url, chunk))):
+                row = table.row_name(first + list(map(bool, fits)).index(False))
                 what = "file" if self.location else "http, https, s3 or gs URL, as the others do"
-                raise unreadable(table.place, f"{table.row_name(row)} names no {what}")
-            yield self._path(str(cell))
+                raise unreadable(table.place, f"{row} names no {what}")
+            text, first = "".join(chunk), first + len(chunk)
+            if self.leading or not text.isascii() or "\\" in text or "./" in text:
+                yield list(map(self._path, chunk))
+            else:
+                yield [cell + self.suffix for cell in chunk] if self.suffix else chunk
 
     def _path(self, cell: str) -> str:
         path = cell.replace("\\", "/").removeprefix("./").lstrip(self.leading) + self.suffix

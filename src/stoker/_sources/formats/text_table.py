@@ -20,6 +20,7 @@ Rows = Iterator[tuple[int, list[str]]]  # line numbers and cells
 _SEPARATORS = "\t,;|: "  # The space stands for any run of white space.
 _COMMENTS = ("#", "//", "%", "```")
 _PATH = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_ENDINGS))}))(?:\s+|$)(.*)", re.I)
+_LINE = re.compile(r"^(?!# ).*\S.*", re.MULTILINE)  # neither blank nor clearly a comment
 _TOP_ROWS, _PROBES, _CHUNK = 1000, 8, 4096
 
 
@@ -27,12 +28,17 @@ def read(
     place: object, text: str, roots: Sequence[R], image: str | int | None, separator: str = ""
 ) -> tuple[Table, int, R]:
     """Returns the table, its image column, and the one of `roots` that holds the images."""
-    if re.match(r'\s*\{\s*"', text):
-        table = _json_lines(place, text)
-        rows = _probes(zip(*map(table.cells, range(len(table.names))), strict=True), table.count)
-        root, _, found = _search(place, roots, {"": [list(map(str, row)) for row in rows]})
+    if re.search(r'^[\s\[]*\{\s*"\w', text[:1024], re.MULTILINE):
+        table, values = _json_lines(place, text)
+        probes = {
+            *range(min(_PROBES, table.count)),
+            *range(0, table.count, table.count // _PROBES + 1),
+        }
+        rows = [[str(cells[row]) for cells in values] for row in sorted(probes)]
+        root, _, found = _search(place, roots, {"": rows})
         return table, image_column(table, image, found), root
-    lines = _probes((s for _, s in _lines(text) if s.strip() and s[:2] != "# "), text.count("\n"))
+    spread = (_LINE.search(text, len(text) * part // _PROBES) for part in range(_PROBES))
+    lines = dict.fromkeys(m[0] for m in chain(islice(_LINE.finditer(text), _PROBES), spread) if m)
     readings = {
         each: [_candidates(line, each) for line in lines] for each in separator or _SEPARATORS
     }
@@ -44,18 +50,13 @@ def read(
         raise NoImagesError(f"{printable(place)}: column {image!r} names no file; pass root=")
     table = Table(place, names, separator=separator)
     below = _rows(text, separator, column, root, start)
-    return _filled(table, below, column, root, all(map(is_image, found[column]))), column, root
+    return _filled(table, below, column, root, found[column]), column, root
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Yields numbered lines, without holding all of them at once."""
     blocks = re.finditer(r"((?s:.{1,65536}).*)\n?", text)
     return enumerate(chain.from_iterable(block[1].split("\n") for block in blocks), 1)
-
-
-def _probes(rows: Iterator[Any], count: int) -> list[Any]:
-    """Returns the first few rows, and a few more that are spread over the rest."""
-    return [*islice(rows, _PROBES), *islice(rows, 0, None, count // _PROBES + 1)]
 
 
 def _candidates(line: str, separator: str) -> list[str]:
@@ -117,26 +118,32 @@ def _separated(
     lines: Iterator[tuple[int, str]], separator: str, is_sample: Callable[[list[str]], bool]
 ) -> Rows:
     """Splits lines as CSV. A quote that would swallow the next sample is text, as in captions."""
-    dialect = csv.reader([], delimiter=separator, skipinitialspace=True, strict=True).dialect
-    held: list[tuple[int, str]] = []  # the lines since a quote was opened
+    queue: list[str] = []  # The reader fails to pop a second item while a quote is open.
+    reader = csv.reader(
+        iter(queue.pop, None), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    padding = re.compile(rf'" +(?=[{separator}]|$)')
+    held: dict[int, str] = {}  # the lines since a quote was opened
+
+    def as_plain_text() -> Rows:
+        yield from ((number, line.split(separator)) for number, line in held.items())
+        held.clear()
+
     for number, line in lines:
-        if held and all(is_sample(each.split(separator)) for each in (held[0][1], line)):
-            yield from ((at, each.split(separator)) for at, each in held)
-            held = []
+        if held and all(is_sample(each.split(separator)) for each in (held[min(held)], line)):
+            yield from as_plain_text()
         if not held and '"' not in line:
             yield number, line.split(separator)
             continue
-        held.append((number, line))
-        row = "\n".join([each for _, each in held]) if len(held) > 1 else line
-        row = re.sub(rf'" +(?=[{separator}]|$)', '"', row) if '" ' in row else row
+        row = "\n".join([*held.values(), line]) if held else line
+        queue.append(padding.sub('"', row) if '" ' in row else row)
         try:
-            yield held[0][0], next(csv.reader([row], dialect))
-        except csv.Error as error:
-            if "end of data" in str(error):
-                continue
-            yield from ((at, each.split(separator)) for at, each in held)
-        held = []
-    yield from ((at, each.split(separator)) for at, each in held)
+            yield min(held) if held else number, next(reader)
+            held.clear()
+        except (IndexError, csv.Error) as error:
+            held[number] = line
+            yield from as_plain_text() if isinstance(error, csv.Error) else ()
+    yield from as_plain_text()
 
 
 def _header(rows: Rows, separator: str, column: int, root: Root) -> tuple[list[str], int]:
@@ -176,11 +183,12 @@ def _header(rows: Rows, separator: str, column: int, root: Root) -> tuple[list[s
     return [""] * (width - len(names)) + names, start
 
 
-def _filled(table: Table, rows: Rows, column: int, root: Root, has_endings: bool) -> Table:
+def _filled(table: Table, rows: Rows, column: int, root: Root, files: set[str]) -> Table:
     """Collects the samples. A row with an ordinary name is taken without looking for its file."""
     place, names, separator = table.place, table.names, table.separator
     width, no_names = len(names), ("", names[column])
-    endings = (*IMAGE_ENDINGS, *map(str.upper, IMAGE_ENDINGS)) if has_endings else ""
+    has_endings = all(map(is_image, files))
+    endings = (*{name[name.rfind(".") :] for name in files}, *IMAGE_ENDINGS) if has_endings else ""
 
     def fitted(line: int, cells: list[str]) -> list[str]:
         """Fits an unusual row to the columns. Returns no cells if it is not a sample."""
@@ -219,9 +227,10 @@ def _filled(table: Table, rows: Rows, column: int, root: Root, has_endings: bool
     return Table(place, names, len(lines), cells_of, lines, separator)
 
 
-def _json_lines(place: object, text: str) -> Table:
+def _json_lines(place: object, text: str) -> tuple[Table, list[list[Any]]]:
     values: dict[str, list[Any]] = {}
     lines, filled = array("q"), (each for each in _lines(text) if each[1].strip())
+    filled = (each for each in filled if not each[1].startswith(_COMMENTS))
     while chunk := dict(islice(filled, _CHUNK)):
         try:  # One call for many lines is much faster than a call for each.
             records = json.loads("[" + "\n,".join(chunk.values()) + "]")
@@ -234,4 +243,5 @@ def _json_lines(place: object, text: str) -> Table:
             values[name] = values.get(name) or [None] * len(lines)
             values[name] += [record.get(name) for record in records]
         lines.extend(chunk)
-    return Table(place, list(values), len(lines), list(values.values()).__getitem__, lines)
+    cells = list(values.values())
+    return Table(place, list(values), len(lines), cells.__getitem__, lines), cells
