@@ -25,8 +25,7 @@ class Strings:
     def of(cls, items: Iterable[str | bytes]) -> "Strings":
         """Encodes strings as file names, a chunk at a time, so an iterator needs little memory."""
         parts, lengths, rest = [], [np.zeros(1, np.int64)], iter(items)
-        chunk: list[Any]
-        while chunk := list(islice(rest, _CHUNK)):
+        while chunk := list[Any](islice(rest, _CHUNK)):
             if set(map(type, chunk)) == {str} and (text := "".join(chunk)).isascii():
                 parts.append(text.encode())
             else:

@@ -137,7 +137,7 @@ def other_columns(table: Table, image: int) -> list[int]:
 
 def rows_of_split(table: Table, target: Target, split: str | None) -> NDArray[np.intp] | None:
     """Returns the rows that `split` selects, or None for all rows."""
-    columns = [at for at in _split_columns(table) if target not in (at, table.names[at])]
+    columns = [at for at in _split_columns(table) if str(target) not in (str(at), table.names[at])]
     cells = table.texts(columns[0]) if columns else []
     if split is not None:
         name = splits.pick(table.place, split, sorted(set(cells)))

@@ -42,20 +42,18 @@ def read_targets(
     others: OtherSplits,
 ) -> tuple[Column, list[str]]:
     """Returns the target of each row, and the class names."""
-    if target == "*" or not isinstance(target, str | int | None):
-        is_all = target == "*"
-        asked = other_columns(table, image) if is_all else [*map(table.column, target or ())]
-        if not asked:
-            return np.full(table.count, -1), []
-        if is_all and multi_label and classes is None:
-            # Roboflow leaves out the column of a class that a split lacks.
-            def names_in(split: Any) -> list[str]:
-                other, other_image = others.read(split)
-                return other.headings(other_columns(other, other_image))
+    if not isinstance(target, str | int | None):
+        return _of_several_columns(table, [*map(table.column, target)], bool(multi_label), classes)
+    if target == "*":
+        asked = other_columns(table, image)
 
-            classes = shared(
-                table.place, table.headings(asked), others.find(), names_in, keep_order=True
-            )
+        def names_in(split: Any) -> list[str]:
+            other, other_image = others.read(split)
+            return other.headings(other_columns(other, other_image))
+
+        if multi_label and classes is None:  # Roboflow omits the classes that a split lacks.
+            own = table.headings(asked)
+            classes = shared(table.place, own, others.find(), names_in, keep_order=True)
         return _of_several_columns(table, asked, bool(multi_label), classes)
     table, column, numbering = _choose(table, image, target)
     if column is None:
@@ -100,7 +98,8 @@ def _of_several_columns(
     table: Table, asked: list[int], as_row: bool, classes: Classes | None
 ) -> tuple[Column, list[str]]:
     """Makes a dict for each sample, or else a row of floats."""
-    names = table.headings(asked)
+    if not (names := table.headings(asked)):
+        return np.full(table.count, -1), []
 
     def values(at: int) -> Iterable[Any]:
         if not (table.separator or as_row):

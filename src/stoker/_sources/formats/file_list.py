@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker._base.errors import NoImagesError, unreadable
+from stoker._base.errors import NoImagesError, reading, unreadable
 from stoker._base.strings import Strings
 from stoker._base.urls import protocol_of, unsigned
 from stoker._sources import columns, labels, splits
@@ -74,7 +74,7 @@ def open(
 ) -> FileList | Container:
     def read_other_split(file: Location) -> tuple[columns.Table, int]:
         text = _text(file, encoding)
-        with contextlib.suppress(NoImagesError):
+        with reading(file), contextlib.suppress(NoImagesError):
             return read(file, text, _roots(file, root, suffix), image)[:2]
         # Only its labels are wanted, and its images may be elsewhere, or absent.
         if is_image(str(next(iter(table.cells(column))))):
@@ -83,8 +83,9 @@ def open(
         return read(file, text, any_id, table.names[column] or column, table.separator)[:2]
 
     roots = _roots(location, root, suffix)
-    table, column, folder = read(location, _text(location, encoding), roots, image)
-    paths = Strings.of(chain.from_iterable(folder.paths(table, column)))
+    with reading(location):
+        table, column, folder = read(location, _text(location, encoding), roots, image)
+        paths = Strings.of(chain.from_iterable(folder.paths(table, column)))
     others = labels.OtherSplits(lambda: splits.siblings(location), read_other_split)
     targets, names = labels.read_targets(table, column, target, multi_label, classes, others)
     if (rows := columns.rows_of_split(table, target, split)) is not None:
