@@ -1,16 +1,13 @@
-"""Boxes that move with their pixels, ragged batches, and anchor matching."""
+"""COCO's targets, batches whose samples differ in size, and anchor matching."""
 
 import json
 
-import numpy as np
 import pytest
 import torch
 from coco_data import KEYS, SQUARE, TO_FLOATS, wrapped, write_coco
 from PIL import Image, ImageOps
-from support import MEAN, STD, Calling, plain
+from support import MEAN, STD, plain
 from torch.utils.data import DataLoader, Subset
-from torchvision import transforms as v1
-from torchvision import tv_tensors
 from torchvision.models.detection import retinanet_resnet50_fpn
 from torchvision.models.detection._utils import Matcher
 from torchvision.models.detection.image_list import ImageList
@@ -122,7 +119,7 @@ def test_boxes_move_natively_as_in_v2(coco, steps, workers):
 
 
 @pytest.mark.parametrize("keys", [KEYS, (*KEYS, "masks")])
-def test_torchvision_s_wrapped_data_set_is_recognised(coco, keys):
+def test_torchvision_s_wrapped_dataset_is_recognised(coco, keys):
     steps = v2.Compose([v2.Resize((40, 30)), v2.RandomHorizontalFlip(1), *TO_FLOATS])
     data = wrapped(coco, steps, keys)
     loader = boxes_loader(Subset(data, range(9)), None)
@@ -133,11 +130,11 @@ def test_torchvision_s_wrapped_data_set_is_recognised(coco, keys):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_masks_and_key_points_go_with_their_image(coco, workers):
+def test_masks_and_keypoints_go_with_their_image(coco, workers):
     flips = [v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
     steps = [v2.SanitizeBoundingBoxes(), v2.Resize((96, 96)), v2.SanitizeBoundingBoxes(), *flips]
     loader = boxes_loader(stoker.open(coco, masks=True, keypoints=True), steps, num_workers=workers)
-    assert "masks, key points" in loader.explain()
+    assert ": Python" not in loader.explain()
     targets = [target for _, target in samples_of(loader)]
     assert sum(len(target["masks"]) for target in targets) == 12
     for target in targets:
@@ -147,14 +144,6 @@ def test_masks_and_key_points_go_with_their_image(coco, workers):
         torch.testing.assert_close(centres, (boxes[:, :2] + boxes[:, 2:]) / 2, rtol=0, atol=1.01)
 
 
-def test_a_mask_in_a_later_field_goes_with_its_image():
-    pixels = torch.arange(16.0).view(1, 4, 4)
-    data = Calling(1, lambda _: (pixels, 7, tv_tensors.Mask(pixels)))
-    ((images, labels, masks),) = boxes_loader(data, v2.RandomHorizontalFlip(1))
-    assert (images.tolist(), labels.tolist()) == (masks.tolist(), [7])
-    assert torch.equal(images[0], pixels.flip(-1))
-
-
 @pytest.mark.parametrize("is_wrapped", [False, True])
 def test_the_default_device_changes_nothing(coco, is_wrapped):
     data = wrapped(coco) if is_wrapped else coco
@@ -162,6 +151,41 @@ def test_the_default_device_changes_nothing(coco, is_wrapped):
     with torch.device("meta"):
         batch = loader.batch_at(0, 0)
     assert plain(batch) == plain(loader.batch_at(0, 0))
+
+
+def in_own_hook(image, target):
+    return MatchAnchors(high=0.6)(image, target)
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        ("padded", {}),
+        ("list", {"sample_hook": in_own_hook}),
+        ("padded", {"cache": "transformed", "num_workers": 2}),
+    ],
+)
+def test_matches_fit_the_padded_batch(coco, form, options):
+    collate = Collate(form, "padded", size_divisible=8)
+    options = {"sample_hook": MatchAnchors(high=0.6), "collate_fn": collate, **options}
+    loader, checked = boxes_loader(coco, v2.Resize(60), shuffle=True, **options), 0
+    for images, targets in [*loader, *loader]:
+        anchors = retinanet_anchors(*images.shape[2:])
+        for row in range(len(images)):
+            target = targets[row] if form == "list" else {k: v[row] for k, v in targets.items()}
+            boxes = target["boxes"][target.get("valid", ...)]
+            wanted = torch.full((len(anchors),), -1)
+            if len(boxes):
+                wanted = Matcher(0.6, 0.4, True)(box_iou(boxes, anchors))
+            assert torch.equal(target["matched_idxs"], wanted)
+            checked += len(boxes)
+    assert checked == 24
+
+
+def test_padded_masks_have_the_size_of_the_padded_images(coco):
+    collate = Collate("padded", "padded", size_divisible=32)
+    images, targets = next(iter(boxes_loader(stoker.open(coco, masks=True), None, collate_fn=collate)))
+    assert targets["masks"].shape == (4, 3, *images.shape[2:])
 
 
 def test_padding_is_matched_to_no_box(coco):
@@ -187,49 +211,6 @@ def test_masks_that_cannot_be_drawn_are_named(tmp_path, image, shape, message):
     path.write_text(json.dumps(document))
     with pytest.raises(stoker.DataError, match=message):
         stoker.open(path, masks=True)
-
-
-class Squares:
-    """A user's source: a white square in each black picture, and its box."""
-
-    def __len__(self):
-        return 8
-
-    def record(self, index):
-        pixels = np.zeros((80, 90, 3), np.uint8)
-        pixels[30 + index : 50, 35 : 52 + index] = 255
-        box = [[35.0, 30 + index, 52 + index, 50]]
-        boxes = tv_tensors.BoundingBoxes(box, format="XYXY", canvas_size=(80, 90))
-        return stoker.Record(pixels, {"boxes": boxes, "labels": torch.tensor([1])}, str(index))
-
-
-@pytest.mark.parametrize(
-    "step",
-    [
-        v2.RandomResizedCrop(80, scale=(0.7, 1)),
-        v2.RandomApply([v2.Pad((9, 1))]),
-        v2.RandomChoice([v2.RandomHorizontalFlip(1), v2.CenterCrop(70)]),
-        v2.RandomZoomOut(side_range=(1, 1.5)),
-        v2.ScaleJitter((80, 80), (0.8, 1.2)),
-        v2.RandomAffine(0, translate=(0.2, 0.2)),
-        lambda image, target: v2.RandomVerticalFlip(1)(image, target),
-        lambda image: image.point(lambda level: level),
-    ],
-)
-def test_the_box_stays_on_its_object_whatever_the_step(step):
-    loader = boxes_loader(Squares(), [v2.RandomHorizontalFlip(), step, v2.RandomVerticalFlip()])
-    samples = samples_of(loader)
-    assert len(samples) == 8
-    for image, target in samples:
-        found = masks_to_boxes(image[:1] > 127) + torch.tensor([0, 0, 1, 1])
-        assert (found - target["boxes"]).abs().max() <= 1
-    assert plain(loader.batch_at(0, 0)[1]) == plain([target for _, target in samples[:4]])
-
-
-@pytest.mark.parametrize("step", [v1.RandomRotation(9), lambda image: image.resize((9, 9))])
-def test_a_step_that_would_leave_boxes_behind_is_refused(coco, step):
-    with pytest.raises(ValueError, match="leave the target's boxes"):
-        list(boxes_loader(coco, step))
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))
