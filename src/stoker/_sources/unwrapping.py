@@ -2,25 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 
-from stoker._base.fields import Geometry, geometry_in
+from stoker._base.errors import sample_error, transient_error
+from stoker._base.fields import Boxes, Fields, Geometry, fields_in, geometry_in
+from stoker._base.seeding import seeded
 from stoker._sources import library_datasets, wrapped_coco
 from stoker._sources.arrays import Arrays, NamedArrays, targets_at
 from stoker._sources.formats.synthetic import Synthetic, fixed_form
 from stoker._sources.index_map import Cycled, IndexMap, Joined, Selected, Whole
 from stoker._sources.library_datasets import why_patched
-from stoker._sources.serial import serial
+from stoker._sources.serial import SerialSource, serial
 from stoker._sources.source import Source, is_source, makes_own_samples, own_transform
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import Part, Repeated
 
 _CONTAINERS = (list, tuple, range, np.ndarray, torch.Tensor)
+_RECORDS_TRIED = 8  # to find one that shows the fields of a user's source
+
+_known_fields: WeakKeyDictionary[SerialSource, Fields] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,19 @@ class Leaf:
         if isinstance(self.source, Arrays) and len(self.source):
             return geometry_in(targets_at(self.source, np.zeros(1, np.int64)))
         return Geometry.ANY if wrapped_coco.is_wrapped_coco(self.dataset) else Geometry.NONE
+
+    @property
+    def fields(self) -> Fields:
+        """The fields that the format declares, or else those of the first target."""
+        if isinstance(self.source, Stored):
+            return getattr(self.source, "fields", Fields())
+        if isinstance(self.source, Arrays) and len(self.source):
+            return fields_in(targets_at(self.source, np.zeros(1, np.int64)))
+        if isinstance(self.source, SerialSource):
+            if self.source not in _known_fields:
+                _known_fields[self.source] = _fields_of_first_record(self.source)
+            return _known_fields[self.source]
+        return Fields.of(boxes=Boxes) if wrapped_coco.is_wrapped_coco(self.dataset) else Fields()
 
     @property
     def is_plain(self) -> bool:
@@ -81,6 +102,11 @@ class Unwrapped:
     def geometry(self) -> Geometry:
         """What is known to be in the targets before any has been read."""
         return max((leaf.geometry for leaf in self.leaves), default=Geometry.NONE)
+
+    @property
+    def fields(self) -> Fields:
+        """The fields that the transform is planned for."""
+        return reduce(or_, (leaf.fields for leaf in self.leaves), Fields())
 
     @property
     def source_set(self) -> SourceSet | None:
@@ -142,6 +168,18 @@ def _source(dataset: Any) -> Source | str:
             "method; a source without one is native"
         )
     return serial(dataset)
+
+
+def _fields_of_first_record(source: Source) -> Fields:
+    """Passes over bad records, which the error policy deals with when their turn comes."""
+    for index in range(min(len(source), _RECORDS_TRIED)):
+        try:
+            with seeded(0):
+                return fields_in(source.record(index).target)
+        except Exception as error:
+            if transient_error(error):  # The plan must not depend on the state of the network.
+                raise sample_error(index, None, error) from error
+    return Fields()
 
 
 def _aug_mix_leaf(dataset: Any, make_views: Any) -> Leaf:
