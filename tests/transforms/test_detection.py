@@ -184,7 +184,8 @@ def test_matches_fit_the_padded_batch(coco, form, options):
 
 def test_padded_masks_have_the_size_of_the_padded_images(coco):
     collate = Collate("padded", "padded", size_divisible=32)
-    images, targets = next(iter(boxes_loader(stoker.open(coco, masks=True), None, collate_fn=collate)))
+    loader = boxes_loader(stoker.open(coco, masks=True), None, collate_fn=collate)
+    images, targets = next(iter(loader))
     assert targets["masks"].shape == (4, 3, *images.shape[2:])
 
 
