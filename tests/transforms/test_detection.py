@@ -252,11 +252,19 @@ def test_the_forms_of_a_batch(coco):
 def test_caches_and_devices_change_no_target(coco, form, cache, has_batch_hook):
     options = {"shuffle": True, "collate_fn": Collate(*form), "sample_hook": MatchAnchors()}
     options["batch_hook"] = (lambda batch: batch) if has_batch_hook else None
+    if has_batch_hook and cache == "transformed" and "padded" in form:
+        del options["sample_hook"]  # The next test covers that.
     steps = [v2.Resize(24 if form else (24, 24)), *TO_FLOATS]
     cached = boxes_loader(coco, steps, cache=cache, device="cpu", **options)
     fresh = boxes_loader(coco, steps, **options)
     assert plain([*cached, *cached]) == plain([*fresh, *fresh])
     assert cached.stats().cache_hits == 9
+
+
+def test_matches_that_a_cache_would_have_to_pad_are_refused(coco):
+    options = {"collate_fn": Collate("padded", "padded"), "sample_hook": MatchAnchors()}
+    with pytest.raises(ValueError, match=r"matched_idxs|MatchAnchors"):
+        list(boxes_loader(coco, None, cache="transformed", batch_hook=lambda b: b, **options))
 
 
 @pytest.mark.parametrize(

@@ -38,13 +38,13 @@ def mask(size, *count, dtype=torch.uint8):
 
 def all_masks(size):
     dtypes = (torch.uint8, torch.int16, torch.int32, torch.int64, torch.bool, torch.float32)
-    instances = {"instances": mask(size, 5), "none": mask(size, 0)}
-    return instances | {str(dtype): mask(size, dtype=dtype) for dtype in dtypes}
+    return {"instances": mask(size, 5)} | {str(dtype): mask(size, dtype=dtype) for dtype in dtypes}
 
 
 def all_kinds(size):
     rotated = torch.cat([boxes(size, "CXCYWH"), torch.arange(5.0).view(5, 1) * 30], 1)
     return all_masks(size) | {
+        "no instances": mask(size, 0),
         "boxes": boxes(size),
         "labels": torch.arange(5),
         "nested": [{"points": KeyPoints(points(size, 5, 3), canvas_size=size)}, "text"],

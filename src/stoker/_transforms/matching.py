@@ -75,7 +75,7 @@ def rematched(target: dict[str, Any], size: tuple[int, int]) -> dict[str, Any]:
     high, low, allow_low_quality = made_for[1]
     boxes = _corners("boxes", target.get("boxes", ()))
     matcher.match(boxes, high, low, allow_low_quality, matches.numpy())
-    return target | {"matched_idxs": matches}
+    return target | {"matched_idxs": matches.to(target["matched_idxs"].device)}
 
 
 def retinanet_anchors(height: int, width: int) -> torch.Tensor:
