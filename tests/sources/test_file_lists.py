@@ -141,7 +141,13 @@ def test_a_long_list_keeps_every_row_and_line_number(listed):
         listed(content + "p.jpg\tunknown")
 
 
+def test_row_numbers_that_name_files_too_need_a_choice(listed):
+    with pytest.raises(stoker.DataError, match="image= one of 'id', 'Foto'"):
+        listed("id,Foto,label\n1,p,a\n2,q,a", suffix=".jpg")
+
+
 def test_odd_names(listed):
+    assert len(listed("Labels for p.jpg\np.jpg\nq.jpg")) == 2
     assert targets(listed('"a/1,2.jpg",1\n#3.jpg,2')) == [1, 2]
     assert targets(listed("a/1,2.jpg 1\n#3.jpg 2")) == [1, 2]
     assert targets(listed("a/one.jpg\na/1,2.jpg\nb/two words.JPG")) == [-1] * 3
@@ -159,6 +165,8 @@ def test_class_names(listed):
     named = listed("p.jpg sea lion\nq.jpg None\nr.jpg sea otter")
     assert (named.classes, targets(named)) == (["None", "sea lion", "sea otter"], [1, 0, 2])
     assert listed(column("y", "café", unicodedata.normalize("NFD", "café"))).classes == ["café"]
+    assert listed("sea lion p.jpg\ncat q.jpg\ncat r.jpg").classes == ["cat", "sea lion"]
+    assert len(listed(column("y", "red car", "red van", "old car")).classes) == 3
     assert listed(column("y", "a", "b", "7")).classes == ["7", "a", "b"]
     assert targets(listed(column("y", "4", "x"), classes=["x", "4"])) == [1, 0]
     assert targets(listed(column("y", "cat", "Cat"), classes={"cat": 1, "Cat": 1})) == [1, 1]
@@ -321,6 +329,9 @@ def test_ids_are_not_labels(listed):
         (column("y", "7", "1.200", separator=";"), "line 3.*thousands separator"),
         (column("y", "1,000"), "line 2.*'1,000' may be several"),
         (column("y", "n01 1 2 8 9", "n02 0 1 5 6"), "line 2.*may be several"),
+        (column("y", "a b", "b c", "c a"), "line 2.*may be several"),
+        (column("y", "a", "b", "a/b"), "line 4.*multi_label='/'"),
+        ("path,set,y\np.jpg,train,0\nq.jpg,val,1", "split='train' or split='val'"),
         (column("y", "cat", "Cat"), "'Cat' and 'cat'.*classes="),
         ("path,split\np.jpg,train\nq.jpg,val", "split='train' or split='val'"),
         ('{"file": "p.jpg"}\n\n{"file": }', "line 3 is not a JSON object"),

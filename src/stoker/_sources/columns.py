@@ -89,9 +89,12 @@ def image_column(
     if asked is not None:
         return table.column(asked)
     # Small numbers may happen to name files too, and other files may be listed beside the images.
-    likely = [at for at in found if at not in table.named(LABEL_COLUMNS)] or list(found)
+    unlikely = table.named(LABEL_COLUMNS) + _index_column(table)
+    likely = [at for at in found if at not in unlikely] or list(found)
     likely = [at for at in likely if any(map(is_image, found[at]))] or likely
-    if usual := [at for at in table.named(IMAGE_COLUMNS) if at in likely]:
+    if usual := [
+        at for at in table.named(IMAGE_COLUMNS) if at in likely and at not in table.named(["id"])
+    ]:
         return usual[0]
     most = max(len(found[at]) for at in likely)
     likely = [
@@ -163,20 +166,23 @@ def as_text(value: Any) -> str:
     return json.dumps(value) if isinstance(value, list | dict) else str(value)
 
 
+def _index_column(table: Table) -> list[int]:
+    """pandas writes its index as a first column with no name."""
+    return [0] if any(table.names) and table.names[0] in ("", "Unnamed: 0") else []
+
+
 def _id_columns(table: Table) -> list[int]:
-    """Returns the columns whose names stand for row ids. pandas gives its index no name."""
-    index = [0] if any(table.names) and table.names[0] in ("", "Unnamed: 0") else []
-    return index + [
-        at for at, name in enumerate(table.names) if _ROW_ID.fullmatch(normalised(name))
-    ]
+    named = [at for at, name in enumerate(table.names) if _ROW_ID.fullmatch(normalised(name))]
+    return _index_column(table) + named
 
 
 def _split_columns(table: Table) -> list[int]:
-    if any(table.names):
-        return table.named(_SPLIT_COLUMNS)
-    # "train" alone is also a vehicle.
-    named = [at for at in range(len(table.names)) if all(map(splits.kind_of, table.cells(at)))]
-    return [at for at in named if len(table.names) > 2 or len(set(table.cells(at))) > 1]
+    if (named := table.named(_SPLIT_COLUMNS)) or not table.separator:
+        return named
+    others = [at for at in range(len(table.names)) if at not in table.named(LABEL_COLUMNS)]
+    found = [at for at in others if all(map(splits.kind_of, table.cells(at)))]
+    # "train" as the only value of the only other column is a vehicle.
+    return [at for at in found if len(table.names) > 2 or len(set(table.cells(at))) > 1]
 
 
 def _may_hold_ids(table: Table, column: int, image: int) -> bool:

@@ -245,17 +245,24 @@ class _Labels:
 
     def _check_one_label_each(self, words: list[str], cells: Iterable[str]) -> None:
         """`scab rust` may be two labels if `scab` is one, but `sea lion` alone is not in doubt."""
-        sets = Counter(frozenset(cell.split()) for cell in set(map(_composed, cells)))
+        phrases = [cell.split() for cell in set(map(_composed, cells))]
+        sets, uses = Counter(map(frozenset, phrases)), Counter(chain.from_iterable(phrases))
+        starts = {phrase[0] for phrase in phrases if phrase}
         is_plural = normalised(self.table.names[self.column]) in ("labels", "tags", "classes")
         for text in words:
             own = frozenset(parts := _composed(text).split())
-            recurs = sets[own] > 1 or any(frozenset([p]) in sets or own - {p} in sets for p in own)
-            are_numbers = 2 * sum(bool(is_number(part)) for part in parts) > len(parts)
-            is_spaced = len(parts) > 1 and (is_plural or recurs or are_numbers)
-            if is_spaced or re.search(r"[|;,]|^\[.*\]$", text):
+            is_spaced = len(parts) > 1 and (
+                is_plural
+                or sets[own] > 1
+                or any(frozenset([part]) in sets or own - {part} in sets for part in own)
+                or (parts[-1] in starts and all(uses[part] > 1 for part in parts))
+                or 2 * sum(bool(is_number(part)) for part in parts) > len(parts)
+            )
+            mark = next((m for m in "/+&" if m in text and {*text.split(m)} <= uses.keys()), True)
+            if is_spaced or mark is not True or re.search(r"[|;,]|^\[.*\]$", text):
                 raise self._error(
                     text,
-                    "may be several labels; pass multi_label=True for multi-hot rows, or "
+                    f"may be several labels; pass multi_label={mark!r} for multi-hot rows, or "
                     "multi_label=False if each cell is one class name or has a decimal comma. "
                     "Numbers must have no thousands separator",
                 )

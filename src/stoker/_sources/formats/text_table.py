@@ -62,7 +62,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 def _candidates(line: str, separator: str) -> list[str]:
     """Returns, for each column of a line, the name that it would hold as the image column."""
     if separator == " ":
-        return [_cell(_words(line, at), at) for at in range(min(len(line.split()), _PROBES))]
+        return [_cell(_words(line, at, bool), at) for at in range(min(len(line.split()), _PROBES))]
     return list(map(str.strip, next(_separated(iter([(0, line)]), separator, any))[1]))
 
 
@@ -99,19 +99,23 @@ def _cell(cells: list[str], column: int) -> str:
 def _rows(text: str, separator: str, column: int, root: Root, start: int = 1) -> Rows:
     lines = islice(_lines(text), start - 1, None)
     if separator == " ":
-        return ((number, _words(line, column)) for number, line in lines)
+        return ((number, _words(line, column, root)) for number, line in lines)
     return _separated(lines, separator, lambda cells: root(_cell(cells, column).strip('"')))
 
 
-def _words(line: str, column: int) -> list[str]:
+def _words(line: str, column: int, root: Root) -> list[str]:
     """Splits a line at white space, except inside the image's path or quotes that start a line."""
     if line.startswith('"'):
         return [quoted or word for quoted, word in re.findall(r'"([^"]*)"|(\S+)', line)]
     words = line.split()
     if len(words) <= column or words[column].lower().endswith(IMAGE_ENDINGS):
         return words
-    path = _PATH.fullmatch(line.split(maxsplit=column)[column])
-    return [*words[:column], path[1], *path[2].split()] if path else words
+    if not (path := _PATH.fullmatch(line.split(maxsplit=column)[column])):
+        return words
+    *start, name = path[1].split()
+    if column and not root(path[1]) and root(name):  # The spaces are in the label before it.
+        return [*words[: column - 1], " ".join([words[column - 1], *start]), name, *path[2].split()]
+    return [*words[:column], path[1], *path[2].split()]
 
 
 def _separated(
@@ -168,6 +172,8 @@ def _header(rows: Rows, separator: str, column: int, root: Root) -> tuple[list[s
 
     def lacks_only_its_file(cells: list[str]) -> bool:
         name, cells = _cell(cells, column), list(filter(None, cells))
+        if width == 1 and " " in name and not any(" " in row[0] for row in samples):
+            return False
         # pandas calls the columns 0, 1, ... if they have no names.
         if is_image(example) or " " in name or cells == list(map(str, range(len(cells)))):
             return is_image(name)
