@@ -173,7 +173,7 @@ def test_the_colour_space_is_guessed_as_libjpeg_does():
 
 def test_pillows_pixel_limit_holds(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
-    assert check_agreement([make_jpeg(30, 30), make_jpeg(40, 40), make_jpeg(50, 50)]) == (1, 1)
+    assert check_agreement([make_jpeg(30, 30), make_jpeg(40, 40), make_jpeg(50, 50)]) == (2, 1)
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK"])

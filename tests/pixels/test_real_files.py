@@ -19,19 +19,21 @@ NORMALISE = [T.ToTensor(), T.Normalize(MEAN, STD)]
 WORKLOADS = pytest.mark.parametrize(
     "steps", [TRAIN, EVALUATE, []], ids=["train", "evaluate", "whole"]
 )
+NARROW_SIXTEEN_BITS = "pil_16bit.cropped.tif"  # Pillow turns it white.
 
 
 def odd_files(shared_data, readable):
     with open(shared_data / "odd.tsv", newline="") as table:
         rows = list(csv.DictReader(table, delimiter="\t"))
     chosen = [row for row in rows if (row["Pillow 13 reads it"] == "yes") == readable]
+    chosen = [row for row in chosen if row["name"] != NARROW_SIXTEEN_BITS]
     return {row["name"]: (shared_data / "odd" / row["name"]).read_bytes() for row in chosen}
 
 
 @WORKLOADS
 @pytest.mark.parametrize("folder", ["imagenet", "coco/val2017"])
-def test_photos_equal_torchvision_on_first_and_indexed_visits(shared_data, folder, steps, simd):
-    # With threads, a visit of the next epoch could come first, and the counts would vary.
+def test_photos_equal_torchvision_on_with_and_without_an_index(shared_data, folder, steps, simd):
+    # With threads, a sample of the next epoch could be loaded first, and the counts would vary.
     loader = stoker.Loader(shared_data / folder, transform=steps, seed=1, num_workers=0)
     check_epoch(loader, steps)
     assert loader.stats().index_misses == len(loader)
@@ -41,11 +43,16 @@ def test_photos_equal_torchvision_on_first_and_indexed_visits(shared_data, folde
 
 
 @WORKLOADS
-def test_odd_files_equal_torchvision_on_first_and_indexed_visits(shared_data, steps, simd):
+def test_odd_files_equal_torchvision_on_with_and_without_an_index(shared_data, steps, simd):
     loader = stoker.Loader(Records(odd_files(shared_data, True).values()), transform=steps, seed=2)
     check_epoch(loader, steps)
     check_epoch(loader, steps)
     assert loader.stats().index_hits > 0
+
+
+def test_a_file_that_uses_few_of_its_sixteen_bits_needs_a_range(shared_data):
+    with pytest.raises(stoker.DataError, match=r"from 291 to 694.*value_range="):
+        stoker.decode(shared_data / "odd" / NARROW_SIXTEEN_BITS)
 
 
 def test_files_that_pillow_refuses_are_errors(shared_data):

@@ -1,1 +1,1 @@
-"""Decodes bytes to pixels."""
+"""Decodes image files to pixels with Pillow, wherever the core's own decoder does not."""

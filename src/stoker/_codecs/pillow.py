@@ -1,15 +1,19 @@
-"""Every image that the fast decoder declines."""
+"""Opens and decodes image files with Pillow, which takes every file that the core declines."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import PIL
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+from stoker._codecs import settings, wide
+from stoker._codecs.file_length import check_length
+from stoker._codecs.settings import PillowSettings as PillowSettings
+from stoker._codecs.settings import pixel_limit as pixel_limit
+from stoker._codecs.settings import truncated_files_allowed as truncated_files_allowed
+
+JPEG_START = b"\xff\xd8\xff"
 
 _RELEASE = tuple(int(part) for part in PIL.__version__.split(".")[:2])
 
@@ -20,59 +24,66 @@ RESAMPLING = (
 
 
 class DecodeOptions(NamedTuple):
+    """The user's choices that decide which pixels a file gives."""
+
     allow_truncated: bool = False
     exif_orientation: bool = False
+    value_range: wide.ValueRange | None = None  # black and white, for images of over 8 bits
 
 
-_STRICT = DecodeOptions()
+_DEFAULTS = DecodeOptions()
 
 
-def open_image(encoded: bytes) -> ImageFile.ImageFile:
-    """Reads the headers only."""
+def open_image(encoded: bytes, decoding: DecodeOptions = _DEFAULTS) -> ImageFile.ImageFile:
+    """Reads the headers of a file. Raises ValueError if it is no image, or unsafe to decode."""
     if not encoded:
         raise ValueError("the file is empty")
-    try:
-        image = Image.open(io.BytesIO(encoded))
-    except UnidentifiedImageError:
-        raise ValueError("not an image that Pillow can read") from None
-    except Image.DecompressionBombError as error:
-        raise ValueError(f"{error} PIL.Image.MAX_IMAGE_PIXELS is half that limit") from None
-    if image.format == "EPS":
-        raise ValueError("it is a PostScript program, which would have to be run")
+    with settings.truncated_files_allowed_in_thread(decoding.allow_truncated):
+        try:
+            image = Image.open(io.BytesIO(encoded))
+        except UnidentifiedImageError:
+            raise ValueError("not an image that Pillow can read") from None
+        except Image.DecompressionBombError as error:
+            raise ValueError(f"{error} PIL.Image.MAX_IMAGE_PIXELS is half that limit") from None
+        if image.format == "EPS":
+            raise ValueError("it is a PostScript program, which would have to be run")
+        check_length(image, encoded)
     return image
 
 
-def decode_rgb(encoded: bytes, decoding: DecodeOptions = _STRICT) -> Image.Image:
-    """Pillow's `convert("RGB")`, except that 16-bit grey is scaled where Pillow would clip it."""
-    image: Image.Image = load_image(encoded, decoding)
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        # The high byte, which is also what Pillow keeps of 16-bit colour.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def rgb_image(image: bytes | np.ndarray) -> Image.Image:
-    """Of a record's image."""
-    return Image.fromarray(image) if isinstance(image, np.ndarray) else decode_rgb(image)
-
-
 def load_image(encoded: bytes, decoding: DecodeOptions) -> ImageFile.ImageFile:
-    # Pillow's own switch for truncated files would reach every other loader and thread too.
-    cut_jpeg = decoding.allow_truncated and encoded.startswith(JPEG_START)
-    image = open_image(encoded + _JPEG_END if cut_jpeg else encoded)
-    try:
+    """Decodes a file, and leaves it in its own mode."""
+    return _load(open_image(encoded, decoding), decoding)
+
+
+def decode_rgb(encoded: bytes, decoding: DecodeOptions = _DEFAULTS) -> Image.Image:
+    """Decodes a file to RGB: as Pillow converts it, or as `wide` does if it has over 8 bits."""
+
+    def reload(tiles: list[Any]) -> Image.Image:
+        again = open_image(encoded, decoding)
+        again.tile = tiles
+        return _load(again, decoding)
+
+    image = open_image(encoded, decoding)
+    tiles = list(image.tile or ())
+    return wide.to_rgb(_load(image, decoding), tiles, reload, decoding.value_range)
+
+
+def rgb_image(image: bytes | np.ndarray, decoding: DecodeOptions = _DEFAULTS) -> Image.Image:
+    """Returns a record's image, which is a file's bytes or RGB pixels, as a PIL image."""
+    return Image.fromarray(image) if isinstance(image, np.ndarray) else decode_rgb(image, decoding)
+
+
+def _load(image: ImageFile.ImageFile, decoding: DecodeOptions) -> ImageFile.ImageFile:
+    with settings.truncated_files_allowed_in_thread(decoding.allow_truncated):
         image.load()
-    except OSError as error:
-        if not (decoding.allow_truncated and "truncated" in str(error).lower()):
-            raise
-        image.tile = []  # What has been decoded so far stays.
     if decoding.exif_orientation:
         _turn_upright(image)
     return image
 
 
 def jpeg_info(file: str | bytes | IO[bytes], decoding: DecodeOptions) -> dict[Any, Any]:
-    """What `Image.info` would be after `load_image`, from the headers alone."""
+    """Returns what `Image.info` would be after `load_image`, but reads only the headers."""
     with Image.open(file, formats=["JPEG"]) as image:
         if not decoding.exif_orientation:
             return image.info
@@ -83,7 +94,10 @@ def jpeg_info(file: str | bytes | IO[bytes], decoding: DecodeOptions) -> dict[An
 
 
 def _turn_upright(image: Image.Image) -> None:
-    """Pillow turns it and then writes the other tags back, which fails at one of the wrong type."""
+    """Applies the EXIF orientation in place, even if other EXIF tags are malformed.
+
+    Pillow turns the image and then rewrites the other tags, which fails if one has the wrong type.
+    """
     tags = image.getexif()
     had_orientation = ExifTags.Base.Orientation in tags
     try:
@@ -91,39 +105,22 @@ def _turn_upright(image: Image.Image) -> None:
     except Exception:
         if not had_orientation or ExifTags.Base.Orientation in tags:
             raise
-        image.info.pop("exif", None)  # It would have the image turned again.
+        image.info.pop("exif", None)  # It still has the orientation, which must not apply twice.
 
 
-def orientation(image: bytes | np.ndarray) -> int:
-    """EXIF's number for how a record's image is stored; 1 if it is upright."""
-    tags = open_image(image).getexif() if isinstance(image, bytes) else {}
-    found = tags.get(ExifTags.Base.Orientation, 1)
+def orientation(image: bytes | np.ndarray, decoding: DecodeOptions = _DEFAULTS) -> int:
+    """Returns the EXIF orientation of a record's image, from 1 (upright) to 8."""
+    if not isinstance(image, bytes):
+        return 1
+    # To find a PNG file's tags, Pillow may have to decode it.
+    with settings.truncated_files_allowed_in_thread(decoding.allow_truncated):
+        found = open_image(image, decoding).getexif().get(ExifTags.Base.Orientation, 1)
     return int(found) if found in range(1, 9) else 1
 
 
-@contextmanager
-def truncated_files_allowed(allowed: bool) -> Iterator[None]:
-    """For a dataset that calls Pillow itself."""
-    if not allowed or ImageFile.LOAD_TRUNCATED_IMAGES:
-        yield
-        return
-    ImageFile.LOAD_TRUNCATED_IMAGES = True
-    try:
-        yield
-    finally:
-        ImageFile.LOAD_TRUNCATED_IMAGES = False
+def switches() -> PillowSettings:
+    return PillowSettings.current()
 
 
-def switches() -> tuple[int | None, bool]:
-    """What scripts set at their top, which a spawned worker does not run."""
-    return Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES
-
-
-def set_switches(values: tuple[int | None, bool]) -> None:
-    Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES = values
-
-
-def pixel_limit() -> int:
-    """The size above which Pillow warns of a decompression bomb."""
-    limit = Image.MAX_IMAGE_PIXELS
-    return int(min(limit, 1 << 62)) if limit is not None else 1 << 62
+def set_switches(values: PillowSettings) -> None:
+    values.apply()

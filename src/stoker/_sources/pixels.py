@@ -1,4 +1,4 @@
-"""Stored pixels, brought into the form that a record has."""
+"""Converts stored arrays to the H x W x 3 uint8 pixels that a record holds."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 def as_bytes(values: Any) -> NDArray[np.uint8]:
-    """Other types pass if nothing is lost."""
+    """Converts an array to uint8. Raises ValueError if that would change a value."""
     array = np.asarray(values)
     if array.dtype == np.uint8:
         return array
@@ -19,7 +19,7 @@ def as_bytes(values: Any) -> NDArray[np.uint8]:
 
 
 def as_rgb(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """From H x W, or H x W x C with one or three channels."""
+    """Converts H x W pixels, or H x W x C with one or three channels, to H x W x 3."""
     planes = pixels[:, :, np.newaxis] if pixels.ndim == 2 else pixels
     if planes.ndim != 3 or planes.shape[2] not in (1, 3):
         raise ValueError(f"its pixels have the shape {pixels.shape}, with neither 1 nor 3 channels")
