@@ -3,7 +3,6 @@
 Each kind of field is one subclass of `Kind`. Any other value is opaque and passes through.
 """
 
-import copy
 import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,8 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
 _Size = tuple[int, int]  # height, width
+
+_OPAQUE = frozenset({int, float, str, torch.Tensor})  # the usual ones, to be passed over quickly
 
 # The flips that make an image upright, by EXIF orientation. From 5 on, it is transposed first.
 _FLIPS = {
@@ -101,7 +102,7 @@ class Kind:
     @classmethod
     def transposed(cls, data: torch.Tensor) -> torch.Tensor:
         """Swaps x and y."""
-        return data.unflatten(-1, (-1, 2)).flip(-1).flatten(-2)
+        return torch.unflatten(data, -1, (-1, 2)).flip(-1).flatten(-2)
 
     @classmethod
     def on_canvas(cls, value: Any, size: _Size, orientation: int) -> Any:
@@ -142,18 +143,18 @@ class Boxes(Kind):
         is_usual = value.format is tv_tensors.BoundingBoxFormat.XYXY and data.dtype is torch.float32
         if not (is_usual and data.is_cpu and not data.requires_grad):
             return super().moved(value, moves)
-        corners, (height, width) = data.numpy().reshape(-1, 2, 2).copy(), value.canvas_size
+        corners, (height, width) = data.numpy().reshape(-1, 4).copy(), value.canvas_size
         for move in moves:
             if move.name == "resize":
-                corners *= np.array([move.size[1] / width, move.size[0] / height], np.float32)
+                corners *= np.array([move.size[1] / width, move.size[0] / height] * 2, np.float32)
             elif move.name == "hflip":
-                corners[..., 0] = width - corners[:, ::-1, 0]
+                corners[:, ::2] = np.float32(width) - corners[:, 2::-2]
             elif move.name == "vflip":
-                corners[..., 1] = height - corners[:, ::-1, 1]
+                corners[:, 1::2] = np.float32(height) - corners[:, 3::-2]
             else:
-                corners -= np.array(move.point_origin[::-1], np.float32)
+                corners -= np.array(move.point_origin[::-1] * 2, np.float32)
                 if value.clamping_mode is not None:
-                    corners.clip(0, np.array(move.size[::-1], np.float32), out=corners)
+                    corners.clip(0, np.array(move.size[::-1] * 2, np.float32), out=corners)
             height, width = move.size
         return like(value, torch.from_numpy(corners.reshape(data.shape)), (height, width))
 
@@ -287,7 +288,7 @@ _NO_FIELDS = Fields()
 
 def fields_in(target: Any) -> Fields:
     """Returns the fields of a target, which may be nested in dicts, lists and tuples."""
-    if type(target) is int:
+    if type(target) in _OPAQUE:
         return _NO_FIELDS
     found: set[Field] = set()
     _collect("target", target, found)
@@ -299,8 +300,10 @@ def map_fields(target: Any, change: Callable[[type[Kind], Any], Any]) -> Any:
     if kind := _kind_of(type(target)):  # type: ignore[arg-type]
         return change(kind, target)
     if isinstance(target, dict):
-        result = copy.copy(target)
-        result.update({name: map_fields(item, change) for name, item in target.items()})
+        result = target.copy()
+        for name, item in target.items():
+            if type(item) not in _OPAQUE:
+                result[name] = map_fields(item, change)
         return result
     if isinstance(target, list | tuple):
         items = [map_fields(item, change) for item in target]
@@ -318,7 +321,7 @@ def like(original: Any, data: torch.Tensor, canvas: _Size) -> Any:
     result = data.as_subclass(type(original))
     vars(result).update(vars(original))
     if "canvas_size" in vars(result):
-        result.canvas_size = canvas  # type: ignore[attr-defined]
+        result.canvas_size = canvas
     return result
 
 
@@ -334,7 +337,8 @@ def _collect(name: str, value: Any, found: set[Field]) -> None:
         found.add(Field(name, kind))
     elif isinstance(value, dict):
         for key, item in value.items():
-            _collect(str(key), item, found)
+            if type(item) not in _OPAQUE:
+                _collect(str(key), item, found)
     elif isinstance(value, list | tuple):
         for item in value:
             _collect(name, item, found)
@@ -358,7 +362,8 @@ def _moved_by_v2(value: Any, canvas: _Size, move: Move) -> Any:
 def _nearest(indices: np.ndarray, length: int) -> np.ndarray:
     """Resamples one axis as torch's 'nearest' does, which computes in float32."""
     scale = np.float32(len(indices)) / np.float32(length)
-    return indices.take((np.arange(length, dtype=np.float32) * scale).astype(np.intp), mode="clip")
+    chosen = (np.arange(length, dtype=np.float32) * scale).astype(np.intp)
+    return indices[np.minimum(chosen, len(indices) - 1)]
 
 
 def _window(indices: np.ndarray, start: int, length: int, mode: Any, mark: int) -> np.ndarray:
@@ -376,7 +381,7 @@ def _gathered(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.n
     first, last = max(int(rows.min()), 0), max(int(rows.max()), 0)
     if last - first >= len(rows):
         return pixels.take(rows, -2, mode="clip").take(columns, -1, mode="clip")
-    band = pixels[..., first : last + 1, :].take(columns, -1, mode="clip")
+    band: np.ndarray = pixels[..., first : last + 1, :].take(columns, -1, mode="clip")
     return band.take(rows - first, -2, mode="clip")
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torchvision import transforms as v1
@@ -220,7 +221,7 @@ def _fills(step: Any) -> dict[Any, Any]:
     if isinstance(step, v2.Transform):
         return dict(step._fill)
     # Another library's fill is a colour, which is no label unless it is black.
-    return {"others": [step.fill] if step.fill else 0}
+    return {"others": [step.fill] if np.any(step.fill) else 0}
 
 
 def _mask_filter(step: Any) -> str:

@@ -52,7 +52,7 @@ class MatchAnchors:
     def __call__(self, image: Any, target: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(target, dict):
             raise TypeError(f"expected a dict with 'boxes', not a {type(target).__name__}")
-        size = () if self._matcher else tuple(functional.get_size(image))
+        size = () if self._matcher else _size_of(image)
         matcher = self._matcher or _retinanet_matcher(*size)
         matches = self._memory.allocate(8 * len(matcher)).view(torch.int64)
         matcher.match(_corners("boxes", target.get("boxes", ())), *self._rule, matches.numpy())
@@ -106,6 +106,10 @@ def _base_anchors(side: int) -> torch.Tensor:
     stretch = torch.tensor(_RATIOS, **options).sqrt().view(-1, 1)
     widths, heights = (1 / stretch * sides).view(-1), (stretch * sides).view(-1)
     return (torch.stack([-widths, -heights, widths, heights], dim=1) / 2).round()
+
+
+def _size_of(image: Any) -> tuple[int, ...]:
+    return tuple(image.shape[-2:] if type(image) is torch.Tensor else functional.get_size(image))
 
 
 @lru_cache(maxsize=16)
