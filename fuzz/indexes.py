@@ -1,4 +1,4 @@
-"""What stoker has stored for itself can hold any bytes, and no sample is the worse for it."""
+"""Whatever bytes are in the files that stoker stores for itself, no sample is affected."""
 
 import functools
 import itertools
@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fuzz.checksums import with_checksum
 from fuzz.core import INSTRUCTION_SETS, MAX_PIXELS, Declined, plan_of, render, scratch_folder
 from fuzz.jpeg import photo, saved
-from fuzz.seals import sealed
 from stoker import _core
 from stoker._base.strings import Strings
 from stoker._storage.cache import tables
@@ -24,7 +24,7 @@ INSTRUMENTED = ("stoker._storage.cache.tables", "zipfile")
 _BEST = INSTRUCTION_SETS[0]
 _CROP = plan_of(Pad(Margins(-21, -9, -3, -2), Border()))
 _RECORDS = [bytes([number]) * (10 + 30 * number) for number in range(4)]
-_SEAL_BYTES = 16
+_CHECKSUM_BYTES = 16
 
 
 def seeds():
@@ -34,7 +34,7 @@ def seeds():
 
 
 def mutate(_, rng):
-    """A few bits of a sound input, mostly near its start, where the offsets are."""
+    """Flips a few bits of a valid input, mostly near its start, where the offsets are."""
     data = bytearray(rng.choice(_sound_inputs()))
     for _ in range(rng.randint(1, 4)):
         data[rng.randrange(2, min(len(data), 8 << rng.randrange(12)))] ^= 1 << rng.randrange(8)
@@ -53,7 +53,7 @@ def check(data):
 
 @functools.cache
 def _jpegs():
-    """Large enough to afford an index, with several checkpoints in a row."""
+    """Returns JPEGs that are large enough for an index with several checkpoints in a row."""
     noise = np.random.default_rng(0).integers(0, 256, 100 * 40 * 3, np.uint8).tobytes()
     (image := photo(100, 40)).frombytes(noise)
     options = [{"subsampling": 0}, {"restart_marker_blocks": 3}, {"progressive": True}]
@@ -62,7 +62,7 @@ def _jpegs():
 
 
 @functools.cache
-def _sealed_index(variant):
+def _stored_index(variant):
     return _core.Runner(_BEST, None, MAX_PIXELS).sealed_index(_jpegs()[variant][0])
 
 
@@ -72,25 +72,25 @@ def _render_with(index, jpeg):
     return render(str(path), _CROP, simd, span=(0, len(jpeg + index), len(jpeg), -1, 0, 0))
 
 
-def _check_sealed_index(index, variant):
+def _check_stored_index(index, variant):
     jpeg, expected = _jpegs()[variant]
     assert np.array_equal(_render_with(index, jpeg), expected)
     return "pack's index"
 
 
 def _forgery(variant):
-    """The checkpoints, and then the JPEG."""
-    (jpeg, _), index = _jpegs()[variant], _sealed_index(variant)
-    assert sealed(jpeg, index[_SEAL_BYTES:]) == index
-    return index[_SEAL_BYTES:] + jpeg
+    """Returns the checkpoints, followed by the JPEG."""
+    (jpeg, _), index = _jpegs()[variant], _stored_index(variant)
+    assert with_checksum(jpeg, index[_CHECKSUM_BYTES:]) == index
+    return index[_CHECKSUM_BYTES:] + jpeg
 
 
 def _check_forged_index(content, variant):
-    """A good seal spares a file its checks. The pixels may be wrong, but never the accesses."""
-    (jpeg, _), size = _jpegs()[variant], len(_sealed_index(variant)) - _SEAL_BYTES
+    """A valid checksum spares a file its checks. Its pixels may be wrong, but no access."""
+    (jpeg, _), size = _jpegs()[variant], len(_stored_index(variant)) - _CHECKSUM_BYTES
     jpeg = content[size:].ljust(len(jpeg), b"\0")[: len(jpeg)]
     try:
-        _render_with(sealed(jpeg, content[:size]), jpeg)
+        _render_with(with_checksum(jpeg, content[:size]), jpeg)
     except Declined:
         return "forged index declined"
     return "forged index"
@@ -121,29 +121,32 @@ def _check_store(content, variant):
     return "index file"
 
 
-def _shelf(content):
-    (path := scratch_folder() / "shelf").write_bytes(content)
+def _cache(content):
+    (path := scratch_folder() / "cache").write_bytes(content)
     return _core.CacheStore.open(_BEST, str(path), False, 7, len(_RECORDS), 1 << 16, 100)
 
 
-def _put(shelf, number):
-    shelf.put(number, [np.frombuffer(_RECORDS[number], np.uint8)])
+def _put(cache, number):
+    cache.put(number, [np.frombuffer(_RECORDS[number], np.uint8)])
 
 
-def _filled_shelf(variant):
-    shelf = _shelf(b"")
+def _filled_cache(variant):
+    cache = _cache(b"")
     for number in range(variant, len(_RECORDS)):
-        _put(shelf, number)
-    return (scratch_folder() / "shelf").read_bytes()
+        _put(cache, number)
+    return (scratch_folder() / "cache").read_bytes()
 
 
-def _check_shelf(content, _):
-    shelf = _shelf(content)
+def _check_cache(content, _):
+    cache = _cache(content)
     for number, record in itertools.chain(enumerate(_RECORDS), enumerate(_RECORDS)):
-        if (found := shelf.find(number)) is None:
-            _put(shelf, number)
+        if (found := cache.find(number)) is None:
+            _put(cache, number)
         else:
             assert found.tobytes() == record
+            if number % 2:  # Its room goes through the list of gaps, which may be damaged too.
+                cache.drop(number)
+                _put(cache, number)
     return "sample cache"
 
 
@@ -171,9 +174,9 @@ def _check_table(content, _):
 
 
 _KINDS = [
-    (_check_sealed_index, _sealed_index),
+    (_check_stored_index, _stored_index),
     (_check_forged_index, _forgery),
     (_check_store, _filled_store),
-    (_check_shelf, _filled_shelf),
+    (_check_cache, _filled_cache),
     (_check_table, _saved_table),
 ]

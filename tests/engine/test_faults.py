@@ -5,6 +5,7 @@ import gc
 import multiprocessing
 import os
 import pathlib
+import re
 import resource
 import shutil
 import signal
@@ -94,9 +95,9 @@ def test_a_kill_while_copying_a_remote_sample():
         (copies := Copies("x")).keep(copies.path("key"), bytes(5000))
 
     confined.kill_while_writing(keep, 1000)
-    assert not Copies.has(path := Copies("x").path("key"), -1)
+    assert not (copies := Copies("x")).has(path := copies.path("key"), -1)
     keep()
-    assert Copies.has(path, 5000)
+    assert copies.has(path, 5000)
 
 
 def test_a_copy_is_whole_though_the_system_takes_it_in_parts(monkeypatch):
@@ -104,7 +105,7 @@ def test_a_copy_is_whole_though_the_system_takes_it_in_parts(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", lambda descriptor, rest: write(descriptor, rest[:999]))
         (copies := Copies("x")).keep(path := copies.path("key"), data)
-    assert pathlib.Path(path).read_bytes() == data
+    assert Copies.read(path) == data
 
 
 def test_a_kill_in_the_middle_of_a_pack(photos, tmp_path, expected):
@@ -181,6 +182,8 @@ HARMS = {
     "replaced": replace,
     "truncated": lambda file: os.truncate(file, 700),
 }
+CAUSES = {"deleted": "No such file", "replaced": "has changed", "truncated": "has changed"}
+FOLDER_CAUSES = CAUSES | {"replaced": "identif|image", "truncated": "truncated|cut off"}
 # Each returns what to open, and the files to harm.
 FORMS = {
     "folder": lambda root, to: (shutil.copytree(root, to), files_in(to)),
@@ -195,7 +198,7 @@ FORMS = {
     ("form", "place"), [*((form, "threads") for form in FORMS), ("tar", "processes")]
 )
 def test_data_that_is_harmed_in_an_epoch(photos, tmp_path, expected, form, place, harm):
-    """What comes is right, an error names the file, and the state resumes once that is mended."""
+    """The batches are right, an error names the file, and the state resumes once that is fixed."""
     path, files = FORMS[form](photos, tmp_path / "x")
     sound = list(map(pathlib.Path.read_bytes, files))
     loader = photo_loader(path, transform=PLACES[place], prefetch_factor=1)
@@ -206,8 +209,8 @@ def test_data_that_is_harmed_in_an_epoch(photos, tmp_path, expected, form, place
         batches.extend(loop)
     except stoker.DataError as error:
         message = str(error)
-    # A thread that has the container open goes on reading the old one.
-    assert str(path) in message or (form != "folder" and harm != "truncated")
+    assert str(path) in message
+    assert re.search(CAUSES[harm] if form != "folder" else FOLDER_CAUSES[harm], message)
     for file, data in zip(files, sound, strict=True):
         file.write_bytes(data)
     state, loader = loader.state_dict(), photo_loader(path)
@@ -286,7 +289,7 @@ def test_mapped_pixels_in_any_layout(tmp_path):
 
 
 def test_jobs_share_a_cache_folder_and_a_caches_directory(photos, tmp_path, cache, expected):
-    """With budgets of their own, so that one may start the file afresh under another."""
+    """Each has a budget of its own."""
     archive = w.tar_of(photos, tmp_path / "x", "w:gz")
     barrier = multiprocessing.get_context("fork").Barrier(4)
 

@@ -17,7 +17,7 @@ from support import (
     write_photos,
 )
 
-from stoker._storage.cache.index import index_budget
+from stoker._storage.cache.eviction import index_budget
 
 
 def run(root, **options):
@@ -202,7 +202,7 @@ def test_a_budget_of_nothing_writes_nothing(photos, cache, monkeypatch):
     assert index_files(cache) == []
 
 
-def test_the_longest_unused_data_set_makes_room_but_never_one_in_use(
+def test_the_least_recently_used_index_makes_room_but_never_one_in_use(
     photos, cache, tmp_path, monkeypatch
 ):
     in_use, old, recent, new = (shutil.copytree(photos, tmp_path / name) for name in "abcd")

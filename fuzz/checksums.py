@@ -1,4 +1,4 @@
-"""The seal of a seek index, as csrc/cache/seal.h makes it. Anyone who writes a pack can."""
+"""Computes a seek index's checksum as csrc/cache/checksums.h does, to forge indexes."""
 
 import functools
 import struct
@@ -8,7 +8,7 @@ import numpy as np
 _GOLDEN_RATIO, _MASK = 0x9E3779B97F4A7C15, (1 << 64) - 1
 
 
-def sealed(jpeg, index):
+def with_checksum(jpeg, index):
     return struct.pack("<2Q", *map(_key, _digest(jpeg), _digest(index))) + index
 
 
