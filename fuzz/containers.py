@@ -79,7 +79,7 @@ def _database(write):
 
 
 def _many_keys(to):
-    """Enough for a branch page."""
+    """It has enough records for a branch page."""
     return w.write_lmdb(to, {f"/{'ab'[i % 2]}/{i}.jpg": _JPEG for i in range(24)}, lib_version=1)
 
 
@@ -217,7 +217,7 @@ def _read(source):
 
 
 def mutate(data, rng):
-    """Within checksums and lengths, which blind changes seldom get past."""
+    """Keeps checksums and lengths valid, since blind changes seldom get past them."""
     kind, content = data[:1], data[1:]
     try:
         if content[257:262] == b"ustar":
@@ -247,7 +247,7 @@ def _with_tar_checksums(data, before):
 
 
 def _with_changed_record(data, rng):
-    """liblmdb is given only files that it has written, so this starts from the sound one."""
+    """liblmdb is given only files that it has written, so this starts from the valid one."""
     sound = min((seed[1:] for seed in seeds()), key=lambda seed: _distance(seed, data))
     (path := scratch_folder() / "changed.mdb").write_bytes(sound)
     env = lmdb.open(str(path), subdir=False, lock=False, sync=False)

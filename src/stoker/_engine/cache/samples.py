@@ -164,7 +164,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
             return None
         plain = value.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
-        own = None if type(value) is torch.Tensor else (type(value), vars(value))
+        is_plain = type(value) is torch.Tensor and not vars(value)
+        own = None if is_plain else (type(value), vars(value))
         return self.place(plain), own
 
     def reducer_override(self, value: Any) -> Any:
