@@ -16,8 +16,11 @@ from pathlib import Path
 from typing import Any
 
 KEY, SECRET = "local-key", "local-secret"
-_UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
-_CUT = b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n\xff\xd8\xff"
+_FAULTS = {
+    "500": b"HTTP/1.1 500 Internal Server Error\r\nContent-Length: 0\r\n\r\n",
+    "503": b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n",
+    "drop": b"",
+}
 
 
 def has_rclone() -> bool:
@@ -56,7 +59,10 @@ def _wait_for(port: int, server: "subprocess.Popen[bytes]") -> None:
 
 
 class Proxy:
-    """`fault` gets each request's head, and returns "503", "drop", "cut", "hang" or None."""
+    """Delays requests and makes some fail.
+
+    `fault` gets each request's head, and returns "500", "503", "drop", "cut", "hang" or None.
+    """
 
     def __init__(self, upstream: int, delay: float = 0) -> None:
         self.upstream = upstream
@@ -80,12 +86,15 @@ class _Pipe(asyncio.Protocol):
 
     transport: Any = None
     other: Any = None
+    is_cut = False  # If so, it passes on all but the last byte of the next piece, and hangs up.
 
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
 
     def data_received(self, data: bytes) -> None:
-        self.other.transport.write(data)
+        self.other.transport.write(data[:-1] if self.is_cut else data)
+        if self.is_cut:
+            self.transport.close()
 
     def connection_lost(self, error: Exception | None) -> None:
         if self.other and self.other.transport:
@@ -110,15 +119,16 @@ class _Client(_Pipe):
         proxy.most_waiting = max(proxy.most_waiting, proxy.waiting)
         await asyncio.sleep(proxy.delay)
         proxy.waiting -= 1
-        if (fault := proxy.fault(head.decode())) is None:
-            await self._pass_on(head)
+        if (fault := proxy.fault(head.decode())) in (None, "cut"):
+            await self._pass_on(head, is_cut=fault == "cut")
         elif fault != "hang":
-            self.transport.write({"503": _UNAVAILABLE, "cut": _CUT, "drop": b""}[fault])
+            self.transport.write(_FAULTS[fault])
             self.transport.close()
 
-    async def _pass_on(self, head: bytes) -> None:
+    async def _pass_on(self, head: bytes, is_cut: bool) -> None:
         if self.other is None:
             connect = self._proxy.loop.create_connection
             _, self.other = await connect(_Pipe, "127.0.0.1", self._proxy.upstream)
             self.other.other = self
+        self.other.is_cut = is_cut
         self.other.transport.write(head)

@@ -1,5 +1,6 @@
 """Object stores and web servers, through a proxy that delays and fails requests."""
 
+import os
 import random
 import shutil
 import time
@@ -9,27 +10,29 @@ import pytest
 import servers
 import writers as w
 from support import frozen, photo_loader, records, start_python, targets
+from torch.utils.data import DataLoader
 
 import stoker
 from stoker._engine import mending
-from stoker._storage import session
+from stoker._storage import s3, session
 
 
 class Store:
     def __init__(self, protocol, served, name):
-        root, s3, http = served
+        root, s3_port, http = served
         (folder := root / name).mkdir()
         self.protocol, self.folder = protocol, folder
-        self.proxy = servers.Proxy(s3 if protocol == "s3" else http)
+        self.proxy = servers.Proxy(s3_port if protocol == "s3" else http)
 
     def url(self, name):
         host = "" if self.protocol == "s3" else f"127.0.0.1:{self.proxy.port}/"
         return f"{self.protocol}://{host}{self.folder.name}/{name}"
 
     def open(self, name, **options):
-        # botocore's own retries would only add seconds of sleep.
-        once = {"config_kwargs": {"retries": {"total_max_attempts": 1}}}
-        storage = servers.s3_options(self.proxy.port) | once if self.protocol == "s3" else {}
+        for file in self.folder.rglob("*.*"):  # stoker would wait for a date to be in the past.
+            if file.stat().st_mtime > time.time() - 5:
+                os.utime(file, (time.time() - 10,) * 2)
+        storage = servers.s3_options(self.proxy.port) if self.protocol == "s3" else {}
         source = stoker.open(self.url(name), storage_options=storage, **options)
         self.proxy.requests.clear()
         return source
@@ -39,6 +42,7 @@ class Store:
 def store(request, served, photos, monkeypatch):
     monkeypatch.setattr(session, "_PAUSES", (0.001,) * 3)
     monkeypatch.setattr(mending, "_RETRY_SECONDS", (0.001,) * 3)
+    monkeypatch.setattr(session, "_FIRST_PAUSE", 0.001)
     store = Store(request.param, served, f"bucket-{time.monotonic_ns()}")
     shutil.copytree(photos, store.folder / "tree")
     yield store
@@ -87,7 +91,7 @@ def test_passing_failures_change_nothing(store, photos):
 
 def test_retries_are_bounded_and_an_outage_is_never_skipped(store, photos):
     loader = photo_loader(store.open("tree"), 1, shuffle=False, on_error="skip", num_workers=0)
-    store.proxy.fault = lambda _: "503"
+    store.proxy.fault = lambda _: "500"
     with pytest.raises(stoker.DataError, match=r"tree/a/000.jpg \(sample 0\).*tried 4 times"):
         list(loader)
     assert 16 <= len(store.proxy.requests) <= 32
@@ -156,7 +160,11 @@ def test_a_copy_that_is_removed_or_cut_is_fetched_again(store, photos, cache):
 def test_lists_patterns_and_splits(store, photos):
     w.write_shards(store.folder, w.files_and_labels(photos))
     assert len(store.open("x-{000..002}.tar")) == 23
-    assert store.protocol == "http" or len(store.open("x-*.tar")) == 23
+    if store.protocol == "s3":
+        assert len(store.open("x-*.tar")) == 23
+    else:  # In a web URL, a star is part of the name.
+        with pytest.raises(FileNotFoundError, match=r"x-\*\.tar.*nothing at that path"):
+            store.open("x-*.tar")
     w.write_files(store.folder, {"list.txt": b"tree/b/001.jpg 5\n"})
     assert records(store.open("list.txt"))[0][:2] == ((photos / "b/001.jpg").read_bytes(), 5)
     shutil.copytree(photos, store.folder / "all/val")
@@ -174,14 +182,59 @@ def test_a_local_list_of_urls(store, photos, tmp_path):
 
 
 def test_secrets_stay_out_of_messages(served):
-    _, s3, http = served
+    _, s3_port, http = served
     with pytest.raises(stoker.DataError) as caught:
         stoker.open(f"http://me:hush@127.0.0.1:{http}/none.tar?token=hush")
     assert "none.tar" in str(caught.value)
     assert "hush" not in str(caught.value)
     with pytest.raises(stoker.DataError, match=r"s3://bucket/x: Forbidden") as caught:
-        stoker.open("s3://bucket/x", storage_options=servers.s3_options(s3) | {"secret": "hush"})
+        stoker.open(
+            "s3://bucket/x", storage_options=servers.s3_options(s3_port) | {"secret": "hush"}
+        )
     assert "hush" not in str(caught.value)
+
+
+def test_a_long_listing_comes_in_pages(served, photos, monkeypatch):
+    monkeypatch.setattr(s3, "_KEYS_PER_PAGE", 5)
+    store, faults = Store("s3", served, "pages"), ["500"]
+    shutil.copytree(photos, store.folder / "tree")
+    store.proxy.fault = lambda head: faults.pop() if faults and "continuation" in head else None
+    assert targets(store.open("tree")) == targets(stoker.open(photos))
+    assert faults == []
+
+
+@pytest.mark.parametrize("spelling", ["username", "client_kwargs", "profile", "variables", "anon"])
+def test_s3fss_ways_to_give_credentials_all_get_fast_reads(
+    served, photos, tmp_path, monkeypatch, spelling
+):
+    store = Store("s3", served, spelling.replace("_", "-"))
+    keys = {"aws_access_key_id": servers.KEY, "aws_secret_access_key": servers.SECRET}
+    (tmp_path / "keys").write_text("[team]\n" + "".join(f"{k}={v}\n" for k, v in keys.items()))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "keys"))
+    for name, value in keys.items():
+        monkeypatch.setenv(name.upper(), value if spelling == "variables" else "wrong")
+    if spelling == "anon":  # The web server answers a plain GET as a public bucket does.
+        store.proxy.upstream = served[2]
+    options = {
+        "username": {"username": servers.KEY, "password": servers.SECRET},
+        "client_kwargs": {"client_kwargs": keys},
+        "profile": {"profile": "team"},
+        "variables": {},
+        "anon": {"anon": True},
+    }[spelling] | {"endpoint_url": f"http://127.0.0.1:{store.proxy.port}"}
+    w.write_shards(store.folder, w.files_and_labels(photos)[:3])
+    source = stoker.open(store.url("x-000.tar"), storage_options=options)
+    store.proxy.requests.clear()
+    assert len(records(source)) == len(store.proxy.requests) == 3
+    assert not any("botocore" in head.lower() for head in store.proxy.requests)
+    assert all(("authorization" in h.lower()) != (spelling == "anon") for h in store.proxy.requests)
+
+
+def test_a_forked_child_reads_after_its_parent_has(store, photos):
+    source = store.open("tree")
+    source.record(0)
+    loader = DataLoader(source, None, num_workers=1, collate_fn=lambda pair: pair[1], timeout=60)
+    assert list(loader) == targets(stoker.open(photos))
 
 
 def test_a_file_system_that_is_not_asynchronous(photos):

@@ -8,6 +8,8 @@ from functools import partial
 from stoker._storage.clients import CONNECTIONS
 from stoker._storage.session import Session
 
+URL = "s3://bucket/key"
+
 
 async def answer(value, client):
     return value
@@ -21,7 +23,7 @@ def fill(session):
         begun.release()
         await asyncio.Event().wait()
 
-    futures = [session.start(hang, retries=False) for _ in range(CONNECTIONS)]
+    futures = [session.start(hang, URL) for _ in range(CONNECTIONS)]
     assert all(begun.acquire(timeout=60) for _ in futures)
     return futures
 
@@ -37,7 +39,7 @@ def test_requests_from_many_threads_all_get_their_turn():
         return number
 
     with ThreadPoolExecutor(4) as pool:
-        futures = list(pool.map(lambda n: session.start(partial(request, n), False), range(1000)))
+        futures = list(pool.map(lambda n: session.start(partial(request, n), URL), range(1000)))
     assert [future.result(60) for future in futures] == list(range(1000))
     assert max(counts) <= CONNECTIONS
 
@@ -49,7 +51,7 @@ def test_calling_off_frees_a_turn_and_drops_what_waits():
         made.append(client)
 
     hanging = fill(session)
-    dropped, wanted = session.start(unwanted, False), session.start(partial(answer, 7), False)
+    dropped, wanted = session.start(unwanted, URL), session.start(partial(answer, 7), URL)
     assert dropped.cancel()
     assert not wanted.done()
     assert hanging[0].cancel()

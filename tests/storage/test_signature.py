@@ -8,7 +8,7 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
 
-from stoker._storage.signature import Signer
+from stoker._storage.s3 import Signer
 
 PREFIXES = [
     "https://bucket.s3.eu-west-1.amazonaws.com/",

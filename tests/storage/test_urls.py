@@ -2,6 +2,7 @@
 
 import http.server
 import threading
+import traceback
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -10,6 +11,9 @@ import writers as w
 from support import make_jpeg, records, skip_or_fail_in_ci, targets, write_photos
 
 import stoker
+from stoker._base.errors import reading
+from stoker._base.urls import origin_of, redacted, shown
+from stoker._storage.location import Location
 
 JPEG = make_jpeg(16, 16)
 SIGNATURES = [
@@ -105,3 +109,46 @@ def test_an_ftp_server_is_named_by_the_url(tmp_path):
     with servers.rclone("ftp", tmp_path) as port:
         source = stoker.open(f"ftp://anonymous@127.0.0.1:{port}/photos")
         assert [r[:2] for r in records(source)] == [r[:2] for r in records(stoker.open(root))]
+
+
+@pytest.mark.parametrize(
+    ("text", "safe"),
+    [
+        ("a/what?x=1.jpg by me@home", "a/what?x=1.jpg by me@home"),
+        ("s3://bucket/x-?.tar", "s3://bucket/x-?.tar"),
+        ("hf://datasets/me/x@main/a#1.jpg", "hf://datasets/me/x@main/a#1.jpg"),
+        ("http://h:80/a@2x.jpg", "http://h:80/a@2x.jpg"),
+        ("abfs://box@account/a", "abfs://box@account/a"),
+        ("https://hush@h/a", "https://h/a"),
+        ("https://me:hu@sh@h/a", "https://h/a"),
+        ("s3://key:hu/sh@bucket/a", "s3://key@bucket/a"),
+        ("az://box/a?sv=1&sig=hush", "az://box/a"),
+        ("https://h/get?id=7&key=hush&token=hush", "https://h/get?id=7&key=***"),
+        ("https://h/a b.jpg?hush", "https://h/a b.jpg?***"),
+        ("https://h/a#access_token=hush", "https://h/a"),
+        ("https://h/a?id=1#key=hush", "https://h/a?id=***"),
+        ("url='https://h/a?key=hush', and more", "url='https://h/a?key=***', and more"),
+        ("https://h/a?key=hush: timed out", "https://h/a?key=***: timed out"),
+    ],
+)
+def test_secrets_are_found_in_any_text(text, safe):
+    assert redacted(text) == redacted(safe) == safe
+    assert "hush" not in shown(text.removeprefix("url='"))
+
+
+def test_an_error_and_its_causes_are_safe_whoever_words_them():
+    url = "https://h/a?key=" + "hush"
+    assert "hush" not in repr(stoker.DataError(f"no image at {url}"))
+    with pytest.raises(stoker.DataError) as caught, reading("x.csv"):
+        raise KeyError(url)
+    assert "hush" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_origin_has_one_spelling():
+    assert origin_of("HTTPS://me:x@Example.org:443/a?b") == "https://example.org"
+    assert origin_of("http://example.org:443#@other.org") == "http://example.org:443"
+
+
+@pytest.mark.parametrize("root", ["s3://bucket", "https://example.org"])
+def test_no_folder_is_above_a_server(root):
+    assert str(Location.of(f"{root}/a").parent.parent) == root

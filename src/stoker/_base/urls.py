@@ -6,6 +6,7 @@ A URL may carry a password, a token or a signature. It is used whole only to mak
 
 import hashlib
 import re
+from collections.abc import Iterable
 from urllib.parse import unquote
 
 _PROTOCOL = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
@@ -13,13 +14,12 @@ _AUTHORITY = re.compile(r"[^/?#]*")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 # A password as people paste it may hold an unescaped "@" or "/".
-_USERINFO = re.compile(
-    r"(?<=://)(?:[^/:@\s\[]*:(?!\d*[/?#])[^@\s]*@(?:[^/?#\s]*@)?|[^/?#\s]*@)"
-)
+_USERINFO = re.compile(r"(?<=://)(?:[^/:@\s\[]*:(?!\d*[/?#])[^@\s]*@(?:[^/?#\s]*@)?|[^/?#\s]*@)")
 _WEB_START = re.compile(r"https?://", re.IGNORECASE)
 # In running text, a query ends at a space or a quote, before any punctuation of the sentence.
 _QUERY = re.compile(r"""([?#])([^\s"]*[^\s"'.,:;)>\]])""")
 _SECRET_IN_BYTES = re.compile(rb"://[^/?#@\0]{0,2048}@|\?[\w.%\[\]-]{1,64}[=&]")
+_SHORTEST_TOKEN = 6
 
 # The only query parameters whose values are shown. Any other could be a secret.
 _PUBLIC = re.compile(
@@ -78,6 +78,21 @@ def redacted(text: str) -> str:
         return mark + kept if kept else ""
 
     return text[:start] + _QUERY.sub(safe, text[start:])
+
+
+def scrubbed(message: str, url: str, secrets: Iterable[str] = ()) -> str:
+    """A library's or a server's message about a URL, without any part of the URL's secrets.
+
+    Unlike `redacted`, it also finds them where they are quoted apart from the URL.
+    """
+    password = authority_of(url).rpartition("@")[0].partition(":")[2]
+    parameters = [one for one in url.partition("?")[2].split("&") if not _PUBLIC.fullmatch(one)]
+    values = [one.partition("=")[2] or one for one in parameters]
+    hidden = [password, *secrets, *(value for value in values if len(value) >= _SHORTEST_TOKEN)]
+    message = redacted(message)
+    for secret in sorted({*hidden, *map(unquote, hidden)} - {""}, key=len, reverse=True):
+        message = message.replace(secret, "***")
+    return message
 
 
 def may_hold_secrets(data: bytes) -> bool:

@@ -1,1 +1,1 @@
-"""Files, on a disk or behind a URL. It knows nothing of what is in them."""
+"""Reads files on a disk or behind a URL, whatever they hold, and keeps the cache folder."""

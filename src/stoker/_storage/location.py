@@ -1,20 +1,20 @@
-"""A path or a URL, and what is there."""
+"""A path or a URL, with what is known about the file or folder there."""
 
+import io
 import os
 import posixpath
+import re
 import secrets
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
-from urllib.parse import urlsplit
+from typing import IO, Any
 
 from stoker._base.errors import NoImagesError, printable, reading
-from stoker._base.urls import is_web, protocol_of, shown, unsigned, url_identity
+from stoker._base.urls import authority_of, is_web, protocol_of, shown, unsigned, url_identity
 from stoker._storage.cache import tables
 from stoker._storage.cache.tables import unpacked_blob
-from stoker._storage.clients import options_in
 from stoker._storage.local import LOCAL, seconds_to_settle
 from stoker._storage.remote import RemoteStorage
 from stoker._storage.storage import Blob, Entry, Storage
@@ -31,34 +31,44 @@ __all__ = [
 ]
 
 _HEAD_BYTES = 1024
+_BINARY = re.compile(rb"[\0-\x08]")
+_UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Location:
-    """It asks the storage each question once, so it lives only while a dataset is being opened."""
+    """A path in a storage. It remembers what it has asked, so it is only for opening a dataset.
+
+    `path` may hold a password or a signature. `str(location)` never does.
+    """
 
     storage: Storage
     path: str
     # A pattern or a list of paths stands for a folder that holds just these.
     members: "tuple[Location, ...] | None" = None
-    options: dict[str, Any] | None = None  # kept by a local path, for the URLs that it may list
-    # By the most that was asked for; under None, if it has turned out to be all.
-    _listed: dict[int | None, list["Location"]] = field(default_factory=dict, repr=False)
+    # A local path keeps the storage options for the URLs that its files may name.
+    options: dict[str, Any] | None = None
+    # The children, by the limit that they were listed with. Under None, there are all of them.
+    _listed: dict[int | None, list["Location"]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, path: str, options: dict[str, Any] | None = None) -> "Location":
+        """The location of a path or URL that the user has given, with their `storage_options`."""
         protocol = protocol_of(path)
         if protocol in (None, "file"):
-            # Absolute, so that a later change of directory does not lose the files.
+            # It is made absolute, so that a later change of directory does not lose the files.
             local = os.path.expanduser(path[len("file://") :] if protocol else path)
             return cls(LOCAL, os.path.join(os.getcwd(), local), options=options)
-        return cls(RemoteStorage(protocol, options_in(protocol, path) | (options or {})), path)
+        return cls(RemoteStorage.given_for([path], options), path)
 
     def __str__(self) -> str:
         return shown(self.path)
 
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
+
     def __truediv__(self, name: str) -> "Location":
-        return Location(self.storage, self.storage.join(self.path, name))
+        return Location(self.storage, self.storage.join(self.path, name), options=self.options)
 
     @property
     def is_remote(self) -> bool:
@@ -71,9 +81,12 @@ class Location:
     @property
     def parent(self) -> "Location":
         if not self.is_remote:
-            return Location(self.storage, os.path.dirname(os.path.normpath(self.path)))
+            folder = os.path.dirname(os.path.normpath(self.path))
+            return Location(self.storage, folder, options=self.options)
         path, mark, query = self.path.partition("?") if is_web(self.path) else (self.path, "", "")
-        return Location(self.storage, path.rstrip("/").rpartition("/")[0] + mark + query)
+        protocol, _, rest = path.partition("://")
+        above = rest.rstrip("/").rpartition("/")[0] or authority_of(path)  # A root is its own.
+        return Location(self.storage, f"{protocol}://{above}{mark}{query}")
 
     @cached_property
     def entry(self) -> Entry | None:
@@ -91,19 +104,25 @@ class Location:
         return self.entry is not None and not self.entry.is_folder
 
     def elsewhere(self, path: str) -> "Location":
-        """With the same credentials, if it has the same protocol. A web server's stay with it."""
-        same = protocol_of(path) == protocol_of(self.path) and self.is_remote
-        is_one_server = same and (is_web(path) or options_in(protocol_of(path) or "", path))
-        if same and (not is_one_server or urlsplit(path).netloc == urlsplit(self.path).netloc):
+        """The location of another path that the user has given for this dataset, such as `root`.
+
+        For paths that come out of a file, use `storage_for`.
+        """
+        if self.is_remote and protocol_of(path) not in (None, "file"):
             return Location(self.storage, path)
-        return Location.of(path, None if self.is_remote else self.options)
+        return Location.of(path, self.options)
 
     def storage_for(self, urls: Iterable[str]) -> Storage:
-        """The storage for URLs that this file names."""
-        return self.elsewhere(next(iter(urls))).storage
+        """The storage for all the URLs that this file names.
+
+        It sends the storage options only to the origin that they were given for.
+        """
+        if self.is_remote:
+            return self.storage
+        return RemoteStorage.named_by_local_file(urls, self.options)
 
     def children(self, most: int | None = None) -> "list[Location]":
-        """By name, less hidden ones. With `most`, a local folder is read no further than that."""
+        """What a folder holds, sorted and without hidden names. `most` limits a local listing."""
         if self.members is not None:
             return list(self.members)
         most = None if self.is_remote or None in self._listed else most
@@ -115,13 +134,14 @@ class Location:
         return list(self._listed.get(most, ()))
 
     def child(self, name: str) -> "Location | None":
-        """Remotely, one listing answers for all names."""
+        """The child of that name, if there is one. One remote listing answers for all names."""
         if self.is_folder and (self.is_remote or self.members is not None):
             return next((child for child in self.children() if child.name == name), None)
         return child if (child := self / name).entry else None
 
     @cached_property
     def blob(self) -> Blob:
+        """The file at its present version. One that cannot be read in ranges is downloaded."""
         entry = self.entry
         if entry and entry.size < 0:
             with reading(self):
@@ -131,13 +151,15 @@ class Location:
             raise NoImagesError(f"{printable(self)}: expected a file; found {found}")
         # With no version to go by, nothing that was saved earlier can be trusted.
         version = entry.version or secrets.token_hex()
+        blob = Blob(self.storage, self.path, entry.size, version, entry.stamp)
         if isinstance(self.storage, RemoteStorage) and not entry.has_ranges:
-            return self._downloaded(self.storage, version)
-        return Blob(self.storage, self.path, entry.size, version, entry.stamp)
+            with reading(self):
+                return self._downloaded(self.storage, blob)
+        return blob
 
     @cached_property
     def head(self) -> bytes:
-        """The first bytes of a file; none of anything else."""
+        """The first bytes of a file. It is empty for anything else."""
         with reading(self):
             return self.blob.read(0, min(_HEAD_BYTES, self.blob.size)) if self.is_file else b""
 
@@ -148,7 +170,7 @@ class Location:
     def table(
         self, kind: str, build: Callable[[tables.Unpacked], tables.Table], version: str = ""
     ) -> tables.Table:
-        """What `build` finds out about this file, from the cache unless that has changed."""
+        """The table that `build` makes of this file. It is cached until the file changes."""
 
         def build_once_settled(unpacked: tables.Unpacked) -> tables.Table:
             if not self.is_remote:
@@ -165,6 +187,7 @@ class Location:
 
     @property
     def identity(self) -> str:
+        """A key for caches that is the same for every spelling of the path, and has no secret."""
         return url_identity(self.path) if self.is_remote else os.path.realpath(self.path)
 
     def _child(self, entry: Entry) -> "Location":
@@ -175,14 +198,39 @@ class Location:
             vars(child)["name"] = entry.name
         return child
 
-    def _downloaded(self, storage: RemoteStorage, version: str) -> Blob:
-        def download(unpacked: tables.Unpacked) -> tables.Table:
-            storage.download(self.path, unpacked.add)
-            return {}
+    def _downloaded(self, storage: RemoteStorage, blob: Blob) -> Blob:
+        """Downloads a file into the cache. Text stays in memory, since it may list signed URLs."""
+        text = bytearray()
 
-        with reading(self):
-            table = tables.saved(f"download {self.identity}", version, download)
-        return unpacked_blob(table)._replace(version=version)
+        def download(unpacked: tables.Unpacked) -> tables.Table:
+            def write(piece: bytes) -> None:
+                text.extend(piece)
+                if unpacked.size or (_BINARY.search(piece) and not text.startswith(_UTF_16_MARKS)):
+                    unpacked.add(bytes(text))
+                    text.clear()
+
+            storage.download(blob, write)
+            return {"is_text": not unpacked.size}
+
+        table = tables.saved(f"download {self.identity}", blob.version, download)
+        if not table.get("is_text"):
+            return unpacked_blob(table)._replace(version=blob.version)
+        if not text:
+            storage.download(blob, text.extend)
+        return blob._replace(storage=_InMemory(bytes(text)), size=len(text))
+
+
+class _InMemory:
+    """The storage of one remote file that has been downloaded into memory."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def read(self, blob: Blob, offset: int, length: int) -> bytes:
+        return self._data[offset : None if length < 0 else offset + length]
+
+    def open(self, blob: Blob) -> IO[bytes]:
+        return io.BytesIO(self._data)
 
 
 def is_hidden(name: str) -> bool:

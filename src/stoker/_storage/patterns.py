@@ -1,4 +1,4 @@
-"""Several files under one name: `x-{000..146}.tar`, `x-*.tar`, `a.tar::b.tar`, or a list."""
+"""Expands a name for several files: `x-{000..146}.tar`, `x-*.tar`, `a.tar::b.tar`, or a list."""
 
 import glob
 import os
@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from stoker._base.errors import NoImagesError, printable, reading
-from stoker._storage.location import Location, is_web, protocol_of, shown
+from stoker._base.urls import is_web, protocol_of, shown
+from stoker._storage.location import Location
 from stoker._storage.remote import RemoteStorage
 
 PathLike = str | bytes | os.PathLike[str]
@@ -19,7 +20,10 @@ _THREADS = 16
 
 
 def locations(path: PathLike | Sequence[PathLike], options: dict[str, Any] | None) -> Location:
-    """A local file whose name merely looks like a pattern is taken as it is."""
+    """The location of a path, a pattern or a list of them. Every file that they name must exist.
+
+    A local file whose name merely looks like a pattern is taken as it is.
+    """
     if isinstance(path, str | bytes | os.PathLike):
         text = os.fsdecode(path)
         is_plain = not (_BRACES.search(text) or _SEPARATOR.search(text) or _is_glob(text))
@@ -29,36 +33,35 @@ def locations(path: PathLike | Sequence[PathLike], options: dict[str, Any] | Non
     elif isinstance(path, list | tuple) and path:
         patterns = [os.fsdecode(one) for one in path]
     else:
-        raise TypeError(f"expected a path, a URL or a list of them, not {path!r}")
+        raise TypeError(f"expected a path, a URL or a list of them, not {printable(repr(path))}")
     if len({protocol_of(pattern) for pattern in patterns}) > 1:
         raise ValueError("the paths of one dataset must all be local, or all of one protocol")
     first = Location.of(patterns[0], options)
-    members = tuple(member for pattern in patterns for member in _matches(first, pattern))
+    paths = [path for pattern in patterns for path in _expanded(pattern)]
+    if first.is_remote:
+        first = Location(RemoteStorage.given_for(paths, options), first.path)
+    members = tuple(member for path in paths for member in _matches(first, path))
     with ThreadPoolExecutor(_THREADS) as pool:
         for member, entry in zip(members, pool.map(lambda m: m.entry, members), strict=True):
             if entry is None:
                 raise _missing(member.path)
-    return Location(first.storage, first.path, members)
+    return Location(first.storage, first.path, members, first.options)
 
 
-def _matches(first: Location, pattern: str) -> Iterator[Location]:
-    storage = first.storage
-    is_remote = isinstance(storage, RemoteStorage)
-    for path in _expanded(pattern):
-        found = [path]
-        if _is_glob(path) and isinstance(storage, RemoteStorage):
-            with reading(shown(path)):
-                found = storage.glob(path)
-        elif _is_glob(path) and not os.path.lexists(path):
-            found = glob.glob(os.path.expanduser(path), recursive=True)
-        if not found:
-            raise _missing(path)
-        for one in sorted(found, key=natural_order):
-            yield Location(storage, one) if is_remote else Location.of(one)
+def _matches(first: Location, path: str) -> list[Location]:
+    found = [path]
+    if _is_glob(path) and isinstance(first.storage, RemoteStorage):
+        with reading(shown(path)):
+            found = first.storage.glob(path)
+    elif _is_glob(path) and not os.path.lexists(path):
+        found = glob.glob(os.path.expanduser(path), recursive=True)
+    if not found:
+        raise _missing(path)
+    return [first.elsewhere(one) for one in sorted(found, key=natural_order)]
 
 
 def natural_order(name: str) -> list[Any]:
-    """2 before 10."""
+    """A sort key that puts 2 before 10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
 
 

@@ -1,58 +1,105 @@
 """Object stores and web servers, read like a file system from any thread."""
 
 import os
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import partial
 from typing import IO, Any, TypeVar
 
 from stoker._base.errors import import_extra
-from stoker._storage.clients import Client
-from stoker._storage.http import HttpClient
+from stoker._base.urls import authority_of, is_web, origin_of, protocol_of
+from stoker._storage import http
+from stoker._storage.clients import SERVER_PROTOCOLS, Client, FsspecClient, Page, validator_of
 from stoker._storage.s3 import S3Client
 from stoker._storage.session import Request, Session
-from stoker._storage.storage import Blob, Entry, buffered, checked
+from stoker._storage.storage import Blob, Entry, buffered
 
 _T = TypeVar("_T")
+Options = dict[str, Any]
 
-_CLIENTS: dict[str, type[Client]] = {
-    **dict.fromkeys(("http", "https"), HttpClient),
-    **dict.fromkeys(("s3", "s3a"), S3Client),
-}
+_ALIASES = {"s3a": "s3", "gs": "gcs", "ssh": "sftp"}
+_WEB, _LOCAL = "http://", "file://"
+_SECRET_OPTIONS = ("key", "secret", "token", "password", "headers", "cookies", "auth", "params")
+_SHORTEST_SECRET = 6  # Removing shorter words from a message would garble it.
 
-# By process and settings, and never freed. Were one garbage at a fork, the child would close it:
-# it would wait for an event loop that does not run there, and disturb the parent's connections.
+# Sessions by process and settings. They are never freed: a forked child would close one that is
+# garbage, wait for an event loop that does not run there, and disturb its parent's connections.
 _sessions: dict[tuple[int, str], Session] = {}
-_SETTINGS = ("AWS_", "AZURE_", "GOOGLE_", "HF_", "FSSPEC_")
+_SETTINGS = (
+    *("AWS_", "AZURE_", "GOOGLE_", "HF_", "FSSPEC_"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
+)
 
 
 class RemoteStorage:
-    """Paths are whole URLs. Each process makes its own connections, on first use."""
+    """Reads URLs of any protocol and host. Each process makes its own connections, on first use.
 
-    def __init__(self, protocol: str, options: dict[str, Any]) -> None:
-        self.protocol = protocol
-        self._options = options
-        self._kind = _CLIENTS.get(protocol, Client)
-        self._session: Session | None = None
+    Options belong to a scope, which is the origin of a web or FTP server, or the protocol of an
+    object store. A URL in another scope is read without them.
+    """
+
+    def __init__(self, options_by_scope: dict[str, Options]) -> None:
+        self._options = options_by_scope
+        self._sessions: dict[str, Session] = {}
+
+    @classmethod
+    def given_for(cls, urls: Iterable[str], options: Options | None) -> "RemoteStorage":
+        """The storage for `storage_options` that the user has passed along with these URLs."""
+        return cls(_by_scope(set(map(scope_of, urls)), options or {}))
+
+    @classmethod
+    def named_by_local_file(cls, urls: Iterable[str], options: Options | None) -> "RemoteStorage":
+        """The storage for URLs in a local list, beside which there may be local paths.
+
+        If the URLs are in several scopes, nothing says which of them the options were meant for.
+        """
+        scopes: set[str] = set()
+        known: tuple[str, ...] = ()
+        for url in urls:
+            if not url.startswith(known) and (scope := scope_of(url)) != _LOCAL:
+                scopes.add(scope)
+                known = (f"{url.partition('://')[0]}://{authority_of(url)}/",)
+                if len(scopes) > 1:
+                    scopes.clear()
+                    break
+        return cls(_by_scope(scopes, options or {}) | {_LOCAL: {}})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RemoteStorage, (self.protocol, self._options)
+        return RemoteStorage, (self._options,)
+
+    def __repr__(self) -> str:
+        return "RemoteStorage()"
 
     def stat(self, path: str) -> Entry | None:
-        return self._start(lambda client: client.stat(path)).result()
+        return self._start(path, lambda client: client.stat(path)).result()
 
     def entries(self, path: str, most: int | None = None) -> list[Entry]:
-        return self._start(lambda client: client.entries(path)).result()[:most]
+        return self._start(path, lambda client: client.entries(path)).result()[:most]
 
     def walk(self, path: str) -> list[Entry]:
         """All files below a folder, named by their paths from there."""
-        return self._start(lambda client: client.walk(path)).result()
+
+        def ask(cursor: str) -> "Future[Page]":
+            return self._start(path, lambda client: client.page(path, cursor))
+
+        files: list[Entry] = []
+        pages = deque([ask("")])
+        try:
+            while pages:
+                page = pages.popleft().result()
+                files += page.files
+                pages += map(ask, page.cursors)
+        finally:
+            for unwanted in pages:
+                unwanted.cancel()
+        return files
 
     def glob(self, pattern: str) -> list[str]:
-        return self._start(lambda client: client.glob(pattern)).result()
+        return self._start(pattern, lambda client: client.glob(pattern)).result()
 
     def join(self, path: str, name: str) -> str:
-        return self._kind.join(path, name)
+        return http.join(path, name) if is_web(path) else f"{path.removesuffix('/')}/{name}"
 
     def read(self, blob: Blob, offset: int, length: int) -> bytes:
         return self.fetch(blob, offset, length).result()
@@ -60,35 +107,105 @@ class RemoteStorage:
     def fetch(
         self, blob: Blob, offset: int, length: int, keep: Callable[[bytes], None] | None = None
     ) -> "Future[bytes]":
-        """Starts a read. `keep` gets the bytes, always on one thread, before the future does."""
-        return self._start(partial(_read, blob, offset, length, keep))
+        """Starts a read, which fails unless the object still has the blob's version.
 
-    def download(self, path: str, write: Callable[[bytes], object]) -> None:
-        """For a file that can only be read from its start. It is tried once."""
-        self._start(lambda client: client.download(path, write), retries=False).result()
+        `keep` gets the bytes once they are checked, always on one thread, before the future does.
+        """
+        return self._start(blob.path, partial(_read, blob, offset, length, keep))
+
+    def download(self, blob: Blob, write: Callable[[bytes], object]) -> None:
+        """Passes on the content of a file that can only be read from its start, in pieces."""
+        self._start(blob.path, _Download(blob, write)).result()
 
     def open(self, blob: Blob) -> IO[bytes]:
         return buffered(blob)
 
-    def _start(self, request: Request[_T], retries: bool = True) -> "Future[_T]":
-        session = self._session
+    def _start(self, url: str, request: Request[_T]) -> "Future[_T]":
+        scope = _WEB if is_web(url) else scope_of(url)  # One client follows redirects anywhere.
+        if protocol_of(url) in SERVER_PROTOCOLS:
+            scope += f" {authority_of(url)}"  # Each user logs in separately.
+        session = self._sessions.get(scope)
         if session is None or session.process != os.getpid():
-            session = self._session = self._shared_session()
-        return session.start(request, retries)
+            session = self._sessions[scope] = self._shared_session(url)
+        return session.start(request, url)
 
-    def _shared_session(self) -> Session:
-        environment = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+    def _shared_session(self, url: str) -> Session:
+        protocol, options = protocol_of(url) or "file", self._options.get(scope_of(url), {})
+        make: Callable[[Options], Client] = partial(FsspecClient, protocol)
+        if is_web(url):
+            protocol, make = "http", http.HttpClient
+            options = {s: o for s, o in self._options.items() if is_web(s) or s == http.ANY_ORIGIN}
+        elif scope_of(url) == "s3://":
+            make = partial(S3Client, protocol)
+        elif protocol in SERVER_PROTOCOLS:
+            options = _login_in(url) | options
+        elif protocol == "file" and _LOCAL not in self._options:
+            raise ValueError("a remote dataset cannot name a local file")
+        environment = sorted(i for i in os.environ.items() if i[0].upper().startswith(_SETTINGS))
         configured = import_extra("fsspec.config", "remote").conf
-        key = os.getpid(), repr((self.protocol, self._options, environment, configured))
+        key = os.getpid(), repr((protocol, options, environment, configured))
         if key not in _sessions:
-            _sessions.setdefault(key, Session(self._kind(self.protocol, self._options)))
+            _sessions.setdefault(key, Session(make(options), _secrets_in(options)))
         return _sessions[key]
+
+
+class _Download:
+    """A request for a whole file. A retry passes on only what the earlier tries did not."""
+
+    def __init__(self, blob: Blob, write: Callable[[bytes], object]) -> None:
+        self._blob, self._write = blob, write
+        self._written = self._position = 0
+
+    async def __call__(self, client: Client) -> None:
+        if self._written and not validator_of(self._blob):
+            raise ConnectionError("the download broke off, and has no version to resume it by")
+        self._position = 0
+        await client.download(self._blob, self._take)
+
+    def _take(self, piece: bytes) -> None:
+        if new := piece[max(0, self._written - self._position) :]:
+            self._write(new)
+            self._written += len(new)
+        self._position += len(piece)
+
+
+def scope_of(url: str) -> str:
+    """What options can be given for: `https://example.org:8443`, `ftp://example.org` or `s3://`."""
+    protocol = protocol_of(url) or "file"
+    if is_web(url) or protocol in SERVER_PROTOCOLS:
+        return origin_of(url)
+    return f"{_ALIASES.get(protocol, protocol)}://"
+
+
+def _by_scope(scopes: set[str], options: Options) -> dict[str, Options]:
+    """Options under a URL as their key are for that URL's scope, and the rest for `scopes`."""
+    keyed = {scope_of(name): own for name, own in options.items() if protocol_of(name)}
+    plain = {name: value for name, value in options.items() if not protocol_of(name)}
+    found = {scope: plain | keyed.get(scope, {}) for scope in sorted(scopes)}
+    if all(map(is_web, scopes)):
+        found[http.ANY_ORIGIN] = plain
+    return keyed | found
+
+
+def _login_in(url: str) -> Options:
+    found = import_extra("fsspec.utils", "remote").infer_storage_options(url)
+    return {name: found[name] for name in ("host", "port", "username", "password") if name in found}
+
+
+def _secrets_in(value: object, is_secret: bool = False) -> Iterator[str]:
+    """The strings in some options that could be credentials."""
+    if isinstance(value, Mapping):
+        for name, inner in value.items():
+            is_named_so = any(word in str(name).lower() for word in _SECRET_OPTIONS)
+            yield from _secrets_in(inner, is_secret or (is_named_so and "://" not in str(name)))
+    elif is_secret and isinstance(value, str):
+        yield from (word for word in value.split()[-1:] if len(word) >= _SHORTEST_SECRET)
 
 
 async def _read(
     blob: Blob, offset: int, length: int, keep: Callable[[bytes], None] | None, client: Client
 ) -> bytes:
-    data = checked(await client.read(blob, offset, length), offset, length) if length else b""
+    data = await client.read(blob, offset, length) if length else b""
     if keep:
         keep(data)
     return data

@@ -1,4 +1,4 @@
-"""What every kind of storage offers."""
+"""The interface of a storage, files at a known version, and compressed files."""
 
 import bz2
 import contextlib
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple, Protocol
 
 from stoker._base import limits
+from stoker._base.urls import shown
 
 _READ_AHEAD = 4 << 20
 _BZIP2_BLOCK = _PIECE = 1 << 20
@@ -21,36 +22,47 @@ _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 
 
 class Entry(NamedTuple):
+    """What a storage knows about a file or a folder."""
+
     name: str
     is_folder: bool
-    size: int = -1  # if unknown
+    size: int = -1  # -1 if it is unknown
     version: str = ""  # changes with the content; empty if unknown
     stamp: int = 0  # as in the core's Span; 0 if it is not to be checked
-    has_ranges: bool = True
+    has_ranges: bool = True  # If not, it has to be downloaded before parts of it are read.
 
 
-class Storage(Protocol):
-    def stat(self, path: str) -> Entry | None: ...
-
-    def entries(self, path: str, most: int | None = None) -> list[Entry]:
-        """Their sizes and versions may be missing."""
-
-    def join(self, path: str, name: str) -> str: ...
+class Reader(Protocol):
+    """What a blob's bytes are read from."""
 
     def read(self, blob: "Blob", offset: int, length: int) -> bytes:
-        """If `length` is negative, all of it, which is then one record."""
+        """Reads a range. A negative `length` reads the whole file, within the size of a record."""
 
     def open(self, blob: "Blob") -> IO[bytes]: ...
 
 
-class Blob(NamedTuple):
-    """A file as it was when the dataset was opened."""
+class Storage(Reader, Protocol):
+    """A local or remote file system."""
 
-    storage: Storage
+    def stat(self, path: str) -> Entry | None: ...
+
+    def entries(self, path: str, most: int | None = None) -> list[Entry]:
+        """Lists a folder. The entries' sizes and versions may be missing."""
+
+    def join(self, path: str, name: str) -> str: ...
+
+
+class Blob(NamedTuple):
+    """A file as it was when the dataset was opened. Its path may hold a secret."""
+
+    storage: Reader
     path: str
     size: int = -1
     version: str = ""
     stamp: int = 0
+
+    def __repr__(self) -> str:
+        return f"Blob({shown(self.path)!r}, size={self.size})"
 
     def read(self, offset: int = 0, length: int = -1) -> bytes:
         if 0 <= self.size < offset + length:
@@ -103,7 +115,7 @@ def is_compressed(head: bytes) -> bool:
 
 
 def pieces(file: IO[bytes], size: int = _PIECE) -> Iterator[bytes]:
-    """Of what a file in gzip, bzip2 or xz holds."""
+    """Decompresses a gzip, bzip2 or xz file, piece by piece."""
     room = limits.Unpacking(file.seek(0, io.SEEK_END))
     file.seek(0)
     head = file.read(8)
@@ -115,7 +127,7 @@ def pieces(file: IO[bytes], size: int = _PIECE) -> Iterator[bytes]:
 
 
 def decompressed(data: bytes) -> bytes:
-    """The same bytes, unless they are compressed."""
+    """Decompresses the data if it is compressed, and returns it as it is otherwise."""
     if not is_compressed(data):
         return data
     plain = io.BytesIO()
@@ -124,7 +136,7 @@ def decompressed(data: bytes) -> bytes:
 
 
 def first_bytes(blob: Blob, count: int) -> bytes:
-    """Decompressed if need be, and as many as can be had, since the file may be damaged."""
+    """The start of a file, decompressed if need be. A damaged file gives as much as it can."""
     head = blob.read(0, min(blob.size, count))
     if head.startswith(b"BZh"):  # It gives nothing before it has read a whole block.
         head = blob.read(0, min(blob.size, _BZIP2_BLOCK))
