@@ -71,7 +71,7 @@ class Contents:
     """
 
     spans: Spans
-    names: Strings
+    names: Strings = field(repr=False)  # They may be signed URLs.
     blobs: Sequence[Blob]
     prefixes: Sequence[str]  # of the names: one for each blob, and a last one for loose files
     loose: LooseFiles | None = None
