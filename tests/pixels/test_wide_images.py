@@ -139,6 +139,7 @@ def test_other_integer_types_are_scaled_if_they_are_used(values, dtype):
     ("values", "dtype", "value_range"),
     [
         (RAMP * 16 - 1024, "<i2", (-1024, 3071)),
+        (RAMP * 128, "<i2", (0, 32767)),
         (RAMP - 128, "<i2", (-128, 127)),
         (RAMP * 257, "<i4", (0, 65535)),
         (RAMP / 255, "<f4", (0, 1)),

@@ -167,8 +167,10 @@ def _fills(values: NDArray[Any], declared: ValueRange) -> bool:
     """Whether the values need their integer type, rather than one that is two bits narrower.
 
     The greatest value of the type does not count, since it often marks pixels that have no data.
+    Signed data must have negative values too, or zero might as well mean black.
     """
-    return bool(((values > declared[1] / 4) & (values < declared[1])).any())
+    low, high = declared
+    return bool(((values > high / 4) & (values < high)).any() and (low == 0 or values.min() < 0))
 
 
 def _scaled_as_declared(values: NDArray[Any], declared: _Declared | None) -> NDArray[np.uint8]:
