@@ -136,6 +136,13 @@ def test_a_folder_with_the_users_own_files_keeps_its_mode(tmp_path, cache):
     assert stat.S_IMODE((cache / "tables").stat().st_mode) == 0o700
 
 
+def test_a_folder_that_is_meant_for_all_users_stays_open(cache):
+    cache.chmod(0o1777)
+    tables.save("x", {"fact": 1})
+    assert stat.S_IMODE(cache.stat().st_mode) == 0o1777
+    assert modes(cache / "tables") == {(True, 0o700), (False, 0o600)}
+
+
 def test_each_user_of_a_shared_folder_gets_one_of_their_own(cache, monkeypatch):
     tables.save("x", {"fact": 1})
     monkeypatch.setattr(os, "geteuid", lambda: 12345)

@@ -90,7 +90,9 @@ def _belongs_to_another(path: str) -> bool:
 def _close_to_others(root: str) -> None:
     """Earlier releases left the folder and its files open to all users."""
     with contextlib.suppress(OSError):
-        if os.stat(root).st_mode & 0o077 and set(os.listdir(root)) <= set(_PARTS):
+        mode = os.stat(root).st_mode
+        is_for_others = mode & stat.S_ISVTX or _belongs_to_another(root)  # as /tmp or a mount is
+        if mode & 0o077 and not is_for_others and set(os.listdir(root)) <= set(_PARTS):
             _restrict(root)
     for part in _PARTS:
         if os.path.isdir(folder := os.path.join(root, part)) and _restrict(folder):
