@@ -239,6 +239,25 @@ def test_a_redirect_takes_credentials_only_within_the_origin(serve, shard, login
     assert not other.saw_secret()
 
 
+def test_a_redirect_from_s3_takes_no_session_token_along(serve, shard):
+    own, other = serve({"/bucket/x.tar": shard([3])}), serve({"/bucket/x.tar": shard([3])})
+    options = {"key": "local", "secret": "local", "token": "hush-hush", "endpoint_url": own.url}
+    source = stoker.open("s3://bucket/x.tar", storage_options=options)
+    region = {"x-amz-bucket-region": "us-east-1"}
+    own.hook = lambda request: (307, region | {"Location": other.url + request.path}, b"")
+    with pytest.raises(stoker.DataError, match="Temporary Redirect"):
+        source.record(0)
+    assert (own.saw_secret(), other.requests) == (True, [])
+
+
+def test_a_bucket_in_another_region_is_signed_for_that(serve, shard):
+    server, moved = serve({"/bucket/x.tar": shard([3])}), {"x-amz-bucket-region": "eu-west-3"}
+    server.hook = lambda r: None if "eu-west-3" in r.headers["Authorization"] else (301, moved, b"")
+    source = server.open("s3")
+    server.requests.clear()
+    assert (targets(source), len(server.requests)) == ([3], 1)
+
+
 def test_another_scheme_is_another_origin(serve):
     server = serve({"/a.jpg": JPEG})
     secure = Location.of(server.url.replace("http:", "https:") + "/x.csv", HEADERS)

@@ -19,7 +19,7 @@ _WEB_START = re.compile(r"https?://", re.IGNORECASE)
 # In running text, a query ends at a space or a quote, before any punctuation of the sentence.
 _QUERY = re.compile(r"""([?#])([^\s"]*[^\s"'.,:;)>\]])""")
 _SECRET_IN_BYTES = re.compile(rb"://[^/?#@\0]{0,2048}@|\?[\w.%\[\]-]{1,64}[=&]")
-_SHORTEST_TOKEN = 6
+_SHORTEST_SECRET = 6  # Taking shorter words out of a message would garble it.
 
 # The only query parameters whose values are shown. Any other could be a secret.
 _PUBLIC = re.compile(
@@ -88,9 +88,9 @@ def scrubbed(message: str, url: str, secrets: Iterable[str] = ()) -> str:
     password = authority_of(url).rpartition("@")[0].partition(":")[2]
     parameters = [one for one in url.partition("?")[2].split("&") if not _PUBLIC.fullmatch(one)]
     values = [one.partition("=")[2] or one for one in parameters]
-    hidden = [password, *secrets, *(value for value in values if len(value) >= _SHORTEST_TOKEN)]
+    hidden = [one for one in (password, *secrets, *values) if len(one) >= _SHORTEST_SECRET]
     message = redacted(message)
-    for secret in sorted({*hidden, *map(unquote, hidden)} - {""}, key=len, reverse=True):
+    for secret in sorted({*hidden, *map(unquote, hidden)}, key=len, reverse=True):
         message = message.replace(secret, "***")
     return message
 

@@ -162,11 +162,13 @@ class Sender:
             name: value for name, value in options.items() if name not in _FSSPEC_OPTIONS
         }
         # aiohttp would also send a session's headers to the proxy, outside the encrypted tunnel.
-        given = dict(settings.pop("headers", None) or {}), dict(self._request.pop("headers", {}))
+        given = [dict(some.pop("headers", None) or {}) for some in (settings, self._request)]
         self._headers = {name.title(): value for some in given for name, value in some.items()}
         self._headers["Accept-Encoding"] = "identity"
-        self._settings = settings | {"auto_decompress": False, "raise_for_status": False}
-        self._request |= {"allow_redirects": False}
+        self._settings = settings
+        self._request |= dict.fromkeys(
+            ("allow_redirects", "auto_decompress", "raise_for_status"), False
+        )
         self._make_session = options.get("get_client")
         self._session: Any = None
         chooses_proxy = "proxy" in self._request or bool(settings.keys() & {"proxy", "trust_env"})

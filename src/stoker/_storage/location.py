@@ -213,11 +213,13 @@ class Location:
             return {"is_text": not unpacked.size}
 
         table = tables.saved(f"download {self.identity}", blob.version, download)
+        # Offsets into a decoded download must not be mistaken for offsets into the stored bytes.
+        version = f"{blob.version} downloaded"
         if not table.get("is_text"):
-            return unpacked_blob(table)._replace(version=blob.version)
+            return unpacked_blob(table)._replace(version=version)
         if not text:
             storage.download(blob, text.extend)
-        return blob._replace(storage=_InMemory(bytes(text)), size=len(text))
+        return blob._replace(storage=_InMemory(bytes(text)), size=len(text), version=version)
 
 
 class _InMemory:

@@ -19,9 +19,8 @@ _T = TypeVar("_T")
 Options = dict[str, Any]
 
 _ALIASES = {"s3a": "s3", "gs": "gcs", "ssh": "sftp"}
-_WEB, _LOCAL = "http://", "file://"
+_LOCAL = "file://"
 _SECRET_OPTIONS = ("key", "secret", "token", "password", "headers", "cookies", "auth", "params")
-_SHORTEST_SECRET = 6  # Removing shorter words from a message would garble it.
 
 # Sessions by process and settings. They are never freed: a forked child would close one that is
 # garbage, wait for an event loop that does not run there, and disturb its parent's connections.
@@ -121,12 +120,13 @@ class RemoteStorage:
         return buffered(blob)
 
     def _start(self, url: str, request: Request[_T]) -> "Future[_T]":
-        scope = _WEB if is_web(url) else scope_of(url)  # One client follows redirects anywhere.
-        if protocol_of(url) in SERVER_PROTOCOLS:
-            scope += f" {authority_of(url)}"  # Each user logs in separately.
-        session = self._sessions.get(scope)
+        # One client serves all web servers, since it has to follow redirects among them.
+        name = protocol_of(url) or "file"
+        if name in SERVER_PROTOCOLS:
+            name += f" {authority_of(url)}"
+        session = self._sessions.get(name)
         if session is None or session.process != os.getpid():
-            session = self._sessions[scope] = self._shared_session(url)
+            session = self._sessions[name] = self._shared_session(url)
         return session.start(request, url)
 
     def _shared_session(self, url: str) -> Session:
@@ -199,7 +199,7 @@ def _secrets_in(value: object, is_secret: bool = False) -> Iterator[str]:
             is_named_so = any(word in str(name).lower() for word in _SECRET_OPTIONS)
             yield from _secrets_in(inner, is_secret or (is_named_so and "://" not in str(name)))
     elif is_secret and isinstance(value, str):
-        yield from (word for word in value.split()[-1:] if len(word) >= _SHORTEST_SECRET)
+        yield from value.split()[-1:]  # A header may start with a word such as "Bearer".
 
 
 async def _read(

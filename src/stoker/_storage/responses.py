@@ -67,8 +67,9 @@ def http_date(text: str | None) -> datetime | None:
 
 def encodings_of(headers: Mapping[str, str]) -> list[str]:
     """The compressions that Content-Encoding names."""
-    names = headers.get("content-encoding", "").lower().replace(",", " ").split()
-    return [name for name in names if name in _ENCODINGS]
+    if not (header := headers.get("content-encoding")):
+        return []
+    return [name for name in header.lower().replace(",", " ").split() if name in _ENCODINGS]
 
 
 def entry_of_probe(response: Response) -> Entry:

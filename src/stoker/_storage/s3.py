@@ -92,9 +92,9 @@ class S3Client(FsspecClient):
         """Lists page by page, so that a retry does not start a long listing again."""
         bucket, key, _ = self.fs.split_path(path)
         prefix = key.rstrip("/") + "/" if key else ""
-        resumed = {"ContinuationToken": cursor} if cursor else {}
+        more = self.fs.req_kw | ({"ContinuationToken": cursor} if cursor else {})
         listing = await self.fs._call_s3(
-            "list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=_KEYS_PER_PAGE, **resumed
+            "list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=_KEYS_PER_PAGE, **more
         )
         files = [
             entry_of(one["Key"].removeprefix(prefix), one | {"type": "file", "size": one["Size"]})
@@ -133,7 +133,8 @@ class S3Client(FsspecClient):
 
     def _arguments(self, path: str) -> dict[str, str]:
         bucket, key, version = self.fs.split_path(path)
-        return {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
+        versioned = {"VersionId": version} if version else {}
+        return {"Bucket": bucket, "Key": key, **versioned, **self.fs.req_kw}
 
     async def _get_object(self, path: str, headers: dict[str, str]) -> Any:
         try:
