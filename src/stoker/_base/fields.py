@@ -382,7 +382,7 @@ def _gathered(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.n
     if last - first >= len(rows):
         return pixels.take(rows, -2, mode="clip").take(columns, -1, mode="clip")
     band: np.ndarray = pixels[..., first : last + 1, :].take(columns, -1, mode="clip")
-    return band.take(rows - first, -2, mode="clip")
+    return np.take(band, rows - first, -2, mode="clip")
 
 
 class Geometry(enum.IntEnum):
