@@ -7,6 +7,7 @@ import pickle
 import struct
 import tarfile
 import zipfile
+from pathlib import Path
 
 import lmdb
 import msgpack
@@ -32,7 +33,7 @@ def write_lmdb(path, items, **options):
 
 def write_faster_imagefolder(root, path, **saving):
     folder = ImageFolder(str(root), loader=None)
-    write_lmdb(path, ((name, open(name, "rb").read()) for name, _ in folder.imgs))  # noqa: SIM115
+    write_lmdb(path, ((name, Path(name).read_bytes()) for name, _ in folder.imgs))
     torch.save(folder, f"{path}.pt", pickle_protocol=4, **saving)
     return path
 

@@ -13,11 +13,11 @@ _HOMES = {
     "Source": "_sources.source",
     "Trace": "_loader.trace",
     "decode": "_engine.decoding",
-    "formats": "_sources.registry",
+    "formats": "_sources.opening",
     "open": "_sources.opening",
     "pack": "_sources.packing.pack",
     "prefetch": "_engine.prefetching",
-    "register_format": "_sources.registry",
+    "register_format": "_sources.opening",
     "repeat": "_sources.subsets",
     "split": "_sources.subsets",
 }
@@ -54,8 +54,8 @@ if _typing.TYPE_CHECKING:
     from stoker._loader.loader import Loader
     from stoker._loader.trace import Trace
     from stoker._sampling.adaptive import AdaptiveBatchSize
+    from stoker._sources.opening import formats, register_format
     from stoker._sources.packing.pack import pack
-    from stoker._sources.registry import formats, register_format
     from stoker._sources.subsets import repeat, split
     from stoker.sources import Record, Source, open
 else:  # A type checker that saw these would let any misspelt name pass.

@@ -15,9 +15,9 @@ from support import Records, encode, make_jpeg, noise, photo_loader, records
 from typer.testing import CliRunner
 
 import stoker
-from stoker._cli import app, check, visiting
+from stoker._cli import app, check, survey
 from stoker._engine import mending
-from stoker._sources import registry
+from stoker._sources import opening
 
 
 def run(*arguments):
@@ -97,7 +97,7 @@ def test_every_command_takes_every_format(format, photos, tmp_path):
 
 
 def test_a_registered_format_needs_only_records(tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(opening, "_registered", {})
     source = Records([make_jpeg(80, 60), make_jpeg(60, 80), b"no picture"])
     stoker.register_format("own", lambda path: source, detect=lambda path: path == "x.own")
     assert facts("info", "x.own")["format"] == "own"
@@ -191,8 +191,8 @@ def test_what_can_be_read_fails_only_a_strict_check(tmp_path):
 
 
 def test_check_goes_on_when_most_files_are_bad_and_counts_beyond_its_lists(tmp_path, monkeypatch):
-    monkeypatch.setattr(visiting, "_WINDOW", 16)
-    monkeypatch.setattr(visiting, "_BATCH_SIZE", 4)
+    monkeypatch.setattr(survey, "_WINDOW", 16)
+    monkeypatch.setattr(survey, "_BATCH_SIZE", 4)
     good = make_jpeg(16, 16)
     root = w.write_files(tmp_path, {f"{i:02}.jpg": b"" if i % 8 else good for i in range(40)})
     (root / "40.jpg").symlink_to("nowhere")
@@ -210,7 +210,7 @@ def test_check_stops_when_the_storage_is_gone(monkeypatch):
         def record(self, index):
             raise ConnectionError("no answer")
 
-    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(opening, "_registered", {})
     monkeypatch.setattr(mending, "_RETRY_SECONDS", ())
     stoker.register_format("gone", lambda path: Gone([b""] * 100_000))
     assert "no answer" in facts("check", "x", "--format", "gone", code=1)["error"]

@@ -15,7 +15,7 @@ from support import make_jpeg, skip_or_fail_in_ci
 from typer.testing import CliRunner
 
 import stoker
-from stoker._cli import app, visiting
+from stoker._cli import app, survey
 
 COMMANDS = ("info", "check", "index", "cache", "cache clear", "pack", "preview", "bench")
 
@@ -157,7 +157,7 @@ def test_ctrl_c_ends_quietly(photos, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(visiting, "_loader", interrupted)
+    monkeypatch.setattr(survey, "_loader", interrupted)
     result = run("check", photos)
     assert (result.exit_code, result.output) == (130, "stoker: interrupted\n")
 

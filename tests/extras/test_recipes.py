@@ -58,15 +58,13 @@ def indices(loader, epoch=0):
     return [trace.index for step in range(len(loader)) for trace in loader.trace(epoch, step)]
 
 
-def test_the_recipes_use_only_what_is_public_and_never_timm():
-    for file in (ROOT / "src/stoker/recipes").glob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for top, *inner in ((prefix + alias.name).split(".") for alias in node.names):
-                    assert top != "timm"
-                    if top == "stoker" and inner[:1] != ["recipes"]:
-                        assert inner in [[], *([name] for name in stoker.__all__)]
+def test_the_recipes_never_import_timm():
+    files = list((ROOT / "src/stoker/_extras").glob("*.py"))
+    assert files
+    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text()))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            assert "timm" not in [(prefix + alias.name).split(".")[0] for alias in node.names]
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -170,6 +168,18 @@ def test_a_faulty_validation_split_is_an_error_even_beside_a_test_split(copied):
         get_loaders(copied)
 
 
+def test_a_class_that_training_lacks_is_an_error(copied):
+    shutil.copytree(copied / "val/b", copied / "val/ant")
+    with pytest.raises(stoker.DataError, match="training split lacks: ant"):
+        get_loaders(copied)
+
+
+def test_dev_comes_before_test(copied):
+    shutil.copytree(copied / "val", copied / "test")
+    (copied / "val").rename(copied / "dev")
+    assert get_loaders(copied, **SMALL)[1].dataset.root.endswith("dev")
+
+
 def test_a_missing_split_is_named_with_the_remedy(copied):
     with pytest.raises(stoker.DataError, match=r"no training split.*test_dir"):
         get_loaders(copied / "train")
@@ -270,6 +280,12 @@ def test_cifar_is_known_by_its_classes_in_any_format(tmp_path):
         for split in ("train", "test"):
             write_classes(tmp_path / str(side) / split, ["airplane", "automobile"], side)
         assert get_loaders(tmp_path / str(side))[1].batch_at(0, 0)[0].shape == (2, 3, shape, shape)
+
+
+def test_two_of_cifars_class_names_do_not_make_it_cifar(tmp_path):
+    for split in ("train", "test"):
+        write_classes(tmp_path / split, ["airplane", "automobile", "zeppelin"], 32)
+    assert get_loaders(tmp_path)[1].batch_at(0, 0)[0].shape == (3, 3, 224, 224)
 
 
 def test_cifar_is_downloaded_once(site, tmp_path):

@@ -6,7 +6,17 @@ import re
 import pytest
 import timm
 import torch
-from support import Calling, Records, frozen, make_jpeg, pillow_image, redone_epoch, write_photos
+import writers as w
+from support import (
+    Calling,
+    Records,
+    frozen,
+    make_jpeg,
+    pillow_image,
+    records,
+    redone_epoch,
+    write_photos,
+)
 from timm import data as theirs
 from timm.data.loader import fast_collate
 from torch.utils.data import IterableDataset
@@ -306,3 +316,13 @@ def test_a_pretrained_model_predicts_the_same(shared_data, tmp_path):
     assert torch.equal(ours, expected)
     truth = torch.tensor([int(labels[name]) for name in sorted(labels)])
     assert (ours.argmax(1) == truth).float().mean() > 0.5
+
+
+@pytest.mark.parametrize("form", ["{}", "Class_{}"])
+def test_a_path_has_timms_labels(tmp_path, form):
+    names = [form.format(n) for n in (1, 2, 10)] + ["b", "A", "C"] * (form != "{}")
+    w.write_files(tmp_path, {f"{name}/x.jpg": make_jpeg(8, 8) for name in names})
+    (tmp_path / "0").mkdir()
+    expected = theirs.create_dataset("", str(tmp_path)).reader.samples
+    ours = create_loader(tmp_path, 8, 8).dataset
+    assert sorted((record.name, record.target) for record in records(ours)) == sorted(expected)

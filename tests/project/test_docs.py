@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 
 import stoker
 from stoker._cli import app, timing
-from stoker._sources import registry
+from stoker._sources import opening
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 # Commands that would take minutes here, and what runs them.
@@ -59,7 +59,7 @@ def data(tmp_path_factory):
 def desk(data, tmp_path, monkeypatch):
     """The names that the pages take for granted, in a folder with the data that they mention."""
     monkeypatch.chdir(shutil.copytree(data, tmp_path / "desk"))
-    monkeypatch.setattr(registry, "_registered", {})
+    monkeypatch.setattr(opening, "_registered", {})
     monkeypatch.setattr(timing, "_MIN_SECONDS", 0.01)
     monkeypatch.setattr(timing, "_SETTLE_SECONDS", 0)
     look_up = socket.getaddrinfo

@@ -96,13 +96,15 @@ def test_fields_may_differ_between_samples(tmp_path):
         "d/b.PNG": OTHER,
         "d/c.webp": JPEG,
     }
-    with pytest.warns(UserWarning, match="no image.*README|no 'txt'.*d/c.webp") as caught:
-        source = stoker.open(w.write_tar(tmp_path / "x", members))
-    assert len(caught) == 2
+    with pytest.raises(stoker.DataError, match=r"no 'txt': d/c.webp; pass allow_missing=True"):
+        stoker.open(w.write_tar(tmp_path / "x", members))
+    source = stoker.open(tmp_path / "x", allow_missing=True)
     assert [record[:2] for record in records(source)] == [(JPEG, "a"), (OTHER, "b"), (JPEG, "")]
     assert "1 hidden" in stoker.Loader(source).explain()
-    with pytest.warns(UserWarning, match="no image"):
-        assert records(stoker.open(tmp_path / "x", image="seg.png"))[0].image == OTHER
+    with pytest.raises(stoker.DataError, match=r"lack the image: d/b.txt"):
+        stoker.open(tmp_path / "x", image="seg.png")
+    (mask,) = records(stoker.open(tmp_path / "x", image="seg.png", allow_missing=True))
+    assert mask.image == OTHER
 
 
 @pytest.mark.parametrize(

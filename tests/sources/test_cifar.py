@@ -15,7 +15,7 @@ from support import records, targets
 from torchvision import datasets
 
 import stoker
-from stoker._sources.formats import cifar
+from stoker._sources.formats.cifar import CIFAR_10_CLASSES
 
 
 def pixels(source):
@@ -53,7 +53,7 @@ def test_what_is_missing_or_unclear_is_named(tmp_path):
     with pytest.raises(stoker.DataError, match="no split 'val'; it has train, test"):
         stoker.open(tmp_path, "cifar100", split="val")
     (folder / "data_batch_3").unlink()
-    with pytest.raises(stoker.DataError, match="data_batch_3 is missing"):
+    with pytest.raises(stoker.DataError, match="lacks data_batch_3"):
         stoker.open(tmp_path, "cifar10")
     with pytest.raises(FileNotFoundError, match="download=True"):
         stoker.open(tmp_path / "nowhere", "cifar10")
@@ -68,20 +68,19 @@ def test_a_pack_of_the_fine_labels_is_none_of_the_coarse(tmp_path):
 
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("number", [1, 5])
-def test_a_missing_first_or_last_batch_is_named(tmp_path, monkeypatch, number, binary):
-    w.write_cifar10(tmp_path, PIXELS, LABELS, binary, ("airplane", "automobile", "bird"))
+def test_a_missing_first_or_last_batch_is_named(tmp_path, number, binary):
+    w.write_cifar10(tmp_path, PIXELS, LABELS, binary, CIFAR_10_CLASSES)
     (file,) = tmp_path.glob(f"data_batch_{number}*")
     file.rename(f"{file}.bak")
-    with pytest.warns(UserWarning, match=f"lacks data_batch_{number}"):
-        assert len(stoker.open(tmp_path)) == 8
-    monkeypatch.setattr(cifar, "_IMAGES_IN_A_BATCH", 2)  # Now it passes for CIFAR-10 itself.
+    assert len(stoker.open(tmp_path, allow_missing=True)) == 8
     with pytest.raises(stoker.DataError, match=f"lacks data_batch_{number}"):
         stoker.open(tmp_path)
 
 
 def test_the_test_batch_does_not_pass_for_the_training_data(tmp_path):
-    (write_cifar100(tmp_path) / "train").unlink()
-    with pytest.warns(UserWarning, match="no training batches"):
+    (write_cifar100(tmp_path / "cifar-100-python") / "train").unlink()
+    assert len(stoker.open(tmp_path, split="test"))
+    with pytest.raises(stoker.DataError, match="no training batches; pass split='test'"):
         stoker.open(tmp_path)
 
 

@@ -12,7 +12,7 @@ import writers as w
 from support import eventually, make_jpeg, noise, records, targets
 
 import stoker
-from stoker._sources.formats import convnet_batches
+from stoker._sources.formats import convnet
 from stoker.sources import ConvnetBatches
 
 PIXELS = np.stack([noise(8, 8, seed) for seed in range(6)])
@@ -69,8 +69,10 @@ def test_columns_with_cifars_own_meta_file(tmp_path):
 def test_several_labels_or_none(tmp_path, dumps):
     batch = dumps({"data": [JPEG] * 3, "labels": [[1, 0], [], [0]]})
     w.write_files(tmp_path, {"data_batch_0": batch, "batches.meta": w.convnet_meta(label_offset=1)})
-    with pytest.warns(UserWarning, match="1 samples have several labels"):
-        assert [r[:2] for r in records(stoker.open(tmp_path))] == [(JPEG, y) for y in (2, -1, 1)]
+    with pytest.raises(stoker.DataError, match="sample 0 has several labels; pass target="):
+        stoker.open(tmp_path)
+    first = stoker.open(tmp_path, target="first")
+    assert [r[:2] for r in records(first)] == [(JPEG, y) for y in (2, -1, 1)]
 
     def batch_of(target):
         return next(iter(stoker.Loader(stoker.open(tmp_path, target=target), 3)))[1]
@@ -100,8 +102,8 @@ def test_a_cycle_goes_on_for_ever_from_any_point(folder):
 
 
 def test_a_cycle_reads_ahead_and_a_failed_batch_is_not_lost(folder, monkeypatch):
-    read, seen = convnet_batches.read_file, []
-    monkeypatch.setattr(convnet_batches, "read_file", lambda f: seen.append(f.name) or read(f))
+    read, seen = convnet.read_file, []
+    monkeypatch.setattr(convnet, "read_file", lambda f: seen.append(f.name) or read(f))
     sound = (folder / "data_batch_2").read_bytes()
     (folder / "data_batch_2").write_bytes(sound[:100])
     next(cycle := ConvnetBatches(folder).cycle())
@@ -121,8 +123,8 @@ def test_sub_batches_are_read_together_and_joined_in_natural_order(tmp_path, mon
         for i in range(12)
     }
     batches = ConvnetBatches(w.write_files(tmp_path, files | {"batches.meta": w.convnet_meta(5)}))
-    read, together = convnet_batches.read_file, threading.Barrier(4, timeout=20)
-    monkeypatch.setattr(convnet_batches, "read_file", lambda f: (together.wait(), read(f))[1])
+    read, together = convnet.read_file, threading.Barrier(4, timeout=20)
+    monkeypatch.setattr(convnet, "read_file", lambda f: (together.wait(), read(f))[1])
     batch = batches[0]
     assert batch["labels"].tolist() == [[i // 2 for i in range(24)]]
     assert np.array_equal(batch["data"], batch["labels"].repeat(5, axis=0) / 2)
@@ -135,15 +137,23 @@ def test_sub_batches_that_are_missing_or_stray_are_named(tmp_path):
     w.write_files(tmp_path, files | {"batches.meta": w.convnet_meta(), "data_batch_1.bak": batch})
     assert len(stoker.open(tmp_path)) == 8
     (tmp_path / "data_batch_0/data_batch_0.3").unlink()
-    with pytest.warns(UserWarning, match="fewer than 4 sub-batches.*: data_batch_0"):
-        assert len(stoker.open(tmp_path)) == 7
-    w.write_files(tmp_path, files | {"data_batch_1/data_batch_1.2.bak": batch})
-    with pytest.warns(UserWarning, match=r"left out: data_batch_1\.2\.bak"):
-        assert len(stoker.open(tmp_path)) == 8
-    for name in ("data_batch_1.2.bak", "data_batch_1.0"):
-        (tmp_path / "data_batch_1" / name).unlink()
-    with pytest.warns(UserWarning, match=r"missing.*data_batch_1\.0"):
-        assert len(stoker.open(tmp_path)) == 7
-    (tmp_path / "data_batch_1/data_batch_1.2").unlink()
-    with pytest.raises(stoker.DataError, match=r"lacks data_batch_1\.2"):
+    with pytest.raises(stoker.DataError, match=r"4 sub-batches of data_batch_0.*allow_missing"):
         stoker.open(tmp_path)
+    assert len(stoker.open(tmp_path, allow_missing=True)) == 7
+    w.write_files(tmp_path, files | {"data_batch_1/README": b"notes"})
+    assert len(stoker.open(tmp_path)) == 8
+    for name in ("data_batch_1.0", "data_batch_1.2"):
+        (file := tmp_path / "data_batch_1" / name).rename(f"{file}.bak")
+        with pytest.raises(stoker.DataError, match=f"{name}.bak may be sub-batches"):
+            stoker.open(tmp_path)
+        file.with_name(f"{name}.bak").unlink()
+        with pytest.raises(stoker.DataError, match=f"lacks {name};"):
+            stoker.open(tmp_path)
+        w.write_files(tmp_path, files)
+
+
+def test_a_batch_lost_from_a_run_is_named(tmp_path):
+    w.write_convnet_pixels(tmp_path, PIXELS, LABELS, (1, 2, 4))
+    with pytest.raises(stoker.DataError, match=r"lacks data_batch_3.*batches="):
+        stoker.open(tmp_path)
+    assert targets(stoker.open(tmp_path, batches="1-2,4")) == LABELS

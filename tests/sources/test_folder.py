@@ -75,7 +75,6 @@ def test_a_link_that_leads_back_up_is_not_followed(tmp_path):
     [
         ("stray.jpg", "outside the class folders.*stray.jpg"),
         ("b/x.txt", "no images: b"),
-        ("a/y.avif", "avif"),
     ],
 )
 def test_what_is_left_out_is_said(tmp_path, extra, warning):
@@ -104,10 +103,13 @@ def test_a_folder_without_images_says_what_was_expected_and_found(tmp_path, file
         assert part in str(caught.value)
 
 
-def test_numbered_folders_keep_torchvisions_order_unless_asked(tmp_path):
+def test_numbered_folders_out_of_order_need_an_option(tmp_path):
     root = tree(tmp_path, *(f"{n}/x.jpeg" for n in (0, 1, 2, 10)))
-    with pytest.warns(UserWarning, match="folder 10 has label 2.*numbered=True"):
-        assert samples(stoker.open(root)) == ImageFolder(root).samples
+    with pytest.raises(stoker.DataError, match=r"folder 10 would get label 2.*numbered=True"):
+        stoker.open(root)
+    assert samples(stoker.open(root, numbered=False)) == ImageFolder(root).samples
+    assert targets(stoker.open(root, numbered="natural")) == [0, 1, 3, 2]
+    assert next(iter(stoker.Loader(ImageFolder(root), 4)))[1].tolist() == [0, 1, 2, 3]
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert targets(stoker.open(root, numbered=False)) == [0, 1, 2, 3]
@@ -117,26 +119,15 @@ def test_numbered_folders_keep_torchvisions_order_unless_asked(tmp_path):
         stoker.open(tree(root, "cat/x.jpg"), numbered=True)
 
 
-def test_one_class_map_serves_all_splits(tmp_path):
-    root = tree(
-        tmp_path, "train/a/x.jpg", "train/b/x.jpg", "train/c/x.jpg", "val/a/x.jpg", "val/c/x.jpg"
-    )
-    train = stoker.open(root / "train")
-    for path, options in (
-        (root / "val", {"classes": train.classes}),
-        (root, {"split": "validation"}),
-    ):
-        with pytest.warns(UserWarning, match="no images: b"):
-            val = stoker.open(path, **options)
-        assert (val.classes, targets(val)) == (["a", "b", "c"], [0, 2])
-    assert targets(stoker.open(root / "val", classes={"a": 7, "c": 3})) == [7, 3]
-    tree(root, "val/B/x.jpg")
-    with pytest.raises(
-        stoker.DataError, match=r"not in classes=: B; and 1 of those are not here: b"
-    ):
-        stoker.open(root / "val", classes=train.classes)
-    with pytest.warns(UserWarning, match="not in the training split.*: B"):
-        stoker.open(root, split="val")
+def test_no_kind_of_image_is_left_out(tmp_path):
+    assert targets(stoker.open(tree(tmp_path, "a/x.jpg", "a/y.jfif", "b/z.gif"))) == [0, 0, 1]
+
+
+def test_a_flat_folder_is_not_lost_for_one_folder_inside_it(tmp_path):
+    root = tree(tmp_path, "1.jpg", "2.jpg", "thumbnails/1.jpg")
+    with pytest.raises(stoker.DataError, match=r"2 images of its own.*labels='none'"):
+        stoker.open(root)
+    assert targets(stoker.open(root, labels="none")) == [-1] * 3
 
 
 def test_splits_are_not_taken_for_classes(tmp_path):
@@ -160,7 +151,7 @@ def test_splits_beside_other_folders_are_not_classes(tmp_path, form, inside, bes
     tree(tmp_path, beside, *(f"{split}/{name}" for split in (train, val) for name in inside))
     with pytest.raises(stoker.DataError, match=f"split='{train}' or split='{val}'"):
         stoker.open(tmp_path)
-    assert len(stoker.open(tmp_path, split="val")) == len(inside)
+    assert len(stoker.open(tmp_path, split="val", labels="none")) == len(inside)
 
 
 def test_splits_whose_names_say_more(tmp_path):

@@ -95,13 +95,15 @@ def test_datums_of_every_kind(tmp_path):
     for source, order in [
         (stoker.open(w.write_datums(tmp_path / "caffe", datums)), -1),
         (stoker.open(tmp_path / "caffe", channels="RGB"), 1),
-        (stoker.open(w.write_datums(tmp_path / "cifar", datums, "{:05}")), 1),
+        (stoker.open(w.write_datums(tmp_path / "other", datums, "{:05}"), channels="RGB"), 1),
     ]:
         for index, label in enumerate((-1, 300)):
             assert np.array_equal(source.record(index).image, pixels[..., ::order])
             assert source.record(index).target == label
         with pytest.raises(stoker.DataError, match=r"0002.*\(sample 2\).*has 5 values"):
             source.record(2)
+    with pytest.raises(stoker.DataError, match="pass channels='BGR'"):
+        stoker.open(tmp_path / "other")
 
 
 def test_real_databases(shared_data):
@@ -126,14 +128,19 @@ def test_lsun_has_a_database_for_each_class(tmp_path):
         w.write_lmdb(tmp_path / f"{name}_lmdb", {"ff": JPEG, "0a": JPEG})
     source = stoker.open(tmp_path, split="train")
     assert (source.classes, targets(source)) == (["church_outdoor", "tower"], [0, 0, 1, 1])
+    val = stoker.open(tmp_path, split="val")
+    assert (val.classes, targets(val)) == (source.classes, [1, 1])
     assert targets(stoker.open(tmp_path / "tower_val_lmdb")) == [-1, -1]
     with pytest.raises(stoker.DataError, match="split='train' or split='val'"):
         stoker.open(tmp_path)
 
 
-def test_notes_among_bare_images_are_left_out_and_named(tmp_path):
-    with pytest.warns(UserWarning, match="no images.*: length"):
-        assert len(stoker.open(w.write_lmdb(tmp_path, {"256-0": JPEG, "length": b"1"}))) == 1
+def test_notes_among_bare_images_are_left_out_but_labels_are_not(tmp_path):
+    assert len(stoker.open(w.write_lmdb(tmp_path / "x", {"256-0": JPEG, "length": b"1"}))) == 1
+    path = w.write_lmdb(tmp_path / "y", {"0_image": JPEG, "0_y": b"1"})
+    with pytest.raises(stoker.DataError, match=r"may be labels.*0_y; pass labels='none'"):
+        stoker.open(path)
+    assert targets(stoker.open(path, labels="none")) == [-1]
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,13 @@ import writers as w
 from support import Records, make_jpeg
 
 import stoker
-from stoker._sources import registry
+from stoker._sources import opening
 
 
 @pytest.fixture(autouse=True)
 def fresh_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_registered", {})
-    registry._pending.cache_clear()
+    monkeypatch.setattr(opening, "_registered", {})
+    opening._pending.cache_clear()
 
 
 def open_copies(path, count=2):

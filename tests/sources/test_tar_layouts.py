@@ -23,25 +23,44 @@ def test_dots_in_names_lose_no_image(tmp_path):
     names = [f"{name}.jpg" for name in KAGGLE]
     tars(tmp_path, x0=names, x1=names)
     assert (len(stoker.open(tmp_path / "x0.tar")), len(stoker.open(tmp_path))) == (5, 10)
-    with pytest.warns(UserWarning, match=r"3 images share a sample.*cat\.1\.jpg"):
-        assert len(stoker.open(tmp_path / "x0.tar", "webdataset")) == 2
+    with pytest.raises(stoker.DataError, match=r"share their sample.*cat\.1\.jpg.*image="):
+        stoker.open(tmp_path / "x0.tar", "webdataset")
 
 
-def test_dots_in_names_with_labels(tmp_path):
-    members = {}
-    for label, name in enumerate(KAGGLE):
-        members |= {f"{name}.jpg": JPEG, f"{name}.cls": b"%d" % label}
+@pytest.mark.parametrize("ending", ["cls", "jpg.cls"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        KAGGLE,
+        ["a.b", "a.c", "www.site.com_x", "x_jpg.rf.ab"],
+        ["cat", "cat.v2", "cat.v2.final"],
+        ["v1.0/a", "v1.1/a", "__a__", "a b", "é.ü", "A.X", "A.x"],
+    ],
+)
+def test_a_samples_files_find_each_other_whatever_the_key(tmp_path, keys, ending):
+    members = {f"{key}.jpg": JPEG for key in keys}
+    members |= {f"{key}.{ending}": b"%d" % label for label, key in enumerate(keys)}
     path = w.write_tar(tmp_path / "x.tar", members)
-    assert targets(stoker.open(path)) == [0, 1, 2, 3, 4]
-    assert [fields["__key__"] for fields in targets(stoker.open(path, target="*"))] == KAGGLE
+    assert targets(stoker.open(path)) == list(range(len(keys)))
+    assert [fields["__key__"] for fields in targets(stoker.open(path, target="*"))] == keys
+
+
+def test_a_field_with_a_dot_can_still_be_named(tmp_path):
+    members = {}
+    for key in "ab":
+        members |= {f"{key}.left.jpg": JPEG, f"{key}.left.txt": key.encode()}
+        members |= {f"{key}.right.jpg": OTHER, f"{key}.right.txt": b"right"}
+    source = stoker.open(w.write_tar(tmp_path / "x", members), image="right.jpg", target="left.txt")
+    assert [record[:2] for record in records(source)] == [(OTHER, "a"), (OTHER, "b")]
 
 
 def test_class_folders_with_other_files_beside_the_images(tmp_path):
     tars(tmp_path, x=["a/0.jpg", "a/0.xml", "b/0.jpg", "b/0.xml"], y=["d/0.jpg", "d/0.xml"])
     source = stoker.open(tmp_path / "x.tar")
     assert (source.classes, targets(source)) == (["a", "b"], [0, 1])
-    with pytest.warns(UserWarning, match="labels are -1; pass target=: xml"):
-        assert targets(stoker.open(tmp_path / "y.tar")) == [-1]
+    with pytest.raises(stoker.DataError, match=r"fields xml.*pass target=.*labels='none'"):
+        stoker.open(tmp_path / "y.tar")
+    assert targets(stoker.open(tmp_path / "y.tar", labels="none")) == [-1]
 
 
 @pytest.mark.parametrize(
@@ -69,17 +88,23 @@ def test_splits_around_or_inside_several_files(tmp_path):
     (tmp_path / "y").mkdir()
     for split in ("train", "val"):
         tars(tmp_path / "y" / split, cat=["0.jpg"], strainer=["0.jpg"])
-    assert stoker.open(tmp_path / "y", split="train").classes == ["cat", "strainer"]
+    with pytest.raises(stoker.DataError, match="cat, strainer could be classes or shards"):
+        stoker.open(tmp_path / "y", split="train")
+    assert targets(stoker.open(tmp_path / "y", split="train", labels="none")) == [-1, -1]
+    (tmp_path / "y/val/cat.tar").unlink()
+    for split, expected in (("train", [0, 1]), ("val", [1])):
+        source = stoker.open(tmp_path / "y", split=split, labels="folders")
+        assert (source.classes, targets(source)) == (["cat", "strainer"], expected)
     tars(tmp_path / "y" / "train", test_tube=["0.jpg"])
-    with pytest.warns(UserWarning, match="left out: train/test_tube.tar"):
+    with pytest.raises(stoker.DataError, match=r"another split: train/test_tube.tar"):
         stoker.open(tmp_path / "y", split="train")
 
 
 def test_shards_without_labels_stay_so(tmp_path):
     assert targets(stoker.open(tars(tmp_path / "x", s0=["0.jpg"], s1=["1.jpg"]))) == [-1, -1]
     folder = tars(tmp_path / "y", s0=["c1/0.jpg"], s1=["c2/0.jpg"])
-    with pytest.warns(UserWarning, match="if they are classes, pass classes=: c1, c2"):
-        assert targets(stoker.open(folder)) == [-1, -1]
+    with pytest.raises(stoker.DataError, match="folders c1, c2 could be classes or shards"):
+        stoker.open(folder)
     assert targets(stoker.open(folder, classes=["c2", "c1"])) == [1, 0]
 
 

@@ -12,7 +12,6 @@ from support import make_jpeg, plain
 
 import stoker
 from stoker._sources import unpickling
-from stoker._sources.pickled_pairs import is_plain_pair
 
 VALUES = {
     "containers": [{1, 2}, frozenset("a"), b"", b"\xff", bytearray(b"x"), None, (1.5, "é")],
@@ -99,17 +98,3 @@ def test_no_format_runs_code_from_a_file(tmp_path, photos):
         with pytest.raises(stoker.DataError, match=f"{path}.*mkdir"):
             stoker.open(path, **options).record(0)
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("protocol", [3, 4, 5])
-@pytest.mark.parametrize("size", [300, 70_000])
-def test_an_image_and_a_label_take_the_quick_way(protocol, size):
-    for record in [
-        (bytes(size), 1000),
-        [(bytes(size),), np.array([3])],
-        (bytes(size), np.int64(3)),
-    ]:
-        assert is_plain_pair(data := pickle.dumps(record, protocol))
-        assert plain(unpickling.loads(data)) == plain(record)
-        assert not is_plain_pair(data[:-1] + b"2\x86.")
-        assert not is_plain_pair(data[:2] + b"\x95\2" + bytes(7) + data[2:])

@@ -1,4 +1,4 @@
-"""`stoker bench`."""
+"""`stoker bench`: times stoker beside DataLoader on the same data, and compares their pixels."""
 
 import io
 import os
@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import PIL
 import torch
 from PIL import Image
 from torchvision.datasets.folder import pil_loader
@@ -21,15 +20,15 @@ from stoker._base.progress import progress
 from stoker._cli import timing
 from stoker._cli.data import Request, Split, holds_images
 from stoker._cli.report import Block, Columns, Report, counted
-from stoker._cli.synthetic import write_photo
 from stoker._cli.workloads import (
-    Excerpt,
     Samples,
+    SourcePart,
     Workload,
     in_colour,
     plain_workloads,
     records_of,
     spread_over,
+    write_photo,
 )
 from stoker._loader.stats import size_text
 
@@ -40,7 +39,7 @@ _OF_LOOSE_FILES = ("folder", "list", "coco")
 
 
 class _Setting(NamedTuple):
-    samples: Samples | Excerpt
+    samples: Samples | SourcePart
     batch_size: int
     workers: int
 
@@ -75,7 +74,7 @@ def run_bench(
         "split": split.name,
         "images": len(samples),
         "mean_bytes": mean_bytes,
-        "baseline": "stoker.open" if isinstance(samples, Excerpt) else "ImageFolder",
+        "baseline": "stoker.open" if isinstance(samples, SourcePart) else "ImageFolder",
         "workers": workers,
         "batch_size": batch_size,
         "pillow_reasons": reasons,
@@ -105,8 +104,8 @@ def _generate(stack: ExitStack, count: int) -> Split:
         return Split(None, stoker.open(root))
 
 
-def _choose(source: Any, most: int, are_files: bool) -> tuple[Samples | Excerpt, int]:
-    """With the mean of their sizes."""
+def _choose(source: Any, most: int, are_files: bool) -> tuple[Samples | SourcePart, int]:
+    """Chooses samples spread over the data, and returns their mean size too."""
     if not holds_images(source):
         raise ValueError("this data has no images to decode or transform")
     indices, names, targets, total = spread_over(source, most), [], [], 0
@@ -117,20 +116,20 @@ def _choose(source: Any, most: int, are_files: bool) -> tuple[Samples | Excerpt,
     if are_files and all(map(os.path.isfile, names)):
         labels = [-1 if target is None else target for target in targets]
         return list(zip(names, labels, strict=True)), total // len(indices)
-    return Excerpt(source, indices, None not in targets), total // len(indices)
+    return SourcePart(source, indices, None not in targets), total // len(indices)
 
 
 def _pillow_reasons(setting: _Setting) -> dict[str, int]:
-    """It decodes every image, so that a bad one gives its error before any timing."""
+    """Decodes every image, so that a bad one fails before any timing, and counts fallbacks."""
     with plain_workloads()[0].stoker(*setting) as loader:
         for _ in loader:
             pass
         return loader.stats().pillow_reasons
 
 
-def _original(samples: Samples | Excerpt, index: int) -> Image.Image:
-    """By Pillow alone."""
-    if not isinstance(samples, Excerpt):
+def _original(samples: Samples | SourcePart, index: int) -> Image.Image:
+    """Decodes a sample with Pillow alone."""
+    if not isinstance(samples, SourcePart):
         image: Image.Image = pil_loader(samples[index][0])
         return image
     stored = samples.source.record(samples.indices[index]).image
@@ -143,7 +142,7 @@ def _compare_pixels(workloads: list[Workload], setting: _Setting) -> dict[str, A
     samples = setting.samples
     first = (
         replace(samples, indices=samples.indices[:_COMPARED_IMAGES])
-        if isinstance(samples, Excerpt)
+        if isinstance(samples, SourcePart)
         else samples[:_COMPARED_IMAGES]
     )
     redoable = [workload for workload in workloads if workload.can_be_redone]
@@ -206,16 +205,15 @@ def _blocks(facts: dict[str, Any]) -> Iterator[Block]:
     ]
     yield Columns(["Images a second", "DataLoader", "stoker", "Ratio"], rows)
     yield ""
-    yield _verdict(facts["pixels"])
+    yield _pixel_summary(facts["pixels"])
     for title in facts["pixels"]["not_compared"]:
         yield f"Not compared: {title}. torchvision lacks its ops, so both loaders run stoker's."
 
 
-def _verdict(pixels: dict[str, Any]) -> str:
+def _pixel_summary(pixels: dict[str, Any]) -> str:
     if not pixels["different"]:
         return f"Pixels: all {pixels['compared']:,} images compared are identical to torchvision's."
     return (
         f"Pixels: {pixels['different']:,} of {pixels['compared']:,} images differ from "
-        f"torchvision's, by up to {pixels['largest_difference']:.3g}. stoker gives Pillow 13's "
-        f"pixels (this is Pillow {PIL.__version__}), and scales 16-bit grey where Pillow clips it."
+        f"torchvision's, by up to {pixels['largest_difference']:.3g}."
     )

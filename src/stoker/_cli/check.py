@@ -1,4 +1,4 @@
-"""`stoker check`."""
+"""`stoker check`: decodes every sample, and lists what is wrong with the files and the classes."""
 
 import os
 from collections import Counter
@@ -8,11 +8,10 @@ from typing import Any
 from PIL import Image
 
 from stoker._cli.data import Request, Split
-from stoker._cli.labels import Labels, listed_labels, mismatches
 from stoker._cli.report import Block, Heading, Report, counted
-from stoker._cli.survey import Surveyed, survey
+from stoker._cli.survey import Labels, Surveyed, listed_labels, mismatches, survey
 
-# Of each kind. The counts go on beyond it.
+# So many files are listed for each kind of finding. All are counted.
 _MAX_LISTED = 100_000
 _KINDS = {
     "unreadable": "Cannot be read",
@@ -20,7 +19,7 @@ _KINDS = {
     "misnamed": "In another format than the name says; stoker goes by the content",
     "rotated": "Rotated or mirrored by EXIF; exif_orientation=True turns them upright",
 }
-# In the fast decoder's reasons for declining a file.
+# These words in the reason for a fallback to Pillow mean that the file is damaged.
 _SIGNS_OF_DAMAGE = ("damaged", "truncated", "unexpected marker", "out of range")
 # Pillow has names of their own for these.
 _SAME_FORMAT = {"MPO": "JPEG", "DIB": "BMP"}
@@ -94,8 +93,8 @@ def _faults(sample: Surveyed) -> Iterator[tuple[str, str]]:
     if sample.failure:
         yield "unreadable", sample.failure
         return
-    if any(sign in sample.declined for sign in _SIGNS_OF_DAMAGE):
-        yield "damaged", sample.declined
+    if any(sign in sample.fallback for sign in _SIGNS_OF_DAMAGE):
+        yield "damaged", sample.fallback
     ending, format = os.path.splitext(sample.name)[1].lower(), sample.header.format
     named = Image.registered_extensions().get(ending, format)
     if format not in ("", "raw") and _SAME_FORMAT.get(named, named) != _SAME_FORMAT.get(

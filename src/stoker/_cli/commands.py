@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from stoker._cli.data import Request
-from stoker._cli.running import running
+from stoker._cli.report import running
 
 app = typer.Typer(
     add_completion=False,
@@ -105,7 +105,7 @@ def index(
 ) -> None:
     """Build the seek indexes now, so that the first epoch is as fast as the others."""
     with running(as_json) as show:
-        from stoker._cli.index import run_index
+        from stoker._cli.prepare import run_index
 
         show(run_index(Request.of(paths, format, split, options), workers))
 
@@ -123,7 +123,7 @@ def pack(
 ) -> None:
     """Put a dataset's files, labels and seek indexes into one database for each split."""
     with running(as_json) as show:
-        from stoker._cli.pack import run_pack
+        from stoker._cli.prepare import run_pack
 
         show(run_pack(Request.of(paths, format, split, options), destination))
 
@@ -140,7 +140,9 @@ def preview(
     ] = False,
     resolution: Resolution = None,
     images: Annotated[int, typer.Option(min=1, max=1024, help="How many to show.")] = 24,
-    seed: Annotated[int, typer.Option(min=0, help="Another gives other samples and draws.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, help="Chooses the samples and their augmentation.")
+    ] = 0,
     as_json: Json = False,
     format: Format = None,
     split: SplitName = None,
@@ -148,10 +150,10 @@ def preview(
 ) -> None:
     """Draw a labelled contact sheet of augmented samples, with their boxes if they have any."""
     with running(as_json) as show:
-        from stoker._cli.preview import Look, run_preview
+        from stoker._cli.preview import PreviewOptions, run_preview
 
-        look = Look(recipe, not evaluation, resolution, images, seed)
-        show(run_preview(Request.of(paths, format, split, options), out, look))
+        wanted = PreviewOptions(recipe, not evaluation, resolution, images, seed)
+        show(run_preview(Request.of(paths, format, split, options), out, wanted))
 
 
 @app.command()
@@ -204,13 +206,12 @@ def clear(
         list[CachePart] | None,
         typer.Argument(
             metavar="PART",
-            help="index, tables, copies or unpacked. Default: all but unpacked, which a running "
-            "job cannot do without.",
+            help="index, tables, copies or unpacked. Default: all.",
         ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Delete what is stored. Indexes and copies that a loader has open stay."""
+    """Delete what is stored, except what a running job uses."""
     with running(as_json or context.obj) as show:
         from stoker._cli.cache import run_clear
 

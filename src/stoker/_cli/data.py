@@ -10,7 +10,7 @@ import typer
 import stoker
 from stoker._base.errors import NoSuchSplit, SeveralSplits
 
-# What they name is text, even if it looks like a number: `images=2017`.
+# The values of these options are text, even if it looks like a number: `images=2017`.
 _TEXT_OPTIONS = ("split", "images", "root", "suffix", "encoding", "url", "md5", "key", "secret")
 _WORDS = {"True": True, "False": False, "None": None}
 # These open their training split unless they are told otherwise.
@@ -28,6 +28,8 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
+    """The paths and the options that say which data a command works on."""
+
     paths: list[str]
     format: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
@@ -44,8 +46,8 @@ class Request:
 
     @property
     def place(self) -> str:
-        """Without a URL's password or token."""
-        from stoker._storage.location import shown
+        """The path to print, without a URL's password or token."""
+        from stoker._base.urls import shown
 
         others = len(self.paths) - 1
         return shown(self.paths[0]) + f" and {others:,} more" * bool(others)
@@ -62,8 +64,8 @@ class Request:
             ) from error
 
     def open_all(self) -> tuple[list[Split], list[str]]:
-        """The training split comes first. With them come the errors of any that do not open."""
-        names, whole = self._look()
+        """Opens all splits, training first, and returns the errors of those that do not open."""
+        names, whole = self._try_open()
         if whole and (whole.name or self.found_format() not in _WITH_DEFAULT_SPLIT):
             return [whole], []
         splits, errors = [], []
@@ -77,30 +79,22 @@ class Request:
         return [whole] if whole and len(splits) < 2 else splits, errors
 
     def open_one(self) -> Split:
-        """The training split, unless another was asked for."""
-        names, whole = self._look()
+        """Opens the training split, unless another was asked for."""
+        names, whole = self._try_open()
         return whole or Split(names[0], self.open(split=names[0]))
 
     def found_format(self) -> str:
-        """Once it has been opened."""
-        from stoker._sources.registry import known
-        from stoker._storage.patterns import locations
+        """Returns the name of the data's format."""
+        from stoker._sources.opening import format_of
 
-        if self.format:
-            return self.format
-        location = locations(self._path, self.options.get("storage_options"))
-        for name, format in known().items():
-            given = location if format.is_built_in else self._path
-            if format.detect and not isinstance(given, list) and format.detect(given):
-                return name
-        raise stoker.DataError(f"{self.place} has changed while it was being read")
+        return self.format or format_of(self._path, self.options.get("storage_options"))
 
     @property
     def _path(self) -> str | list[str]:
         return self.paths[0] if len(self.paths) == 1 else self.paths
 
-    def _look(self) -> tuple[list[str], Split | None]:
-        """The names of several splits, or else what opens without one."""
+    def _try_open(self) -> tuple[list[str], Split | None]:
+        """Returns the names of the splits if one has to be chosen, or else the opened data."""
         try:
             return [], Split(self.options.get("split"), self.open())
         except SeveralSplits as error:
@@ -110,7 +104,7 @@ class Request:
 
 
 def holds_images(source: Any) -> bool:
-    """Synthetic data can be plain tensors."""
+    """Tells whether the samples are images. Synthetic ones can be plain tensors."""
     return not (isinstance(source, stoker.sources.Synthetic) and hasattr(source[0][0], "dim"))
 
 
@@ -129,12 +123,14 @@ def _parsed(settings: list[str]) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    """JSON, or a list or a dict as Python writes them, or else the text itself."""
+    """Parses JSON, or a list, tuple or dict as Python writes it. Anything else stays text."""
     try:
         return json.loads(text)
     except ValueError:
         pass
     try:
-        return ast.literal_eval(text) if text.startswith(("[", "{")) else _WORDS.get(text, text)
+        return (
+            ast.literal_eval(text) if text.startswith(("[", "{", "(")) else _WORDS.get(text, text)
+        )
     except (ValueError, SyntaxError):
         return text

@@ -1,4 +1,4 @@
-"""`stoker info`."""
+"""`stoker info`: describes a dataset's format, labels and images."""
 
 import random
 from collections import Counter
@@ -7,9 +7,8 @@ from typing import Any
 
 import stoker
 from stoker._cli.data import Request, Split
-from stoker._cli.labels import Labels, listed_labels
 from stoker._cli.report import Block, Heading, Report, counted, percent
-from stoker._cli.survey import Surveyed, survey
+from stoker._cli.survey import Labels, Surveyed, listed_labels, survey
 from stoker._loader.stats import size_text
 
 _SHOWN = 4
@@ -54,7 +53,7 @@ class _Images:
         self.rotated += header.orientation != 1
         self.sizes.update([(header.width, header.height)] if header.width else [])
         self.kinds[f"{header.format} {_MODES.get(header.mode, header.mode)}"] += 1
-        self.reasons.update([sample.declined] if sample.declined else [])
+        self.reasons.update([sample.fallback] if sample.fallback else [])
 
     def facts(self) -> dict[str, Any]:
         good = self.read - self.unreadable
@@ -95,7 +94,7 @@ def _describe(split: Split, most: int, workers: int | None) -> dict[str, Any]:
 
 
 def _spread(counts: Iterable[tuple[int, int]]) -> dict[str, int] | None:
-    """Of values, each with how often it occurs."""
+    """Returns the range and the median of values, each given with its count."""
     if not (ordered := sorted(counts)):
         return None
     left = sum(count for _, count in ordered) / 2

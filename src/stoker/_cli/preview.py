@@ -1,4 +1,4 @@
-"""`stoker preview`."""
+"""`stoker preview`: draws a contact sheet of augmented samples."""
 
 import contextlib
 import warnings
@@ -18,7 +18,7 @@ _DETECTION_SIDE = 448
 _PROBES = 8
 
 
-class Look(NamedTuple):
+class PreviewOptions(NamedTuple):
     recipe: str | None
     training: bool
     resolution: int | None
@@ -26,20 +26,20 @@ class Look(NamedTuple):
     seed: int
 
 
-def run_preview(request: Request, out: Path, look: Look) -> Report:
+def run_preview(request: Request, out: Path, wanted: PreviewOptions) -> Report:
     if Image.registered_extensions().get(out.suffix.lower()) not in Image.SAVE:
         raise ValueError(f"{out}: the ending names no kind of picture; use .png or .jpg")
     split = request.open_one()
     if not holds_images(split.source):
         raise ValueError(f"{request.place} holds no images to show")
-    recipe, steps = _transform(split.source, look)
-    options: Any = {"seed": look.seed, "on_error": "skip", "distributed": False}
+    recipe, steps = _transform(split.source, wanted)
+    options: Any = {"seed": wanted.seed, "on_error": "skip", "distributed": False}
     collate = stoker.detection.Collate()  # It takes images of any sizes, and targets of any kind.
     with stoker.Loader(
-        split.source, look.images, True, transform=steps, collate_fn=collate, **options
+        split.source, wanted.images, True, transform=steps, collate_fn=collate, **options
     ) as loader:
         sheet, traces = loader.preview(0, 0), loader.trace(0, 0)
-    if skipped := min(look.images, len(split.source)) - len(traces):
+    if skipped := min(wanted.images, len(split.source)) - len(traces):
         what = counted(skipped, "sample")
         warnings.warn(f"left out {what} that cannot be read; stoker check says why", stacklevel=1)
     sheet.save(out)
@@ -56,18 +56,20 @@ def run_preview(request: Request, out: Path, look: Look) -> Report:
     )
 
 
-def _transform(source: Any, look: Look) -> tuple[str, list[Any]]:
+def _transform(source: Any, wanted: PreviewOptions) -> tuple[str, list[Any]]:
     image, target = _first_readable(source)
     has_boxes = isinstance(target, dict) and hasattr(target.get("boxes"), "canvas_size")
-    recipe = look.recipe or (
+    recipe = wanted.recipe or (
         "detection" if has_boxes else "cifar" if max(image.size) <= _SMALL_SIDE else "imagenet"
     )
     if recipe == "none":
         return recipe, []
     if recipe == "detection":
-        steps = _for_detection(look.training, look.resolution or _DETECTION_SIDE)
+        steps = _for_detection(wanted.training, wanted.resolution or _DETECTION_SIDE)
     else:
-        steps = stoker.recipes.preset(recipe, training=look.training, resolution=look.resolution)
+        steps = stoker.recipes.preset(
+            recipe, training=wanted.training, resolution=wanted.resolution
+        )
     return recipe, [*in_colour(image, steps), *[v2.SanitizeBoundingBoxes()] * has_boxes]
 
 

@@ -30,7 +30,7 @@ def medians(
 
 
 def steady_rate(loader: Iterable[Any], seconds: float | None = None) -> float:
-    """Images a second over whole epochs.
+    """Measures images a second over whole epochs.
 
     Untimed epochs come first. They start the workers, and use up any batches that were made ahead
     while the loader was idle, which would otherwise count as free.
@@ -41,7 +41,7 @@ def steady_rate(loader: Iterable[Any], seconds: float | None = None) -> float:
 
 
 def first_epoch_rate(make_loader: Callable[[], stoker.Loader]) -> float:
-    """Images a second from making the loader to the end of one epoch, with no index yet."""
+    """Measures images a second from making the loader to the end of its first, cold epoch."""
     with empty_cache():
         start = time.perf_counter()
         with make_loader() as loader:

@@ -1,15 +1,23 @@
-"""`get_loaders`: from a path to a training and a validation loader."""
+"""`get_loaders`: from a path to a training and a validation loader, under one class map."""
 
+import contextlib
 import inspect
+import math
 import os
+import warnings
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import stoker
-from stoker._extras import parts
-from stoker._extras.fitting import Recipe, transforms_for
-from stoker._extras.parts import Path
-from stoker._extras.presets import PerChannel
+from stoker._base.errors import ChoiceNeeded, NoSuchSplit, printable, some_of, warn_of
+from stoker._base.urls import shown
+from stoker._extras.presets import PerChannel, Recipe, transforms_for
+from stoker._sources.stored import Stored
 
+Path = str | os.PathLike[str]
+
+_HELD_OUT = ("val", "dev", "eval", "test")
+_LABELS_AT_ONCE = 4096
 _OF_LOADER = inspect.signature(stoker.Loader).parameters.keys()
 _OF_TRAINING = ("shuffle", "drop_last", "repeats", "sampler", "mix")
 _DECIDED_HERE = {"transform": "recipe", "split": "mode", "batch_sampler": "sampler"}
@@ -38,7 +46,7 @@ def get_loaders(
     distributed: bool | tuple[int, int] | None = None,
     **options: Any,
 ) -> tuple[stoker.Loader, stoker.Loader, int]:
-    """A shuffled training loader, a validation loader, and the number of classes.
+    """Returns a shuffled training loader, a validation loader, and the number of classes.
 
     Args:
         data: A path or a URL with a training split, and a validation or else a test split.
@@ -56,8 +64,8 @@ def get_loaders(
             `sampler` and `mix` only to training. The rest, such as `format` and `classes`, go to
             `stoker.open`.
     """
-    _check_wishes(mode, test_dir, options)
-    folder = None if pack is None else parts.pack_folder(pack, data, test_dir)
+    _check_arguments(mode, test_dir, options)
+    folder = None if pack is None else _pack_folder(pack, data, test_dir)
     opening = {name: options.pop(name) for name in list(options) if name not in _OF_LOADER}
     sources = _open_splits(data, mode, test_dir, opening | ({"download": True} if download else {}))
 
@@ -68,7 +76,7 @@ def get_loaders(
     if folder:
         sources = {k: stoker.pack(v, os.path.join(folder, f"{k}.lmdb")) for k, v in sources.items()}
     if mode == "search":
-        training, held_out = parts.search_parts(sources["train"], train_portion, seed or 0)
+        training, held_out = _search_parts(sources["train"], train_portion, seed or 0)
     else:
         training, held_out = sources.values()
     only_training = {name: options.pop(name) for name in _OF_TRAINING if name in options}
@@ -82,13 +90,13 @@ def get_loaders(
         train.batch_size if val_batch_size is None else val_batch_size,
         shuffle_val,
         transform=val_ops,
-        seed=None if seed is None else seed + 1,  # Or the two would make the same draws.
+        seed=None if seed is None else seed + 1,  # Or both would augment alike.
         **options,
     )
     return train, val, len(training.classes)
 
 
-def _check_wishes(mode: str, test_dir: Path | None, options: dict[str, Any]) -> None:
+def _check_arguments(mode: str, test_dir: Path | None, options: dict[str, Any]) -> None:
     if mode not in ("eval", "search"):
         raise ValueError(f"mode must be 'eval' or 'search', not {mode!r}")
     if mode == "search" and test_dir is not None:
@@ -100,9 +108,166 @@ def _check_wishes(mode: str, test_dir: Path | None, options: dict[str, Any]) -> 
 def _open_splits(
     data: Path, mode: str, test_dir: Path | None, options: dict[str, Any]
 ) -> dict[str, Any]:
-    train = parts.training_set(data, options, may_be_whole=mode == "search" or test_dir is not None)
+    train = _training_set(data, options, may_be_whole=mode == "search" or test_dir is not None)
     if mode == "search":
         return {"train": train}
-    if test_dir is not None:
-        return {"train": train, "test": parts.other_validation_set(test_dir, train, options)}
-    return {"train": train, "val": parts.own_validation_set(data, train, options)}
+    if test_dir is None:
+        name, held_out = "val", _own_validation_set(data, train, options)
+    else:
+        name, held_out = "test", _other_validation_set(test_dir, train, options)
+    if options.get("classes") is None:
+        _compare_classes(train, held_out)
+    return {"train": train, name: held_out}
+
+
+def _training_set(data: Path, options: dict[str, Any], may_be_whole: bool) -> Any:
+    """Opens the training split. With `may_be_whole`, data that is not split is all of it."""
+    source = _first_split(data, ["train"], options, may_be_whole)
+    if source is None:
+        raise stoker.DataError(
+            f"{_named(data)} has no training split; give the folder that holds train/ and val/, "
+            "or pass test_dir=, or mode='search' to hold a part out"
+        )
+    return source
+
+
+def _own_validation_set(data: Path, training: Any, options: dict[str, Any]) -> Any:
+    source = _first_split(data, _HELD_OUT, _with_classes(options, training), may_be_whole=False)
+    if source is None:
+        raise stoker.DataError(
+            f"{_named(data)} has no validation or test split; "
+            "pass test_dir=, or mode='search' to hold a part out"
+        )
+    return source
+
+
+def _other_validation_set(path: Path, training: Any, options: dict[str, Any]) -> Any:
+    """Opens `test_dir`. If training has named classes, a folder's number is its label."""
+    shared = {
+        name: options[name]
+        for name in options.keys() & {"storage_options", "classes", "value_range"}
+    }
+    found = _own_classes(path, shared | {"classes": None})
+    if found and all(map(str.isdecimal, found)) and not any(map(str.isdecimal, training.classes)):
+        names = {int(name): name for name in found}
+        shared["classes"] = [names.get(label, str(label)) for label in range(len(training.classes))]
+    source = _first_split(path, _HELD_OUT, _with_classes(shared, training), may_be_whole=True)
+    if _identity(source) == _identity(training):
+        raise ValueError(f"test_dir is the training data itself: {_named(path)}")
+    source.classes = training.classes
+    return source
+
+
+def _own_classes(path: Path, options: dict[str, Any]) -> list[str]:
+    """Returns the class names of test data. An error is left to the opening that follows."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for more in ({}, {"numbered": True}):
+            with contextlib.suppress(ChoiceNeeded, TypeError):
+                return _classes(_first_split(path, _HELD_OUT, options | more, may_be_whole=True))
+    return []
+
+
+def _compare_classes(training: Any, validation: Any) -> None:
+    """Raises if validation has a class that training lacks, and warns of those that it lacks."""
+    if not isinstance(training, Stored) or not isinstance(validation, Stored):
+        return
+    names = _classes(training)
+    if not (present := _labels_in(validation, range(len(validation)))):
+        return
+    # Classes that training lacks have the highest labels, and its own last ones tend to come last.
+    highest = -1
+    for end in range(len(training), 0, -_LABELS_AT_ONCE):
+        labels = _labels_in(training, range(max(0, end - _LABELS_AT_ONCE), end))
+        if not labels or (highest := max(highest, *labels)) >= max(present):
+            break
+    else:
+        raise ChoiceNeeded(
+            f"{printable(validation.root)} has classes that the training split lacks: "
+            f"{some_of(names[label] for label in sorted(present) if label > highest)}; "
+            "pass classes= if that is meant"
+        )
+    absent = [name for label, name in enumerate(names) if label not in present]
+    warn_of(validation.root, "classes have no images", absent)
+
+
+def _labels_in(source: Stored, rows: Sequence[int]) -> set[int]:
+    return {target for target in source.listing(rows)[1] if type(target) is int}
+
+
+def _search_parts(training: Any, portion: float, seed: int) -> list[Any]:
+    count = math.floor(portion * len(training)) if 0 < portion < 1 else 0
+    if not 0 < count < len(training):
+        raise ValueError(
+            f"train_portion must be between 0 and 1, and leave each part some of the "
+            f"{len(training):,} samples; not {portion!r}"
+        )
+    return stoker.split(training, [count, len(training) - count], seed)
+
+
+def _pack_folder(folder: Path, *inputs: Path | None) -> str:
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(f"pack must be the folder to keep the packs in, not {folder!r}")
+    path = os.path.expanduser(folder)
+    for data in filter(None, inputs):
+        root = os.path.realpath(os.path.expanduser(data))
+        if os.path.commonpath([root, os.path.realpath(path)]) == root:
+            raise ValueError(f"pack={_named(folder)} is inside the data; choose a folder elsewhere")
+    return path
+
+
+def _first_split(
+    path: Path, names: Sequence[str], options: dict[str, Any], may_be_whole: bool
+) -> Any:
+    """Opens the first of these splits that exists, or the whole data if allowed, or none."""
+    for name in names:
+        try:
+            source = stoker.open(path, split=name, **options)
+        except NoSuchSplit:  # Any other error must not let `test` take the place of `val`.
+            continue
+        except TypeError as error:
+            if "no option 'split'" in str(error):
+                continue
+            raise
+        # A folder that holds images directly may be a class: "train" is also a vehicle.
+        if may_be_whole and not _classes(source):
+            whole = _whole_or_none(path, options)
+            return whole if len(_classes(whole)) > 1 else _labelled(source, path)
+        return _labelled(source, path)
+    return _labelled(stoker.open(path, **options), path) if may_be_whole else None
+
+
+def _whole_or_none(path: Path, options: dict[str, Any]) -> Any:
+    try:
+        return stoker.open(path, **options)
+    except stoker.DataError:
+        return None
+
+
+def _labelled(source: Any, path: Path) -> Any:
+    if not _classes(source):
+        raise stoker.DataError(
+            f"{_named(getattr(source, 'root', path))} has no classes; "
+            "put its images in a folder for each class, or list them with their labels"
+        )
+    return source
+
+
+def _with_classes(options: dict[str, Any], training: Any) -> dict[str, Any]:
+    """Adds the class map. The user's may give names one label, which `.classes` cannot show."""
+    others = {name: value for name, value in options.items() if name != "numbered"}
+    return others | {"classes": options.get("classes") or training.classes}
+
+
+def _classes(source: Any) -> list[str]:
+    return getattr(source, "classes", None) or []
+
+
+def _identity(source: Any) -> tuple[str, bytes, int]:
+    """Identifies a split by its first sample, since the splits of an archive share a root."""
+    image, _, name = source.record(0)
+    return os.path.realpath(name or getattr(source, "root", "")), bytes(image), len(source)
+
+
+def _named(path: Path) -> str:
+    return repr(shown(str(path)))

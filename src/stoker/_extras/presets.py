@@ -1,21 +1,30 @@
-"""The usual training and evaluation transforms, as plain lists."""
+"""The usual training and evaluation transforms, as plain lists, and their choice for a dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from torchvision import transforms as T
+from torchvision.transforms import v2
 
+import stoker
 from stoker import ops
+from stoker._sources.formats.cifar import CIFAR_10_CLASSES
 
 NAMES = ("cifar", "imagenet", "timm", "plain")
 
 CROP_SHARE = 0.875  # of the short side that evaluation keeps: 224 of 256
 
 PerChannel = float | Sequence[float]
+Recipe = str | Sequence[Any] | Callable[[Any], Any]  # a name, or a transform
+
+_CIFAR_SIDE = 32
+# The count, the first and the last of CIFAR-100's fine and coarse class names.
+_CIFAR_100_CLASSES = ((100, "apple", "worm"), (20, "aquatic_mammals", "vehicles_2"))
 
 
 class Statistics(NamedTuple):
-    """Of a training set's pixels, from 0 to 1."""
+    """The mean and the standard deviation of a training set's pixels, on a scale of 0 to 1."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -36,7 +45,7 @@ def preset(
     std: PerChannel | None = None,
     cutout: int = 0,
 ) -> list[Any]:
-    """A new list of ops, to print, to edit, and to pass as a loader's `transform`.
+    """Returns a new list of ops, to print, to edit, and to pass as a loader's `transform`.
 
     Args:
         name: One of `NAMES`.
@@ -83,7 +92,7 @@ def per_channel(values: PerChannel) -> tuple[float, ...]:
 
 
 def mean_colour(mean: Sequence[float]) -> int | tuple[int, ...]:
-    """What timm fills the corners of a warped image with."""
+    """Returns the colour with which timm fills the corners of a warped image."""
     levels = tuple(min(255, round(255 * value)) for value in mean)
     return levels[0] if len(levels) == 1 else levels
 
@@ -93,3 +102,72 @@ def _check_side(name: str, pixels: int, least: int) -> None:
         raise TypeError(f"{name} must be a whole number of pixels, not {pixels!r}")
     if pixels < least:
         raise ValueError(f"{name} must be {least} or more, not {pixels}")
+
+
+def transforms_for(
+    source: Any,
+    recipe: Recipe | None,
+    val_recipe: Recipe | None,
+    augment_val: bool,
+    settings: dict[str, Any],
+) -> tuple[list[Any], list[Any]]:
+    """Returns the ops for training and for validation. `settings` are for `preset`."""
+    if augment_val and val_recipe is not None:
+        raise ValueError("augment_val and val_recipe both say how validation is made; pass one")
+    usual = "imagenet"
+    if statistics := _cifar_statistics(source):
+        side = settings.get("resolution", _CIFAR_SIDE)
+        usual, settings = "cifar", statistics._asdict() | {"resize": side} | settings
+        settings["resolution"] = side
+    make = partial(_ops, source, settings)
+    recipe = usual if recipe is None else recipe
+    training = make(recipe, training=True)
+    if augment_val:
+        return training, training
+    if val_recipe is not None:
+        return training, make(val_recipe, training=False)
+    validation = make(recipe if isinstance(recipe, str) else usual, training=False)
+    if _normalising(training) != _normalising(validation):
+        raise ValueError(
+            "the recipe does not normalise as validation would; pass its mean= and std=, "
+            "or the ops for validation as val_recipe="
+        )
+    return training, validation
+
+
+def _ops(source: Any, settings: dict[str, Any], recipe: Recipe, training: bool) -> list[Any]:
+    if not isinstance(recipe, str):
+        steps = recipe.transforms if isinstance(recipe, T.Compose | v2.Compose) else recipe
+        if training and settings["cutout"]:
+            raise ValueError("cutout is for a named recipe; add stoker.ops.Cutout to the list")
+        return [steps] if callable(steps) else list(steps)
+    # Only arrays can be grey: files are decoded to RGB.
+    is_grey = isinstance(source, stoker.sources.Arrays) and source[0][0].mode == "L"
+    return [v2.RGB()] * is_grey + preset(recipe, training=training, **settings)
+
+
+def _cifar_statistics(source: Any) -> Statistics | None:
+    """Recognises CIFAR by its layout, or in any format by all of its class names."""
+    names, statistics = source.classes, None
+    if {"airplane", "automobile"} <= set(names) <= set(CIFAR_10_CLASSES):
+        statistics = CIFAR_10
+    elif (len(names), names[0], names[-1]) in _CIFAR_100_CLASSES:
+        statistics = CIFAR_100
+    if not (statistics or isinstance(source, stoker.sources.Arrays)):
+        return None
+    if source[0][0].size != (_CIFAR_SIDE, _CIFAR_SIDE):
+        return None
+    return statistics or (CIFAR_100 if _has_cifar_100_layout(source) else CIFAR_10)
+
+
+def _has_cifar_100_layout(source: Any) -> bool:
+    try:
+        stoker.open(source.root, "cifar100", split="train")
+    except (stoker.DataError, AttributeError):
+        return len(source.classes) == 100
+    return True
+
+
+def _normalising(ops: list[Any]) -> list[list[float]]:
+    steps = (op for op in ops if isinstance(op, T.Normalize | v2.Normalize))
+    return [[round(float(value), 6) for value in (*op.mean, *op.std)] for op in steps]

@@ -2,6 +2,8 @@
 
 import copy
 import inspect
+import math
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,12 +15,16 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 from stoker import Loader, ops
-from stoker._extras import timm_steps as steps
-from stoker._extras.presets import IMAGENET, PerChannel, per_channel
-from stoker._extras.timm_steps import Interval, Size
+from stoker._extras.presets import CROP_SHARE, IMAGENET, PerChannel, mean_colour, per_channel
+from stoker._sources import opening
+
+Size = int | tuple[int, int]
+Interval = tuple[float, float]
+
+_FILTERS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
 
 # timm's scripts always pass these. With such a value they ask for nothing more.
-_IDLE = {
+_NEUTRAL_VALUES = {
     "crop_mode": (None, "center"),
     "crop_border_pixels": (None, 0),
     "train_crop_mode": (None, "rrc"),
@@ -66,7 +72,7 @@ def create_loader(
     use_multi_epochs_loader: bool = False,
     **options: Any,
 ) -> Loader:
-    """A Loader with the transform that timm's function of this name would make.
+    """Returns a Loader with the transform that timm's function of this name would make.
 
     `data` is a path, a Source or a Dataset, and is left as it is. With `use_prefetcher`, batches
     come on `device`: by default the GPU, if there is one. `options` are those of `stoker.Loader`,
@@ -75,22 +81,22 @@ def create_loader(
     options = _loader_options(options)
     channels, size = _shape(input_size, len(per_channel(mean)))
     mean, std = _for_each("mean", mean, channels), _for_each("std", std, channels)
-    data, views = _unwrapped(data, num_aug_splits)
+    data, views = _unwrapped(_opened(data), num_aug_splits)
 
     colour, erase = [], []
     if is_training and not no_aug:
-        crop = steps.random_crop(size, scale, ratio, interpolation) + steps.flips(hflip, vflip)
-        colour = steps.policy(auto_augment, interpolation, mean)
-        colour += steps.jitter(color_jitter, auto_augment)
+        crop = _random_crop(size, scale, ratio, interpolation) + _flips(hflip, vflip)
+        colour = _policy(auto_augment, interpolation, mean)
+        colour += _jitter(color_jitter, auto_augment)
         if re_prob > 0:
             splits = max(views, 2) if re_split else 0
             erase = [ops.RandomErasing(re_prob, mode=re_mode, max_count=re_count, splits=splits)]
     elif views > 1:
         raise ValueError("num_aug_splits needs is_training=True and no_aug=False")
     elif is_training:
-        crop = steps.unaugmented(size, interpolation)
+        crop = _unaugmented(size, interpolation)
     else:
-        crop = steps.centre(size, crop_pct, interpolation)
+        crop = _centre(size, crop_pct, interpolation)
     if channels == 1:
         crop.insert(0, T.Grayscale())
 
@@ -122,7 +128,9 @@ def create_loader(
 
 
 def _loader_options(options: dict[str, Any]) -> dict[str, Any]:
-    asked = {name: value for name, value in options.items() if value not in _IDLE.get(name, ())}
+    asked = {
+        name: value for name, value in options.items() if value not in _NEUTRAL_VALUES.get(name, ())
+    }
     if refused := [name for name in asked if name not in _OF_LOADER]:
         hints = [
             f"; for {name}, pass {_OUR_NAMES[name]}=" for name in refused if name in _OUR_NAMES
@@ -156,8 +164,17 @@ def _for_each(name: str, values: PerChannel, channels: int) -> tuple[float, ...]
     return (sum(numbers) / len(numbers),) * channels
 
 
+def _opened(data: Any) -> Any:
+    """Opens a path with timm's numbering of classes, in which class_2 comes before class_10."""
+    if not isinstance(data, str | bytes | os.PathLike):
+        return data
+    format = opening.known_formats()[name := opening.format_of(data)]
+    has_folders = format.is_built_in and "numbered" in format.options()
+    return opening.open(data, name, **{"numbered": "natural"} if has_folders else {})
+
+
 def _unwrapped(data: Any, views: int) -> tuple[Any, int]:
-    """Without timm's AugMixDataset around it, and without a transform."""
+    """Returns the dataset without timm's AugMixDataset around it, and without a transform."""
     if type(data).__name__ == "AugMixDataset":
         data, views = data.dataset, data.num_splits
     if getattr(data, "transform", None) is not None:
@@ -168,14 +185,14 @@ def _unwrapped(data: Any, views: int) -> tuple[Any, int]:
 
 
 def _device(device: torch.device | str | int | None) -> torch.device | str | int | None:
-    """None for the CPU, where the workers make floats sooner than the loop's thread would."""
+    """Returns None for the CPU, where the workers make floats faster than the consumer would."""
     if device is None:
         return "cuda" if torch.cuda.is_available() else None
     return None if str(device).startswith("cpu") else device
 
 
 def _to_floats(mean: Sequence[float], std: Sequence[float], as_prefetcher: bool) -> list[Any]:
-    """timm's prefetcher scales the statistics instead of the pixels, which rounds differently."""
+    """Normalises as timm does. Its prefetcher scales the statistics, which rounds differently."""
     if not as_prefetcher:
         return [T.ToTensor(), T.Normalize(mean, std)]
     scaled = ([255 * value for value in values] for values in (mean, std))
@@ -186,3 +203,58 @@ def _finish(transform: Callable[[Any], Any], options: dict[str, Any], batch: Any
     images, *targets = batch
     batch = [transform(images).to(options.get("dtype") or torch.float32), *targets]
     return hook(batch) if (hook := options.get("batch_hook")) else batch
+
+
+def _centre(size: Size, crop_pct: float | None, interpolation: str) -> list[Any]:
+    share = crop_pct or CROP_SHARE
+    if not share > 0:
+        raise ValueError(f"crop_pct must be above 0, not {crop_pct!r}")
+    sides = (size, size) if isinstance(size, int) else size
+    height, width = (math.floor(side / share) for side in sides)
+    filter = _filter(interpolation)
+    if height == width:
+        return [T.Resize(height, filter), T.CenterCrop(size)]
+    return [ops.ResizeKeepRatio((height, width), interpolation), T.CenterCrop(size)]
+
+
+def _unaugmented(size: Size, interpolation: str) -> list[Any]:
+    """Resizes as timm does: a pair of sides squashes the image, and one number crops it."""
+    filter = _filter("bilinear" if interpolation == "random" else interpolation)
+    return [T.Resize(size, filter), T.CenterCrop(size)]
+
+
+def _random_crop(
+    size: Size, scale: Interval | None, ratio: Interval | None, interpolation: str
+) -> list[Any]:
+    usual = ops.RandomResizedCrop
+    return [usual(size, scale or usual.scale, ratio or usual.ratio, interpolation)]
+
+
+def _flips(hflip: float, vflip: float) -> list[Any]:
+    chances = {T.RandomHorizontalFlip: hflip, T.RandomVerticalFlip: vflip}
+    return [flip(chance) for flip, chance in chances.items() if chance > 0]
+
+
+def _policy(config: str | None, interpolation: str, mean: Sequence[float]) -> list[Any]:
+    if not config:
+        return []
+    kinds = {"rand": ops.RandAugment, "augmix": ops.AugMix}
+    kind = kinds.get(config.split("-")[0], ops.AutoAugment)
+    return [kind(config, interpolation=interpolation, fill=mean_colour(mean))]
+
+
+def _jitter(amounts: float | Sequence[float] | None, policy: str | None) -> list[Any]:
+    """Returns the colour jitter, which every policy except 3-Augment replaces."""
+    if amounts is None or (policy and "3a" not in policy):
+        return []
+    each = amounts if isinstance(amounts, Sequence) else (float(amounts),) * 3
+    if len(each) not in (3, 4):
+        raise ValueError(f"color_jitter must be one, three or four numbers, not {amounts!r}")
+    return [T.ColorJitter(*each)]
+
+
+def _filter(name: str) -> Any:
+    if name not in _FILTERS:
+        known = ", ".join(_FILTERS)
+        raise ValueError(f"interpolation is one of {known}, or for training random; not {name!r}")
+    return T.InterpolationMode(name)

@@ -4,12 +4,13 @@ All splits of a dataset share one map. `shared` builds it, and every format call
 unless the user has passed `classes=`.
 """
 
+import contextlib
 import operator
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,7 @@ from stoker._base.errors import (
     some_of,
     transient_error,
 )
+from stoker._sources.container import Container
 from stoker._sources.splits import Splits, T, kind_in
 
 # Names in the order of their labels, or a dict from names to labels.
@@ -61,10 +63,43 @@ def shared(
     # A split that has no class in common with the rest, as in Kaggle's test/unknown/, adds none.
     related = [each for each in found.values() if not own or not set(each).isdisjoint(first)]
     every = list(dict.fromkeys(name for each in related for name in each))
+    # Another split's misspelling must not become a class, or `classes=` would accept it there.
+    exact, spellings = {*first, *own}, set(map(_spelling, first))
+    every = [name for name in every if name in exact or _spelling(name) not in spellings]
     if keep_order:
         return every
     trained = set() if training is None else set(first)
     return sorted(every, key=lambda name: (name not in trained, name))
+
+
+def numbers_of_all(
+    place: object, labels: Labels, splits: Splits[T], labels_in: Callable[[T], Labels]
+) -> list[str]:
+    """Names the classes of a format that stores only numbers, up to the highest of any split.
+
+    No label depends on this, so a split that cannot be read is passed over.
+    """
+    every = [labels]
+    for other in splits.others.values():
+        with contextlib.suppress(DataError):
+            every.append(labels_in(other))
+    return with_classes(place, np.concatenate(every), [], None)[1]
+
+
+class LazyClassesContainer(Container):
+    """A container whose class names take long to find, and are found when first asked for."""
+
+    def __init__(self, *arguments: Any, find_classes: Callable[[], list[str]], **options: Any):
+        super().__init__(*arguments, **options)
+        self._find_classes = find_classes
+        del self.classes
+
+    @cached_property
+    def classes(self) -> list[str]:  # type: ignore[override]
+        return self._find_classes()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.root!r}, {len(self)} images)"
 
 
 def in_order(splits: Iterable[str]) -> list[str]:
@@ -128,29 +163,6 @@ def labels_for(
             f"{some_of(unknown)}{also}"
         )
     return names_of(wanted), [wanted[name] for name in found]
-
-
-def labels_of_folders(
-    place: object, folders: list[str], numbered: bool | None
-) -> tuple[list[str], list[int]]:
-    """Without a map. `folders` are sorted as strings, which is torchvision's order."""
-    others = [name for name in folders if not (name.isascii() and name.isdigit())]
-    if numbered and others:
-        raise ChoiceNeeded(f"{printable(place)}: these folders are no numbers: {some_of(others)}")
-    if numbered:
-        numbers = {name: int(name) for name in folders}
-        return names_of(as_map(numbers)), list(numbers.values())
-    if numbered is None and not others and len(folders) > 1:
-        for label, name in enumerate(folders):
-            if int(name) != label:
-                warnings.warn(
-                    f"{printable(place)}: the folders are numbered, but are sorted as text, as by "
-                    f"torchvision, so folder {name} has label {label}; pass numbered=True to make "
-                    "the number the label, or numbered=False to keep this",
-                    stacklevel=2,
-                )
-                break
-    return folders, list(range(len(folders)))
 
 
 def with_classes(

@@ -1,4 +1,4 @@
-"""Reads the folders of a local tree, or recalls those that have not changed."""
+"""Lists the folders of a local tree, and reuses the saved listing of those that are unchanged."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _UNTRUSTED = re.compile(r"fuse.*|.*fat|msdos|ntfs.*|squashfs|erofs|iso9660|9p|dr
 
 
 class Names(NamedTuple):
-    """Of one folder's images. Recalled ones are views, since copying is most of a reopening."""
+    """The names of one folder's images. Saved ones are views, as a copy would slow a reopening."""
 
     text: NDArray[np.uint8]
     ends: NDArray[np.uint32]  # of each name in the text, where a zero follows it
@@ -38,10 +38,10 @@ class _Listed(NamedTuple):
 
 
 class Lister:
-    """Adding, removing or renaming anything moves the change time of its folder.
+    """Scans a local tree with the help of its saved listing.
 
-    So a tree that is unchanged costs one `stat` for each folder, and a changed one a fresh look at
-    just the folders concerned.
+    Adding, removing or renaming anything moves the change time of its folder. So an unchanged tree
+    costs one `stat` for each folder, and in a changed one only the changed folders are read.
     """
 
     def __init__(self, root: str, split: str | None) -> None:
@@ -57,7 +57,7 @@ class Lister:
             if folder.count("/") >= limits.nesting():
                 raise unreadable(self._root, str(limits.too_deep("folders")))
             try:
-                self._listed[folder] = self._recall(folder, path) or self._read(path)
+                self._listed[folder] = self._from_saved(folder, path) or self._read(path)
             except OSError as error:
                 raise DataError(f"cannot list {printable(path)}: {error.strerror}") from error
         return self._listed[folder].directory
@@ -65,13 +65,16 @@ class Lister:
     def names(self, folder: str) -> Names:
         return self._listed[folder].names
 
+    def images_in(self, folder: str) -> list[str]:
+        return os.fsdecode(self.names(folder).text.tobytes()).split("\0")[:-1]
+
     def save(self) -> None:
         kept = {folder: listed for folder, listed in self._listed.items() if listed.version}
         images = sum(listed.directory.images for listed in kept.values())
         if images >= _WORTH_SAVING and _versions(kept) != _versions(self._saved):
             _save(self._identity, kept)
 
-    def _recall(self, folder: str, path: str) -> _Listed | None:
+    def _from_saved(self, folder: str, path: str) -> _Listed | None:
         listed = self._saved.get(folder)
         if listed is None or listed.version != version_of(status := os.stat(path)):
             return None
@@ -132,7 +135,7 @@ def _identity(status: os.stat_result) -> str:
 
 
 def _file_system(device: int) -> str:
-    """Its type, where Linux tells it."""
+    """Returns the type of a device's file system, where Linux tells it."""
     number = f"{os.major(device)}:{os.minor(device)}"
     try:
         with open("/proc/self/mountinfo", errors="replace") as mounts:

@@ -1,18 +1,78 @@
-"""`stoker.open`."""
+"""`stoker.open`, and the table of the formats that it knows."""
 
+import functools
+import inspect
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.metadata import entry_points
+from typing import Any, NamedTuple
 
-from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, reading
-from stoker._sources import registry
+from stoker._base.errors import ChoiceNeeded, NoImagesError, cause_of, printable, reading
+from stoker._codecs.wide import checked_value_range
+from stoker._sources.container import reopenable
+from stoker._sources.formats import (
+    cifar,
+    coco,
+    convnet,
+    file_list,
+    folder,
+    lmdb,
+    mnist,
+    parquet,
+    synthetic,
+    tar,
+    zip,
+)
 from stoker._sources.layout import EXPECTED
-from stoker._sources.registry import Format
+from stoker._sources.source import Source
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike, locations
 
+_ENTRY_POINTS = "stoker.formats"
 _DOWNLOADS = ("cifar10", "cifar100", "mnist")
+
+
+class Format(NamedTuple):
+    description: str
+    open: Callable[..., Any]
+    detect: Callable[[Any], bool] | None
+    is_built_in: bool = True  # These take a Location. The others take the path as it was given.
+
+    def options(self) -> list[str]:
+        """Lists the options. One that starts with `**` stands for any others."""
+        parameters = list(inspect.signature(self.open).parameters.values())[1:]
+        return ["**" * (each.kind is each.VAR_KEYWORD) + each.name for each in parameters]
+
+
+# In the order of detection. Any folder can be taken for one of images, so that comes last.
+_BUILT_IN = {
+    "synthetic": Format(
+        "Seeded noise, by a name such as dummy-3072", synthetic.open, synthetic.detect
+    ),
+    "cuda-convnet": Format("batches.meta and data_batch_N", convnet.open, convnet.detect),
+    "cifar10": Format("CIFAR-10, Python or binary", cifar.CIFAR_10.open, cifar.CIFAR_10.detect),
+    "cifar100": Format("CIFAR-100, Python or binary", cifar.CIFAR_100.open, cifar.CIFAR_100.detect),
+    "mnist": Format("idx files, as of MNIST", mnist.open, mnist.detect),
+    "lmdb": Format(
+        "LMDB: from stoker.pack, ImageFolder, folder2lmdb, Caffe or LSUN", lmdb.open, lmdb.detect
+    ),
+    "parquet": Format("Parquet files, as from Hugging Face", parquet.open, parquet.detect),
+    "zip": Format("A zip file of class folders or images", zip.open, zip.detect),
+    "tar": Format("A tar file of class folders, or WebDataset shards", tar.open, tar.detect),
+    "webdataset": Format("WebDataset shards, even if they have folders", tar.open_shards, None),
+    "coco": Format("COCO's JSON for detection", coco.open, coco.detect),
+    "list": Format(
+        "CSV, TSV, text or JSON Lines that lists images and labels",
+        file_list.open,
+        file_list.detect,
+    ),
+    "folder": Format(
+        "Class folders, or images with or without a label file", folder.open, folder.detect
+    ),
+}
+_registered: dict[str, Format] = {}
 
 
 def open(path: PathLike | Sequence[PathLike], format: str | None = None, **options: Any) -> Any:
@@ -21,33 +81,53 @@ def open(path: PathLike | Sequence[PathLike], format: str | None = None, **optio
     Args:
         path: A path or a URL. Shards can be a folder, a list, or a pattern with braces or stars.
         format: One of `stoker.formats()`. By default the content decides.
-        options: Those of the format, such as `split` and `classes`; and for a URL,
-            `storage_options`, which go to fsspec.
+        options: Those of the format, such as `split` and `classes`. Every format also takes
+            `storage_options` for a URL, and `value_range` for images of more than 8 bits.
     """
-    known = registry.known()
+    known = known_formats()
     if format is not None and format not in known:
         raise ChoiceNeeded(f"there is no format {format!r}; the known ones are {', '.join(known)}")
-    if isinstance(path, str | bytes | os.PathLike):
-        path = os.fsdecode(path)
-        others = (n for n, f in known.items() if not f.is_built_in and f.detect and f.detect(path))
-        format = format or next(others, None)
+    path = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else path
+    format = format or _detected_plug_in(path)
+    value_range = checked_value_range(options.pop("value_range", None))
     if format and not known[format].is_built_in:
-        return known[format].open(path, **options)
-    location = locations(path, options.pop("storage_options", None))
-    format = format or _detected(location, known, bool(options.get("download")))
-    _check_options(location, format, known[format], options)
-    return known[format].open(location, **options)
+        source = known[format].open(path, **options)
+    else:
+        location = locations(path, options.pop("storage_options", None))
+        source = reopenable(functools.partial(_open_built_in, format), location, options)
+    if value_range is not None:
+        source.value_range = value_range
+    return source
+
+
+def _open_built_in(format: str | None, location: Location, /, **options: Any) -> Any:
+    format = format or _detected(location, bool(options.get("download")))
+    _check_options(location, format, _BUILT_IN[format], options)
+    return _BUILT_IN[format].open(location, **options)
+
+
+def format_of(path: PathLike | Sequence[PathLike], storage_options: Any = None) -> str:
+    """Returns the name of the format that `open` would detect."""
+    path = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else path
+    plug_in = _detected_plug_in(path)
+    return plug_in or _detected(locations(path, storage_options), download=False)
+
+
+def _detected_plug_in(path: object) -> str | None:
+    plug_ins = {name: f.detect for name, f in known_formats().items() if not f.is_built_in}
+    found = (name for name, detect in plug_ins.items() if detect and detect(path))
+    return next(found, None) if isinstance(path, str) else None
 
 
 def opened_if_path(dataset: Any) -> Any:
     return open(dataset) if isinstance(dataset, str | bytes | os.PathLike) else dataset
 
 
-def _detected(location: Location, known: dict[str, Format], download: bool) -> str:
+def _detected(location: Location, download: bool) -> str:
     if download and (name := re.sub("[-_ ]", "", location.name.lower())) in _DOWNLOADS:
         return name
     with reading(location):
-        found = (n for n, f in known.items() if f.is_built_in and f.detect and f.detect(location))
+        found = (n for n, f in _BUILT_IN.items() if f.detect and f.detect(location))
         name = next(found, "")
         if (
             name in _DOWNLOADS
@@ -60,15 +140,64 @@ def _detected(location: Location, known: dict[str, Format], download: bool) -> s
         what = "files" if location.members else "a file"
         raise NoImagesError(
             f"{printable(location)}: expected a folder of {EXPECTED}, or another format "
-            f"({', '.join(known)}); found "
+            f"({', '.join(known_formats())}); found "
             + (f"{what} in none of these" if location.entry else "nothing at that path")
         )
     return name
 
 
 def _check_options(location: Location, name: str, format: Format, options: dict[str, Any]) -> None:
+    if format.options()[-1].startswith("**"):
+        return  # The format checks them itself.
     if unknown := [option for option in options if option not in format.options()]:
         raise TypeError(
             f"{printable(location)} has the format {name!r}, which has no option {unknown[0]!r}; "
             f"it takes {', '.join(format.options())}"
         )
+
+
+def register_format(
+    name: str,
+    open: Callable[..., Source],
+    *,
+    description: str = "",
+    detect: Callable[[str], bool] | None = None,
+) -> None:
+    """Makes `stoker.open(path, name, **options)` return `open(path, **options)`.
+
+    `detect(path)` is asked before the built-in formats are; without it, the format has to be named.
+    Raises ValueError if the name is taken.
+    """
+    if not isinstance(name, str) or not name or not callable(open) or not callable(detect or open):
+        raise TypeError("a format needs a name, and functions that open and detect it")
+    _load_entry_points()
+    if name in _registered or name in _BUILT_IN:
+        raise ValueError(f"there is already a format called {name!r}")
+    _registered[name] = Format(description, open, detect, is_built_in=False)
+
+
+def formats() -> dict[str, str]:
+    """Returns the name and the description of each format, in the order in which they are tried."""
+    return {name: format.description for name, format in known_formats().items()}
+
+
+def known_formats() -> dict[str, Format]:
+    _load_entry_points()
+    return _registered | _BUILT_IN
+
+
+@functools.cache
+def _pending() -> list[Any]:
+    return list(entry_points(group=_ENTRY_POINTS))
+
+
+def _load_entry_points() -> None:
+    """Calls the function of each installed plug-in. A broken one must not break the others."""
+    while pending := _pending():
+        entry = pending.pop(0)
+        try:
+            entry.load()()
+        except Exception as error:
+            warnings.warn(
+                f"the format {entry.value} cannot be loaded: {cause_of(error)}", stacklevel=2
+            )

@@ -111,8 +111,9 @@ def _splits_among(listed: _Listed, own: Location) -> Splits[list[Location]]:
         return Splits()
 
     def dataset_of(row: int) -> tuple[str, str]:
-        start, is_in_name, _ = posixpath.basename(paths[row]).rpartition(names[row])
-        return splits.configuration_of(paths[row]), start * bool(is_in_name)
+        name = posixpath.basename(paths[row])
+        start = name.rpartition(names[row])[0] if splits.word_in(name) else ""
+        return splits.configuration_of(paths[row]), start
 
     others = defaultdict(list)
     for other, name in enumerate(names):

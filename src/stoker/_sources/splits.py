@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from stoker._base.errors import (
@@ -17,6 +18,7 @@ from stoker._base.errors import (
 from stoker._storage.location import Location
 
 T = TypeVar("T")
+_Result = TypeVar("_Result")
 
 # Only spellings of one word stand for each other. `dev` and `eval` are the validation data of some
 # datasets, and the training or the test data of others.
@@ -42,6 +44,10 @@ class Splits(Generic[T]):
 
     own: str = ""
     others: dict[str, T] = field(default_factory=dict)
+
+    def deferred(self, read: Callable[[T], _Result]) -> "Splits[Callable[[], _Result]]":
+        """Replaces each of the others by a function that reads it."""
+        return Splits(self.own, {name: partial(read, each) for name, each in self.others.items()})
 
 
 def words_of(name: str) -> list[str]:
@@ -200,7 +206,7 @@ def of_files(paths: Sequence[str]) -> list[str]:
 
 
 def rows_of_split(place: object, split: str | None, paths: Sequence[str]) -> list[int]:
-    """Returns the indices of the files that belong to a split. None needs data that has just one."""
+    """Returns the indices of one split's files. Data that has several splits needs `split`."""
     names = of_files(paths)
     known = sorted(set(filter(None, names)))
     if split is None:

@@ -1,37 +1,44 @@
-"""Class folders inside something that has only a flat list of paths: an archive, or a bucket."""
+"""Trees of folders inside something that has only a flat list of paths: an archive, or a bucket."""
 
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker._base import limits
-from stoker._sources import splits
-from stoker._sources.classes import Labels
-from stoker._sources.layout import Directory, Layout, lay_out, sort_out
+from stoker._sources import label_files, layout, splits
+from stoker._sources.classes import Labels, shared
+from stoker._sources.layout import Directory, Layout, Scan, TreeOptions, sort_out
+from stoker._sources.splits import Splits
 from stoker._storage.cache.tables import Table
+
+# Gives the trees of the splits in other archives. Each is a function that reads one.
+OtherTrees = Callable[[], Splits[Callable[[], Table | None]]]
 
 
 class Chosen(NamedTuple):
+    """The samples of a tree."""
+
     rows: NDArray[np.int64]  # in the list of paths
     labels: Labels
     layout: Layout
 
 
 class Branch(NamedTuple):
-    """A folder of one tree, as a part of another."""
+    """A folder of one tree that becomes a part of another."""
 
     tree: Table
     top: str
     name: str  # of the folder that it becomes; empty for the root
-    first_row: int  # of its tree, among the paths of all
+    first_row: int  # of its tree, among the paths of all trees
 
 
 def index_tree(paths: Sequence[str]) -> Table:
-    """A path that ends in a slash is a folder. Of two that are equal, the later one counts."""
+    """Arranges paths as a tree. A folder's ends in a slash. Of equal paths, the last counts."""
     files: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for row, path in enumerate(paths):
         folder, _, name = path.rpartition("/")
@@ -57,17 +64,27 @@ def directories_of(tree: Table) -> dict[str, Directory]:
     return {path: Directory(*fields) for path, (_, fields) in tree["directories"].items()}
 
 
+def scanner(tree: Table) -> Scan:
+    return directories_of(tree).__getitem__
+
+
+def rows_in(tree: Table, folder: str) -> NDArray[np.int64]:
+    """Returns the rows of one folder's images, in order."""
+    first, fields = tree["directories"][folder]
+    rows: NDArray[np.int64] = tree["order"][first : first + Directory(*fields).images]
+    return rows
+
+
 def merged(branches: Sequence[Branch]) -> Table:
-    """Folders of one path become one. Files of one path all stay."""
+    """Joins trees. Folders with one path become one folder, and files with one path all stay."""
     found: defaultdict[str, list[tuple[Directory, Any]]] = defaultdict(list)
     for tree, top, name, first_row in branches:
         if name:
-            found[""].append((Directory([name], 0, [], 0, {}), tree["order"][:0]))
+            found[""].append((sort_out([name], [])[0], tree["order"][:0]))
         for path, directory in directories_of(tree).items():
             if not top or f"{path}/".startswith(f"{top}/"):
-                rows = tree["order"][tree["directories"][path][0] :][: directory.images]
                 new = posixpath.join(name, path[len(top) :].lstrip("/")).rstrip("/")
-                found[new].append((directory, rows + first_row))
+                found[new].append((directory, rows_in(tree, path) + first_row))
     directories, first = {}, 0
     for path, parts in found.items():
         directories[path] = first, (whole := _joined([directory for directory, _ in parts]))
@@ -83,35 +100,59 @@ def _joined(parts: list[Directory]) -> Directory:
         [name for part in parts for name in part.examples],
         sum(part.hidden for part in parts),
         dict(sum((Counter(part.passed_over) for part in parts), Counter[str]())),
+        sorted({name for part in parts for name in part.label_files}),
+        max(part.sidecar for part in parts),
     )
 
 
-def choose(place: object, tree: Table, *, unwrap: bool, **options: Any) -> Chosen:
-    """With `unwrap`, folders that only hold one other are passed through."""
-    directories, top = directories_of(tree), ""
-    while unwrap and _is_wrapper(directories[top], **options):
-        top = posixpath.join(top, directories[top].folders[0])
-    layout = lay_out(str(place), directories.__getitem__, top, **options)
-    counts = [directories[path].images for path, _ in layout.folders]
-    firsts = [tree["directories"][path][0] for path, _ in layout.folders]
-    rows = [tree["order"][first : first + n] for first, n in zip(firsts, counts, strict=True)]
-    labels = np.repeat([label for _, label in layout.folders], counts)
-    return Chosen(np.concatenate(rows), labels, layout)
+def choose(place: object, tree: Table, options: TreeOptions, other_trees: OtherTrees) -> Chosen:
+    """Returns the samples of an archive's tree, labelled under the class map of all splits."""
+    scan = scanner(tree)
+
+    @cache
+    def in_other_archives() -> Splits[Callable[[], list[str]]]:
+        found = other_trees()
+        readers = {n: partial(_classes_in, n, t, options) for n, t in found.others.items()}
+        return Splits(found.own, {name: cache(read) for name, read in readers.items()})
+
+    def is_wrapper(path: str) -> bool:
+        """An archive's only folder is a class just if another split has that class."""
+        name = posixpath.basename(path)
+        if scan(path).folders or splits.kind_of(name) or options.labels == "none":
+            return True
+        if options.labels == "folders" or options.classes is not None:
+            return options.classes is not None
+        return name not in shared(place, [], in_other_archives(), lambda read: read())
+
+    def other_splits() -> Splits[Callable[[], list[str]]]:
+        if not descent.outer:
+            return in_other_archives()
+        found = layout.split_folders(scan, descent)
+        read = partial(layout.classes_of_split, scan=scan, options=options)
+        return Splits(found.own, {n: partial(read, n, start=p) for n, p in found.others.items()})
+
+    descent = layout.descend(str(place), scan, options, is_wrapper=is_wrapper)
+    found = layout.lay_out(str(place), scan, descent, options, other_splits)
+    label_files.check_none_is_ignored(place, scan, descent, found, options)
+    return samples_of(tree, found)
+
+
+def samples_of(tree: Table, found: Layout) -> Chosen:
+    rows = [rows_in(tree, path) for path, _ in found.folders]
+    labels = np.repeat([label for _, label in found.folders], list(map(len, rows)))
+    return Chosen(np.concatenate(rows), labels, found)
+
+
+def _classes_in(split: str, read: Callable[[], Table | None], options: TreeOptions) -> list[str]:
+    if (tree := read()) is None:
+        return []
+    scan = scanner(tree)
+    return layout.classes_of_split(split, scan, options, is_wrapper=lambda p: bool(scan(p).folders))
 
 
 def plain_path(name: str) -> str:
-    """As it would be after unpacking: no leading slash, no dots for folders."""
+    """Returns a member's path as it would be after unpacking: no leading slash, no `.` or `..`."""
     if not name.startswith((".", "/")) and "/." not in name and "//" not in name:
         return name
     parts = [part for part in name.split("/") if part not in ("", ".", "..")]
     return "/".join(parts) + "/" * (name.endswith("/") and bool(parts))
-
-
-def _is_wrapper(
-    directory: Directory, split: str | None = None, classes: Any = None, **_: Any
-) -> bool:
-    if directory.images or len(directory.folders) != 1:
-        return False
-    (name,) = directory.folders
-    is_split = split is not None and (name == split or splits.kind_of(name) is not None)
-    return not is_split and (classes is None or name not in classes)

@@ -1,7 +1,7 @@
 """The one reader of pickles. It builds arrays and plain containers, and runs nothing.
 
 NumPy's own constructors are not safe either: they will make an array of objects from raw pointers.
-So the file only ever reaches the stand-ins here, which check what they are given.
+So the file only ever reaches the replacements here, which check what they are given.
 """
 
 import io
@@ -16,9 +16,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stoker._base import limits
-from stoker._sources.pickled_pairs import is_plain_pair
 
-StandIns = Mapping[str, Callable[..., Any]]
+Replacements = Mapping[str, Callable[..., Any]]
 
 _OPCODES: dict[int, Any] = pickle._Unpickler.dispatch
 _NUMPY = re.compile(r"numpy(\._?core\.(multiarray|numeric))?")
@@ -26,7 +25,7 @@ _SIMPLE_TYPE = re.compile(r"[biufcSUO]\d+")
 
 
 class _Built:
-    """Stands for a value until the whole file has been read."""
+    """A placeholder for a value, until the whole file has been read."""
 
     value: Any = None
 
@@ -49,26 +48,28 @@ class _Array(_Built):
 
 
 class Attributes(_Built):
-    """Stands for an instance of a class that the caller expects. It becomes a dict."""
+    """A placeholder for an instance of a class that the caller expects. It becomes a dict."""
 
     def __setstate__(self, state: Any) -> None:
         self.value = dict(state)
 
 
-def loads(data: bytes, replacements: StandIns | None = None) -> Any:
-    """Python 2's strings come as bytes. `stand_ins` are by full name, such as "pathlib.Path"."""
-    kind = _QuickUnpickler if is_plain_pair(data) else _Unpickler
-    return kind(data, replacements or {}).value()
+def loads(data: bytes, replacements: Replacements | None = None) -> Any:
+    """Unpickles data. Python 2's strings come as bytes.
+
+    `replacements` has what to call in place of further globals, such as "pathlib.Path".
+    """
+    return _Unpickler(data, replacements or {}).value()
 
 
-def measured(data: bytes, replacements: StandIns | None = None) -> Any:
-    """For a value that is going to be walked, copied or collated."""
+def measured(data: bytes, replacements: Replacements | None = None) -> Any:
+    """Unpickles data, and checks that the value is small enough to be walked or copied."""
     limits.Measure(limits.Unpacking(len(data))).check(value := loads(data, replacements))
     return value
 
 
 def after(count: int, data: bytes) -> bytes:
-    """What follows that many pickles."""
+    """Returns the bytes that follow that many pickles."""
     for _ in range(count):
         (unpickler := _Unpickler(data, {})).value()
         data = unpickler.file.read()
@@ -90,19 +91,24 @@ def with_text_keys(value: Any) -> dict[str, Any]:
     return {text(key): item for key, item in value.items()}
 
 
-class _Restricted:
-    """What both of pickle's unpicklers are given."""
+class _Unpickler(pickle._Unpickler):
+    """Builds on the unpickler written in Python, whose opcodes can be replaced.
 
-    load: Callable[[], Any]
+    One changed byte can make the one written in C allocate gigabytes.
+    """
+
+    dispatch: ClassVar[dict[int, Any]] = dict(_OPCODES)
+    stack: list[Any]
+    read: Callable[[int], bytes]
     memo: Any
 
-    def __init__(self, data: bytes, replacements: StandIns) -> None:
+    def __init__(self, data: bytes, replacements: Replacements) -> None:
         self.file = io.BytesIO(data)
-        super().__init__(self.file, encoding="bytes")  # type: ignore[call-arg]
+        super().__init__(self.file, encoding="bytes")
         self._replacements = replacements
         self._has_built = False
         self._size = len(data)
-        self._room = limits.Unpacking(len(data))
+        self._budget = limits.Unpacking(len(data))
 
     def value(self) -> Any:
         try:
@@ -111,11 +117,11 @@ class _Restricted:
             harm = "cut off" if self.file.tell() == self._size else "damaged"
             raise pickle.UnpicklingError(f"its pickle is {harm}") from error
         finally:
-            self.memo.clear()  # Its stand-ins lead back here, and a cycle would keep it all.
+            self.memo.clear()  # Its entries refer back here, and a cycle would keep it all.
         return _finished(value, {}, limits.nesting()) if self._has_built else value
 
     def find_class(self, module: str, name: str) -> Any:
-        """A new object each time, since a pickle can set attributes on what it is given."""
+        """Returns a new object each time, since a pickle can set attributes on what it gets."""
         home = "numpy" if _NUMPY.fullmatch(module) else module.replace("__builtin__", "builtins")
         maker = self._replacements.get(full := f"{home}.{name}") or _MAKERS.get(full)
         if maker is None:
@@ -125,42 +131,30 @@ class _Restricted:
         self._has_built |= home == "numpy" or maker is Attributes
         if maker is Attributes:
             return type(name, (Attributes,), {})
-        return lambda *arguments: maker(*self._paid_for(arguments))
+        return lambda *arguments: maker(*self._counted(arguments))
 
-    def _paid_for(self, parts: Any) -> Any:
-        """They are about to be copied, and a pickle can ask for that any number of times."""
+    def _counted(self, parts: Any) -> Any:
+        """Counts arguments against the size limit, since a pickle can have them copied at will."""
         for part in parts if isinstance(parts, tuple) else [parts]:
             if isinstance(part, np.ndarray):
-                self._room.spend(part.nbytes)
+                self._budget.spend(part.nbytes)
             elif isinstance(part, Sized):
-                self._room.spend(len(part))
+                self._budget.spend(len(part))
         return parts
-
-
-class _QuickUnpickler(_Restricted, pickle.Unpickler):
-    """The one in C. One changed byte can make it clear gigabytes, so it gets only plain pairs."""
-
-
-class _Unpickler(_Restricted, pickle._Unpickler):
-    """Its twin in Python, whose opcodes can be replaced."""
-
-    dispatch: ClassVar[dict[int, Any]] = dict(_OPCODES)
-    stack: list[Any]
-    read: Callable[[int], bytes]
 
     @cached_property
     def _tuples(self) -> limits.Measure:
-        return limits.Measure(self._room, tuple)
+        return limits.Measure(self._budget, tuple)
 
     def _build(self) -> None:
-        self._paid_for(self.stack[-1])
+        self._counted(self.stack[-1])
         _OPCODES[pickle.BUILD[0]](self)
 
     def _bytearray(self) -> None:
         self.stack.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
 
     def _tuple(self, code: int) -> None:
-        """Hashing a deep one overflows the C stack."""
+        """Builds a tuple and checks its depth, since hashing a deep one overflows the C stack."""
         _OPCODES[code](self)
         if tuple in map(type, self.stack[-1]):
             self._tuples.check(self.stack[-1])
@@ -197,7 +191,7 @@ def _from_buffer(data: Any, kind: _Type, shape: Any, order: str, axes: Any = Non
 
 
 def _encoded(value: str, encoding: str) -> bytes:
-    """How Python 3 writes bytes in protocol 2."""
+    """Rebuilds bytes, which Python 3 writes as encoded text in protocol 2."""
     if encoding not in ("latin1", "latin-1"):
         raise pickle.UnpicklingError(f"it asks for the codec {encoding!r}")
     return value.encode("latin1")
@@ -225,7 +219,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
 
 
 def _finished(value: Any, done: dict[int, tuple[Any, Any]], levels: int) -> Any:
-    """Puts the values in their stand-ins' places. `done` keeps shared parts from being redone."""
+    """Replaces each placeholder by its value. `done` has the shared parts that are finished."""
     if not isinstance(value, _Built | list | tuple | dict | np.ndarray):
         return value
     if id(value) not in done:

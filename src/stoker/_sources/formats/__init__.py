@@ -1,1 +1,1 @@
-"""A file for each format. Each has a `detect` and an `open`, which the registry calls."""
+"""The built-in formats. Each has a `detect` and an `open`, which `stoker.open` calls."""

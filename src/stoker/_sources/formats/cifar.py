@@ -1,15 +1,19 @@
-"""CIFAR-10 and CIFAR-100: the Python and the binary release, unpacked or in the archive."""
+"""CIFAR-10 and CIFAR-100: the Python and the binary release, unpacked or in the archive.
+
+cuda-convnet uses the same pickled batches, so the functions that read those are public.
+"""
 
 import io
+import math
 import posixpath
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from torch.utils.data import Dataset
 from torchvision import datasets
@@ -18,22 +22,31 @@ from stoker._base.errors import (
     ChoiceNeeded,
     DataError,
     NoImagesError,
+    first_few,
     printable,
     reading,
+    some_of,
     unreadable,
 )
-from stoker._sources import batch_files, splits, tars, unpickling
+from stoker._sources import splits, tars, unpickling, zips
 from stoker._sources.arrays import NamedArrays
-from stoker._sources.classes import Classes, Labels, with_classes
+from stoker._sources.classes import Classes, Labels, numbers_of_all, with_classes
 from stoker._sources.download import download as fetch
 from stoker._sources.pixels import as_bytes
-from stoker._sources.source import Record, Source
+from stoker._sources.source import Record, Source, with_own_transforms
+from stoker._sources.splits import Splits
 from stoker._storage.location import Location
 from stoker._storage.patterns import natural_order
 from stoker._storage.storage import decompressed
 
+Batch = dict[str, Any]  # a pickled batch, with "data" and "labels"
+
 _PIXELS = 3 * 32 * 32
 _BATCHES, _IMAGES_IN_A_BATCH = 5, 10_000  # of CIFAR-10 itself
+CIFAR_10_CLASSES = (
+    *("airplane", "automobile", "bird", "cat", "deer"),
+    *("dog", "frog", "horse", "ship", "truck"),
+)
 
 
 class _Part(NamedTuple):
@@ -43,14 +56,16 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Release:
+    """The files of CIFAR-10 or of CIFAR-100."""
+
     published: Any  # torchvision's class, which knows the address and the checksum
-    homes: tuple[str, ...]  # its folders and archives
+    names: tuple[str, ...]  # its folders and archives
     splits: dict[str, str]  # a pattern for the files of each
-    telling: str  # a pattern for files that show it to be this; "train" could be anything
+    signature: str  # a pattern for files that only this release has; "train" could be anything
     label_kinds: tuple[str, ...]  # in the order of a binary record; the last is the default
 
     def detect(self, location: Location) -> bool:
-        return self._home(location) is not None
+        return self._find(location) is not None
 
     def open(
         self,
@@ -62,6 +77,7 @@ class Release:
         download: bool = False,
         url: str | None = None,
         md5: str | None = None,
+        allow_missing: bool = False,
     ) -> Source:
         if target is not None and f"{target}_" not in self.label_kinds:
             raise ValueError(f"target can be 'fine' or 'coarse', for CIFAR-100; not {target!r}")
@@ -73,60 +89,60 @@ class Release:
             source = url + name if url and url.endswith("/") else url or self.published.url
             fetch(location, name, [source], md5 or self.published.tgz_md5)
             location = location / name
-        if (home := self._home(location)) is None:
+        if (place := self._find(location)) is None:
             raise NoImagesError(
-                f"{printable(location)}: expected {' or '.join(self.homes[:3])}, or the files from "
+                f"{printable(location)}: expected {' or '.join(self.names[:3])}, or the files from "
                 "one; found none. download=True fetches it"
             )
-        return self._read(home, split, kind, classes)
+        return self._read(place, split, kind, classes, allow_missing)
 
     def _read_if_whole(
         self, location: Location, split: str | None, kind: str, classes: Classes | None
     ) -> Source | None:
-        """Unpacking that was stopped leaves files out, or the last one cut off."""
-        if (home := self._home(location)) is None or not home.is_folder:
+        """Returns None if files are missing or cut off, as after an interrupted unpacking."""
+        if (place := self._find(location)) is None or not place.is_folder:
             return None
-        names = {child.name.removesuffix(".bin") for child in home.children()}
+        names = {child.name.removesuffix(".bin") for child in place.children()}
         batches = {name for name, _ in self.published.train_list + self.published.test_list}
         if not batches <= names or names.isdisjoint(_META):
             return None
         try:
-            return self._read(home, split, kind, classes)
+            return self._read(place, split, kind, classes, False)
         except ChoiceNeeded:
             raise
         except DataError:
             return None
 
-    def _home(self, location: Location) -> Location | None:
-        """The folder, the archive or the lone file that has the batches."""
+    def _find(self, location: Location) -> Location | None:
+        """Returns the folder, the archive or the single file that has the batches."""
         if location.members:
             return None
         if location.is_file:
             if names := tars.first_names(location):
                 folders = {name.partition("/")[0] for name in names}
                 files = [posixpath.basename(name) for name in names]
-                is_ours = folders & set(self.homes) or any(map(self._is_ours, files))
+                is_ours = folders & set(self.names) or any(map(self._is_ours, files))
                 return location if is_ours else None
             return location if self._is_lone_batch(location) else None
         children = location.children(most=200)
         files = [c.name for c in children if self._is_ours(c.name) and c.is_file]
-        if any(map(self._is_telling, files)) and any(map(self._split_of, files)):
+        if any(map(self._is_signature, files)) and any(map(self._split_of, files)):
             return location
         named = {child.name: child for child in children}
-        return next((named[home] for home in self.homes if home in named), None)
+        return next((named[place] for place in self.names if place in named), None)
 
     def _is_lone_batch(self, file: Location) -> bool:
-        if not self._split_of(file.name) or self._is_telling(file.name):
+        if not self._split_of(file.name) or self._is_signature(file.name):
             return bool(self._split_of(file.name))
         if file.name.endswith(".bin"):
             return file.blob.size % (len(self.label_kinds) + _PIXELS) == 0
         return file.head.startswith(b"\x80")  # a pickle
 
-    def _is_telling(self, name: str) -> bool:
-        return bool(re.fullmatch(self.telling, name))
+    def _is_signature(self, name: str) -> bool:
+        return bool(re.fullmatch(self.signature, name))
 
     def _is_ours(self, name: str) -> bool:
-        return self._is_telling(name) or bool(self._split_of(name))
+        return self._is_signature(name) or bool(self._split_of(name))
 
     def _split_of(self, name: str) -> str | None:
         return next(
@@ -134,52 +150,66 @@ class Release:
         )
 
     def _read(
-        self, home: Location, split: str | None, kind: str, classes: Classes | None
+        self,
+        place: Location,
+        split: str | None,
+        kind: str,
+        classes: Classes | None,
+        allow_missing: bool,
     ) -> Source:
-        files = self._files(home)
+        files = self._files(place)
         present = sorted({found for name in files if (found := self._split_of(name))}, reverse=True)
         if not present:
-            raise NoImagesError(f"{printable(home)}: expected CIFAR's batches; found none")
-        is_lone = home.name in files and home.is_file
-        if split is None and "train" not in present and not is_lone:
-            warnings.warn(
-                f"{printable(home)} has no training batches, so the test batch is read; "
-                "pass split='test' if that is meant",
-                stacklevel=2,
-            )
-        split = present[0] if split is None else splits.pick(home, split, present)
+            raise NoImagesError(f"{printable(place)}: expected CIFAR's batches; found none")
+        is_lone = place.name in files and place.is_file
+        lacks_training = split is None and "train" not in present and not is_lone
+        split = present[0] if split is None else splits.pick(place, split, present)
         names = sorted((name for name in files if self._split_of(name) == split), key=natural_order)
-        _check_none_is_missing(home, names)
+        _check_one_release(place, names)
         parts = []
         for name in names:
-            with reading(home if name == home.name else f"{home}/{name}"):
+            with reading(place if name == place.name else f"{place}/{name}"):
                 parts.append(self._part(name, files[name](), kind))
-        with reading(f"the class names in {home}"):
+        with reading(f"the class names in {place}"):
             own = _class_names(files, kind)
-        if not is_lone:
-            _check_all_five(home, names, parts, own)
-        labels, names = with_classes(home, np.concatenate([p.labels for p in parts]), own, classes)
-        return _source(home, parts, labels, names)
+        # One small batch is someone's own data in this layout, and not a damaged release.
+        if lacks_training and (place.name in self.names or _are_full(parts)):
+            raise ChoiceNeeded(
+                f"{printable(place)} has no training batches; pass split='test' for the test batch"
+            )
+        if not is_lone and not allow_missing:
+            _check_none_is_missing(place, names, parts, own)
+        labels = np.concatenate([part.labels for part in parts])
+        if not own and classes is None:
 
-    def _files(self, home: Location) -> dict[str, Any]:
-        """For each name, a function that gives the content."""
-        if home.is_folder:
-            return {child.name: child.read for child in home.children() if not child.is_folder}
-        if not tars.first_names(home):
-            beside = [home.parent / name for name in _META]
-            return {file.name: file.read for file in [home, *beside] if file.is_file}
-        with reading(home):
-            return _unpacked(home.read())
+            def labels_in(name: str) -> Labels:
+                with reading(name):
+                    return self._part(name, files[name](), kind).labels
+
+            others = {n: n for n in files if self._split_of(n) and n not in names}
+            classes = numbers_of_all(place, labels, Splits(split, others), labels_in) or None
+        labels, names = with_classes(place, labels, own, classes)
+        return _source(place, parts, labels, names)
+
+    def _files(self, place: Location) -> dict[str, Any]:
+        """Returns, for each file's name, a function that reads it."""
+        if place.is_folder:
+            return {child.name: child.read for child in place.children() if not child.is_folder}
+        if not tars.first_names(place):
+            beside = [place.parent / name for name in _META]
+            return {file.name: file.read for file in [place, *beside] if file.is_file}
+        with reading(place):
+            return _unpacked(place.read())
 
     def _part(self, name: str, raw: bytes, kind: str) -> _Part:
         if not name.endswith(".bin"):
-            return _from_pickle(batch_files.read_batch(raw), kind)
+            return _from_pickle(read_batch(raw), kind)
         width = len(self.label_kinds) + _PIXELS
         if len(raw) % width or not raw:
             raise ValueError(f"it is cut off in record {len(raw) // width}, of {width} bytes each")
         records = np.frombuffer(raw, np.uint8).reshape(-1, width)
         labels = records[:, self.label_kinds.index(kind)].astype(np.int64)
-        return _Part(batch_files.planes(records[:, -_PIXELS:]), labels)
+        return _Part(planes(records[:, -_PIXELS:]), labels)
 
 
 _META = (
@@ -211,8 +241,8 @@ CIFAR_100 = Release(
 )
 
 
-class Ragged(Dataset[tuple[Image.Image, int]]):
-    """Datumaro writes CIFAR's layout with images of any size."""
+class MixedSizes(Dataset[tuple[Image.Image, int]]):
+    """Images of different sizes in CIFAR's layout, as Datumaro writes them."""
 
     def __init__(
         self, root: str, images: list[np.ndarray], labels: Labels, classes: list[str]
@@ -225,20 +255,21 @@ class Ragged(Dataset[tuple[Image.Image, int]]):
     def __len__(self) -> int:
         return len(self._images)
 
-    def __getitem__(self, index: int) -> tuple[Image.Image, int]:
-        return Image.fromarray(self._images[index]), int(self._labels[index])
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        image = Image.fromarray(self._images[index])
+        return with_own_transforms(self, image, int(self._labels[index]))
 
     def record(self, index: int) -> Record:
         return Record(self._images[index], int(self._labels[index]), f"{self.root}/{index}")
 
 
-def _source(home: Location, parts: list[_Part], labels: Labels, classes: list[str]) -> Source:
+def _source(place: Location, parts: list[_Part], labels: Labels, classes: list[str]) -> Source:
     shapes = {image.shape for part in parts for image in part.images}
     if len(shapes) <= 1:
         images = np.concatenate([part.images for part in parts])
-        return NamedArrays(home, images, labels, classes, layout="NCHW")
+        return NamedArrays(place, images, labels, classes, layout="NCHW")
     each = [image.transpose(1, 2, 0) for part in parts for image in part.images]
-    return Ragged(str(home), each, labels, classes)
+    return MixedSizes(str(place), each, labels, classes)
 
 
 def _unpacked(archive: bytes) -> dict[str, Any]:
@@ -250,9 +281,9 @@ def _unpacked(archive: bytes) -> dict[str, Any]:
     return {posixpath.basename(m.name): partial(content, m) for m in tars.members(file) if m.offset}
 
 
-def _from_pickle(batch: batch_files.Batch, kind: str) -> _Part:
-    labels = batch_files.flat_labels(batch_files.field(batch, kind + "labels"))
-    data = batch_files.field(batch, "data")
+def _from_pickle(batch: Batch, kind: str) -> _Part:
+    labels = flat_labels(field(batch, kind + "labels"))
+    data = field(batch, "data")
     if "image_sizes" in batch:
         sized = zip(data, batch["image_sizes"], labels, strict=True)
         return _Part([as_bytes(row).reshape(3, *size) for row, size, _ in sized], labels)
@@ -261,14 +292,14 @@ def _from_pickle(batch: batch_files.Batch, kind: str) -> _Part:
         return _Part(as_bytes(data.transpose(0, 3, 1, 2) if data.shape[3] == 3 else data), labels)
     if data.ndim != 2:
         raise ValueError(f"expected a row for each image; its data has the shape {data.shape}")
-    in_columns = batch_files.is_in_columns(data, len(labels), None, usually=False)
-    return _Part(batch_files.planes(data.T if in_columns else data), labels)
+    in_columns = is_in_columns(data, len(labels), None, usually=False)
+    return _Part(planes(data.T if in_columns else data), labels)
 
 
 def _class_names(files: dict[str, Any], kind: str) -> list[str]:
     for name in ("batches.meta", "meta"):
         if name in files:
-            meta = batch_files.read_batch(files[name]())
+            meta = read_batch(files[name]())
             return list(map(unpickling.text, meta.get(kind + "label_names", [])))
     if (name := f"{kind}label_names.txt" if kind else "batches.meta.txt") in files:
         lines = files[name]().decode("utf-8-sig").splitlines()
@@ -276,31 +307,83 @@ def _class_names(files: dict[str, Any], kind: str) -> list[str]:
     return []
 
 
-def _check_none_is_missing(home: Location, names: Sequence[str]) -> None:
-    numbers = _numbers(names)
+def _check_one_release(place: Location, names: Sequence[str]) -> None:
     if len({name.endswith(".bin") for name in names}) > 1:
         raise ChoiceNeeded(
-            f"{printable(home)} has both the Python and the binary release; keep one"
+            f"{printable(place)} has both the Python and the binary release; keep one"
         )
-    if gaps := {number + 1 for number in numbers if number < max(numbers)} - set(numbers):
-        raise unreadable(home, f"data_batch_{min(gaps)} is missing")
 
 
-def _check_all_five(home: Location, names: list[str], parts: list[_Part], own: list[str]) -> None:
-    """Other data in CIFAR's layout may have fewer batches, and count them from 0."""
-    numbers = _numbers(names)
-    last = _BATCHES - 1 if 0 in numbers else _BATCHES
-    missing = ", ".join(f"data_batch_{n}" for n in range(1, last + 1) if n not in numbers)
-    if not numbers or not missing:
+def _check_none_is_missing(
+    place: Location, names: list[str], parts: list[_Part], own: list[str]
+) -> None:
+    """CIFAR-10 has five batches. Other data in its layout may have fewer, and count them from 0."""
+    if not (numbers := _numbers(names)):
         return
-    are_full = all(len(part.labels) == _IMAGES_IN_A_BATCH for part in parts)
-    if are_full and own[:2] == ["airplane", "automobile"]:
-        raise unreadable(home, f"it lacks {missing} of CIFAR-10; download=True fetches it again")
-    warnings.warn(
-        f"{printable(home)} lacks {missing}, which CIFAR-10 has; the other batches are read",
-        stacklevel=2,
+    has_its_names = tuple(own) == CIFAR_10_CLASSES
+    is_cifar_10 = (
+        (has_its_names or not own) if _are_full(parts) else has_its_names and len(parts) > 1
     )
+    is_cifar_10 |= place.name in CIFAR_10.names
+    last = max(*numbers, is_cifar_10 * (_BATCHES - (0 in numbers)))
+    if missing := first_few(f"data_batch_{n}" for n in range(1, last + 1) if n not in numbers):
+        raise unreadable(
+            place,
+            f"it lacks {some_of(missing)}; restore it (download=True fetches CIFAR-10 again), or "
+            "pass allow_missing=True to read the other batches",
+        )
+
+
+def _are_full(parts: list[_Part]) -> bool:
+    return all(len(part.labels) == _IMAGES_IN_A_BATCH for part in parts)
 
 
 def _numbers(names: Sequence[str]) -> list[int]:
     return [int(found[0]) for name in names if (found := re.search(r"\d+", name))]
+
+
+def read_batch(raw: bytes) -> Batch:
+    """Unpickles a batch. The first cuda-convnet could gzip or zip one, under the same name."""
+    if raw.startswith(b"PK\3\4"):
+        raw = zips.InMemory(raw).read("data")
+    return unpickling.with_text_keys(unpickling.measured(decompressed(raw)))
+
+
+def field(batch: Batch, name: str) -> Any:
+    if name not in batch:
+        raise ValueError(f"it has no {name!r}, only {', '.join(map(repr, batch))}")
+    return batch[name]
+
+
+def image_shape(values: int) -> tuple[int, int, int] | None:
+    """Returns channels, height and width. No number is both a square and three times one."""
+    for channels in (3, 1):
+        if values and channels * (side := math.isqrt(values // channels)) ** 2 == values:
+            return channels, side, side
+    return None
+
+
+def is_in_columns(data: np.ndarray, count: int | None, values: int | None, usually: bool) -> bool:
+    """Tells whether each image is a column, by the counts; if both axes fit, it is `usually`."""
+    fits = [
+        count in (None, data.shape[axis]) and values in (None, data.shape[1 - axis])
+        for axis in range(2)
+    ]
+    if not any(fits):
+        expected = f"{count or 'some'} images" + (f" of {values} values" if values else "")
+        raise ValueError(f"expected {expected}; its data has the shape {data.shape}")
+    return usually if all(fits) else fits[1]
+
+
+def planes(rows: np.ndarray) -> NDArray[np.uint8]:
+    """Reshapes a row for each image to N x C x H x W."""
+    if (shape := image_shape(rows.shape[1])) is None:
+        raise ValueError(f"{rows.shape[1]} values make no square image, in colour or in grey")
+    return as_bytes(rows).reshape(len(rows), *shape)
+
+
+def flat_labels(labels: Any) -> NDArray[np.int64]:
+    values = np.asarray(labels).reshape(-1)
+    if not np.array_equal(whole := values.astype(np.int64), values):
+        raise ValueError("its labels are not whole numbers")
+    return whole

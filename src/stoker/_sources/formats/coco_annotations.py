@@ -1,6 +1,10 @@
-"""From COCO's JSON to flat arrays, and from those to each image's target."""
+"""Reads COCO's JSON into flat arrays, checks it, and makes each image's target from those."""
 
+import contextlib
 import json
+import operator
+import re
+import reprlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,43 +16,58 @@ from torchvision import tv_tensors
 
 from stoker._base.errors import import_extra
 from stoker._base.strings import Rows, Strings
-from stoker._sources.formats import coco_shapes
+from stoker._codecs import pillow
 from stoker._sources.targets import JsonColumn
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
 
 _Record = dict[str, Any]
+Id = int | str
+Category = tuple[Id, str]
+
+_CATEGORIES = re.compile(rb'"categories"\s*:\s*(?=[\[{])')
+_MAX_CATEGORIES_BYTES = 1 << 25
+# Each run is a few characters of five bits, of which all but the last have a sixth bit set.
+_PACKED_RUNS = re.compile(r"([P-o]{0,5}[0-O])+")
+# In pixels: how far a polygon may lie outside its image, and how long its outline may be.
+_MAX_OUTSIDE, _MAX_OUTLINE = 1 << 16, 1 << 22
 
 
 def scan(location: Location, _: Unpacked, *, masks: bool, keypoints: bool) -> Table:
-    """Images are in the order of their ids, as in torchvision's CocoDetection."""
+    """Parses a file. Images come in the order of their ids, as in torchvision's CocoDetection."""
     document = json.loads(location.read())
     if not isinstance(document, dict) or not document.get("images"):
         raise ValueError("expected COCO's JSON, with a list of 'images'; found none")
-    images = sorted(document["images"], key=lambda image: _field("image", image, "id"))
-    rows = {image["id"]: row for row, image in enumerate(images)}
+    images = _records(document, "images")
+    images.sort(key=lambda image: _id_order(_field("image", image, "id", _own_id)))
+    rows = {_field("image", image, "id", _id): row for row, image in enumerate(images)}
     if len(rows) < len(images):
-        twice = Counter(image["id"] for image in images).most_common(1)[0][0]
+        twice = Counter(_id(image["id"]) for image in images).most_common(1)[0][0]
         raise ValueError(f"several images have the id {twice!r}")
-    notes = sorted(document.get("annotations") or [], key=lambda note: _row(note, rows))
-    owners = [rows[note["image_id"]] for note in notes]
-    boxes = np.array([_box(note) for note in notes], np.float32).reshape(-1, 4)
-    labels = [_field("annotation", note, "category_id", int) for note in notes]
+    notes = sorted(_records(document, "annotations"), key=lambda note: _row(note, rows))
+    owners = [_row(note, rows) for note in notes]
+    boxes = np.array([_box(note) for note in notes], np.float32).reshape(-1, 2, 2)
+    corners = boxes[:, 0], boxes[:, 0] + boxes[:, 1]  # A box drawn backwards has negative sides.
+    used = [_field("annotation", note, "category_id", _id) for note in notes]
+    categories = _categories(document, used)
+    positions = {id: position for position, (id, _) in enumerate(categories)}
+    sides = ("height", "width")
+    sizes = [[_optional("image", image, side, _whole) or 0 for side in sides] for image in images]
     table: Table = {
-        "files": Strings.of(
-            _field("image", i, "file_name", str).replace("\\", "/") for i in images
-        ),
-        "ids": JsonColumn.strings_of(rows),
-        "sizes": np.array([[i.get(k) or 0 for k in ("height", "width")] for i in images], np.int64),
+        "files": Strings.of(map(_file_name, images)),
+        "ids": JsonColumn.strings_of(image["id"] for image in images),
+        "sizes": np.array([size if all(size) else [0, 0] for size in sizes], np.int64),
         "firsts": np.searchsorted(owners, np.arange(len(images) + 1)),
-        "boxes": np.concatenate([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]], axis=1),
-        "labels": np.array(labels, np.int64),
-        "iscrowd": np.array([int(note.get("iscrowd") or 0) for note in notes], np.int64),
+        "boxes": np.concatenate([np.minimum(*corners), np.maximum(*corners)], axis=1),
+        "labels": np.array([positions[id] for id in used], np.int64),  # as rows of "categories"
+        "iscrowd": np.array(
+            [_optional("annotation", n, "iscrowd", _whole) or 0 for n in notes], np.int64
+        ),
         "area": np.array([_area(note) for note in notes], np.float32),
-        "categories": _categories(document, labels),
+        "categories": categories,
     }
     if masks:
-        sizes = [[_field("image", i, side, int) for side in ("height", "width")] for i in images]
+        sizes = [[_field("image", image, side, _whole) for side in sides] for image in images]
         shapes = (_shape(note, sizes[row]) for note, row in zip(notes, owners, strict=True))
         table["segmentation"] = JsonColumn.strings_of(shapes)
     if keypoints:
@@ -56,8 +75,23 @@ def scan(location: Location, _: Unpacked, *, masks: bool, keypoints: bool) -> Ta
     return table
 
 
+def scan_categories(location: Location, _: Unpacked) -> Table:
+    """Finds a file's categories without parsing its annotations, which may take gigabytes."""
+    data = location.read()
+    # If the word occurs twice, one is some other object's key, and only a parser can tell which.
+    if len(starts := [match.end() for match in _CATEGORIES.finditer(data)]) == 1:
+        with contextlib.suppress(ValueError):
+            text = data[starts[0] : starts[0] + _MAX_CATEGORIES_BYTES].decode(errors="replace")
+            listed = json.JSONDecoder().raw_decode(text)[0]
+            return {"categories": _categories({"categories": listed}, [])}
+    document = json.loads(data)
+    return {"categories": _categories(document, []) if isinstance(document, dict) else []}
+
+
 @dataclass(frozen=True)
 class Annotations:
+    """The target column: for each image, a dict of its boxes, labels and so on."""
+
     table: Table
 
     def take(self, rows: Rows) -> list[_Record]:
@@ -90,58 +124,131 @@ class Annotations:
         return target
 
 
-def _field(kind: str, record: _Record, name: str, read: Callable[[Any], Any] | None = None) -> Any:
+def _records(document: _Record, name: str) -> list[_Record]:
+    """Returns one of the file's lists. Some tools write it as an object, keyed by id."""
+    value = document.get(name) or []
+    records = list(value.values()) if isinstance(value, dict) else value
+    if not isinstance(records, list) or not all(isinstance(each, dict) for each in records):
+        raise ValueError(f"its {name!r} must be a list of objects")
+    return records
+
+
+def _field(kind: str, record: _Record, name: str, read: Callable[[Any], Any]) -> Any:
+    """Reads one field of a record, or raises an error that names both."""
     try:
         if (value := record[name]) is None:
             raise KeyError(name)
-        return read(value) if read else value
-    except (KeyError, TypeError, ValueError):
-        found = f"{name!r} is {record[name]!r}" if name in record else f"it has no {name!r}"
+        return read(value)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        found = (
+            f"{name!r} is {reprlib.repr(record[name])}" if name in record else f"it has no {name!r}"
+        )
         raise ValueError(f"{kind} {record.get('id', '')}: {found}") from None
 
 
-def _row(note: _Record, rows: dict[Any, int]) -> int:
-    if (image := _field("annotation", note, "image_id")) not in rows:
-        raise ValueError(f"annotation {note.get('id', '')}: there is no image {image!r}")
+def _optional(kind: str, record: _Record, name: str, read: Callable[[Any], Any]) -> Any:
+    return None if record.get(name) in (None, "") else _field(kind, record, name, read)
+
+
+def _whole(value: Any) -> int:
+    """Reads a whole number, which tools write as 3, 3.0 or "3"."""
+    number = value if isinstance(value, int) else float(value)
+    if number != int(number) or abs(number) >= 1 << 63:
+        raise ValueError
+    return int(number)
+
+
+def _own_id(value: Any) -> Id:
+    return value if isinstance(value, int | str) else _whole(value)
+
+
+def _id(value: Any) -> Id:
+    """Reads an id so that 3, 3.0 and "3" are one, since tools mix them within a file."""
+    is_number = isinstance(value, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,30}", value)
+    return int(value) if is_number else _own_id(value)
+
+
+def _id_order(id: Id) -> tuple[bool, Id]:
+    return isinstance(id, str), id
+
+
+def _file_name(image: _Record) -> str:
+    """LVIS has no "file_name". The end of its URL is the path within COCO's root."""
+
+    def text(value: Any) -> str:
+        if not isinstance(value, str) or not value or "\0" in value:
+            raise ValueError
+        return value.replace("\\", "/")
+
+    if not image.get("file_name") and image.get("coco_url"):
+        return "/".join(_field("image", image, "coco_url", text).partition("?")[0].split("/")[-2:])
+    return str(_field("image", image, "file_name", text))
+
+
+def _row(note: _Record, rows: dict[Id, int]) -> int:
+    if (image := _field("annotation", note, "image_id", _id)) not in rows:
+        raise ValueError(
+            f"annotation {note.get('id', '')}: there is no image {image!r} ('image_id')"
+        )
     return rows[image]
 
 
 def _box(note: _Record) -> list[float]:
+    """Returns left, top, width and height. Without a box, it is that around the polygons."""
+
     def checked(values: Any) -> list[float]:
+        if not isinstance(values, list):
+            raise TypeError
         left, top, width, height = map(float, values)
-        if not abs(left + top + width + height) < 1e30:
+        if not abs(left) + abs(top) + abs(width) + abs(height) < 1e30:
             raise ValueError
         return [left, top, width, height]
 
-    box: list[float] = _field("annotation", note, "bbox", checked)
-    return box
+    def around(polygons: Any) -> list[float]:
+        points = np.concatenate([np.array(each, np.float64).reshape(-1, 2) for each in polygons])
+        return checked([*points.min(axis=0), *np.ptp(points, axis=0)])
+
+    shape = note.get("segmentation")
+    if note.get("bbox") in (None, []) and isinstance(shape, list) and shape:
+        return list(_field("annotation", note, "segmentation", around))
+    return list(_field("annotation", note, "bbox", checked))
 
 
 def _shape(note: _Record, size: list[int]) -> Any:
-    shape = _field("annotation", note, "segmentation")
+    shape = _field("annotation", note, "segmentation", lambda value: value)
     try:
-        coco_shapes.check(shape, *size)
+        _check_shape(shape, *size)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"annotation {note.get('id', '')}: bad 'segmentation': {error}") from None
     return shape
 
 
 def _area(note: _Record) -> float:
-    if note.get("area") is None:
-        return _box(note)[2] * _box(note)[3]
-    return float(_field("annotation", note, "area", float))
+    area = _optional("annotation", note, "area", float)
+    return abs(_box(note)[2] * _box(note)[3]) if area is None else float(area)
 
 
-def _categories(document: _Record, labels: list[int]) -> list[tuple[int, str]]:
-    """One that is used and not listed goes by its number."""
-    listed = document.get("categories") or []
-    named = {_field("category", c, "id", int): str(c.get("name", c["id"])) for c in listed}
-    return list(({label: str(label) for label in labels} | named).items())
+def _categories(document: _Record, used: list[Id]) -> list[Category]:
+    """Returns ids and names, in the order of the ids. One that is not listed is named by its id."""
+    named: dict[Id, str] = {}
+    for category in _records(document, "categories"):
+        id = _field("category", category, "id", _id)
+        name = str(category.get("name", id))
+        if named.setdefault(id, name) != name:
+            raise ValueError(f"'categories' has the id {id!r} for both {named[id]!r} and {name!r}")
+    every = {id: str(id) for id in set(used)} | named
+    return sorted(every.items(), key=lambda category: _id_order(category[0]))
 
 
 def _key_points(notes: list[_Record]) -> np.ndarray:
-    """x, y and visibility. An object that has fewer than the others gets invisible ones."""
-    each = [note.get("keypoints") or [] for note in notes]
+    """Returns x, y and visibility. An object with fewer points than others gets invisible ones."""
+
+    def triples(values: Any) -> list[float]:
+        if not isinstance(values, list) or len(values) % 3:
+            raise ValueError
+        return list(map(float, values))
+
+    each = [_optional("annotation", note, "keypoints", triples) or [] for note in notes]
     if not (most := max(map(len, each), default=0)):
         raise ValueError("no annotation has 'keypoints'")
     padded = [[*points, *[0] * (most - len(points))] for points in each]
@@ -149,7 +256,7 @@ def _key_points(notes: list[_Record]) -> np.ndarray:
 
 
 def _mask(shape: Any, height: int, width: int) -> np.ndarray:
-    """From polygons, or from run lengths."""
+    """Draws a mask from polygons, or from run lengths."""
     masks = import_extra("pycocotools.mask", "coco")
     if isinstance(shape, list):
         # pycocotools would take four numbers for a box.
@@ -159,3 +266,43 @@ def _mask(shape: Any, height: int, width: int) -> np.ndarray:
     elif not isinstance(shape["counts"], str):
         shape = masks.frPyObjects(shape, height, width)
     return np.asarray(masks.decode(shape))
+
+
+def _check_shape(shape: Any, height: int, width: int) -> None:
+    """Checks a segmentation, since pycocotools trusts it, and a bad one can kill the process."""
+    if min(height, width) <= 0 or height * width > min(pillow.pixel_limit(), 1 << 31):
+        raise ValueError(f"its image cannot be {width} x {height}")
+    if isinstance(shape, list):
+        for polygon in shape:
+            _check_polygon(polygon, max(height, width) + _MAX_OUTSIDE)
+    elif shape["size"] != [height, width]:
+        raise ValueError(f"its size is {shape['size']}, and its image's {[height, width]}")
+    elif not _are_runs(shape["counts"], height * width):
+        raise ValueError("its run lengths do not fill the image")
+
+
+def _check_polygon(polygon: Any, farthest: int) -> None:
+    if not isinstance(polygon, list):
+        raise ValueError("a polygon is no list")
+    outline = sum(map(abs, map(operator.sub, polygon, polygon[2:])))
+    if not (outline < _MAX_OUTLINE and max(map(abs, polygon), default=0) < farthest):
+        raise ValueError("a polygon lies far outside its image")
+
+
+def _are_runs(counts: Any, pixels: int) -> bool:
+    if isinstance(counts, str):
+        counts = _unpacked(counts) if _PACKED_RUNS.fullmatch(counts) else []
+    return all(type(count) is int and count >= 0 for count in counts) and sum(counts) == pixels
+
+
+def _unpacked(text: str) -> Any:
+    """Decodes run lengths. Each ends in a sign, and from the fourth on they are differences."""
+    digits = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - ord("0")
+    ends = np.flatnonzero(digits < 32)
+    starts = np.append(0, ends[:-1] + 1)
+    shifts = 5 * (np.arange(len(digits)) - np.repeat(starts, ends + 1 - starts))
+    digits[ends] -= 2 * (digits[ends] & 16)
+    runs = np.add.reduceat(np.where(digits < 32, digits, digits - 32) << shifts, starts)
+    for first in (1, 2):
+        runs[first::2] = runs[first::2].cumsum()
+    return runs.tolist()

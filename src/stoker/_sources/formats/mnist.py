@@ -9,7 +9,7 @@ from torchvision.datasets import MNIST
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, reading, some_of, unreadable
 from stoker._sources import splits
 from stoker._sources.arrays import NamedArrays
-from stoker._sources.classes import Classes, with_classes
+from stoker._sources.classes import Classes, Labels, numbers_of_all, with_classes
 from stoker._sources.download import download as fetch
 from stoker._storage.location import Location
 from stoker._storage.storage import decompressed, first_bytes
@@ -46,6 +46,10 @@ def open(
             file, f"it has {len(images):,} images, and {len(labels):,} labels go with it"
         )
     known = np.full(len(images), -1) if labels is None else labels.astype(np.int64)
+    if classes is None and labels is not None:
+        start = re.split("train|t10k|test", file.name)[0]  # EMNIST has several sets in one folder.
+        others = {f.name: f for f in files if f is not file and f.name.startswith(start)}
+        classes = numbers_of_all(file, known, splits.Splits(file.name, others), _labels_of) or None
     return NamedArrays(file, images, *with_classes(file, known, [], classes))
 
 
@@ -74,8 +78,13 @@ def _of_split(location: Location, files: list[Location], split: str | None) -> L
     return found[0]
 
 
+def _labels_of(file: Location) -> Labels:
+    labels = _labels_beside(file)
+    return np.array([] if labels is None else labels, np.int64)
+
+
 def _labels_beside(file: Location) -> np.ndarray | None:
-    """None for a file with a name of its own, for which no labels can be expected."""
+    """Reads the labels of a file of images. One with an unusual name has none."""
     if (match := _IMAGES.fullmatch(file.name)) is None:
         return None
     name = f"{match[1]}labels{match[2]}idx1-ubyte"
@@ -99,7 +108,7 @@ def _array(file: Location, dimensions: int) -> np.ndarray:
 
 
 def _downloaded(location: Location, split: str, url: str | None) -> Location:
-    """Files that are there unpacked, as torchvision leaves them, are not fetched again."""
+    """Downloads a split, unless its files are there unpacked, as torchvision leaves them."""
     present = [file for file in _image_files(location) if _split_of(file) == split]
     folder = present[0].parent if present else location
     if any(not file.name.endswith(".gz") for file in present):

@@ -1,4 +1,4 @@
-"""What `stoker.pack` writes. docs/formats.md describes it."""
+"""Reads the database that `stoker.pack` writes. docs/formats.md describes its format."""
 
 import math
 import os
@@ -42,7 +42,7 @@ def chunk_key(number: int) -> bytes:
 
 
 class Packed(Container):
-    """Its samples keep their names, so a loader's state fits both the source and the pack."""
+    """A pack. Its samples keep their names, so a loader's state fits the source and the pack."""
 
     origin = ""
 
@@ -90,7 +90,7 @@ def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
 
 
 def _check_facts(facts: dict[str, Any]) -> None:
-    """No checksum covers them."""
+    """Checks the pack's description of itself, which no checksum covers."""
     for name, kind in _FACTS.items():
         if not isinstance(facts.get(name, ...), kind):
             raise ValueError(f"the record {FACTS_KEY!r} is damaged at {name!r}")
@@ -102,7 +102,7 @@ def _check_facts(facts: dict[str, Any]) -> None:
 
 
 def open(location: Location, blob: Blob, table: Table, classes: Classes | None) -> Packed | Arrays:
-    facts, blob = table["packed"], blob._replace(stamp=0)  # The checksums show any change.
+    facts = table["packed"]
     targets, names = targets_of(table), facts["classes"]
     if isinstance(targets, np.ndarray) and classes is not None:
         targets, names = with_classes(location, targets, names, classes)
@@ -114,6 +114,7 @@ def open(location: Location, blob: Blob, table: Table, classes: Classes | None) 
     contents = Contents(table["spans"], table["names"], [blob], ["", ""])
     source = Packed(location, contents, targets, names, remark="packed, with its seek indexes")
     source.origin = facts["origin"]
+    source.upright = facts.get("upright") is True
     return source
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from torch.utils.data import Dataset, TensorDataset
 
 from stoker._sources.arrays import Arrays
-from stoker._sources.source import Record
+from stoker._sources.source import Record, with_own_transforms
 from stoker._storage.location import Location
 
 _NAME = re.compile(r"dummy-(labell?ed-)?([0-9]+(?:x[0-9]+)*)")
@@ -70,17 +70,19 @@ class Synthetic(Dataset[tuple[Any, int]]):
         self._samples = as_strided(pool, (windows, *self.shape), (pool.itemsize, *one.strides))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _remade, (type(self), self.shape, self._length, self._settings)
+        transforms = {name: each for name, each in vars(self).items() if name.endswith("transform")}
+        return _remade, (type(self), self.shape, self._length, self._settings), transforms
 
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
         values, label, _ = self.record(index)
         assert isinstance(values, np.ndarray)
         if not self._is_image:
-            return torch.from_numpy(values), label
-        return Image.fromarray(values if values.shape[2] == 3 else values[:, :, 0]), label
+            return with_own_transforms(self, torch.from_numpy(values), label)
+        image = Image.fromarray(values if values.shape[2] == 3 else values[:, :, 0])
+        return with_own_transforms(self, image, label)
 
     def __repr__(self) -> str:
         return f"Synthetic({self.shape}, {self._length}, {len(self.classes)} classes)"
@@ -97,7 +99,7 @@ class Synthetic(Dataset[tuple[Any, int]]):
 
 
 def fixed_form(source: Synthetic) -> Arrays | TensorDataset | None:
-    """The same samples, in a form that the loader takes a batch at a time."""
+    """Returns the same samples in a form that the loader takes a batch at a time."""
     if source._fresh:
         return None
     if "_fixed" not in vars(source):  # A cache knows its dataset by identity.

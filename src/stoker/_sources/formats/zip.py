@@ -8,9 +8,10 @@ import numpy as np
 
 from stoker._base.errors import unreadable
 from stoker._base.strings import Strings
-from stoker._sources import trees, zips
+from stoker._sources import splits, trees, zips
 from stoker._sources.classes import Classes
 from stoker._sources.container import Container
+from stoker._sources.layout import LabelSource, Numbered, TreeOptions
 from stoker._sources.spans import COMPRESSED_ZIP_MEMBER, ZIP_MEMBER, Contents, make_spans
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
@@ -27,17 +28,22 @@ def open(
     *,
     split: str | None = None,
     classes: Classes | None = None,
-    numbered: bool | None = None,
+    numbered: Numbered = None,
+    labels: LabelSource = None,
 ) -> Container:
-    table = location.table("zip", partial(_scan, location))
-    options = {"split": split, "classes": classes, "numbered": numbered}
-    rows, labels, layout = trees.choose(location, table, unwrap=True, **options)
-    blob = location.blob._replace(stamp=0)  # The checksums show any change that matters.
-    contents = Contents.of_file(location, blob, table["spans"][rows], table["names"])
+    table, options = _table(location), TreeOptions(split, classes, numbered, labels)
+    rows, targets, layout = trees.choose(
+        location, table, options, lambda: splits.siblings(location).deferred(_table)
+    )
+    contents = Contents.of_file(location, location.blob, table["spans"][rows], table["names"])
     compressed = np.count_nonzero(contents.spans["framing"] == COMPRESSED_ZIP_MEMBER)
     inflated = f"{compressed:,} files have to be inflated first" if compressed else ""
     remark = "; ".join(filter(None, ["zip, read in place", inflated, layout.remark()]))
-    return Container(location, contents, labels, layout.classes, remark=remark)
+    return Container(location, contents, targets, layout.classes, remark=remark)
+
+
+def _table(location: Location) -> Table:
+    return location.table("zip", partial(_scan, location))
 
 
 def _scan(location: Location, _: Unpacked) -> Table:
@@ -67,7 +73,7 @@ def _is_stored(member: zipfile.ZipInfo) -> bool:
 
 
 def _name(member: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without saying so, and some Windows tools write backslashes."""
+    """Returns a member's name. macOS writes UTF-8 without saying so, and Windows backslashes."""
     name = member.filename
     if not member.flag_bits & _UTF_8:
         with contextlib.suppress(UnicodeError):

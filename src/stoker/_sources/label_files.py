@@ -1,0 +1,265 @@
+"""Label files that lie among images: the ones to read a folder through, and the ones to refuse.
+
+A file with a standard name is read. Any other file that turns out to list the images makes an
+error, so that nobody trains on label -1 while the labels lie beside the images.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from stoker._base.errors import ChoiceNeeded, printable, reading, some_of
+from stoker._sources import layout, splits
+from stoker._sources.layout import TABLE_ENDINGS, Descent, Layout, Scan, TreeOptions
+from stoker._storage.location import Location
+
+ImageNames = Callable[[str], list[str]]  # from a folder's path to the names of its images
+
+# The options that each exporter's list needs. They are Hugging Face's, Roboflow's and Tiny
+# ImageNet's.
+_EXPORTS: dict[str, dict[str, Any]] = {
+    "metadata.csv": {},
+    "metadata.jsonl": {},
+    "_classes.csv": {"target": "*", "multi_label": True},
+    "val_annotations.txt": {"image": 0, "target": 1},
+}
+_LIST_WORDS = {"labels", "label", "annotations", "metadata", "list"}
+_SAYS_LABELS = re.compile(r"label|annot|caption|truth|^metadata\.(csv|jsonl|parquet)$|^_classes")
+_PIECE_WORDS = {"part", "shard", "batch", "chunk", "fold"}
+_COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*[\[{]')
+_HEAD_BYTES, _NEIGHBOURS = 1 << 16, 200
+
+
+class LabelFile(NamedTuple):
+    format: str  # "list" or "coco"
+    location: Location
+    options: dict[str, Any]  # for the format's `open`
+
+
+def find(
+    root: Location,
+    scan: Scan,
+    images_in: ImageNames,
+    descent: Descent,
+    options: TreeOptions,
+    keypoints: bool = False,
+) -> LabelFile | None:
+    """Returns the label file that a folder is read through, if it has one."""
+    if options.labels is not None:
+        return None
+    has_classes = bool(layout.class_folders(scan, descent.top, with_empty=True))
+    # A split that has class folders needs no file from outside it.
+    levels = descent.inner if has_classes and descent.outer else descent.outer + descent.inner
+    if found := _coco_file(root, scan, descent, levels, options.split, keypoints):
+        return found
+    if options.split is None:
+        layout.check_split(str(root), scan, descent, options)
+    rest = {"split": options.split} if options.split is not None and not descent.outer else {}
+    for level in reversed(descent.inner):
+        names = [name for name in scan(level).label_files if name.lower() in _EXPORTS]
+        files = [root / posixpath.join(level, name) for name in names]
+        files = [file for file in files if not has_classes or _has_labels(_head(file))]
+        if len(files) > 1:
+            raise _several(root, files)
+        if files:
+            return LabelFile("list", files[0], _EXPORTS[files[0].name.lower()] | rest)
+    if has_classes or not scan(descent.top).images:
+        return None
+    return _named_list(root, scan, set(images_in(descent.top)), descent, options.split)
+
+
+def _has_labels(head: str) -> bool:
+    """Beside class folders, a list counts only if it names images and has a second column."""
+    first = head.partition("\n")[0]
+    return any(ending in head.lower() for ending in layout.IMAGE_ENDINGS) and "," in first
+
+
+def _named_list(
+    root: Location, scan: Scan, images: set[str], descent: Descent, split: str | None
+) -> LabelFile | None:
+    """Finds a list such as `labels.csv`, `train.csv` or `trainLabels.csv` that names the images."""
+    found: dict[str, list[Location]] = {}
+    for level in descent.outer + descent.inner:
+        for name in scan(level).label_files:
+            words = splits.words_of(os.path.splitext(name)[0])
+            is_usual = words and all(word in _LIST_WORDS or splits.kind_of(word) for word in words)
+            if not is_usual or not name.lower().endswith(TABLE_ENDINGS):
+                continue
+            file, word = root / posixpath.join(level, name), splits.word_in(name) or ""
+            is_ours = level in descent.inner or splits.kind_of(word) == splits.kind_in(split or "")
+            if is_ours and _lists_images(file.name, _head(file), images):
+                found.setdefault(word, []).append(file)
+    if not found:
+        return None
+    options: dict[str, Any] = {}
+    if split is not None and not descent.outer and "" in found and len(found) == 1:
+        options["split"] = split
+    elif split is not None and not descent.outer:
+        found = {(word := splits.pick(root, split, [*filter(None, found)])): found[word]}
+    elif len(found) > 1 and "" not in found:
+        raise splits.needed(root, sorted(found))
+    if len(files := [file for some in found.values() for file in some]) > 1:
+        raise _several(root, files)
+    if descent.top and f"{posixpath.basename(descent.top)}/" not in _head(files[0]).replace(
+        "\\", "/"
+    ):
+        options["root"] = (root / descent.top).path
+    return LabelFile("list", files[0], options)
+
+
+def _coco_file(
+    root: Location,
+    scan: Scan,
+    descent: Descent,
+    levels: list[str],
+    split: str | None,
+    keypoints: bool,
+) -> LabelFile | None:
+    for level in reversed(levels):
+        inside = [name for name in scan(level).folders if name.lower() == "annotations"]
+        folders = [level, *(posixpath.join(level, name) for name in inside)]
+        paths = [posixpath.join(f, name) for f in folders for name in scan(f).label_files]
+        files = [root / path for path in paths if path.lower().endswith(".json")]
+        if not (files := [file for file in files if _COCO_KEY.search(_head(file))]):
+            continue
+        if not (descent.outer and level in descent.inner):
+            files = _of_split(root, files, split, is_required=not descent.outer)
+        start = "person_keypoints" if keypoints else "instances"
+        files = [file for file in files if file.name.startswith(start)] or files
+        if len(files) > 1:
+            raise _several(root, files)
+        if files:
+            return LabelFile("coco", files[0], {})
+    return None
+
+
+def _of_split(
+    root: Location, files: list[Location], split: str | None, is_required: bool
+) -> list[Location]:
+    """Chooses among files such as `instances_train2017.json`, whose split is "train2017"."""
+    by_split: dict[str, list[Location]] = {}
+    for file in files:
+        word = splits.word_in(file.name)
+        named = re.findall(rf"{word}\d*(?:-dev\d*)?", file.name)[-1] if word else ""
+        by_split.setdefault(named, []).append(file)
+    names = sorted(filter(None, by_split))
+    if split is None:
+        if len(names) > 1:
+            raise splits.needed(root, names)
+        return files
+    kind = splits.kind_of(split)
+    alike = [split] if split in names else [n for n in names if kind and splits.kind_in(n) == kind]
+    if len(alike) == 1 or (not alike and not is_required):
+        return by_split[alike[0]] if alike else []
+    return by_split[splits.pick(root, split, alike or names)]
+
+
+def _several(root: Location, files: list[Location]) -> ChoiceNeeded:
+    names = some_of(file.name for file in files)
+    return ChoiceNeeded(f"{printable(root)} has several label files; open one of {names}")
+
+
+def check_none_is_ignored(
+    place: object,
+    scan: Scan,
+    descent: Descent,
+    found: Layout,
+    options: TreeOptions,
+    folder: tuple[Location, ImageNames] | None = None,
+) -> None:
+    """Raises if labels lie beside images that the layout leaves without real classes.
+
+    Args:
+        folder: The root, and a way to list its images. Without it the tree is in an archive, and
+            files are judged by their names alone.
+    """
+    if options.labels is not None or options.classes:
+        return
+    are_pieces = all(_PIECE_WORDS.intersection(splits.words_of(name)) for name in found.classes)
+    is_labelled = len(found.classes) > 1 and not are_pieces
+    kind = splits.kind_in(descent.inner[0]) if descent.outer else None
+
+    def is_for_this_split(name: str) -> bool:
+        return kind is None or splits.kind_in(name) in (None, kind)
+
+    @cache
+    def images() -> set[str]:
+        return {name for path, _ in found.folders for name in folder[1](path)} if folder else set()
+
+    def lists_images(file: Location) -> bool:
+        return _lists_images(file.name, _head(file), images())
+
+    for level in descent.inner if is_labelled else descent.outer + descent.inner:
+        for name in filter(is_for_this_split, scan(level).label_files):
+            path, lower = posixpath.join(level, name), name.lower()
+            if folder is None and is_labelled:
+                counts = lower in _EXPORTS or lower.endswith(".coco.json")
+            elif folder is None:
+                counts = bool(_SAYS_LABELS.search(lower)) or lower.endswith(TABLE_ENDINGS[:3])
+            elif is_labelled:
+                counts = lower.startswith("labels.") and lists_images(folder[0] / path)
+            else:
+                is_named = level in descent.inner and bool(_SAYS_LABELS.search(lower))
+                counts = is_named or lists_images(folder[0] / path)
+            if counts and "submission" not in lower:
+                raise layout.unread_labels(place, path)
+    if is_labelled:
+        return
+    for level in descent.outer:
+        for name in filter(layout.holds_annotations, scan(level).folders):
+            if is_for_this_split(name):
+                raise layout.unread_labels(place, posixpath.join(level, name, ""))
+    for path, _ in found.folders:
+        if scan(path).sidecar:
+            raise layout.unread_labels(place, posixpath.join(path, scan(path).sidecar))
+    for file in _files_beside(folder[0]) if folder and not descent.outer else ():
+        if lists_images(file):
+            raise layout.unread_labels(place, f"../{file.name}")
+
+
+def _files_beside(root: Location) -> Iterator[Location]:
+    """Yields the lists beside a local folder, such as Kaggle's `train.csv` beside `train/`."""
+    if root.is_remote or not os.access(root.parent.path, os.R_OK):
+        return
+    kind = splits.kind_in(root.name)
+    for file in root.parent.children(_NEIGHBOURS):
+        is_list = (
+            file.name.lower().endswith(TABLE_ENDINGS) and "submission" not in file.name.lower()
+        )
+        is_ours = kind is None or splits.kind_in(file.name) in (None, kind)
+        if is_list and is_ours and file.is_file and os.access(file.path, os.R_OK):
+            yield file
+
+
+def _lists_images(name: str, head: str, images: set[str]) -> bool:
+    """Tells whether most lines at a file's start name one of the images, and say more about it."""
+    if name.lower().endswith((".json", ".xml")):
+        return not images.isdisjoint(re.split(r'["<>/\\]', head))
+    if not name.lower().endswith(TABLE_ENDINGS):
+        return False
+    lines = [line for line in head.splitlines() if line.strip()]
+    # A number alone is an image's id only under a header that says so.
+    has_ids = bool(lines and re.search("id|image|file|name", lines[0], re.IGNORECASE))
+    stems = {image.rpartition(".")[0] for image in images}
+    known = images | {stem for stem in stems if has_ids or not stem.isdigit()}
+
+    def names_an_image(line: str) -> bool:
+        for separators in (r'[,;\t|"]', r'[,;|"\s]'):
+            cells = [cell.strip() for cell in re.split(separators, line) if cell.strip()]
+            if len(cells) > 1 and any(re.split(r"[/\\]", cell)[-1] in known for cell in cells):
+                return True
+        return False
+
+    return 2 * sum(map(names_an_image, lines)) >= max(len(lines) - 1, 1)
+
+
+def _head(file: Location) -> str:
+    """Returns the start of a file as text that is good enough to search for names."""
+    if not file.is_file:
+        return ""
+    with reading(file):
+        data = file.blob.read(0, min(_HEAD_BYTES, file.blob.size))
+    return os.fsdecode(data.replace(b"\0", b""))  # Without its zeros, UTF-16 reads as ASCII.
