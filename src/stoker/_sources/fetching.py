@@ -3,7 +3,9 @@
 import hashlib
 import os
 import secrets
+import sys
 import weakref
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -24,8 +26,9 @@ class Fetch:
         self._future = future
         self._process = os.getpid()
 
-    def __del__(self) -> None:
-        if self._process == os.getpid():
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        # The module's globals may be gone by the time the interpreter exits.
+        if not is_exiting() and self._process == os.getpid():
             self._future.cancel()
 
     @property
