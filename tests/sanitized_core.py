@@ -13,6 +13,6 @@ spec.loader.exec_module(core)
 
 
 def pytest_sessionstart():
-    from stoker._engine import threads
+    from stoker._engine.native import threads
 
     assert threads._core is core

@@ -16,7 +16,7 @@ _HOMES = {
     "formats": "_sources.opening",
     "open": "_sources.opening",
     "pack": "_sources.packing.pack",
-    "prefetch": "_engine.prefetching",
+    "prefetch": "_engine.device.prefetch",
     "register_format": "_sources.opening",
     "repeat": "_sources.subsets",
     "split": "_sources.subsets",
@@ -50,7 +50,7 @@ if _typing.TYPE_CHECKING:
     from stoker._base.errors import DataError
     from stoker._engine.cache.settings import Cache
     from stoker._engine.decoding import decode
-    from stoker._engine.prefetching import prefetch
+    from stoker._engine.device.prefetch import prefetch
     from stoker._loader.loader import Loader
     from stoker._loader.trace import Trace
     from stoker._sampling.adaptive import AdaptiveBatchSize

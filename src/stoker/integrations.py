@@ -3,7 +3,7 @@
 `RayExecutor` has batches made on a Ray cluster. No library is imported until it is used.
 """
 
-from stoker._engine.ray.settings import RayExecutor
+from stoker._engine.executors.ray.settings import RayExecutor
 from stoker._extras.accelerate import gather_for_metrics, prepare
 from stoker._extras.transformers import TrainerMixin
 

@@ -29,7 +29,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import stoker
-from stoker._engine import mending
+from stoker._engine import error_policy
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is (skipped|replaced)")
 
@@ -182,7 +182,7 @@ def test_a_run_of_bad_samples_is_not_most():
 @pytest.mark.parametrize("path", ["threads", "processes", "dataset"])
 @pytest.mark.parametrize("faults", [2, 99])
 def test_a_transient_error_is_retried_and_never_skipped(monkeypatch, on_error, path, faults):
-    monkeypatch.setattr(mending, "_RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(error_policy, "_RETRY_SECONDS", (0, 0, 0))
     left = [faults]
 
     class Flaky(Records):
@@ -296,13 +296,15 @@ def test_it_gives_up_on_a_samplers_share_of_a_large_data_set(sampler):
 
 @pytest.mark.parametrize("native", [False, True])
 def test_a_transient_error_is_known_inside_another_error(monkeypatch, native):
-    monkeypatch.setattr(mending, "_RETRY_SECONDS", ())
+    monkeypatch.setattr(error_policy, "_RETRY_SECONDS", ())
 
     def fetch(index):
+        if index == 0:  # Planning reads this one.
+            return stoker.Record(noise(4, 4), 0) if native else 0
         raise RuntimeError("the download failed") from URLError(ConnectionResetError("reset"))
 
-    source = type("Remote", (Records,), {"record": staticmethod(fetch)})([b""])
-    loader = stoker.Loader(source if native else Calling(1, fetch), on_error="skip", transform=abs)
+    source = type("Remote", (Records,), {"record": staticmethod(fetch)})([b""] * 2)
+    loader = stoker.Loader(source if native else Calling(2, fetch), on_error="skip", transform=id)
     with pytest.raises((RuntimeError, stoker.DataError), match=r"cannot load|download failed"):
         list(loader)
     assert loader.stats().failed_samples == 0

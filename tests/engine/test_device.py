@@ -14,6 +14,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import stoker
+from stoker._base import tensors
 from stoker._engine.device import transfer
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -73,8 +74,8 @@ def test_a_device_makes_what_the_host_does(photos, device, recipe):
 
 @pytest.mark.parametrize("recipe", ["half", "noise", "timm mix", "views"])
 def test_only_bytes_cross_to_the_device(photos, recipe, monkeypatch):
-    crossed, copy = [], transfer.Transfer.copy
-    monkeypatch.setattr(transfer.Transfer, "copy", lambda *a: crossed.append(a[1]) or copy(*a))
+    crossed, copy = [], transfer.copy_to
+    monkeypatch.setattr(transfer, "copy_to", lambda t, device: crossed.append(t) or copy(t, device))
     loader = photo_loader(photos, device="meta", **RECIPES[recipe])
     assert {tensor.device.type for tensor in tensors_in(list(loader))} == {"meta"}
     assert {tensor.dtype for tensor in crossed if tensor.ndim == 4} == {torch.uint8}
@@ -279,7 +280,7 @@ class LoggingStreams:
     """In the place of `torch.cuda`."""
 
     def __init__(self):
-        self.log, self.current = [], "main"
+        self.log, self.current, self.selected = [], "main", None
         self.events = itertools.count()
 
     def current_device(self):
@@ -294,7 +295,15 @@ class LoggingStreams:
     current_stream = Stream
 
     @contextlib.contextmanager
+    def device(self, index):
+        self.selected = index
+        yield
+        self.selected = None
+
+    @contextlib.contextmanager
     def stream(self, stream):
+        # On leaving, torch would select the device before, and make a context on it.
+        assert self.selected == 0
         self.current = "side"
         yield
         self.current = "main"
@@ -312,7 +321,7 @@ class LoggingStreams:
 
 def test_a_batch_is_copied_ahead_on_the_side_and_waited_for_alone(monkeypatch):
     streams = LoggingStreams()
-    monkeypatch.setattr(transfer, "streams_of", lambda device: streams)
+    monkeypatch.setattr(tensors, "streams_of", lambda device: streams)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: streams.note("pin") or self)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: streams.note("claim"))
     for step, _ in enumerate(stoker.Loader(range(2), device="meta")):
@@ -324,7 +333,7 @@ def test_a_batch_is_copied_ahead_on_the_side_and_waited_for_alone(monkeypatch):
 
 def test_only_dense_tensors_are_pinned_and_only_for_a_device_that_exists(monkeypatch):
     streams, strides = LoggingStreams(), []
-    monkeypatch.setattr(transfer, "streams_of", lambda device: streams)
+    monkeypatch.setattr(tensors, "streams_of", lambda device: streams)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: strides.append(t.stride()) or t)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
     batch = Wrapper(expanded=torch.ones(3).expand(2, 3), sliced=torch.ones(2, 9)[:, :3])

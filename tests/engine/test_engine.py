@@ -64,7 +64,9 @@ def test_a_slow_sample_holds_up_no_other_thread(monkeypatch):
         return decode(*arguments)
 
     monkeypatch.setattr(pillow, "decode_rgb", decode_last)
-    labels = [labels.tolist() for _, labels in stoker.Loader(source, 4, num_workers=2)]
+    loader = stoker.Loader(source, 4, num_workers=2)
+    source.reads = 0  # Planning has read one record, to find the target's fields.
+    labels = [labels.tolist() for _, labels in loader]
     assert labels == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
 
 
@@ -74,6 +76,8 @@ def test_a_slow_sample_holds_up_no_other_thread(monkeypatch):
 def test_work_ahead_is_bounded(options, ahead):
     source = Counted([noise(4, 4)] * 1000)
     batches = iter(stoker.Loader(source, 50, **{"num_workers": 2, **options}))
+    assert source.reads == 1  # Planning reads one record, to find the target's fields.
+    source.reads = 0
     next(batches)
     eventually(lambda: source.reads >= 50 * (1 + ahead))
     time.sleep(0.1)
@@ -253,7 +257,7 @@ def test_a_thread_that_outlasts_its_join_does_not_abort_the_exit(photos):
     code = """
         import time
         from torchvision import transforms as T
-        from stoker._engine import threads
+        from stoker._engine.native import threads
 
         class SlowToDie:
             def __del__(self, sleep=time.sleep):

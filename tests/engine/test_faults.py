@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 import writers as w
+from stoker._engine.threads import Threads
 from support import (
     CROP_AND_FLIP,
     frozen,
@@ -28,7 +29,6 @@ from support import (
 )
 
 import stoker
-from stoker._engine.threads import Threads
 from stoker._sources.packing.database import Database
 from stoker._storage.cache.copies import Copies
 

@@ -18,7 +18,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import stoker
-from stoker._engine.processes import pool
+from stoker._engine.executors import processes
 
 LINUX = pytest.mark.skipif(sys.platform != "linux", reason="it looks into /proc")
 
@@ -144,7 +144,7 @@ def test_two_loops_at_once(persistent):
 
 
 def test_workers_leave_by_themselves_when_an_epoch_ends(monkeypatch):
-    monkeypatch.setattr(pool, "_JOIN_SECONDS", 20)
+    monkeypatch.setattr(processes, "_JOIN_SECONDS", 20)
     monkeypatch.setattr(multiprocessing.process.BaseProcess, "kill", None)
     assert all(ids(numbers()) == list(range(8)) for _ in range(5))
 

@@ -29,7 +29,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import stoker
-from stoker._engine.ray.troupe import Troupe
+from stoker._engine.executors.ray.executor import ActorPool
 from stoker.detection import MatchAnchors
 from stoker.integrations import RayExecutor
 from stoker.sources import Arrays
@@ -53,18 +53,18 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def troupe(cluster):
-    yield (shared := Troupe())
-    shared.dismiss()
+def actors(cluster):
+    yield (shared := ActorPool())
+    shared.close()
 
 
 @pytest.fixture
-def remote(troupe):
+def remote(actors):
     """Makes loaders that all use the same two actors, since each takes seconds to start."""
 
     def make(data, batch_size=4, **options):
         loader = local(data, batch_size, executor=PAIR, **options)
-        loader._run.workforce.troupe = troupe
+        loader._state.engine.executors.actors = actors
         return loader
 
     return make
@@ -422,7 +422,7 @@ def test_losing_the_last_node_is_an_error(cluster):
     # The long patience above is for the start, on a busy machine.
     hurried = SimpleNamespace(monotonic=itertools.count(time.monotonic(), 200).__next__)
     with ExitStack() as stack:
-        stack.enter_context(mock.patch("stoker._engine.ray.roster.time", hurried))
+        stack.enter_context(mock.patch("stoker._engine.executors.ray.cluster.time", hurried))
         stack.enter_context(pytest.raises(RuntimeError, match=r"0 of 1 Ray actors .* was lost"))
         for _ in loop:
             delivered += 1

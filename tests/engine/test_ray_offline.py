@@ -15,7 +15,8 @@ from torchvision import transforms as T
 
 import stoker
 from stoker._base.memory import BatchMemory
-from stoker._engine.ray import brief, report
+from stoker._engine.executors.ray import config
+from stoker._engine.executors.ray.actor import Reply
 from stoker.integrations import RayExecutor
 
 FLOATS = [*CROP_AND_FLIP, T.ToTensor()]
@@ -79,15 +80,17 @@ def test_ray_is_needed_only_for_loops(photos, monkeypatch):
 )
 def test_the_default_size_leaves_room(photos, executor, nodes, options, team):
     found = mock.Mock(free_resources=lambda: {"CPU": sum(nodes)}, node_cores=lambda: nodes)
-    with mock.patch("stoker._engine.ray.troupe.Cluster", return_value=found):
-        assert local(photos, executor=executor, **options)._work_for_loop().team == team
+    state = (loader := local(photos, executor=executor, **options))._state
+    with mock.patch("stoker._engine.executors.ray.executor.Cluster", return_value=found):
+        state.engine.executors.actors.measure_capacity(state.plan())
+    assert "{} Ray actor(s) of {} thread(s)".format(*team) in loader.explain()
 
 
 def test_a_received_tensor_has_the_storage_that_it_was_copied_into():
     """Pinned memory is safe from reuse during a transfer only if this holds."""
     block, images = torch.empty(1 << 17, dtype=torch.uint8), torch.rand(2, 1 << 14)
     with mock.patch.object(BatchMemory, "allocate", return_value=block):
-        received = report.Unpacker(None, 0).unpack(report.packed(report.Report(images, [])))
+        received = Reply.from_pieces(Reply(images, []).pieces(), BatchMemory(False, 0))
     assert torch.equal(received.outcome, images)
     assert received.outcome.untyped_storage() is block.untyped_storage()
 
@@ -96,5 +99,5 @@ def test_a_map_that_its_file_does_not_show_is_sent_by_value(tmp_path):
     np.save(tmp_path / "pixels.npy", noise(8, 8))
     private = np.load(tmp_path / "pixels.npy", mmap_mode="c")
     private[0] = 7
-    stream, *buffers = brief._pickled(private, None)
+    stream, *buffers = config._pickled(private, None)
     assert (pickle.loads(stream, buffers=buffers)[0] == 7).all()

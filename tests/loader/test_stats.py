@@ -10,7 +10,7 @@ from torchvision import transforms as T
 
 import stoker
 from stoker._base import host
-from stoker._loader.verdict import Setting, Times, judge
+from stoker._loader.diagnosis import Setting, Times, diagnose
 
 
 @pytest.fixture(autouse=True)
@@ -119,4 +119,4 @@ def test_more_workers_are_no_cure_for_a_slow_batch_hook(photos):
     ],
 )
 def test_the_other_verdicts(waits, stages, setting, expected):
-    assert expected in str(judge(Times(10, *waits, stages, {}, {}), Setting(2, 2, **setting)))
+    assert expected in str(diagnose(Times(10, *waits, stages, {}, {}), Setting(2, 2, 2, **setting)))

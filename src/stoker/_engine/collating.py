@@ -9,34 +9,36 @@ from torch.utils.data import default_collate
 from torchvision.transforms import PILToTensor
 
 from stoker._base.errors import DataError, add_note
-from stoker._base.fields import geometry_in
+from stoker._base.fields import fields_in
 from stoker._engine.detection import Collate
-from stoker._engine.work import Output
+from stoker._engine.plan import OutputOptions
 from stoker._transforms.plan.inline import NativeIfPil
 from stoker._transforms.plan.levels import cast_floats
 
 _pil_to_tensor = NativeIfPil([PILToTensor()])
 
-Labeller = Callable[[int], str]  # names the sample at a place in the batch
+Labeller = Callable[[int], str]  # Names the sample in a row of the batch.
 
 
-def collate(samples: list[Any], label: Labeller, ragged: Collate | None) -> Any:
-    """default_collate or ours, but PIL images become tensors, and a wrong size is named."""
+def collate(samples: list[Any], label: Labeller, detection: Collate | None) -> Any:
+    """Collates as default_collate or `detection` does, but PIL images become tensors."""
     samples = [with_tensors(sample) for sample in samples]
-    if ragged is None or ragged.images == "stacked":
+    if detection is None or detection.images == "stacked":
         _check_sizes(samples, label)
-    if ragged:
-        return ragged(samples)
+    if detection:
+        return detection(samples)
+    if _have_other_keys(samples) and fields_in(samples):
+        return Collate(images="stacked")(samples)  # default_collate would drop those fields.
     try:
         return default_collate(samples)
     except RuntimeError as error:
-        if geometry_in(samples):
+        if fields_in(samples):
             add_note(error, "for targets with boxes, pass collate_fn=stoker.detection.Collate()")
         raise
 
 
 def with_views_joined(batch: Any) -> Any:
-    """timm's order: all of the first view, then all of the next."""
+    """Puts the views in timm's order: all of the first view, then all of the next."""
     if not isinstance(batch, list) or not isinstance(batch[0], list):
         return batch
     views, *others = batch
@@ -46,7 +48,7 @@ def with_views_joined(batch: Any) -> Any:
 
 
 def repeated(targets: Any, times: int) -> Any:
-    """Collated targets, as if the samples had come that many times over."""
+    """Returns collated targets as if the samples had come that many times over."""
     if isinstance(targets, torch.Tensor):
         return torch.cat([targets] * times)
     if isinstance(targets, dict):
@@ -56,7 +58,7 @@ def repeated(targets: Any, times: int) -> Any:
     return [repeated(item, times) for item in targets]
 
 
-def formatted(batch: Any, output: Output) -> Any:
+def formatted(batch: Any, output: OutputOptions) -> Any:
     """Applies `dtype` and `channels_last` to a batch's images."""
     if type(batch) in (tuple, list) and batch:
         return type(batch)([_formatted(batch[0], output), *batch[1:]])
@@ -69,6 +71,13 @@ def with_tensors(value: Any) -> Any:
     if type(value) is dict:
         return {key: with_tensors(item) for key, item in value.items()}
     return _pil_to_tensor(value) if isinstance(value, Image.Image) else value
+
+
+def _have_other_keys(samples: list[Any]) -> bool:
+    """Whether these are (image, dict) pairs, and a later dict has a key that the first lacks."""
+    if not all(type(own) is tuple and len(own) == 2 and type(own[1]) is dict for own in samples):
+        return False
+    return any(target.keys() - samples[0][1].keys() for _, target in samples)
 
 
 def _check_sizes(samples: list[Any], label: Labeller) -> None:
@@ -87,7 +96,7 @@ def _check_sizes(samples: list[Any], label: Labeller) -> None:
             )
 
 
-def _formatted(images: Any, output: Output, nested: bool = False) -> Any:
+def _formatted(images: Any, output: OutputOptions, nested: bool = False) -> Any:
     """Inside a container, only tensors of three or more dimensions are taken for images."""
     if type(images) in (tuple, list):
         return type(images)(_formatted(item, output, nested=True) for item in images)

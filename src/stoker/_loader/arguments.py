@@ -16,9 +16,9 @@ from stoker._base import host
 from stoker._base.errors import import_extra
 from stoker._engine.cache.settings import Cache
 from stoker._engine.device import memory
-from stoker._engine.device.nesting import Fields
+from stoker._engine.device.nesting import FieldNames
 from stoker._engine.device.transfer import Transfer, checked_device, checked_fields
-from stoker._engine.ray.settings import RESERVED_OPTIONS, RayExecutor
+from stoker._engine.executors.ray.settings import RESERVED_OPTIONS, RayExecutor
 from stoker._sampling import samplers
 from stoker._sampling.adaptive import AdaptiveBatchSize
 from stoker._sampling.index_sampler import SamplerOptions, size_of
@@ -124,13 +124,6 @@ def chosen_seed(
     return int(torch.randint(1 << 53, (), generator=generator, device=device)), True
 
 
-def workers(num_workers: int | None, dataset: Any) -> int:
-    if num_workers is not None:
-        return whole_number("num_workers", num_workers, 0)
-    # Each worker would give all the samples of a stream that does not shard itself.
-    return 0 if isinstance(dataset, IterableDataset) else host.default_workers()
-
-
 def seconds(timeout: float) -> float:
     if not timeout >= 0:
         raise ValueError(f"timeout must be 0, for none, or more, not {timeout!r}")
@@ -218,7 +211,7 @@ def _checked_executor(asked: RayExecutor) -> RayExecutor:
     )
 
 
-def transfer(device: Any, on_host: Fields, cache: Cache | None) -> Transfer | None:
+def transfer(device: Any, on_host: FieldNames, cache: Cache | None) -> Transfer | None:
     kept_on = None if cache is None or cache.device is None else checked_device(cache.device)
     chosen = kept_on if device is None else checked_device(device)
     if chosen is None:

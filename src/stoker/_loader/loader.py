@@ -2,32 +2,27 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from multiprocessing.context import BaseContext
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from PIL import Image
 from torch.utils.data import default_collate, default_convert
 
 from stoker._base.errors import DataError
-from stoker._base.fields import GeometryFound
 from stoker._codecs.pillow import DecodeOptions
 from stoker._engine.cache.settings import Cache, Level
-from stoker._engine.interleaving import count_streams
-from stoker._engine.lookahead import make_one_batch
-from stoker._engine.ray.settings import RayExecutor
-from stoker._engine.work import Crew, Handover, Output, Work
+from stoker._engine.executors.ray.settings import RayExecutor
+from stoker._engine.plan import ExecutionPlan, OutputOptions, WorkerOptions
 from stoker._loader import arguments
-from stoker._loader.explain import explain_work
-from stoker._loader.loop import Loop, Run
-from stoker._loader.planning import Wishes, plan_work
+from stoker._loader.checks import warn_of_frozen_draws
+from stoker._loader.explain import explain_plan
+from stoker._loader.iterator import LoaderIterator, LoaderState
+from stoker._loader.planning import LoaderOptions
 from stoker._loader.preview import preview_batch
 from stoker._loader.state import State
 from stoker._loader.stats import Stats
 from stoker._loader.trace import Trace, trace_batch
-from stoker._loader.unwrapping import unwrap_dataset
-from stoker._loader.watch import warn_of_frozen_draws
 from stoker._sampling.adaptive import AdaptiveBatchSize
 from stoker._sampling.batch_indices import BatchIndices
 from stoker._sampling.index_sampler import IndexSampler, SamplerOptions
@@ -36,10 +31,8 @@ from stoker._sampling.progress import checked_epoch
 from stoker._sampling.sampler import shown_samplers
 from stoker._sampling.streams import StreamOrder
 from stoker._sources.fingerprint import Fingerprint, take_fingerprint
-from stoker._transforms.plan.mixing import plan_mix
+from stoker._sources.unwrapping import unwrap_dataset
 from stoker._transforms.plan.plan import Transform
-
-_T = TypeVar("_T")
 
 
 class Loader:
@@ -62,8 +55,8 @@ class Loader:
         seed: Decides the order and every draw. None takes one from `generator`, or else from torch.
         distributed: True shares each epoch out among the ranks of the process group, and
             (rank, world_size) does so without one. False gives every rank all the samples.
-        num_workers: Threads, or processes if Python code has to run. None fits them to the cores
-            allowed; 0 uses the caller's thread.
+        num_workers: Threads, or processes if your own code has to run. With None, native work takes
+            all the cores allowed, and your code runs in this process. 0 uses the caller's thread.
         device: Batches come on it. Their bytes are copied a batch ahead, and become floats there.
         on_host: Fields that stay off the device: names at any depth, or positions in the batch.
         dtype: Casts float output; uint8 output stays as it is.
@@ -122,10 +115,10 @@ class Loader:
         in_order: bool = True,
         pin_memory_device: str = "",
     ) -> None:
-        self._dataset = arguments.opened(dataset)
-        cache = arguments.cache(cache, self._dataset)
+        dataset = arguments.opened(dataset)
+        cache = arguments.cache(cache, dataset)
         transfer = arguments.transfer(device, on_host, cache)
-        size_controller = arguments.size_controller(batch_size, self._dataset, transfer)
+        size_controller = arguments.size_controller(batch_size, dataset, transfer)
         if size_controller and batch_sampler is not None:
             raise ValueError("batch_sampler cannot be combined with an adaptive batch size")
         asked = SamplerOptions(
@@ -140,9 +133,9 @@ class Loader:
             distributed=arguments.ranks(distributed),
             finds_replacements=arguments.error_policy(on_error) != "raise",
         )
-        ordering = arguments.checked_ordering(self._dataset, asked)
+        ordering = arguments.checked_ordering(dataset, asked)
         batched = ordering.batch_size is not None or batch_sampler is not None
-        output = Output(
+        output = OutputOptions(
             batch_size=ordering.batch_size,
             batched=batched,
             collate_fn=None if collate_fn is _default_collate_fn(batched) else collate_fn,
@@ -150,44 +143,38 @@ class Loader:
             channels_last=bool(channels_last),
             pinned=arguments.can_pin(pin_memory),
         )
-        crew = Crew(
-            count=arguments.workers(num_workers, self._dataset),
+        workers = WorkerOptions(
+            count=arguments.optional_number("num_workers", num_workers, 0),
             prefetch_factor=arguments.optional_number("prefetch_factor", prefetch_factor, 1),
             timeout=arguments.seconds(timeout),
             persistent=bool(persistent_workers),
             init=worker_init_fn,
             context=arguments.context(multiprocessing_context),
-            executor=arguments.executor(executor, self._dataset, cache),
+            ray=arguments.executor(executor, dataset, cache),
         )
-        self._wishes = Wishes(
+        options = LoaderOptions(
             transform=transform,
             target_transform=target_transform,
             sample_hook=arguments.hook("sample_hook", sample_hook),
             output=output,
-            handover=Handover(transfer, arguments.hook("batch_hook", batch_hook)),
+            batch_hook=arguments.hook("batch_hook", batch_hook),
+            transfer=transfer,
             cache=cache,
             decoding=DecodeOptions(bool(allow_truncated), bool(exif_orientation)),
             on_error=on_error,
-            crew=crew,
+            workers=workers,
         )
-        self._mix = mix
-        self._mixup_enabled = True
-        self._fingerprint: Fingerprint | None = None
-        self._index_sampler = IndexSampler(
-            self._dataset,
-            ordering,
-            size_controller,
-            *arguments.chosen_seed(seed, generator, ordering),
-        )
-        self._run = Run(self._index_sampler)
+        seeds = arguments.chosen_seed(seed, generator, ordering)
+        self._index_sampler = IndexSampler(dataset, ordering, size_controller, *seeds)
+        self._state = LoaderState(dataset, options, mix, self._index_sampler)
         self._sampler, self._batch_sampler = shown_samplers(self._index_sampler)
-        recipe = self._work().recipe  # A mistake should show here, not at the first batch.
-        if recipe.frozen and any(plan.program.is_random for plan in recipe.plans):
+        spec = self._state.plan().spec  # A mistake should show here, not at the first batch.
+        if spec.fixed_seeds and any(plan.program.is_random for plan in spec.plans):
             warn_of_frozen_draws(self._index_sampler)
 
     @property
     def dataset(self) -> Any:
-        return self._dataset
+        return self._state.dataset
 
     @property
     def batch_size(self) -> int | None:
@@ -196,7 +183,7 @@ class Loader:
 
     @property
     def device(self) -> torch.device | None:
-        transfer = self._wishes.handover.transfer
+        transfer = self._state.options.transfer
         return transfer.device if transfer else None
 
     @property
@@ -205,11 +192,14 @@ class Loader:
 
     @property
     def num_workers(self) -> int:
-        return self._wishes.crew.count
+        """The number that was given, or else how many threads the loader has chosen."""
+        if (asked := self._state.options.workers.count) is not None:
+            return asked
+        return self._state.engine.parallelism(self._state.latest_plan()).cores
 
     @property
     def pin_memory(self) -> bool:
-        return self._wishes.output.pinned
+        return self._state.options.output.pinned
 
     @pin_memory.setter
     def pin_memory(self, pin_memory: bool) -> None:
@@ -217,14 +207,14 @@ class Loader:
 
     @property
     def collate_fn(self) -> Callable[[Any], Any]:
-        output = self._wishes.output
+        output = self._state.options.output
         return (
             _default_collate_fn(output.batched) if output.collate_fn is None else output.collate_fn
         )
 
     @collate_fn.setter
     def collate_fn(self, collate_fn: Callable[[Any], Any] | None) -> None:
-        is_default = collate_fn is _default_collate_fn(self._wishes.output.batched)
+        is_default = collate_fn is _default_collate_fn(self._state.options.output.batched)
         self._change_output(collate_fn=None if is_default else collate_fn)
 
     @property
@@ -244,32 +234,28 @@ class Loader:
     @property
     def padding(self) -> int:
         """How many samples at the end of the batch just delivered are only repeats."""
-        return self._run.padding
+        return self._state.padding
 
     @property
     def mixup_enabled(self) -> bool:
         """Whether the next loop mixes. For timm's mixers this is their own switch."""
-        if switch := self._mix_switch():
-            return bool(switch.mixup_enabled)
-        return self._mix is not None and self._mixup_enabled
+        return self._state.mixup_enabled
 
     @mixup_enabled.setter
     def mixup_enabled(self, enabled: bool) -> None:
-        self._mixup_enabled = bool(enabled)
-        if switch := self._mix_switch():
+        self._state.mix_is_on = bool(enabled)
+        if switch := self._state.mix_switch:
             switch.mixup_enabled = bool(enabled)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, also after a resume."""
-        if self._index_sampler.size_controller:
-            raise TypeError("with an adaptive batch size, the number of steps is not known ahead")
-        return len(self._index_sampler.order())
+        return self._state.count_steps()
 
     def __bool__(self) -> bool:
         return self._index_sampler.size_controller is not None or len(self) > 0
 
-    def __iter__(self) -> Loop:
-        return Loop(self._run, self._work_for_loop, self.__len__)
+    def __iter__(self) -> LoaderIterator:
+        return LoaderIterator(self._state)
 
     def __enter__(self) -> "Loader":
         return self
@@ -283,14 +269,17 @@ class Loader:
         With `step` it starts there, for a checkpoint that counts steps and holds no state.
         """
         if step is not None:
-            before = self._step(self._work(), epoch, step - 1).reached if step else 0
+            before = self._plan_and_step(epoch, step - 1)[1].reached if step else 0
             self._index_sampler.load(self._index_sampler.seed(), checked_epoch(epoch), before, None)
         self._index_sampler.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch delivered: small, safe for JSON, equal on all ranks."""
-        if self._fingerprint is None or self._fingerprint.size != self._index_sampler.size:
-            self._fingerprint = self._take_fingerprint()
+        if (
+            self._state.fingerprint is None
+            or self._state.fingerprint.size != self._index_sampler.size
+        ):
+            self._state.fingerprint = self._take_fingerprint()
         index_sampler, progress = self._index_sampler, self._index_sampler.current_progress()
         return State(
             seed=index_sampler.seed(),
@@ -299,7 +288,7 @@ class Loader:
             streams=progress.streams,
             shuffle=index_sampler.ordering.shuffle,
             order=index_sampler.order().name,
-            data=self._fingerprint,
+            data=self._state.fingerprint,
             sizes=index_sampler.size_controller.to_dict()
             if index_sampler.size_controller
             else None,
@@ -311,95 +300,68 @@ class Loader:
         Raises ValueError, with the reason, if the state is damaged or from other data.
         """
         saved, index_sampler = State.from_dict(state), self._index_sampler
-        self._fingerprint = None
+        self._state.fingerprint = None
         data = self._take_fingerprint(in_full=state["version"] == 1)
         saved.check_fits(data, index_sampler.ordering.shuffle, index_sampler.order().name)
         index_sampler.check_position(saved.position)
         if saved.streams:
-            saved.check_streams_fit(count_streams(self._work()), index_sampler.rank)
+            copies = self._state.engine.parallelism(self._state.plan()).dataset_copies
+            saved.check_streams_fit(copies, index_sampler.rank)
         if index_sampler.size_controller:
             index_sampler.size_controller.load(saved.sizes)
         index_sampler.load(saved.seed, saved.epoch, saved.position, saved.streams)
 
     def batch_at(self, epoch: int, step: int) -> Any:
         """Makes any one batch, at the cost of one batch. The loader's position does not move."""
-        made = self._revisit(make_one_batch, epoch, step)
-        if made.is_gap:
+        result = self._state.engine.make_batch(*self._plan_and_step(epoch, step))
+        if result.is_skipped:
             raise DataError(
-                f"step {step} has no batch, since all of it is skipped: {made.failures}"
+                f"step {step} has no batch, since all of it is skipped: {result.failures}"
             )
-        return made.batch
+        return result.batch
 
     def trace(self, epoch: int, step: int) -> list[Trace]:
-        """The index, name and random draws of each sample of a batch."""
-        return self._revisit(trace_batch, epoch, step)
+        """Returns the index, name and random parameters of each sample of a batch."""
+        return trace_batch(self._state.engine, *self._plan_and_step(epoch, step))
 
     def preview(self, epoch: int = 0, step: int = 0) -> Image.Image:
-        """A labelled contact sheet of that batch, with its normalising undone."""
-        return self._revisit(partial(preview_batch, number=step), epoch, step)
+        """Returns a labelled contact sheet of that batch, with its normalising undone."""
+        return preview_batch(self._state.engine, *self._plan_and_step(epoch, step), step)
 
     def stats(self) -> Stats:
-        """Speed, waiting, caches, memory and failures so far. Print it, or use `as_dict()`."""
-        readings = (
-            list(self._index_sampler.size_controller.readings)
-            if self._index_sampler.size_controller
-            else []
+        """Returns speed, waiting, caches, memory and failures. Print it, or use `as_dict()`."""
+        plan, engine = self._state.latest_plan(), self._state.engine
+        return self._state.metrics.stats(
+            plan, engine.parallelism(plan), engine.cache_usage(), engine.index_bytes(plan)
         )
-        stats = self._run.tally.snapshot(self.num_workers, self._run.cache.usage(), readings)
-        troupe = self._run.workforce.troupe
-        if troupe.team is None:
-            return stats
-        return replace(stats, workers=troupe.team.cores, index_bytes=troupe.index_bytes)
 
     def explain(self) -> str:
-        """How batches are made: what is native, what is not, and why."""
-        work = replace(self._work(), team=self._run.workforce.troupe.team)
-        return explain_work(work, self._index_sampler.seed(), self._run.tally.index_problem)
+        """Says how batches are made: what is native, what is not, and why."""
+        state, seed = self._state, self._index_sampler.seed()
+        plan = state.plan()
+        return explain_plan(plan, state.engine.parallelism(plan), seed, state.metrics.index_problem)
 
     def close(self) -> None:
-        """Stops the workers, and frees their batches and the cache. A later loop starts anew."""
-        self._run.close()
+        """Stops the workers, and frees their batches and the cache. A later epoch starts anew."""
+        self._state.close()
 
     def _change_output(self, **changes: Any) -> None:
-        self._wishes = replace(self._wishes, output=replace(self._wishes.output, **changes))
+        options = self._state.options
+        self._state.options = replace(options, output=replace(options.output, **changes))
 
-    def _step(self, work: Work, epoch: int, step: int) -> BatchIndices:
-        if isinstance(work.order, StreamOrder):
-            raise TypeError("an IterableDataset's batches can only be made in order")
+    def _plan_and_step(self, epoch: int, step: int) -> tuple[ExecutionPlan, BatchIndices]:
+        # The seed comes first: a plan with fixed seeds needs the one that all ranks have.
         place = (self._index_sampler.seed(), checked_epoch(epoch), step)
-        return (
-            recorded_step(work.size_controller, work.order, *place)
-            if work.size_controller
-            else work.order.step_at(*place)
-        )
-
-    def _revisit(self, visit: Callable[[Work, BatchIndices], _T], epoch: int, step: int) -> _T:
-        self._index_sampler.seed()  # Frozen draws need the one that all ranks have.
-        work = self._run.cache.attached(self._work())
-        try:
-            return visit(work, self._step(work, epoch, step))
-        except GeometryFound as found:
-            self._run.geometry = found.kind
-        return self._revisit(visit, epoch, step)
-
-    def _mix_switch(self) -> Any:
-        mixers = (self._mix, self._wishes.output.collate_fn)
-        return next((mixer for mixer in mixers if hasattr(mixer, "mixup_enabled")), None)
+        plan = self._state.plan()
+        if isinstance(plan.order, StreamOrder):
+            raise TypeError("an IterableDataset's batches can only be made in order")
+        if plan.size_controller:
+            return plan, recorded_step(plan.size_controller, plan.order, *place)
+        return plan, plan.order.step_at(*place)
 
     def _take_fingerprint(self, in_full: bool = False) -> Fingerprint:
-        data = unwrap_dataset(self._dataset)
+        data = unwrap_dataset(self.dataset)
         return take_fingerprint(self._index_sampler.size, data.index_map, data.source_set, in_full)
-
-    def _work_for_loop(self) -> Work:
-        self._index_sampler.prepare_loop()
-        self._fingerprint = None  # The user's dataset may have been edited.
-        return self._run.workforce.staffed(self._run.cache.attached(self._work()))
-
-    def _work(self) -> Work:
-        """Made anew for every loop, since the dataset or its transform may have been changed."""
-        mix = plan_mix(self._mix, self.mixup_enabled)
-        wishes = replace(self._wishes, geometry=self._run.geometry)
-        return plan_work(self._dataset, wishes, mix, self._index_sampler)
 
 
 def _default_collate_fn(batched: bool) -> Callable[[Any], Any]:

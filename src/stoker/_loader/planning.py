@@ -1,185 +1,279 @@
-"""Fits the Loader's arguments to the user's data, at the start of each loop."""
+"""Fits the Loader's arguments to the user's data, at the start of each epoch."""
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import TensorDataset
 
-from stoker._base.fields import Geometry
+from stoker._base.fields import Fields
 from stoker._base.host import instruction_set
 from stoker._base.names import full_name
+from stoker._base.tensors import streams_of
 from stoker._codecs.pillow import DecodeOptions
 from stoker._engine.cache.settings import Cache
 from stoker._engine.detection import Collate
-from stoker._engine.device.transfer import streams_of
-from stoker._engine.mixing import MIXABLE
-from stoker._engine.work import Crew, Handover, Output, Recipe, TensorRows, Work, is_users_hook
-from stoker._loader.leaf_plans import Shaping, plan_leaves
-from stoker._loader.unwrapping import Unwrapped, unwrap_dataset
+from stoker._engine.device.transfer import Transfer
+from stoker._engine.mixing import MIXABLE, MIXES_FIELDS
+from stoker._engine.plan import (
+    BatchSpec,
+    ExecutionPlan,
+    Fetch,
+    OutputOptions,
+    WorkerOptions,
+    is_users_hook,
+)
 from stoker._sampling.fixed_seeds import FixedSeeds
 from stoker._sampling.index_sampler import IndexSampler
 from stoker._sampling.streams import StreamOrder
-from stoker._sources.arrays import Arrays
+from stoker._sources.arrays import Arrays, pixels_of
 from stoker._sources.index_map import Cycled
 from stoker._sources.source import Source
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import has_own
+from stoker._sources.unwrapping import Leaf, Unwrapped, unwrap_dataset
 from stoker._storage.cache.index import IndexLocation
 from stoker._storage.location import protocol_of
-from stoker._transforms.plan.boxes import fixed_size
+from stoker._transforms.fields import fixed_size, plan_with_fields
+from stoker._transforms.matching import MatchAnchors
+from stoker._transforms.ops.views import Views
+from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.mixing import MixPlan
-from stoker._transforms.plan.plan import TransformPlan
+from stoker._transforms.plan.plan import ImageType, TransformPlan
 from stoker._transforms.plan.steps import flatten
-
-_PLAIN_CONTAINERS = (list, tuple, range, np.ndarray, torch.Tensor, TensorDataset)
+from stoker._transforms.plan.translate import python_plan
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """The Loader's arguments about samples and batches."""
+class LoaderOptions:
+    """The Loader's arguments about samples, batches and workers."""
 
     transform: Any
     target_transform: Any
     sample_hook: Callable[[Any, Any], Any] | None
-    output: Output
-    handover: Handover
+    batch_hook: Callable[[Any], Any] | None
+    output: OutputOptions
+    transfer: Transfer | None
     cache: Cache | None
     decoding: DecodeOptions
     on_error: str
-    crew: Crew
-    geometry: Geometry = Geometry.NONE  # that has been found in the targets so far
+    workers: WorkerOptions
+
+    @property
+    def keeps_finished_samples(self) -> bool:
+        return self.cache is not None and self.cache.level == "transformed"
 
 
-def plan_work(
-    dataset: Any, wishes: Wishes, mix: MixPlan | None, index_sampler: IndexSampler
-) -> Work:
-    data = unwrap_dataset(dataset)
-    _check_wishes_fit(dataset, data, wishes)
-    recipe = _recipe(data, wishes, mix, index_sampler)
-    if recipe.frozen and not _core_can_keep(recipe, wishes):
-        loose = replace(wishes, output=replace(wishes.output, loose=True))
-        recipe = _recipe(data, loose, mix, index_sampler)
-    _check_recipe(recipe)
-    # Unbatched samples would be the container's own memory, where a worker makes copies.
-    plain = (
-        wishes.output.batched
-        and data.is_untransformed
-        and all(type(leaf.dataset) in _PLAIN_CONTAINERS for leaf in data.leaves)
-    )
-    return Work(
-        dataset=dataset,
-        source_set=data.source_set,
-        why_not_native=data.why_not,
-        tensor_rows=_tensor_rows(data, recipe) if plain else None,
-        is_plain=plain,
-        recipe=recipe,
-        order=index_sampler.order(),
-        rank=index_sampler.rank,
-        crew=wishes.crew,
-        size_controller=index_sampler.size_controller,
-        handover=wishes.handover,
-        cache=wishes.cache,
-    )
-
-
-def _recipe(
-    data: Unwrapped, wishes: Wishes, mix: MixPlan | None, index_sampler: IndexSampler
-) -> Recipe:
-    source_set, order, handover = data.source_set, index_sampler.order(), wishes.handover
-    geometry = max(data.geometry, wishes.geometry)
-    output = _output(data, wishes, geometry)
-    shows_images = is_users_hook(wishes.sample_hook)
-    shaping = Shaping(wishes.transform, output, geometry, shows_images, bool(handover.transfer))
+def plan_epoch(
+    dataset: Any, options: LoaderOptions, mix: MixPlan | None, sampler: IndexSampler
+) -> ExecutionPlan:
+    """Raises ValueError if the arguments do not fit the data or each other."""
+    data = unwrap_dataset(dataset, make_views=Views)
+    _check_options_fit(dataset, data, options)
+    source_set, order, fields = data.source_set, sampler.order(), data.fields
+    output, plans = _output_and_plans(data, fields, options)
     # A dataset that makes its own samples applies its own transforms.
     own_target_transforms = [leaf.target_transforms for leaf in data.leaves] if source_set else [()]
-    return Recipe(
-        plans=plan_leaves(data, shaping),
+    has_later_stage = options.transfer or options.batch_hook or not output.collated
+    spec = BatchSpec(
+        plans=plans,
         target_transforms=tuple(
-            tuple(flatten([own, wishes.target_transform])) for own in own_target_transforms
+            tuple(flatten([own, options.target_transform])) for own in own_target_transforms
         ),
-        mix=mix,
+        decoding=tuple(
+            source.decode_options(options.decoding)
+            if isinstance(source, Stored)
+            else options.decoding
+            for source in (source_set.sources if source_set else [None])
+        ),
+        fields=fields,
+        sample_hook=options.sample_hook,
         output=output,
-        decoding=wishes.decoding,
-        on_error=wishes.on_error,
+        mix=mix if mix and mix.native and not has_later_stage else None,
+        on_error=options.on_error,
         must_deliver=not isinstance(order, StreamOrder) and order.ranks > 1,
-        index=_index_place(source_set.sources) if source_set else None,
+        index=_index_location(source_set.sources) if source_set else None,
         simd=instruction_set(),
-        geometry=geometry,
-        sample_hook=wishes.sample_hook,
-        mixes_late=bool(handover.transfer or handover.batch_hook),
-        frozen=_frozen(data, index_sampler)
-        if wishes.cache and wishes.cache.level == "transformed"
-        else None,
+        fixed_seeds=_fixed_seeds(data, sampler) if options.keeps_finished_samples else None,
     )
+    plan = ExecutionPlan(
+        dataset=dataset,
+        data=data,
+        source_set=source_set,
+        fetch=Fetch.NATIVE if source_set else _python_fetch(data, spec),
+        spec=spec,
+        order=order,
+        size_controller=sampler.size_controller,
+        rank=sampler.rank,
+        workers=options.workers,
+        cache=options.cache,
+        transfer=options.transfer,
+        batch_hook=options.batch_hook,
+        mix=mix,
+    )
+    _check_plan(plan)
+    return plan
 
 
-def _output(data: Unwrapped, wishes: Wishes, geometry: Geometry) -> Output:
-    output, transfer = wishes.output, wishes.handover.transfer
-    # Loose samples are copied once more, into their batch, and only that is worth pinning.
-    if transfer and streams_of(transfer.device):
-        output = replace(output, pinned=not output.loose)
-    if geometry and output.batched and output.collate_fn is None:
+def _output_and_plans(
+    data: Unwrapped, fields: Fields, options: LoaderOptions
+) -> tuple[OutputOptions, tuple[TransformPlan, ...]]:
+    """Returns a plan for each source, such that their samples fit into one batch.
+
+    There is one plan in all for a dataset that makes its own samples.
+    """
+    output = _with_collate(data, fields, options)
+    # Planning tries steps out, and v2.ToImage would put its result on the default device.
+    is_on_cpu = torch.get_default_device().type == "cpu"
+    with contextlib.nullcontext() if is_on_cpu else torch.device("cpu"):
+        plans = None
+        if not data.why_not and _core_may_collate(fields, options):
+            plans = _stacked_plans(data.leaves, fields, options, output)
+        collated = plans is not None or not options.keeps_finished_samples
+        if data.why_not:
+            tensors = bool(data.leaves) and all(map(_is_tensor_dataset, data.leaves))
+            plans = (python_plan(list(flatten(options.transform)), may_get_pil=not tensors),)
+        elif plans is None:
+            plans = _plan_each(data.leaves, fields, options, can_stack=False)
+    if options.transfer and streams_of(options.transfer.device):
+        # Samples for the cache stage are copied again, and only their batch is worth pinning.
+        output = replace(output, pinned=collated)
+    return replace(output, collated=collated), plans
+
+
+def _core_may_collate(fields: Fields, options: LoaderOptions) -> bool:
+    """With a 'transformed' cache, it may only if a finished sample is just what it has written."""
+    if not options.keeps_finished_samples:
+        return True
+    assert options.cache is not None
+    is_kept_elsewhere = options.cache.device is not None or options.workers.ray is not None
+    hooks = (options.sample_hook, options.batch_hook)
+    return not (is_kept_elsewhere or fields or any(hook is not None for hook in hooks))
+
+
+def _with_collate(data: Unwrapped, fields: Fields, options: LoaderOptions) -> OutputOptions:
+    """Chooses the collate function for targets with fields, and whether it stacks the images."""
+    output = options.output
+    if fields and output.batched and output.collate_fn is None:
         output = replace(output, collate_fn=Collate())
-    if output.ragged and output.ragged.images is None:
-        each = [[leaf.transforms, wishes.transform] for leaf in data.leaves] or [[wishes.transform]]
-        sizes = {fixed_size(list(flatten(steps))) for steps in each}
+    if (collate := output.detection_collate) and collate.images is None:
+        each = [[leaf.transforms, options.transform] for leaf in data.leaves]
+        sizes = {fixed_size(list(flatten(steps))) for steps in each or [[options.transform]]}
         images: Any = "list" if None in sizes or len(sizes) > 1 else "stacked"
-        output = replace(output, collate_fn=replace(output.ragged, images=images))
+        output = replace(output, collate_fn=replace(collate, images=images))
     return output
 
 
-def _frozen(data: Unwrapped, index_sampler: IndexSampler) -> FixedSeeds:
-    period = data.index_map.inner.size if isinstance(data.index_map, Cycled) else index_sampler.size
-    return FixedSeeds(
-        index_sampler.progress.seed,
-        index_sampler.size,
-        min(period, index_sampler.size),
-        index_sampler.ordering.shuffle,
+def _stacked_plans(
+    leaves: list[Leaf], fields: Fields, options: LoaderOptions, output: OutputOptions
+) -> tuple[TransformPlan, ...] | None:
+    """Returns plans that write each image straight into the batch, if there are such."""
+    collate = output.detection_collate
+    is_fast_collate = full_name(output.collate_fn) == "timm.data.loader.fast_collate"
+    stacks = collate.images == "stacked" if collate else output.collate_fn is None
+    changes_targets = any(
+        flatten([options.target_transform, [x.target_transforms for x in leaves]])
     )
+    if not (output.batched and (stacks or is_fast_collate)):
+        return None
+    if options.keeps_finished_samples and changes_targets:
+        return None
+    plans = _plan_each(leaves, fields, options, can_stack=True)
+    shapes, first = {_batch_shape(plan) for plan in plans}, plans[0]
+    if len(shapes) > 1 or None in shapes:
+        return None
+    # The user's hook gets each image as the transform leaves it.
+    shows_images = is_users_hook(options.sample_hook)
+    if shows_images and (first.shows_pil_images or first.forks or output.dtype):
+        return None
+    if is_fast_collate:
+        if not _is_what_fast_collate_makes(first):
+            return None
+        plans = tuple(replace(plan, joins_views=True) for plan in plans)
+    return _with_floats_left(plans) if options.transfer and not shows_images else plans
 
 
-def _core_can_keep(recipe: Recipe, wishes: Wishes) -> bool:
-    """Whether a finished sample is no more than what the core has written."""
-    on_device = wishes.cache is not None and wishes.cache.device is not None
-    elsewhere = on_device or wishes.crew.executor is not None
-    has_more = recipe.works_on_targets or wishes.handover.batch_hook is not None
-    return recipe.plan.stacked_sizes is not None and not (elsewhere or has_more)
-
-
-def _check_wishes_fit(dataset: Any, data: Unwrapped, wishes: Wishes) -> None:
-    for name in ("transform", "target_transform"):
-        if getattr(wishes, name) is not None and has_own(dataset, name):
-            raise ValueError(f"the dataset already has a {name}; give it in one place only")
-    if data.source_set is None and wishes.decoding.exif_orientation:
-        raise ValueError(
-            f"exif_orientation needs stoker to decode the images, but {data.why_not}; "
-            "call PIL.ImageOps.exif_transpose in the dataset"
-        )
-    if data.source_set is None and wishes.cache and wishes.cache.level != "transformed":
-        raise ValueError(
-            f"the cache level {wishes.cache.level!r} needs stoker to read the images, but "
-            f"{data.why_not}; 'transformed' works with any dataset that has a length"
-        )
-
-
-def _check_recipe(recipe: Recipe) -> None:
-    for plan in recipe.plans:
-        _check_mix_fits(recipe.mix, plan)
-        if recipe.frozen and any(getattr(op, "splits", 0) > 1 for op in plan.program.all_ops):
-            raise ValueError(
-                "erasing with splits depends on the place in the batch, so its results cannot be "
-                "kept; use the cache level 'decoded'"
+def _plan_each(
+    leaves: list[Leaf], fields: Fields, options: LoaderOptions, can_stack: bool
+) -> tuple[TransformPlan, ...]:
+    """Thousands of concatenated datasets usually have the same steps, and then share one plan."""
+    known: dict[Any, TransformPlan] = {}
+    plans, output = [], options.output
+    for leaf in leaves:
+        steps = list(flatten([leaf.transforms, options.transform]))
+        shape = pixels_of(leaf.source).shape[1:] if isinstance(leaf.source, Arrays) else ()
+        if (key := (shape, *map(id, steps))) not in known:
+            image = InputSpec.pil_image(*(shape and (shape[2], shape[:2])))
+            known[key] = plan_with_fields(
+                steps,
+                image,
+                fields,
+                can_stack=can_stack,
+                dtype=output.dtype,
+                channels_last=output.channels_last,
             )
-    if recipe.mix and recipe.mix.native and recipe.geometry:
-        raise ValueError("mix would blend the images and leave their boxes or masks as they are")
+        plans.append(known[key])
+    return tuple(plans)
 
 
-def _index_place(sources: Sequence[Source]) -> IndexLocation | None:
-    """None if nothing has to be decoded."""
+def _with_floats_left(plans: tuple[TransformPlan, ...]) -> tuple[TransformPlan, ...]:
+    """Leaves the conversion to the device, if one table for each view serves the whole batch."""
+    distinct = {id(plan): plan for plan in plans}
+    tables = {tuple(view.table for view in plan.program.views) for plan in distinct.values()}
+    if len(tables) > 1 or None in tables.pop():
+        return plans
+    for key, plan in distinct.items():
+        views = tuple(replace(view, leaves_floats=True) for view in plan.program.views)
+        distinct[key] = replace(plan, program=replace(plan.program, views=views))
+    return tuple(distinct[id(plan)] for plan in plans)
+
+
+def _batch_shape(plan: TransformPlan) -> Any:
+    views = zip(plan.program.views, plan.tails, strict=True)
+    kinds = tuple((view.channels, view.dtype, tail.form is ImageType.PIL) for view, tail in views)
+    return plan.stacked_sizes and (plan.stacked_sizes, kinds, plan.forks, plan.joins_views)
+
+
+def _is_what_fast_collate_makes(plan: TransformPlan) -> bool:
+    as_bytes = all(view.dtype == torch.uint8 for view in plan.program.views)
+    return as_bytes and not plan.shows_pil_images
+
+
+def _python_fetch(data: Unwrapped, spec: BatchSpec) -> Fetch:
+    if data.index_map is None:
+        return Fetch.STREAM
+    # Unbatched samples would be the container's own memory, where a worker makes copies.
+    is_plain = spec.output.batched and all(leaf.is_plain for leaf in data.leaves)
+    if not (is_plain and data.is_untransformed) or spec.calls_users_code:
+        return Fetch.DATASET
+    first, output = data.leaves[0], spec.output
+    is_gathered = (
+        _is_tensor_dataset(first)
+        and all(leaf.dataset is first.dataset for leaf in data.leaves)
+        and all(
+            type(t) is torch.Tensor and t.layout == torch.strided for t in first.dataset.tensors
+        )
+        and output.collated
+        and not (output.collate_fn or spec.sample_hook)
+    )
+    return Fetch.TENSORS if is_gathered else Fetch.CONTAINER
+
+
+def _is_tensor_dataset(leaf: Leaf) -> bool:
+    return leaf.is_plain and type(leaf.dataset) is TensorDataset
+
+
+def _fixed_seeds(data: Unwrapped, sampler: IndexSampler) -> FixedSeeds:
+    size = sampler.size
+    period = data.index_map.inner.size if isinstance(data.index_map, Cycled) else size
+    return FixedSeeds(sampler.progress.seed, size, min(period, size), sampler.ordering.shuffle)
+
+
+def _index_location(sources: Sequence[Source]) -> IndexLocation | None:
+    """Returns None if nothing has to be decoded."""
     sizes = {_identity(source): len(source) for source in sources if not isinstance(source, Arrays)}
     return IndexLocation("\0".join(sizes), sum(sizes.values())) if sizes else None
 
@@ -191,23 +285,46 @@ def _identity(source: Source) -> str:
     return f"{full_name(kind)} of {len(source)}"
 
 
-def _tensor_rows(data: Unwrapped, recipe: Recipe) -> TensorRows | None:
-    """If a batch is just some rows of each of one TensorDataset's tensors."""
-    if data.index_map is None or recipe.calls_users_code or recipe.output.collate_fn:
-        return None
-    if recipe.output.loose or recipe.sample_hook:
-        return None
-    dataset = data.leaves[0].dataset
-    if type(dataset) is not TensorDataset or any(
-        leaf.dataset is not dataset for leaf in data.leaves
-    ):
-        return None
-    dense = all(type(t) is torch.Tensor and t.layout == torch.strided for t in dataset.tensors)
-    return TensorRows(dataset.tensors, data.index_map) if dense else None
+def _check_options_fit(dataset: Any, data: Unwrapped, options: LoaderOptions) -> None:
+    for name in ("transform", "target_transform"):
+        if getattr(options, name) is not None and has_own(dataset, name):
+            raise ValueError(f"the dataset already has a {name}; give it in one place only")
+    if data.why_not and options.decoding.exif_orientation:
+        raise ValueError(
+            f"exif_orientation needs stoker to decode the images, but {data.why_not}; "
+            "call PIL.ImageOps.exif_transpose in the dataset"
+        )
+    if data.why_not and options.cache and not options.keeps_finished_samples:
+        raise ValueError(
+            f"the cache level {options.cache.level!r} needs stoker to read the images, but "
+            f"{data.why_not}; 'transformed' works with any dataset that has a length"
+        )
 
 
-def _check_mix_fits(mix: MixPlan | None, plan: TransformPlan) -> None:
-    if mix is None or mix.native is None or plan.rest:
+def _check_plan(plan: ExecutionPlan) -> None:
+    spec, collate = plan.spec, plan.spec.output.detection_collate
+    if plan.mix and plan.mix.native:
+        if spec.fields:
+            raise ValueError(MIXES_FIELDS)
+        for own in spec.plans:
+            _check_mixable(own)
+    if spec.fixed_seeds is None:
+        return
+    if any(getattr(op, "splits", 0) > 1 for own in spec.plans for op in own.program.all_ops):
+        raise ValueError(
+            "erasing with splits depends on the place in the batch, so its results cannot be "
+            "kept; use the cache level 'decoded'"
+        )
+    pads_images = collate is not None and collate.images == "padded"
+    if plan.batch_hook and pads_images and isinstance(spec.sample_hook, MatchAnchors):
+        raise ValueError(
+            "the anchors of a padded batch depend on the other images in it, so the results of "
+            "MatchAnchors cannot be kept after batch_hook; use the cache level 'decoded'"
+        )
+
+
+def _check_mixable(plan: TransformPlan) -> None:
+    if plan.rest:
         return
     if plan.forks:
         raise ValueError("mix takes one image for each sample, and the transform makes several")

@@ -6,6 +6,7 @@ from itertools import groupby, islice
 from typing import Any
 
 from stoker._base.errors import printable
+from stoker._base.limits import size_text
 
 _MAX_PRINTED = 20
 _DERIVED = ("samples_per_second", "wait_share", "index_hit_rate", "cache_hit_rate")
@@ -17,7 +18,7 @@ class Stats:
 
     batches: int
     samples: int
-    loop_seconds: float  # from each loop's first request to its latest batch
+    loop_seconds: float  # from each epoch's first request to its latest batch
     wait_seconds: float  # the part of that which the consumer spent inside the loader
     workers: int
     queue_depth: float  # batches that were ready when one was asked for, on average
@@ -116,14 +117,6 @@ class Stats:
             yield f"{self.failed_samples:,} samples were skipped or replaced:"
             yield from (f"  {k}: {v}" for k, v in islice(self.failures.items(), _MAX_PRINTED))
             yield from ["  and more, in `failures`"] * (len(self.failures) > _MAX_PRINTED)
-
-
-def size_text(size: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:.3g} TB"
 
 
 def _hits(hits: int, misses: int) -> str:

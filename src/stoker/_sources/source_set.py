@@ -1,6 +1,5 @@
 """The sources inside a dataset, and where a batch's samples are in them."""
 
-import errno
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,22 +11,31 @@ from stoker._base.errors import portable, transient_error
 from stoker._base.indices import Indices, checked_indices
 from stoker._sources.arrays import Arrays, rows_of
 from stoker._sources.index_map import IndexMap
+from stoker._sources.serial import SerialSource
 from stoker._sources.source import Record, Source
 from stoker._sources.stored import RecordBatch, Stored
 
 
+class NoLongerCached(Exception):
+    """A record was not read because a cache had it, and now it has not. It has to be read again."""
+
+
 @dataclass(frozen=True)
 class Locations:
-    """For each slot of a batch, the number of a source and a row of that."""
+    """Where the samples of a batch are: for each slot, the number of a source and a row in it."""
 
     sources: Sequence[Source] | Mapping[int, Source]
     parts: Indices
     rows: Indices
-    marks: Indices | None = None  # for a cache: the fields of the core's Mark
-    held: NDArray[np.bool_] | None = None  # by that cache, so that they need not be fetched
+    marks: Indices | None = None  # For a cache: each record's number, tag, and if it is a file.
+    held: NDArray[np.bool_] | None = None  # Whether the cache has it, so it need not be fetched.
+
+    @property
+    def has_users_source(self) -> bool:
+        return any(isinstance(self.sources[part], SerialSource) for part, _ in self.groups())
 
     def groups(self) -> Iterator[tuple[int, Indices]]:
-        """Each part, with its slots."""
+        """Yields the number of each source, with the slots of its samples."""
         if len(self.sources) == 1:
             return iter([(int(self.parts[0]), np.arange(len(self.rows)))])
         return (
@@ -38,16 +46,16 @@ class Locations:
         return self.sources[int(self.parts[slot])], int(self.rows[slot])
 
     def name(self, slot: int) -> str:
-        """Empty unless it is known without the record."""
+        """Returns a sample's name, or an empty string if only its record has that."""
         source, row = self.place(slot)
         return source.name(row) if isinstance(source, Stored | RecordBatch) else ""
 
     def with_record_batches(self) -> "Locations":
-        """With an excerpt in place of each stored source. Remote samples start to be fetched."""
+        """Puts a RecordBatch in place of each stored source, and starts remote reads."""
         return self._replaced(_record_batch)
 
     def detached(self) -> "Locations":
-        """For another process, which then never touches the dataset or its handles."""
+        """Returns a copy that can be read without touching the dataset or its handles."""
         return self.with_record_batches()._replaced(_portable_copy)
 
     def _replaced(self, narrow: Callable[[Source, Indices, list[bool]], Source]) -> "Locations":
@@ -63,6 +71,8 @@ class Locations:
 
 @dataclass(frozen=True)
 class SourceSet:
+    """The sources inside a dataset, and the map from its indices to their rows."""
+
     sources: tuple[Source, ...]
     index_map: IndexMap
 
@@ -71,11 +81,15 @@ class SourceSet:
         return all(isinstance(source, Stored) for source in self.sources)
 
     @property
+    def has_users_source(self) -> bool:
+        return any(isinstance(source, SerialSource) for source in self.sources)
+
+    @property
     def is_remote(self) -> bool:
         return any(isinstance(source, Stored) and source.is_remote for source in self.sources)
 
     def some_names(self) -> list[str]:
-        """Spread over the dataset. Each is empty unless it is known without the record."""
+        """Returns the names of a few samples from all over the dataset. Some may be empty."""
         size = self.index_map.size
         try:
             locations = self.locate(np.linspace(0, size - 1, min(size, 16), dtype=np.int64))
@@ -110,8 +124,7 @@ def _portable_copy(source: Source, rows: Indices, held: list[bool]) -> Source:
         return source.settled()
     if isinstance(source, Arrays):
         return rows_of(source, rows)
-    # As a passing fault, it has the sample made again.
-    lost = OSError(errno.EIO, "the cache has lost it")
+    lost = NoLongerCached("the cache no longer has it")
     pairs = zip(rows.tolist(), held, strict=True)
     return _Records([lost if is_held else _outcome(source, row) for row, is_held in pairs])
 

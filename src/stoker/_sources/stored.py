@@ -13,9 +13,10 @@ from PIL import Image
 from torch.utils.data import Dataset
 
 from stoker._base.errors import sample_error
-from stoker._base.fields import Geometry, on_canvas
+from stoker._base.fields import Fields, on_canvas
 from stoker._codecs import pillow
-from stoker._sources.source import Record
+from stoker._codecs.wide import ValueRange
+from stoker._sources.source import Record, with_own_transforms
 from stoker._storage.local import read_file
 
 FilePath = str | bytes
@@ -23,21 +24,21 @@ FilePath = str | bytes
 
 @dataclass
 class RecordBatch:
-    """A batch's worth of a stored source, complete in itself. Any thread may read it.
+    """The records of one batch from a stored source. Any thread may read it.
 
-    As it stands, each sample is a whole file.
+    In this base class, each sample is a whole file.
     """
 
-    paths: list[FilePath]  # for the core; empty where only `record` can get the sample
+    paths: list[FilePath]  # For the core. One is empty if only `record` can get the sample.
     targets: list[Any]
-    spans: NDArray[np.int64] | None = None  # for the core, if they are parts of files
+    spans: NDArray[np.int64] | None = None  # For the core, if samples are parts of files.
 
     def __len__(self) -> int:
         return len(self.paths)
 
     @property
     def has_all_targets(self) -> bool:
-        """False if they are inside the samples."""
+        """Whether `targets` has them. If not, they are inside the samples."""
         return True
 
     def name(self, index: int) -> str:
@@ -47,7 +48,7 @@ class RecordBatch:
         return Record(read_file(self.paths[index]), self.targets[index], self.name(index))
 
     def image_file(self, index: int) -> FilePath | IO[bytes]:
-        """For Pillow to open."""
+        """Returns a path or a file for Pillow to open."""
         if self.spans is None:
             return self.paths[index]
         return io.BytesIO(bytes(self.record(index).image))
@@ -58,24 +59,33 @@ class RecordBatch:
 
 
 class Stored(ABC):
+    """A source whose samples lie in files, local or remote."""
+
     root: str
     is_remote = False
-    geometry = Geometry.NONE  # in its targets
+    fields = Fields()  # The parts of its targets that move with the image.
+    upright = False  # Whether the format says that EXIF orientation is to be applied.
+    value_range: ValueRange | None = None  # Black and white, in images of over 8 bits.
+
+    @property
+    def has_local_image_files(self) -> bool:
+        """Whether samples are local files of their own, which a cache has to check one by one."""
+        return False
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def record_batch(self, rows: Sequence[int], held: Sequence[bool] = ()) -> RecordBatch:
-        """Remote samples start to be fetched, but for those that a cache holds."""
+        """Returns the records of some rows, and starts to fetch those that no cache holds."""
 
     @abstractmethod
     def identity(self) -> tuple[str, str] | None:
-        """What tells it from other data in any process, and its version; None if nothing does."""
+        """Returns a name that no other data has in any process, and a version; or None."""
 
     @abstractmethod
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
-        """Names that stay the same when the dataset is moved, and targets if they are at hand."""
+        """Returns names that stay the same when the dataset is moved, and the known targets."""
 
     @abstractmethod
     def name(self, index: int) -> str: ...
@@ -83,17 +93,30 @@ class Stored(ABC):
     def record(self, index: int) -> Record:
         return self.record_batch([range(len(self))[index]]).record(0)
 
+    def version(self) -> str:
+        """Returns text that changes when a file that holds many of its samples does."""
+        return ""
+
+    def decode_options(self, asked: pillow.DecodeOptions) -> pillow.DecodeOptions:
+        """Returns a loader's options with those that belong to this dataset."""
+        upright = asked.exif_orientation or self.upright
+        return asked._replace(exif_orientation=upright, value_range=self.value_range)
+
     def remark(self) -> str:
-        """For `explain`."""
+        """Returns what `explain` says of the format."""
         return ""
 
 
 class FileSource(Stored):
-    """Has a local file for each sample."""
+    """A source that has a local file for each sample."""
+
+    @property
+    def has_local_image_files(self) -> bool:
+        return True
 
     @abstractmethod
     def locate(self, rows: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
-        """The paths and the targets of some samples."""
+        """Returns the paths and the targets of some samples."""
 
     def record_batch(self, rows: Sequence[int], held: Sequence[bool] = ()) -> RecordBatch:
         return RecordBatch(*self.locate(rows))
@@ -135,10 +158,11 @@ class StoredDataset(Stored, Dataset[tuple[Image.Image, Any]]):
         record_batch = self.record_batch([range(len(self))[index]])
         try:
             image, target, _ = record_batch.record(0)
-            picture = pillow.rgb_image(image)
-            return picture, on_canvas(target, picture.size[::-1]) if self.geometry else target
+            picture = pillow.rgb_image(image, self.decode_options(pillow.DecodeOptions()))
+            target = on_canvas(target, picture.size[::-1]) if self.fields else target
         except Exception as error:
             raise sample_error(index, record_batch.name(0), error) from error
+        return with_own_transforms(self, picture, target)
 
     def __repr__(self) -> str:
         counts = f"{len(self)} images, {len(self.classes)} classes"

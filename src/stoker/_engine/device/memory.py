@@ -22,7 +22,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def peak_share(device: torch.device) -> float:
-    """The most that was in use since the last call, other processes included.
+    """Returns the most that was in use since the last call, other processes included.
 
     Between steps the activations are gone, and what torch has reserved never falls, so only the
     peak says what a batch needs.
@@ -42,6 +42,6 @@ def allocated_bytes(device: torch.device | None) -> int:
 
 
 def _measured(device: torch.device) -> Any:
-    """None for the CPU, and for a device that shares the host's memory."""
+    """Returns torch's module for a device. There is none if the device uses the host's memory."""
     module = getattr(torch, device.type, None)
     return module if hasattr(module, "mem_get_info") else None

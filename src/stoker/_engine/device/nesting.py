@@ -5,19 +5,19 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
 
-Fields = Collection[str | int]
+FieldNames = Collection[str | int]
 
 
-def mapped(function: Callable[[Any], Any], batch: Any, but: Fields = ()) -> Any:
-    """Applies it to each tensor, and to each other object that has a `to` method.
+def mapped(function: Callable[[Any], Any], batch: Any, but: FieldNames = ()) -> Any:
+    """Applies a function to each tensor, and to each other object that has a `to` method.
 
-    `but` has positions in the batch itself, and names at any depth.
+    `but` names fields to leave alone: by position in the batch itself, or by name at any depth.
     """
     names = [field for field in but if isinstance(field, str)]
     if isinstance(batch, list | tuple):
         but = [f + len(batch) if isinstance(f, int) and f < 0 else f for f in but]
 
-    def visit(value: Any, key: Any = None, spared: Fields = ()) -> Any:
+    def visit(value: Any, key: Any = None, spared: FieldNames = ()) -> Any:
         if key in spared:
             return value
         inner = but if value is batch else names
@@ -37,7 +37,7 @@ def mapped(function: Callable[[Any], Any], batch: Any, but: Fields = ()) -> Any:
     return visit(batch)
 
 
-def leaves(batch: Any, but: Fields = ()) -> list[Any]:
+def leaves(batch: Any, but: FieldNames = ()) -> list[Any]:
     found: list[Any] = []
 
     def note(leaf: Any) -> Any:
@@ -49,19 +49,19 @@ def leaves(batch: Any, but: Fields = ()) -> list[Any]:
 
 
 def like(original: Any, items: list[Any]) -> Any:
-    """A list, a tuple or a named tuple."""
+    """Returns a list, a tuple or a named tuple of the original's type."""
     return type(original)(*items) if hasattr(original, "_fields") else type(original)(items)
 
 
 def fields_of(batch: Any) -> dict[Any, Any] | None:
-    """Those of a mapping or a dataclass."""
+    """Returns the fields of a mapping or a dataclass, or None for anything else."""
     if dataclasses.is_dataclass(batch) and not isinstance(batch, type | Mapping):
         return {field.name: getattr(batch, field.name) for field in dataclasses.fields(batch)}
     return dict(batch) if isinstance(batch, Mapping) else None
 
 
 def with_fields(original: Any, fields: dict[Any, Any]) -> Any:
-    """A mapping or a dataclass like the original, which is left as it is."""
+    """Returns a mapping or a dataclass like the original, which is left as it is."""
     if not isinstance(original, Mapping):
         clone = copy.copy(original)
         for name, item in fields.items():

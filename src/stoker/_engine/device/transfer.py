@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
-from stoker._engine.device.nesting import Fields, leaves, mapped
-
-# The others have no pinned memory or no streams, or are not known to treat them as CUDA does.
-_WITH_STREAMS = ("cuda", "xpu")
+from stoker._base import tensors
+from stoker._base.tensors import copy_to, is_host_tensor
+from stoker._engine.device.nesting import FieldNames, leaves, mapped
 
 
 def checked_device(device: torch.device | str | int) -> torch.device:
@@ -19,24 +18,22 @@ def checked_device(device: torch.device | str | int) -> torch.device:
         chosen = torch.device(device)
     except (RuntimeError, TypeError, AssertionError) as error:
         raise ValueError(f"there is no device {device!r}: {error}") from None
-    module = getattr(torch, chosen.type, None)
-    if hasattr(module, "is_available") and not module.is_available():  # type: ignore[union-attr]
+    if streams := tensors.streams_of(chosen):
+        # Unlike is_available, this does not initialise the driver before the workers are forked.
+        count = streams.device_count()
+        if (chosen.index or 0) >= count:
+            found = f"{count}, counted from 0" if count else f"no {chosen.type} here"
+            raise ValueError(f"there is no device {device!r}: torch finds {found}")
+    elif not getattr(getattr(torch, chosen.type, None), "is_available", lambda: True)():
         raise ValueError(f"there is no device {device!r}: torch finds no {chosen.type} here")
-    if (streams := streams_of(chosen)) and (chosen.index or 0) >= (count := streams.device_count()):
-        raise ValueError(f"there is no device {device!r}: torch finds {count}, counted from 0")
     return chosen
 
 
-def checked_fields(fields: Fields | str | int) -> tuple[str | int, ...]:
+def checked_fields(fields: FieldNames | str | int) -> tuple[str | int, ...]:
     chosen = (fields,) if isinstance(fields, str | int) else tuple(fields)
     if not all(isinstance(field, str | int) for field in chosen):
         raise TypeError(f"on_host takes names of fields and positions in the batch, not {fields!r}")
     return chosen
-
-
-def streams_of(device: torch.device) -> Any:
-    """torch's module for it, such as `torch.cuda`; None if copies to it are simply made."""
-    return getattr(torch, device.type) if device.type in _WITH_STREAMS else None
 
 
 @contextlib.contextmanager
@@ -51,50 +48,35 @@ def for_any_mode() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Transfer:
+    """Where batches go, and which of their fields stay on the host."""
+
     device: torch.device
-    on_host: Fields = ()
+    on_host: FieldNames = ()
 
     def moved(self, batch: Any) -> Any:
-        """On the current stream."""
-        return mapped(self.copy, batch, self.on_host)
-
-    def copy(self, value: Any) -> Any:
-        """torch's allocator keeps pinned blocks for reuse, each only once its copies have ended."""
-        if not (isinstance(value, torch.Tensor) and streams_of(self.device)):
-            return value.to(self.device)
-        if _is_host_tensor(value):
-            # Pinning keeps the strides. It fails on an expanded tensor, and one with gaps would be
-            # copied through pageable memory.
-            value = value if _is_dense(value) else value.clone()
-            value = value if value.is_pinned() else value.pin_memory()
-        return value.to(self.device, non_blocking=True)
+        """Copies a batch on the current stream."""
+        return mapped(functools.partial(copy_to, device=self.device), batch, self.on_host)
 
     def send(self, batch: Any, finish: Callable[[Any], Any]) -> Callable[[], Any]:
         """Starts the copy, and `finish` after it. The result makes the caller's stream wait."""
-        streams = streams_of(self.device)
+        streams = tensors.streams_of(self.device)
         # What is on the device already may still be in the making on the current stream.
-        if not (streams and all(map(_is_host_tensor, leaves(batch, self.on_host)))):
+        if not (streams and all(map(is_host_tensor, leaves(batch, self.on_host)))):
             finished = finish(self.moved(batch))
             return lambda: finished
         index = streams.current_device() if self.device.index is None else self.device.index
         side = _side_stream(streams, index)
-        with streams.stream(side):
+        # Leaving the stream's context selects the device that was current before, which makes a
+        # context there. Without the outer one, that would be GPU 0 for a rank that never set it.
+        with streams.device(index), streams.stream(side):
             return functools.partial(
                 _received, streams, index, finish(self.moved(batch)), side.record_event()
             )
 
 
-def _is_host_tensor(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_cpu and value.layout == torch.strided
-
-
-def _is_dense(tensor: torch.Tensor) -> bool:
-    return tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last)
-
-
 @functools.cache
 def _side_stream(streams: Any, index: int) -> Any:
-    """One for all loaders, since the allocator keeps a pool of memory for each stream."""
+    """All loaders share it, since the allocator keeps a pool of memory for each stream."""
     return streams.Stream(index)
 
 

@@ -1,0 +1,1 @@
+"""The places where a BatchWorker runs: this process, worker processes and Ray actors."""

@@ -1,0 +1,123 @@
+"""Chooses where a plan's batches are made, by how many workers, and how far ahead."""
+
+import enum
+import multiprocessing
+from typing import NamedTuple
+
+from stoker._base import host
+from stoker._engine.plan import ExecutionPlan, Fetch
+
+# A thread that is held up by a slow file leaves the others this many samples each to go on with.
+_SAMPLES_AHEAD = 32
+_BATCHES_AHEAD = 2
+_BATCHES_AN_ACTOR = 3  # One is being made, one is waiting its turn, and one is on the network.
+# This is enough to keep every connection busy while a slow answer holds up the oldest batch.
+_REMOTE_SAMPLES_AHEAD = 256
+# Pillow holds the GIL for so much of its decoding that more threads than this gain little.
+_PILLOW_THREADS = 2
+_FOR_PILLOW = (".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif")
+
+
+class ExecutorKind(enum.Enum):
+    INLINE = enum.auto()
+    THREADS = enum.auto()
+    PROCESSES = enum.auto()
+    RAY = enum.auto()
+
+
+class Parallelism(NamedTuple):
+    """An executor's kind and size."""
+
+    kind: ExecutorKind
+    workers: int = 0  # Threads, processes or actors.
+    threads: int = 1  # In each actor.
+    depth: int = 0  # How many batches are made ahead.
+
+    @property
+    def cores(self) -> int:
+        return self.workers * self.threads
+
+    @property
+    def is_in_this_process(self) -> bool:
+        return self.kind in (ExecutorKind.INLINE, ExecutorKind.THREADS)
+
+    @property
+    def dataset_copies(self) -> int:
+        """How many copies of the user's objects run at once."""
+        return 1 if self.is_in_this_process else self.workers
+
+
+class RayCapacity(NamedTuple):
+    """What a loader may take of a cluster by default."""
+
+    cores: int
+    threads: int  # The most for one actor.
+
+
+def uses_ray(plan: ExecutionPlan) -> bool:
+    """A batch that is only gathered from memory costs less to make than to receive."""
+    return plan.workers.ray is not None and (plan.fetch is Fetch.NATIVE or plan.calls_users_code)
+
+
+def for_epoch(plan: ExecutionPlan, capacity: RayCapacity | None) -> Parallelism:
+    chosen = _on_ray(plan, capacity) if uses_ray(plan) else _on_this_host(plan)
+    return chosen._replace(depth=_depth(plan, chosen))
+
+
+def for_one_batch(plan: ExecutionPlan) -> Parallelism:
+    """A single batch is made in this process, unless the dataset may need `worker_init_fn`."""
+    chosen = _on_this_host(plan)
+    if chosen.kind is not ExecutorKind.PROCESSES:
+        return chosen
+    return chosen._replace(workers=1) if plan.workers.init else Parallelism(ExecutorKind.INLINE)
+
+
+def _on_this_host(plan: ExecutionPlan) -> Parallelism:
+    """As with DataLoader, the user's code leaves this process only if `num_workers` says so."""
+    asked = plan.workers.count
+    count = host.default_workers() if asked is None else asked
+    if plan.calls_users_code:
+        wants_processes = bool(asked)
+    else:
+        wants_processes = count > _PILLOW_THREADS and _is_mostly_for_pillow(plan)
+    # A daemonic process, such as one of a multiprocessing.Pool, may not have children.
+    if wants_processes and not multiprocessing.current_process().daemon:
+        return Parallelism(ExecutorKind.PROCESSES, count)
+    if count and plan.fetch is Fetch.NATIVE:
+        return Parallelism(ExecutorKind.THREADS, count)
+    return Parallelism(ExecutorKind.INLINE)
+
+
+def _is_mostly_for_pillow(plan: ExecutionPlan) -> bool:
+    """File names are only a hint, but this choice changes no result."""
+    keeps_pixels = plan.cache is not None and plan.cache.level in ("decoded", "transformed")
+    if plan.source_set is None or keeps_pixels:
+        return False
+    names = plan.source_set.some_names()
+    return 4 * sum(name.lower().endswith(_FOR_PILLOW) for name in names) > len(names)
+
+
+def _on_ray(plan: ExecutionPlan, capacity: RayCapacity | None) -> Parallelism:
+    asked = plan.workers.ray
+    if asked is None or capacity is None:
+        return Parallelism(ExecutorKind.RAY)
+    fitting = max(1, min(capacity.threads, capacity.cores // (asked.actors or 1)))
+    threads = asked.threads or (1 if plan.calls_users_code else fitting)
+    return Parallelism(ExecutorKind.RAY, asked.actors or max(1, capacity.cores // threads), threads)
+
+
+def _depth(plan: ExecutionPlan, chosen: Parallelism) -> int:
+    kind, workers = chosen.kind, chosen.workers
+    if not workers:
+        return 0
+    if plan.workers.prefetch_factor:
+        return plan.workers.prefetch_factor * workers
+    batch_size = plan.spec.output.batch_size or _SAMPLES_AHEAD // _BATCHES_AHEAD
+    is_remote = plan.source_set is not None and plan.source_set.is_remote
+    least = _REMOTE_SAMPLES_AHEAD // batch_size if is_remote else 0
+    if kind is ExecutorKind.RAY:
+        for_threads = 0 if plan.calls_users_code else chosen.threads * _SAMPLES_AHEAD
+        return max(least, _BATCHES_AN_ACTOR, for_threads // batch_size) * workers
+    if kind is ExecutorKind.PROCESSES:
+        return max(least, _BATCHES_AHEAD * workers)
+    return max(least, _BATCHES_AHEAD, workers * _SAMPLES_AHEAD // batch_size)

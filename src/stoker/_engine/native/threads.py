@@ -1,0 +1,263 @@
+"""The threads that run the core, and the Python that they fall back on for single samples."""
+
+import itertools
+import math
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from stoker import _core
+from stoker._base import limits
+from stoker._base.errors import sample_error, timed_out
+from stoker._base.memory import Memory
+from stoker._codecs import pillow
+from stoker._codecs.settings import pixel_limit
+from stoker._engine.cache.sample_cache import CacheClient
+from stoker._engine.mixing import draw_mixing
+from stoker._engine.native.batch import NativeBatch, RandomKeys, lay_out, scatter
+from stoker._engine.plan import BatchSpec
+from stoker._sampling.batch_indices import BatchIndices
+from stoker._sources.arrays import Arrays, is_mapped, pixels_of
+from stoker._sources.source_set import Locations
+from stoker._sources.stored import RecordBatch
+
+# Python handles signals only between calls, so no wait in the core is longer than this.
+_POLL_SECONDS = 0.05
+_JOIN_SECONDS = 0.8
+
+
+class NativeThreads:
+    """Renders batches in the core. Dropping it stops the threads.
+
+    Each thread stays in the core, without the GIL, until a sample needs Python. It then comes out,
+    gets that sample's bytes or pixels, and goes back in, while the others carry on. With a count of
+    0, `wait_for` does the same on the caller's thread.
+    """
+
+    def __init__(
+        self,
+        spec: BatchSpec,
+        count: int,
+        memory: Memory,
+        cache: CacheClient | None,
+        timeout: float = 0,
+    ) -> None:
+        self.cache = cache
+        self._spec = spec
+        self._memory = memory
+        self._timeout = timeout
+        self._tickets = itertools.count()
+        self._early: deque[NativeBatch] = deque()
+        self._shared = shared = _Shared(spec)
+        workers = [shared.new_worker(cache) for _ in range(max(count, 1))]
+        self._inline = None if count else workers.pop()
+        self.close = weakref.finalize(self, shared.stop)
+        shared.start(workers)
+
+    @property
+    def running(self) -> bool:
+        """False once closed, and in a forked child, which has none of the threads."""
+        return self._shared.running
+
+    @property
+    def index_problem(self) -> str:
+        return self._shared.index.problem if self._shared.index else ""
+
+    @property
+    def ready(self) -> int:
+        """How many batches are finished and waiting."""
+        batches = self._shared.batches
+        return self._shared.queue.first_unfinished - min(batches) if batches else 0
+
+    @property
+    def started_early(self) -> int:
+        return len(self._early)
+
+    def submit(self, step: BatchIndices, locations: Locations) -> NativeBatch:
+        """Starts a batch, unless it has been started early."""
+        if self._early and self._early[0].can_serve(step, locations):
+            return self._early.popleft()
+        self._early.clear()
+        return self._start(step, locations)
+
+    def submit_early(self, step: BatchIndices, locations: Locations) -> None:
+        """Starts a batch that `submit` will probably be asked for."""
+        self._early.append(self._start(step, locations))
+
+    def submit_for_slot(
+        self, step: BatchIndices, locations: Locations, slot: int, batch_size: int
+    ) -> NativeBatch:
+        """Starts a single sample that is to take a slot in another batch."""
+        return self._start(step, locations, (slot, batch_size))
+
+    def wait_for(self, batch: NativeBatch) -> None:
+        shared, deadline = self._shared, time.monotonic() + (self._timeout or math.inf)
+        while not shared.queue.wait_for(batch.ticket, 0 if self._inline else _POLL_SECONDS):
+            if shared.stopped:
+                raise RuntimeError("the loader was closed while a batch was being made")
+            if self._inline:
+                shared.work(self._inline, on_own_thread=False)
+            elif time.monotonic() > deadline:
+                raise timed_out(self._timeout)
+        # Older batches were started in vain, such as for a batch size that was not chosen.
+        for ticket in range(min(shared.batches), batch.ticket):
+            shared.batches.pop(ticket).errors.clear()
+        del shared.batches[batch.ticket]
+        if self.cache:
+            batch.read_cache_notes()
+
+    def _start(
+        self, step: BatchIndices, origin: Locations, in_place_of: tuple[int, int] | None = None
+    ) -> NativeBatch:
+        spec, shared, count = self._spec, self._shared, len(origin.rows)
+        stacks = lay_out(spec.plan, count)
+        memory = self._memory.allocate(stacks[-1].stop if stacks else 0)
+        outputs = [memory.numpy()[stack.start : stack.stop] for stack in stacks]
+        locations = origin.with_record_batches()
+        inputs, targets = self._inputs(locations)
+        keys = RandomKeys(*spec.random_keys(step), *in_place_of or (0, count))
+        if keys.positions is not None:
+            inputs.set_positions(keys.positions)
+        core = _core.Batch(
+            inputs, outputs, keys.seed, keys.epoch, step.start, keys.first_slot, keys.batch_size
+        )
+        mixing = None
+        if spec.mix and spec.mix.native and spec.mixes_in_core and not in_place_of:
+            core.mix_when_done(mixing := draw_mixing(spec.mix.native, step, count, stacks[0].size))
+        batch = NativeBatch(
+            *(step, keys, shared.plans, origin, locations, targets),
+            *(memory, stacks, core, mixing, next(self._tickets)),
+        )
+        shared.batches[batch.ticket] = batch
+        shared.queue.submit(core)
+        return batch
+
+    def _inputs(self, locations: Locations) -> tuple[_core.Inputs, list[Any]]:
+        inputs = _core.Inputs(len(locations.rows))
+        targets: list[Any] = [None] * len(locations.rows)
+        for part, slots in locations.groups():
+            source, plan = locations.sources[part], self._shared.plans[part]
+            if isinstance(source, Arrays):
+                rows = locations.rows[slots]
+                inputs.set_pixels(plan, slots, pixels_of(source), rows, is_mapped(source))
+            elif isinstance(source, RecordBatch):
+                inputs.set_files(plan, slots, source.paths)
+                if source.spans is not None:
+                    inputs.set_spans(slots, source.spans)
+                scatter(source.targets, slots, targets)
+            else:
+                inputs.set_files(plan, slots, [b""] * len(slots))
+            if self._spec.decoding[part].exif_orientation:
+                inputs.set_upright(slots)
+        if locations.marks is not None:
+            inputs.set_marks(locations.marks)
+        return inputs, targets
+
+
+class _Shared:
+    """What the threads use. The core has bare pointers into it, so each thread keeps it alive."""
+
+    def __init__(self, spec: BatchSpec) -> None:
+        distinct = {id(plan): plan for plan in spec.plans}
+        compiled = {key: plan.program.compile() for key, plan in distinct.items()}
+        self.plans = [compiled[id(plan)] for plan in spec.plans]
+        self.index = spec.index.open(spec.simd) if spec.index else None
+        self.queue = _core.WorkQueue()
+        self.batches: dict[int, NativeBatch] = {}  # By ticket.
+        self.stopped = False
+        self._spec = spec
+        self._threads: list[threading.Thread] = []
+        self._process = os.getpid()
+
+    @property
+    def running(self) -> bool:
+        return not self.stopped and self._process == os.getpid()
+
+    def new_worker(self, cache: CacheClient | None) -> _core.Worker:
+        spec = self._spec
+        settings = (spec.simd, pixel_limit(), False)
+        store, level = (cache.file.store, cache.level) if cache else (None, 0)
+        return _core.Worker(self.queue, self.index, *settings, store, level, limits.record_size())
+
+    def start(self, workers: list[_core.Worker]) -> None:
+        for number, worker in enumerate(workers):
+            name = f"stoker-{number}"
+            thread = threading.Thread(target=self.work, args=(worker, True), name=name, daemon=True)
+            self._threads.append(thread)
+            thread.start()
+
+    def stop(self) -> None:
+        if not self.running:
+            return
+        self.stopped = True
+        self.queue.stop()
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            # The garbage collector may call this on one of the threads themselves.
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(max(0, deadline - time.monotonic()))
+        # An error's traceback leads back to its batch, and that cycle would keep the memory.
+        for batch in list(self.batches.values()):
+            batch.errors.clear()
+
+    def work(self, worker: _core.Worker, on_own_thread: bool) -> None:
+        while request := worker.run(on_own_thread):
+            ticket, slot = request
+            self._serve(worker, self.batches[ticket], slot, on_own_thread)
+
+    def _serve(
+        self, worker: _core.Worker, batch: NativeBatch, slot: int, on_own_thread: bool
+    ) -> None:
+        try:
+            self._supply(worker, batch, slot)
+        except BaseException as error:
+            if not (on_own_thread or isinstance(error, Exception)):
+                raise
+            if not self.stopped:
+                batch.errors[slot] = sample_error(batch.step.indices[slot], batch.name(slot), error)
+            worker.skip()
+
+    def _supply(self, worker: _core.Worker, batch: NativeBatch, slot: int) -> None:
+        """Gives the core a sample that it cannot read or decode by itself."""
+        source, row = batch.locations.place(slot)
+        if isinstance(source, Arrays):  # It has failed in the core, and this raises the error.
+            return worker.supply_pixels(pixels_of(source)[row], b"")
+        image: object = worker.kept_file
+        if not image:
+            start = time.perf_counter()
+            image, batch.targets[slot], batch.names[slot] = source.record(row)
+            batch.source_seconds[slot] = time.perf_counter() - start
+        if not isinstance(image, bytes):
+            batch.infos[slot] = {}
+            self._leave_note(worker, batch, slot)
+            return worker.supply_pixels(_checked_pixels(image), b"")
+        if not worker.declined:
+            if image.startswith(pillow.JPEG_START):
+                batch.encoded[slot] = image
+                self._leave_note(worker, batch, slot)
+            if worker.supply_bytes(image):
+                return
+        decoded = pillow.decode_rgb(image, self._spec.decoding[batch.part(slot)])
+        batch.fallbacks[slot], batch.infos[slot] = worker.declined, decoded.info
+        self._leave_note(worker, batch, slot)
+        worker.supply_pixels(_checked_pixels(np.asarray(decoded)), image)
+
+    def _leave_note(self, worker: _core.Worker, batch: NativeBatch, slot: int) -> None:
+        if worker.has_missed:
+            spec = self._spec
+            decoding = spec.decoding[batch.part(slot)]
+            info = batch.info(slot, decoding) if spec.needs_image_info else None
+            worker.set_note(batch.cache_note(slot, info))
+
+
+def _checked_pixels(pixels: object) -> np.ndarray:
+    if not isinstance(pixels, np.ndarray):
+        raise TypeError(f"a Record's image is bytes or a NumPy array, not {type(pixels).__name__}")
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.size == 0:
+        raise ValueError(f"expected H x W x 3 uint8 pixels, not {pixels.shape} {pixels.dtype}")
+    return pixels

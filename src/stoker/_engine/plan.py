@@ -1,0 +1,180 @@
+"""The values that describe one epoch's work. They are complete when they are made."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from multiprocessing.context import BaseContext
+from typing import Any
+
+import torch
+
+from stoker._base.fields import Fields
+from stoker._base.indices import Indices
+from stoker._base.seeding import Use, derived
+from stoker._codecs.pillow import DecodeOptions
+from stoker._engine.cache.settings import Cache
+from stoker._engine.detection import Collate
+from stoker._engine.device.transfer import Transfer
+from stoker._engine.executors.ray.settings import RayExecutor
+from stoker._sampling.batch_indices import BatchIndices, Order
+from stoker._sampling.fixed_seeds import FixedSeeds
+from stoker._sampling.pacer import BatchSizeController
+from stoker._sampling.streams import StreamOrder
+from stoker._sources.source_set import SourceSet
+from stoker._sources.unwrapping import Unwrapped
+from stoker._storage.cache.index import IndexLocation
+from stoker._transforms.matching import MatchAnchors
+from stoker._transforms.plan.mixing import MixPlan
+from stoker._transforms.plan.plan import Transform, TransformPlan
+
+
+def is_users_hook(sample_hook: Any) -> bool:
+    """Whether a hook is the user's code. stoker's own looks only at the image's size."""
+    return sample_hook is not None and type(sample_hook) is not MatchAnchors
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    """The form of a batch."""
+
+    batch_size: int | None  # None if samples come one by one, or a batch sampler decides.
+    batched: bool
+    collate_fn: Callable[[Any], Any] | None  # None stands for the default.
+    dtype: torch.dtype | None
+    channels_last: bool
+    pinned: bool
+    collated: bool = True  # False if workers return lists of samples, for the cache stage.
+
+    @property
+    def detection_collate(self) -> Collate | None:
+        return self.collate_fn if type(self.collate_fn) is Collate else None
+
+    @property
+    def users_collate(self) -> Callable[[Any], Any] | None:
+        return None if self.detection_collate else self.collate_fn
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    """The Loader's arguments about workers."""
+
+    count: int | None  # None if `num_workers` was not given.
+    prefetch_factor: int | None
+    timeout: float
+    persistent: bool
+    init: Callable[[int], None] | None
+    context: BaseContext | None
+    ray: RayExecutor | None
+
+
+@dataclass(frozen=True)
+class BatchSpec:
+    """How a worker turns samples into a batch. It holds no data, so it is cheap to send."""
+
+    # These three have an item for each source, or one in all if the dataset makes its own samples.
+    plans: tuple[TransformPlan, ...]
+    target_transforms: tuple[tuple[Transform, ...], ...]
+    decoding: tuple[DecodeOptions, ...]
+    fields: Fields  # The parts of the targets that move with the image.
+    sample_hook: Callable[[Any, Any], Any] | None
+    output: OutputOptions
+    mix: MixPlan | None  # Only native mixing, and only if no later stage has to come before it.
+    on_error: str
+    must_deliver: bool  # Other ranks take this step, so the batch cannot be left out.
+    index: IndexLocation | None
+    simd: str
+    fixed_seeds: FixedSeeds | None  # Set if a cache keeps finished samples.
+
+    @property
+    def plan(self) -> TransformPlan:
+        """The first plan. All of them give batches of the same form."""
+        return self.plans[0]
+
+    @property
+    def mixes_in_core(self) -> bool:
+        """The core can mix a batch only if no sample can fail after it has been rendered."""
+        return bool(self.mix and self.plan.stacked_sizes and not self.works_on_targets)
+
+    @cached_property
+    def works_on_targets(self) -> bool:
+        return bool(self.fields or self.sample_hook or any(self.target_transforms))
+
+    @cached_property
+    def calls_users_code(self) -> bool:
+        output = self.output
+        collates = output.users_collate and output.collated and not self.plan.stacked_sizes
+        transforms = any(self.target_transforms) or any(p.has_python_steps for p in self.plans)
+        return bool(collates or is_users_hook(self.sample_hook) or transforms)
+
+    @cached_property
+    def needs_image_info(self) -> bool:
+        """Whether the user's code gets PIL images, whose `info` ImageOps.exif_transpose reads."""
+        output = self.output
+        at_the_end = output.users_collate or is_users_hook(self.sample_hook) or not output.batched
+        return any(
+            plan.shows_pil_images
+            and not plan.stacked_sizes
+            and (at_the_end or plan.has_python_steps)
+            for plan in self.plans
+        )
+
+    @property
+    def users_objects(self) -> list[Any]:
+        """The transforms and functions of the user's that a worker may call."""
+        steps = [*(plan.steps for plan in self.plans), *self.target_transforms]
+        return [self.output.users_collate, self.sample_hook, *(s for own in steps for s in own)]
+
+    def random_keys(self, step: BatchIndices) -> tuple[int, int, Indices | None]:
+        """Returns the seed, the epoch and the samples' positions. None means those of the step."""
+        if self.fixed_seeds is None:
+            return step.seed, step.epoch, None
+        return self.fixed_seeds.seed, 0, self.fixed_seeds.positions(step.indices)
+
+    def sample_seed(self, step: BatchIndices, slot: int, index: Any) -> int:
+        """Returns the seed for the Python code that runs on one sample."""
+        if (fixed := self.fixed_seeds) is None:
+            return step.seed_for(Use.SAMPLE, slot)
+        return derived(fixed.seed, 0, int(fixed.positions([index])[0]), Use.SAMPLE)
+
+
+class Fetch(enum.Enum):
+    """How a worker gets its samples. `worker.py` has a fetcher for each."""
+
+    NATIVE = enum.auto()  # The core reads the sources.
+    DATASET = enum.auto()  # The dataset's own `__getitem__` runs.
+    STREAM = enum.auto()  # An IterableDataset's own iterator runs.
+    CONTAINER = enum.auto()  # Lists, arrays or tensors are indexed, with no code of the user's.
+    TENSORS = enum.auto()  # The rows of one TensorDataset are gathered a batch at a time.
+
+
+@dataclass(frozen=True)
+class ExecutionPlan:
+    """What one epoch does, from the dataset to the device."""
+
+    dataset: Any
+    data: Unwrapped
+    source_set: SourceSet | None  # Set if `fetch` is NATIVE.
+    fetch: Fetch
+    spec: BatchSpec
+    order: Order | StreamOrder
+    size_controller: BatchSizeController | None
+    rank: int
+    workers: WorkerOptions
+    cache: Cache | None
+    transfer: Transfer | None
+    batch_hook: Callable[[Any], Any] | None
+    mix: MixPlan | None
+
+    @property
+    def calls_users_code(self) -> bool:
+        """Whether the workers do. Hooks on whole batches always run in the consumer's process."""
+        return self.spec.calls_users_code or self.fetch in (Fetch.DATASET, Fetch.STREAM)
+
+    @property
+    def device_depth(self) -> int:
+        """How many batches are copied ahead.
+
+        None can be if a batch's size, or a cached hook's result, depends on the step before.
+        """
+        return 0 if self.size_controller or (self.spec.fixed_seeds and self.batch_hook) else 1

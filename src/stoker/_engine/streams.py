@@ -1,0 +1,225 @@
+"""Batches from an IterableDataset: whose turn it is, and how a worker reads its copy."""
+
+import copy
+import itertools
+from functools import partial
+from typing import Any, NamedTuple
+
+from stoker._base.errors import add_note
+from stoker._base.seeding import StreamGenerators, Use, derived, seed_for_rank
+from stoker._base.stopwatch import IN_THE_DATASET, timed
+from stoker._codecs.settings import truncated_files_allowed
+from stoker._engine.assembly import Assembler
+from stoker._engine.plan import BatchSpec
+from stoker._engine.results import BatchResult, Delivery, PendingBatch
+from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.streams import Carried, StreamOrder, StreamPosition, StreamState
+
+_END = object()
+_passes = itertools.count()
+
+
+class StreamTask(NamedTuple):
+    """Asks one worker for the next batch of its copy of the dataset."""
+
+    seed: int  # This rank's.
+    epoch: int
+    worker: int
+    drop_last: bool
+    pass_number: int = 0  # Tells apart the iterators that persistent workers are asked for.
+    start: StreamPosition | None = None  # Set on the first task of a pass for each worker.
+
+    @property
+    def stream_seed(self) -> int:
+        return derived(self.seed, 0, self.worker, Use.STREAM)
+
+    def step(self, position: int) -> BatchIndices:
+        """Returns the keys for the random numbers of the batch that starts at this position."""
+        return BatchIndices(self.stream_seed, self.epoch, position, [], 0)
+
+
+class StreamTasks:
+    """Asks the workers for batches in turn, as DataLoader does, until all streams have ended."""
+
+    # Only the workers know where a stream goes on after an error.
+    keeps_workers_after_errors = True
+
+    def __init__(
+        self,
+        order: StreamOrder,
+        seed: int,
+        epoch: int,
+        start: StreamState | None,
+        copies: int,
+        copies_stay: bool,
+    ) -> None:
+        """`copies_stay` says whether the same copies of the dataset serve the next epoch."""
+        self._rank = order.own_rank
+        self._task = StreamTask(seed_for_rank(seed, order.own_rank), epoch, 0, order.drop_last)
+        self._positions = list(start.each) if start else [StreamPosition()] * copies
+        self._turn = start.turn if start else 0
+        self._copies_stay = copies_stay
+        self._opens_all = not any(position.ended for position in self._positions)
+        self.restart()
+
+    @property
+    def is_finished(self) -> bool:
+        return all(position.ended for position in self._positions)
+
+    @property
+    def carried(self) -> Carried:
+        if not self._copies_stay or all(own.dataset is None for own in self._positions):
+            return Carried()
+        each = tuple(StreamPosition(dataset=own.dataset) for own in self._positions)
+        return Carried(StreamState(self._rank, 0, each), self._opens_all)
+
+    def next(self) -> StreamTask | None:
+        for _ in self._positions:
+            worker, self._turn = self._turn, (self._turn + 1) % len(self._positions)
+            if not self._positions[worker].ended:
+                return self._task._replace(worker=worker)
+        return None
+
+    def replan(self) -> bool:
+        return False
+
+    def restart(self) -> None:
+        self._pass_number = next(_passes)
+        self._opened: set[int] = set()
+
+    def addressed(self, task: StreamTask) -> StreamTask:
+        start = None if task.worker in self._opened else self._positions[task.worker]
+        self._opened.add(task.worker)
+        return task._replace(pass_number=self._pass_number, start=start)
+
+    def completed(
+        self, task: StreamTask, result: BatchResult
+    ) -> tuple[BatchIndices, Delivery] | None:
+        assert result.stream is not None
+        before, self._positions[task.worker] = self._positions[task.worker], result.stream
+        if result.is_skipped:
+            return None
+        turn = (task.worker + 1) % len(self._positions)
+        state = StreamState(self._rank, turn, tuple(self._positions))
+        reached = sum(position.samples for position in self._positions)
+        return task.step(before.samples), Delivery(result, reached, state)
+
+    def passed(self, task: StreamTask) -> None:
+        pass
+
+
+class StreamFetcher:
+    """Reads one worker's copy of the dataset."""
+
+    def __init__(self, spec: BatchSpec, dataset: Any) -> None:
+        self._assembler = Assembler(spec, dataset)
+        self._dataset = dataset
+        self._reader: _StreamReader | None = None
+
+    def start(self, task: StreamTask) -> PendingBatch:
+        return partial(self._fetch, task)
+
+    def _fetch(self, task: StreamTask) -> BatchResult:
+        if task.start is not None:
+            self._reader = _StreamReader(self._assembler, self._dataset, task, task.start)
+        if self._reader is None or self._reader.pass_number != task.pass_number:
+            raise RuntimeError(
+                "this iterator is invalid: a newer one was created with persistent_workers=True"
+            )
+        return self._reader.next_batch()
+
+
+class _StreamReader:
+    """One pass over a stream. The generators are seeded for each sample, by its number."""
+
+    def __init__(
+        self, assembler: Assembler, dataset: Any, task: StreamTask, start: StreamPosition
+    ) -> None:
+        self.pass_number = task.pass_number
+        self._assembler = assembler
+        self._dataset = dataset
+        self._task = task
+        self._seed = task.stream_seed
+        self._start = start
+        self._generators = StreamGenerators(dataset, task.epoch, assembler.held_generators)
+        self._iterator: Any = None
+        self._count = 0
+        self._ended = False
+
+    def next_batch(self) -> BatchResult:
+        """Returns a result with no samples once the stream has ended."""
+        if self._start.ended:
+            return BatchResult(None, 0, stream=self._start)
+        assembler, spec = self._assembler, self._assembler.spec
+        size = spec.output.batch_size or 1
+        with (
+            assembler.borrowed_generators(),
+            self._generators.in_place(),
+            truncated_files_allowed(spec.decoding[0].allow_truncated),
+        ):
+            samples = self._take(size) if self._iterator is not None else self._open_and_take(size)
+            position = self._position()
+        if len(samples) < (size if self._task.drop_last else 1):
+            return BatchResult(None, 0, stream=position)
+        step = self._task.step(self._count - len(samples))
+        batch = assembler.batch(step, samples, lambda row: f"sample {step.start + row}")
+        return BatchResult(batch, len(samples), stream=position)
+
+    def _open_and_take(self, size: int) -> list[Any]:
+        start = self._start
+        if start.dataset is not None:
+            _restore(self._dataset, start.dataset)
+        self._start_iterator()
+        if start.iterator is not None:
+            _restore(self._iterator, start.iterator)
+        if start.dataset is not None or start.iterator is not None:
+            self._count = start.samples
+        while self._count < start.samples and self._next(wanted=False) is not _END:
+            pass
+        samples = self._take(size)
+        if self._count == 0 and start.dataset is not None:
+            # From the state that it had at an epoch's end, it has only finished that epoch.
+            self._start_iterator()
+            return self._take(size)
+        return samples
+
+    def _start_iterator(self) -> None:
+        self._assembler.seed(derived(self._seed, self._task.epoch, 0, Use.OPENING))
+        self._iterator, self._ended = iter(self._dataset), False
+
+    def _take(self, size: int) -> list[Any]:
+        samples: list[Any] = []
+        while len(samples) < size and (sample := self._next(wanted=True)) is not _END:
+            samples.append(sample)
+        return samples
+
+    def _next(self, wanted: bool) -> Any:
+        if self._ended:
+            return _END
+        number = self._count
+        self._assembler.seed(derived(self._seed, self._task.epoch, number, Use.SAMPLE))
+        try:
+            sample = timed(IN_THE_DATASET, next, self._iterator, _END)
+            self._ended = sample is _END
+            self._count += not self._ended
+            return self._assembler.transformed(sample) if wanted and not self._ended else sample
+        except Exception as error:
+            add_note(error, f"while loading sample {number} of the stream")
+            raise
+
+    def _position(self) -> StreamPosition:
+        has_own = self._iterator is not self._dataset and not self._ended
+        iterators = _state_of(self._iterator) if has_own else None
+        return StreamPosition(self._count, self._ended, _state_of(self._dataset), iterators)
+
+
+def _state_of(holder: Any) -> Any:
+    if not (hasattr(holder, "state_dict") and hasattr(holder, "load_state_dict")):
+        return None
+    return copy.deepcopy(holder.state_dict())
+
+
+def _restore(holder: Any, state: Any) -> None:
+    if not hasattr(holder, "load_state_dict"):
+        raise ValueError(f"the state is from other data: a {type(holder).__name__} cannot load it")
+    holder.load_state_dict(copy.deepcopy(state))
