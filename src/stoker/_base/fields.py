@@ -381,8 +381,8 @@ def _gathered(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.n
     first, last = max(int(rows.min()), 0), max(int(rows.max()), 0)
     if last - first >= len(rows):
         return pixels.take(rows, -2, mode="clip").take(columns, -1, mode="clip")
-    band: np.ndarray = pixels[..., first : last + 1, :].take(columns, -1, mode="clip")
-    return np.take(band, rows - first, -2, mode="clip")
+    band = pixels[..., first : last + 1, :].take(columns, -1, mode="clip")
+    return np.asarray(band.take(rows - first, -2, mode="clip"))
 
 
 class Geometry(enum.IntEnum):
@@ -399,7 +399,3 @@ class GeometryFound(BaseException):
 def geometry_in(value: Any) -> Geometry:
     kinds = {field.kind for field in fields_in(value)}
     return Geometry.ANY if kinds - {Boxes} else Geometry.BOXES if kinds else Geometry.NONE
-
-
-def changed(target: Any, change: Callable[[Any], Any]) -> Any:
-    return map_fields(target, lambda _, value: change(value))

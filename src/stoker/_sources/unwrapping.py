@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 
 from stoker._base.errors import sample_error, transient_error
-from stoker._base.fields import Boxes, Fields, Geometry, fields_in, geometry_in
+from stoker._base.fields import Boxes, Fields, fields_in
 from stoker._base.seeding import seeded
 from stoker._sources import library_datasets, wrapped_coco
 from stoker._sources.arrays import Arrays, NamedArrays, targets_at
@@ -41,18 +41,10 @@ class Leaf:
     target_transforms: tuple[Any, ...]
 
     @property
-    def geometry(self) -> Geometry:
-        if isinstance(self.source, Stored):
-            return self.source.geometry
-        if isinstance(self.source, Arrays) and len(self.source):
-            return geometry_in(targets_at(self.source, np.zeros(1, np.int64)))
-        return Geometry.ANY if wrapped_coco.is_wrapped_coco(self.dataset) else Geometry.NONE
-
-    @property
     def fields(self) -> Fields:
         """The fields that the format declares, or else those of the first target."""
         if isinstance(self.source, Stored):
-            return getattr(self.source, "fields", Fields())
+            return self.source.fields
         if isinstance(self.source, Arrays) and len(self.source):
             return fields_in(targets_at(self.source, np.zeros(1, np.int64)))
         if isinstance(self.source, SerialSource):
@@ -97,11 +89,6 @@ class Unwrapped:
         return bool(self.leaves) and not any(
             leaf.transforms or leaf.target_transforms for leaf in self.leaves
         )
-
-    @property
-    def geometry(self) -> Geometry:
-        """What is known to be in the targets before any has been read."""
-        return max((leaf.geometry for leaf in self.leaves), default=Geometry.NONE)
 
     @property
     def fields(self) -> Fields:

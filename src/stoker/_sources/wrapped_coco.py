@@ -9,7 +9,7 @@ from torchvision.datasets import CocoDetection
 from torchvision.datasets.vision import StandardTransform
 from torchvision.tv_tensors._dataset_wrapper import VisionDatasetTVTensorWrapper
 
-from stoker._base.fields import Boxes, Fields, Geometry
+from stoker._base.fields import Boxes, Fields
 from stoker._sources.library_datasets import why_patched, why_pillow_is_patched
 from stoker._sources.stored import FilePath, FileSource
 
@@ -39,7 +39,6 @@ def view_of(wrapper: Any) -> "WrappedCoco | str":
 
 
 class WrappedCoco(FileSource):
-    geometry = Geometry.BOXES
     fields = Fields.of(boxes=Boxes)
 
     def __init__(self, wrapper: Any) -> None:

@@ -21,7 +21,6 @@ from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.plan import (
     NotNative,
     Placement,
-    TargetStep,
     Transform,
     TransformPlan,
     applied,
@@ -51,6 +50,7 @@ class FieldPlan(TransformPlan):
 
     fields: Fields = Fields()  # noqa: RUF009  # the fields that it was made for
     native_steps: tuple[_NativeStep, ...] = ()
+    rest_is_paired: bool = False  # The steps in `rest` take and return (image, target).
 
 
 def plan_with_fields(
@@ -85,7 +85,7 @@ def plan_with_fields(
         steps=tuple(steps),
         rest=rest,
         placements=(*chain.placements, *in_python),
-        target_steps=tuple(TargetStep(0, step.on_target) for step in native if step.on_target),
+        rest_is_paired=True,
     )
 
 
@@ -125,7 +125,7 @@ def move_fields(
 
 def apply_python_steps(plan: TransformPlan, image: Any, target: Any) -> tuple[Any, Any]:
     """Applies the steps that follow the native part. They get the target too if it has fields."""
-    if plan.target_steps is not None:
+    if isinstance(plan, FieldPlan) and plan.rest_is_paired:
         image, target = applied(plan.rest, (image, target))
     elif plan.rest and fields_in(target):
         done = len(plan.native_steps) if isinstance(plan, FieldPlan) else 0
