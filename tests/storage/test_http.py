@@ -228,7 +228,7 @@ def test_shards_that_the_user_names_all_get_the_options(serve, shard):
 def test_a_redirect_takes_credentials_only_within_the_origin(serve, shard, login):
     own, other = serve(), serve({"/x.tar": shard([3])})
     moves = {"/first.tar": f"{own.url}/second.tar", "/second.tar": f"{other.url}/x.tar?s=a%2Fb"}
-    own.hook = lambda request: (302, {"Location": moves[request.path]}, b"")
+    own.hook = lambda r: (302, {"Location": moves[r.path]}, b"") if r.path in moves else None
     url = own.url.replace("//", f"//{login}") + "/first.tar"
     assert targets(stoker.open(url, storage_options={} if login else HEADERS)) == [3]
     header = f"Basic {base64.b64encode(b'me:hush').decode()}" if login else "Bearer hush-hush"
@@ -316,6 +316,13 @@ def test_a_list_of_signed_urls_leaves_no_secret_anywhere(serve, cache, has_range
     assert "hush" not in repr([*shown, *map(str, shown), [w.message for w in caught]])
     assert b"hush" not in pickle.dumps(loader.state_dict())
     assert not any(b"hush" in file.read_bytes() for file in cache.rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize("name", ["x.tar", "train-000.tar"])
+def test_a_signed_url_grants_one_object_only(serve, shard, name):
+    server = serve({f"/bucket/{name}": shard([3])})
+    server.hook = lambda r: None if r.path == f"/bucket/{name}{SIGNED}" else (403, {}, b"")
+    assert targets(server.open("http", name + SIGNED)) == [3]
 
 
 # Versions and ranges

@@ -13,7 +13,7 @@ from support import frozen, photo_loader, records, start_python, targets
 from torch.utils.data import DataLoader
 
 import stoker
-from stoker._engine import mending
+from stoker._engine import error_policy
 from stoker._storage import s3, session
 
 
@@ -41,7 +41,7 @@ class Store:
 @pytest.fixture(params=["s3", "http"])
 def store(request, served, photos, monkeypatch):
     monkeypatch.setattr(session, "_PAUSES", (0.001,) * 3)
-    monkeypatch.setattr(mending, "_RETRY_SECONDS", (0.001,) * 3)
+    monkeypatch.setattr(error_policy, "_RETRY_SECONDS", (0.001,) * 3)
     monkeypatch.setattr(session, "_FIRST_PAUSE", 0.001)
     store = Store(request.param, served, f"bucket-{time.monotonic_ns()}")
     shutil.copytree(photos, store.folder / "tree")
