@@ -10,6 +10,7 @@ from torchvision import transforms as T
 
 import stoker
 from stoker._base import host
+from stoker._base.stopwatch import NATIVE_STEPS
 from stoker._loader.diagnosis import Setting, Times, diagnose
 
 
@@ -120,3 +121,28 @@ def test_more_workers_are_no_cure_for_a_slow_batch_hook(photos):
 )
 def test_the_other_verdicts(waits, stages, setting, expected):
     assert expected in str(diagnose(Times(10, *waits, stages, {}, {}), Setting(2, 2, 2, **setting)))
+
+
+@pytest.mark.parametrize(
+    ("options", "workers", "ahead"),
+    [({}, 2, 16), ({"num_workers": 0}, 0, 0), ({"num_workers": 3, "transform": dawdle}, 3, 6)],
+)
+def test_stats_and_explain_agree_before_the_first_batch(photos, options, workers, ahead):
+    loader = stoker.Loader(photos, 4, **options)
+    assert (loader.stats().workers, loader.stats().queue_capacity) == (workers, ahead)
+    words = (f" {workers} ", f"{ahead} batches ahead") if workers else ("the caller's thread",)
+    assert all(word in loader.explain().splitlines()[-1] for word in words)
+
+
+@pytest.mark.parametrize("stage", ["huffman", None])
+def test_the_step_that_holds_native_steps_back_is_named(photos, stage):
+    def convert(image):
+        return image
+
+    loader = photo_loader(photos, transform=[convert, *CROP_AND_FLIP, T.ToTensor()])
+    list(loader)
+    assert set(loader.stats().python_seconds) == {"convert", NATIVE_STEPS}
+    plan = loader._state.plan()
+    setting = Setting.of(plan, loader._state.engine.parallelism(plan))
+    times = Times(10, 8, 1, {stage: 14} if stage else {}, {NATIVE_STEPS: 9}, {})
+    assert "Remove convert or move it last" in str(diagnose(times, setting))

@@ -150,8 +150,7 @@ def _leave_signals_to_the_parent() -> None:
     They become handlers that do nothing. Programs started from here would inherit SIG_IGN.
     """
     signal.set_wakeup_fd(-1)
-    # A spawned worker has none of the handlers, but it has the mask that was made from them.
-    held = parents_signals() | signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    held = parents_signals()
     for number in held:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, held)

@@ -74,7 +74,7 @@ class WorkerProcess:
         starter: Any = context or _default_context()
         with (
             _one_at_a_time,
-            _signals_held(),
+            _signals_held(parents_signals() if forks(context) else {signal.SIGINT}),
             contextlib.nullcontext() if forks(context) else _no_main(),
             self._their_socket,
         ):
@@ -134,12 +134,9 @@ def _default_context() -> BaseContext:
 
 
 @contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """Blocks Ctrl-C and the signals that the script handles.
-
-    The worker inherits the mask, so none reaches it before it has chosen to ignore them.
-    """
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, parents_signals())
+def _signals_held(signals: set[signal.Signals]) -> Iterator[None]:
+    """The worker inherits the mask, so none reaches it before it has chosen to ignore them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
         yield
     finally:
