@@ -354,6 +354,7 @@ def test_ranks_on_a_host_share_one_copy(photos, level):
     assert hits_in_an_epoch(ranks[1]) == 11
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_nothing_in_shared_memory(photos):
     code = """
         loader = support.photo_loader(sys.argv[1], cache="decoded", distributed=(0, 2),

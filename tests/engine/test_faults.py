@@ -320,6 +320,7 @@ def test_a_fork_in_an_epoch_with_a_cache(photos, tmp_path, expected, place):
 
 
 @pytest.mark.parametrize(("form", "place"), [("tar", "threads"), ("folder", "processes")])
+@pytest.mark.slow
 def test_few_descriptors(photos, tmp_path, expected, monkeypatch, form, place):
     """It works or says why not, and goes on from there once there are more."""
     monkeypatch.setattr("stoker._engine.mending._RETRY_SECONDS", (0, 0, 0))
@@ -367,6 +368,7 @@ def all_descriptors_but(spare):
             os.close(descriptor)
 
 
+@pytest.mark.slow
 def test_many_loaders_at_once(photos, expected):
     before = psutil.Process().num_fds(), len(loader_threads()), psutil.Process().children()
     loaders = [photo_loader(photos, transform=IN_PYTHON) for _ in range(3)]

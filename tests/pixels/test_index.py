@@ -1,19 +1,21 @@
 """The stored seek index speeds things up and can change nothing."""
 
 import io
+import multiprocessing
 import os
 import random
+import resource
 import shutil
 
+import confined
 import pytest
 from PIL import Image
 from support import (
     CROP_AND_FLIP,
     check_epoch,
-    finish,
     frozen,
+    obey_permissions,
     photo_loader,
-    start_python,
     write_photos,
 )
 
@@ -120,25 +122,26 @@ def test_a_read_only_index_is_still_used(photos, cache):
     run(photos)
     (file,) = index_files(cache)
     file.chmod(0o444)
-    code = """
-        support.obey_permissions()
-        loader = support.photo_loader(sys.argv[1])
-        support.check_epoch(loader, support.CROP_AND_FLIP)
-        print(loader.stats().index_hits, loader.stats().index_problem)
-    """
-    assert finish(start_python(code, photos)) == "23 Permission denied\n"
+
+    def job():
+        obey_permissions()
+        check_epoch(loader := photo_loader(photos), CROP_AND_FLIP)
+        stats = loader.stats()
+        assert (stats.index_hits, stats.index_problem) == (23, "Permission denied")
+
+    confined.run(job)
 
 
 def test_a_disk_that_fills_up_changes_nothing(photos):
-    code = """
-        import resource
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
-        loader = support.photo_loader(sys.argv[1])
+    def job():
+        confined.lower(resource.RLIMIT_FSIZE, 4000)
+        loader = photo_loader(photos)
         for _ in range(2):
-            support.check_epoch(loader, support.CROP_AND_FLIP)
-        assert 0 < loader.stats().index_hits < 23 and loader.stats().index_problem
-    """
-    assert finish(start_python(code, photos)) == ""
+            check_epoch(loader, CROP_AND_FLIP)
+        assert 0 < loader.stats().index_hits < 23
+        assert loader.stats().index_problem
+
+    confined.run(job)
 
 
 def rewrite_in_disguise(file, data):
@@ -173,15 +176,13 @@ def test_one_changed_bit_is_a_new_file(photos, tmp_path):
 
 def test_concurrent_jobs_share_one_file(tmp_path, cache):
     root = write_photos(tmp_path, 60)
-    code = """
-        import os, time
-        open(f"{sys.argv[1]}/.{os.getpid()}", "w").close()
-        while sum(name.startswith(".") for name in os.listdir(sys.argv[1])) < 3:
-            time.sleep(0.001)
-        support.check_epoch(support.photo_loader(sys.argv[1], 60), support.CROP_AND_FLIP)
-    """
-    for job in [start_python(code, root) for _ in range(3)]:
-        finish(job)
+    barrier = multiprocessing.get_context("fork").Barrier(3)
+
+    def job():
+        barrier.wait()
+        check_epoch(photo_loader(root, 60), CROP_AND_FLIP)
+
+    assert list(map(confined.ending, [confined.started(job) for _ in range(3)])) == [0] * 3
     assert len(index_files(cache)) == 1
     run(root)  # A write that lost a race is made again.
     assert run(root)[1].index_hits == 60
