@@ -406,10 +406,12 @@ def test_an_outdated_cache_is_freed_before_the_next_is_sized(photos, monkeypatch
 
 
 def test_ranks_may_use_their_loaders_in_different_orders(monkeypatch):
-    monkeypatch.setattr("stoker._loader.caching.job_token", lambda: "job")
+    monkeypatch.setattr("stoker._engine.cache.sample_cache.job_token", lambda: "job")
     loaders = []
     for rank, order in enumerate([(0, 1), (1, 0)]):
-        monkeypatch.setattr("stoker._loader.caching._made_so_far", defaultdict(itertools.count))
+        monkeypatch.setattr(
+            "stoker._engine.cache.sample_cache._made_so_far", defaultdict(itertools.count)
+        )
         options = {"cache": "transformed", "distributed": (rank, 2), "num_workers": 0}
         data = [Calling(8, lambda i, n=n: n) for n in (0, 1)]
         loaders.append([stoker.Loader(each, 4, True, **options) for each in data])

@@ -16,7 +16,6 @@ import numpy as np
 import psutil
 import pytest
 import writers as w
-from stoker._engine.threads import Threads
 from support import (
     CROP_AND_FLIP,
     frozen,
@@ -29,6 +28,7 @@ from support import (
 )
 
 import stoker
+from stoker._engine.native.threads import NativeThreads
 from stoker._sources.packing.database import Database
 from stoker._storage.cache.copies import Copies
 
@@ -259,13 +259,13 @@ def test_a_mapped_file_that_is_harmed_in_an_epoch(tmp_path, harm, place):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux can copy from a mapping and merely fail")
 def test_a_mapped_file_that_is_cut_under_the_threads(tmp_path, monkeypatch):
-    def cut_and_wait(*arguments, wait=Threads.wait_for):
+    def cut_and_wait(*arguments, wait=NativeThreads.wait_for):
         os.truncate(tmp_path / "x.npy", 0)
         wait(*arguments)
 
     def run():
         # With no threads, the core starts on a batch only when that is waited for.
-        monkeypatch.setattr(Threads, "wait_for", cut_and_wait)
+        monkeypatch.setattr(NativeThreads, "wait_for", cut_and_wait)
         with pytest.raises(stoker.DataError, match="cut off"):
             list(photo_loader(mapped(tmp_path / "x.npy"), num_workers=0))
 
@@ -323,7 +323,7 @@ def test_a_fork_in_an_epoch_with_a_cache(photos, tmp_path, expected, place):
 @pytest.mark.slow
 def test_few_descriptors(photos, tmp_path, expected, monkeypatch, form, place):
     """It works or says why not, and goes on from there once there are more."""
-    monkeypatch.setattr("stoker._engine.mending._RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr("stoker._engine.error_policy._RETRY_SECONDS", (0, 0, 0))
     path, _ = FORMS[form](photos, tmp_path / "x")
 
     def fails_with(spare):

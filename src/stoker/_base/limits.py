@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from stoker._base.errors import ChoiceNeeded
+
 _SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([KMGT])(I?))?B?\s*", re.IGNORECASE)
 
 _RECORD, _UNPACKED, _NESTING = (
@@ -54,7 +56,7 @@ class Unpacking:
 def nesting() -> int:
     text = os.environ.get(_NESTING) or "128"
     if not text.strip().isdecimal():
-        raise ValueError(f"{_NESTING} must be a whole number, not {text!r}")
+        raise ChoiceNeeded(f"{_NESTING} must be a whole number, not {text!r}")
     return int(text)
 
 

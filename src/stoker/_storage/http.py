@@ -88,7 +88,7 @@ class HttpClient:
     async def entries(self, path: str) -> list[Entry]:
         pieces: list[bytes] = []
         async with self.get(join(path, ""), {}) as response:
-            await responses.read_whole(response, pieces.append, limits.check_record)
+            await responses.read_whole(response, pieces.append, limits.Unpacking(0).check)
         charset = email.message_from_string(
             f"Content-Type: {response.headers.get('content-type', '')}"
         ).get_content_charset("utf-8")

@@ -185,6 +185,3 @@ class _Unpickler(pickle.Unpickler):
             tensor = tensor.as_subclass(own[0])
             vars(tensor).update(own[1])
         return tensor
-
-
-OnShelf, Packed, Stamp = InStore, CachedSample, CacheKey  # Until the engine uses the new names.

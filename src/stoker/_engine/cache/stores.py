@@ -77,8 +77,6 @@ class StoreFile:
         each = used // records if records else _LARGE_RECORD
         return max(0, min(max_bytes - used, (min(numbers, max_records) - records) * each))
 
-    shelf = store  # Until the engine uses the new name.
-
 
 def reopened(address: str, mapped: bool, dimensions: Dimensions) -> StoreFile:
     return StoreFile(os.open(address, os.O_RDWR), address, mapped, dimensions)
