@@ -235,8 +235,9 @@ def test_numbers_in_file_names_cost_nothing(tmp_path):
     names = ["data_batch_1/data_batch_1.0", f"data_batch_1/data_batch_1.{HUGE}"]
     w.write_files(tmp_path / "a", dict.fromkeys(names, batch) | {"batches.meta": w.convnet_meta()})
     refused(tmp_path / "a", "lacks data_batch_1.1,")
+    batch = {"data": np.zeros((1, 3072), np.uint8), "labels": [0]}
     w.write_files(tmp_path / "b", dict.fromkeys(["data_batch_1", f"data_batch_{HUGE}"], batch))
-    refused(tmp_path / "b", "data_batch_2 is missing")
+    refused(tmp_path / "b", "lacks data_batch_2,")
 
 
 TRAINING = [
