@@ -1,10 +1,12 @@
 """The data that benchmarks set up for themselves. Nothing is timed here."""
 
+import importlib
 import os
 from pathlib import Path
 
 import drop_in
 import pytest
+from support import ROOT
 
 import stoker
 
@@ -19,3 +21,10 @@ def test_the_long_list_names_the_photos_over_again(spelt, photos, tmp_path, monk
     assert [listed.record(i)[:2] for i in range(46)] == [
         folder.record(i)[:2] for i in range(23)
     ] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(file.stem for file in (ROOT / "benchmarks").glob("*.py")))
+def test_a_benchmark_uses_only_names_that_exist(name):
+    """They use private modules, and nothing else runs them before a release."""
+    assert importlib.import_module(name).__doc__
