@@ -80,7 +80,7 @@ def test_each_framework_trains_saves_and_resumes_on_two_ranks(folder, tmp_path, 
     assert scores(result) == [score_alone(folder, tmp_path, monkeypatch)] * 2
 
 
-def lightning_batches(loader, checkpoint=None, callbacks=()):
+def lightning_batches(loader, checkpoint=None, callbacks=(), **options):
     import lightning
 
     class Recorder(lightning.LightningModule):
@@ -92,7 +92,7 @@ def lightning_batches(loader, checkpoint=None, callbacks=()):
 
     seen, quiet = [], {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     saving = {"callbacks": list(callbacks), "enable_checkpointing": bool(callbacks)}
-    trainer = lightning.Trainer(accelerator="cpu", max_epochs=3, **saving, **quiet)
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=3, **saving, **quiet, **options)
     trainer.fit(Recorder(), loader, ckpt_path=checkpoint)
     return seen
 
@@ -131,11 +131,19 @@ def test_lightning_checkpoints_a_stream_with_no_length(tmp_path):
         def __iter__(self):
             return iter(torch.randperm(20))
 
-    by_step = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=2)
-    unbroken = lightning_batches(stoker.Loader(Stream(), 4), None, [by_step])
-    assert len(set(map(tuple, unbroken))) == 15
-    # It had fetched one batch more than it had trained on.
-    assert lightning_batches(stoker.Loader(Stream(), 4), tmp_path / "step=2.ckpt") == unbroken[3:]
+    by_step = ModelCheckpoint(tmp_path, "a-{step}", save_top_k=-1, every_n_train_steps=1)
+    by_epoch = ModelCheckpoint(tmp_path, "b-{step}", save_top_k=-1)
+    unbroken = lightning_batches(stoker.Loader(Stream(), 7, seed=0), None, [by_step, by_epoch])
+    assert len(set(map(tuple, unbroken))) == 9
+    for name in ("a-step=1", "a-step=2", "a-step=3", "a-step=5", "b-step=3"):
+        resumed = lightning_batches(stoker.Loader(Stream(), 7, seed=0), tmp_path / f"{name}.ckpt")
+        assert resumed == unbroken[int(name[-1]) :], name
+
+
+def test_lightning_overfits_on_one_batch_of_a_loader_that_shuffles():
+    loader = stoker.Loader(range(12), 4, True, seed=0)
+    assert lightning_batches(loader, overfit_batches=1) == [[0, 1, 2, 3]] * 3
+    assert next(iter(loader)).tolist() != [0, 1, 2, 3]
 
 
 def test_accelerate_steps_at_an_epochs_end_and_leaves_out_padding():
@@ -151,7 +159,7 @@ def test_accelerate_steps_at_an_epochs_end_and_leaves_out_padding():
     assert (syncs, gathered, len(loader)) == ([False, True, True], [1, 3], 3)
 
 
-def test_the_trainer_takes_a_data_set_of_dicts(tmp_path):
+def test_the_trainer_takes_a_dataset_of_dicts(tmp_path):
     from transformers import Trainer, TrainingArguments
 
     class Model(torch.nn.Linear):

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
 
 import stoker
+from stoker._base import host
 from stoker._sampling import group
 
 RANK, DATA = int(os.environ["RANK"]), range(50)
@@ -61,16 +62,18 @@ with pytest.raises(ValueError, match=r"distributed=True.*distributed=False"):
 assert epoch(stoker.Loader(DATA, distributed=False)) == list(DATA)
 
 for rank in (0, 2):
-    assert_drift(loader := peeking(shuffling(), rank, 1))
+    assert_drift(loader := peeking(shuffling(), rank, 2))
     loader.set_epoch(7)
     assert_shared_out(loader)
 assert_shared_out(loader)
 assert_drift(shuffling(seed=RANK))
 assert_drift(shuffling(shuffle=False, sampler=[RANK] * 50))
-assert_drift(peeking(stoker.Loader(DATA, 2, sampler=DistributedSampler(DATA)), 1, 1))
+(sampler := DistributedSampler(DATA)).set_epoch(int(RANK == 1))
+assert_drift(stoker.Loader(DATA, 2, sampler=sampler))
 
 # None of these is a drift.
-loader = peeking(shuffling(), 1, 1)
+assert_shared_out(peeking(shuffling(), 1, 1))
+loader = peeking(shuffling(), 1, 2)
 loader.set_epoch(0)
 assert_shared_out(loader)
 next(iter(loader))
@@ -92,6 +95,27 @@ assert (
     len({str(s) for s in gathered(stoker.Loader(DATA, sampler=RandomSampler(DATA)).state_dict())})
     == 1
 )
+
+
+class Permuting:
+    """Draws from the global generator, and shows nothing of whether it shards."""
+
+    def __init__(self, part):
+        self.part = part
+
+    def __iter__(self):
+        return iter(torch.randperm(50)[self.part].tolist())
+
+
+for part in (slice(RANK, None, 3), slice(None)):
+    loader = stoker.Loader(DATA, sampler=Permuting(part), seed=0)
+    for _ in range(2):
+        orders = gathered(epoch(loader))
+        assert (len(set(map(tuple, orders))), len(set(itertools.chain(*orders)))) == (3, 50)
+
+del os.environ["LOCAL_WORLD_SIZE"]
+assert host.local_ranks() == 3
+
 weighted = WeightedRandomSampler([1] * 50, 50)
 skipping = stoker.Loader(
     DATA, sampler=weighted, transform=lambda n: 1 // (n > 9), on_error="skip", num_workers=0
@@ -99,13 +123,13 @@ skipping = stoker.Loader(
 assert len(list(skipping)) == 50
 
 # A rank that runs a whole epoch alone waits a while for the others, and is then out of step.
-patience, group._MEETING_SECONDS = group._MEETING_SECONDS, 0.1
+patience, group._WAIT_SECONDS = group._WAIT_SECONDS, 0.1
 loader = peeking(shuffling(), 0, None)
-group._MEETING_SECONDS = patience
+group._WAIT_SECONDS = patience
 assert_drift(loader)
 
 # One that is only late is not, nor is one that has gone on to another loader's loop.
-group._MEETING_SECONDS = 0.2
+group._WAIT_SECONDS = 0.2
 first, second = shuffling(), shuffling()
 for loaders in ([first], [first, second]):
     dist.barrier()
@@ -115,7 +139,7 @@ for loaders in ([first], [first, second]):
             loader.set_epoch(10 * len(loaders) + number)
         list(zip(*loaders, strict=True))
     dist.barrier()
-group._MEETING_SECONDS = patience
+group._WAIT_SECONDS = patience
 
 # The fullest rank decides each size, and one cache serves them all.
 readings = itertools.cycle([0.1] * (3 + RANK) + [0.9])
@@ -138,6 +162,13 @@ assert (stats.cache_samples, sum(gathered(stats.cache_misses))) == (50, 50)
 if RANK == 0:
     shuffling().batch_at(0, 0)
 assert_drift(shuffling())
+
+# Ranks whose loaders differ raise, where a late one does not.
+group._WAIT_SECONDS = 0.5
+dist.barrier()
+with pytest.raises(RuntimeError, match="different loaders"):
+    list(stoker.Loader(range(60 + RANK), 2, True, distributed=True, seed=0))
+dist.barrier()
 
 print("all is well")
 dist.destroy_process_group()

@@ -105,7 +105,7 @@ def test_a_state_follows_the_data_to_another_place_and_form(photos, tmp_path):
     assert frozen(moved) == frozen(photo_loader(photos))[2:]
 
 
-def test_a_state_describes_the_data_set_as_it_was_edited(photos):
+def test_a_state_describes_the_dataset_as_it_was_edited(photos):
     dataset = ImageFolder(photos)
     loader = photo_loader(dataset)
     loader.state_dict()
@@ -116,7 +116,7 @@ def test_a_state_describes_the_data_set_as_it_was_edited(photos):
         photo_loader(photos).load_state_dict(state)
 
 
-def test_a_run_resumes_at_the_batch_that_failed_once_the_file_is_mended(photos, tmp_path):
+def test_a_run_resumes_at_the_batch_that_failed_once_the_file_is_repaired(photos, tmp_path):
     root = shutil.copytree(photos, tmp_path / "copy")
     (root / "b/013.jpg").write_bytes(b"damaged")
     loader, delivered = photo_loader(root, shuffle=False), []
@@ -220,12 +220,36 @@ def long_listing(root):
     return dataset
 
 
-def test_a_long_listing_is_checked_at_spots_that_any_shift_reaches(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "label", "reason"), [("x", 1, "file names"), ("1", 2, "labels"), ("1", 1.5, "labels")]
+)
+def test_every_row_of_a_long_listing_is_checked(tmp_path, name, label, reason):
     dataset = long_listing(tmp_path)
     state = stoker.Loader(dataset).state_dict()
-    dataset.samples.insert(7000, dataset.samples.pop(7050))
-    with pytest.raises(ValueError, match="file names"):
+    dataset.samples[1] = (f"{tmp_path}/a/{name}.png", label)
+    with pytest.raises(ValueError, match=reason):
         stoker.Loader(dataset).load_state_dict(state)
+
+
+def test_every_label_in_memory_and_every_index_of_a_subset_is_checked():
+    def make(labels, indices):
+        arrays = stoker.sources.Arrays(np.zeros((20_000, 1, 1), np.uint8), labels)
+        return stoker.Loader(torch.utils.data.Subset(arrays, indices))
+
+    rows, swapped = range(20_000), [0, 2, 1, *range(3, 20_000)]
+    state = make(rows, rows).state_dict()
+    make(torch.tensor(rows), list(rows)).load_state_dict(state)
+    for other, reason in [(make(swapped, rows), "labels"), (make(rows, swapped), "subset")]:
+        with pytest.raises(ValueError, match=reason):
+            other.load_state_dict(state)
+
+
+def test_the_digests_of_a_state_mean_the_same_in_every_release(tmp_path):
+    """Never update it."""
+    assert stoker.Loader(long_listing(tmp_path)).state_dict()["digests"] == [
+        "29e8b43490aa",
+        "49a0a29d0dbc",
+    ]
 
 
 def test_a_version_1_state_of_a_long_listing_still_fits(tmp_path):
@@ -241,3 +265,69 @@ def test_a_version_1_state_of_a_long_listing_still_fits(tmp_path):
         }
     )
     assert (loader.epoch, loader.state_dict()["position"]) == (2, 3)
+
+
+def shuffled():
+    return stoker.Loader(range(12), 4, True, seed=0)
+
+
+@pytest.mark.parametrize("peek_at", ["start", "load", "between epochs", "inside an epoch"])
+@pytest.mark.parametrize("stop", [2, 3, 4])
+def test_a_peek_changes_nothing_in_the_documented_loop(peek_at, stop):
+    def run(state=None, stop=None, peek_at=None):
+        loader, seen = shuffled(), []
+        if state:
+            loader.load_state_dict(state)
+        if peek_at == ("load" if state else "start"):
+            next(iter(loader))
+        for _ in range(loader.epoch, 3):
+            for step, batch in enumerate(loader):
+                seen.append(batch.tolist())
+                if peek_at == "inside an epoch" and step == 0:
+                    next(iter(loader))
+                if len(seen) == stop:
+                    return seen, loader.state_dict()
+            if peek_at == "between epochs":
+                next(iter(loader))
+        return seen, None
+
+    first, state = run(None, stop, peek_at)
+    assert first + run(state, None, peek_at)[0] == run()[0]
+
+
+def test_repeated_peeks_and_two_iterators_at_once_give_new_batches():
+    loader = shuffled()
+    assert len({tuple(next(iter(loader)).tolist()) for _ in range(5)}) == 4
+    loader = shuffled()
+    assert all(a.tolist() != b.tolist() for a, b in zip(loader, loader, strict=True))
+    loader = shuffled()
+    assert len({tuple(next(iter(loader)).tolist()) for _ in loader}) == 3
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, order):
+        self.order = order
+
+    def __iter__(self):
+        return iter(self.order)
+
+
+def test_a_state_from_a_streams_last_batch_adds_no_epoch():
+    state, loader = after(stoker.Loader(Stream(range(6)), 2), 3), stoker.Loader(Stream(range(6)), 2)
+    loader.load_state_dict(state)
+    assert [len(list(loader)) for _ in range(loader.epoch, 2)] == [0, 3]
+
+
+@pytest.mark.parametrize("kind", [int, str, lambda n: {"image": torch.full((3, 4, 4), n / 7)}])
+def test_a_stream_that_does_not_repeat_itself_is_an_error(kind):
+    def make(order):
+        return stoker.Loader(Stream(list(map(kind, order))), 2)
+
+    state, same, other = after(make(range(6)), 2), make(range(6)), make([0, 1, 2, 4, 3, 5])
+    same.load_state_dict(state)
+    assert len(list(same)) == 1
+    other.load_state_dict(state)
+    with pytest.raises(RuntimeError, match=r"same samples again.*set_epoch"):
+        list(other)
+    other.set_epoch(other.epoch + 1)
+    assert len(list(other)) == 3

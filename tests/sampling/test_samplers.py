@@ -1,7 +1,6 @@
 """Samplers, weights and repeats."""
 
 import itertools
-import pickle
 import random
 import warnings
 from collections import Counter
@@ -52,6 +51,10 @@ SAMPLERS = {
     "weighted": lambda: {"sampler": WeightedRandomSampler(WEIGHTS, 20), "batch_size": 5},
     "distributed": lambda: {"sampler": DistributedSampler(DATA, 2, 1), "batch_size": 5},
     "timm": lambda: {"sampler": RepeatAugSampler(DATA, 2, 1, selected_round=0), "batch_size": 5},
+    "generator": lambda: {
+        "sampler": data.RandomSampler(DATA, generator=torch.Generator().manual_seed(1)),
+        "batch_size": 5,
+    },
     "lazy": lambda: {"sampler": Lazy(), "batch_size": 5},
     "ragged": lambda: {"batch_sampler": Ragged()},
     "nested": lambda: {"batch_sampler": BatchSampler(DistributedSampler(DATA, 2, 0), 5, False)},
@@ -95,7 +98,8 @@ def test_any_sampler_resumes_exactly_at_any_step(kind):
 
     loader = make(num_workers=2)
     first, second = list(loader), list(loader)
-    assert ids(batch[0] for batch in first) != ids(batch[0] for batch in second)
+    is_fixed = ids(batch[0] for batch in first) == ids(batch[0] for batch in second)
+    assert is_fixed == (kind in ("distributed", "timm", "nested"))  # They wait for set_epoch.
     for after in range(len(first) + 1):
         assert plain(resumed(make, after)) == plain(first + second)
     assert plain([loader.batch_at(1, step) for step in range(len(second))]) == plain(second)
@@ -141,9 +145,23 @@ def epoch_of(epoch):
 
 
 @pytest.mark.parametrize("distributed", [None, True, False, (1, 2)])
-def test_a_distributed_sampler_is_never_sharded_twice_and_needs_no_set_epoch(distributed):
-    loader = stoker.Loader(DATA, 5, sampler=DistributedSampler(DATA, 2, 1), distributed=distributed)
-    assert [ids(loader), ids(loader)] == [epoch_of(0), epoch_of(1)]
+def test_a_distributed_sampler_is_never_sharded_twice_or_moved(distributed):
+    before = dict(vars(sampler := DistributedSampler(DATA, 2, 1)))
+    loader = stoker.Loader(DATA, 5, sampler=sampler, distributed=distributed)
+    assert [ids(loader), ids(loader)] == [epoch_of(0), epoch_of(0)]
+    loader.batch_at(7, 0)
+    assert vars(sampler) == before
+
+
+def test_a_sampler_that_may_shard_itself_is_not_sharded_again_or_trusted():
+    class Strided(list):
+        rank, world_size = 1, 2
+
+    with pytest.raises(ValueError, match="leave distributed= out"):
+        stoker.Loader(DATA, sampler=Strided([1, 3]), distributed=(1, 2))
+    assert ids(stoker.Loader(DATA, sampler=Strided([1, 3]))) == [1, 3]
+    whole = DistributedSampler(DATA, 1, 0, shuffle=False)
+    assert ids(stoker.Loader(DATA, sampler=whole, distributed=(1, 2))) == list(DATA[1::2])
 
 
 def test_set_epoch_on_the_sampler_itself_is_honoured():
@@ -151,22 +169,24 @@ def test_set_epoch_on_the_sampler_itself_is_honoured():
     sampler.set_epoch(4)
     loader = stoker.Loader(DATA, 5, sampler=sampler)
     assert ids(loader) == epoch_of(4)
-    for epoch in (4, 4, 0, 9):
+    for epoch in (5, 0, 9):
         sampler.set_epoch(epoch)
         loader.batch_at(2, 0)
         assert (ids(loader), loader.epoch) == (epoch_of(epoch), epoch + 1)
     loader.batch_at(2, 0)
-    assert ids(loader) == epoch_of(10)
+    assert ids(loader) == epoch_of(9)
 
 
-def test_set_epoch_on_the_sampler_keeps_a_loaded_position():
+@pytest.mark.parametrize("calls_set_epoch", [False, True])
+def test_a_loaded_position_is_in_the_samplers_epoch(calls_set_epoch):
     first, second = (
         stoker.Loader(DATA, 5, sampler=DistributedSampler(DATA, 2, 1)) for _ in range(2)
     )
     first.set_epoch(3)
     next(iter(first))
     second.load_state_dict(first.state_dict())
-    second.sampler.set_epoch(3)
+    if calls_set_epoch:
+        second.sampler.set_epoch(3)
     assert ids(second) == epoch_of(3)[5:]
 
 
@@ -207,14 +227,31 @@ def test_a_samplers_state_cannot_be_resharded_inside_an_epoch():
             other.load_state_dict(two.state_dict())
     list(two)
     three.load_state_dict(two.state_dict())
-    assert three.epoch == 2
+    assert three.epoch == 1
 
 
-def test_resuming_a_sampler_with_its_own_generator_warns():
-    loader = stoker.Loader(DATA, 2, sampler=data.RandomSampler(DATA, generator=torch.Generator()))
-    next(iter(loader))
-    with pytest.warns(UserWarning, match="generator of its own"):
-        loader.load_state_dict(loader.state_dict())
+def test_another_ranks_sampler_generator_is_refused_inside_an_epoch():
+    def make(rank):
+        sampler = data.RandomSampler(DATA, generator=torch.Generator().manual_seed(rank))
+        sampler.rank, sampler.world_size = rank, 2
+        return stoker.Loader(DATA, 2, sampler=sampler)
+
+    next(iter(first := make(0)))
+    with pytest.raises(ValueError, match="a state on each rank"):
+        make(1).load_state_dict(first.state_dict())
+
+
+def test_a_sampler_that_never_repeats_itself_cannot_resume_inside_an_epoch():
+    class Unseeded:
+        def __iter__(self):
+            return iter(np.random.default_rng().permutation(24).tolist())
+
+    next(iter(loader := stoker.Loader(DATA, 2, sampler=Unseeded())))
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(RuntimeError, match="another order each time"):
+        list(loader)
+    loader.set_epoch(1)
+    assert sorted(ids(loader)) == list(DATA)
 
 
 @pytest.mark.parametrize("kind", ["random", "weighted", "lazy", "ragged"])
@@ -281,24 +318,17 @@ def test_set_epoch_is_honoured_wherever_the_sampler_keeps_it():
 
     loader = stoker.Loader(DATA, 3, sampler=Shifted())
     loader.sampler.set_epoch(7)
-    assert (loader.epoch, loader.state_dict()["epoch"], next(iter(loader.batch_sampler))) == (
-        7,
-        7,
-        [7, 8, 9],
-    )
-    assert [ids(loader), ids(loader)] == [[7, 8, 9], [8, 9, 10]]
-    assert type(loader.sampler.offset) is int
+    assert next(iter(loader.batch_sampler)) == [7, 8, 9]
+    assert [ids(loader), ids(loader)] == [[7, 8, 9], [7, 8, 9]]
+    with pytest.raises(ValueError, match="no attribute named epoch"):
+        loader.batch_at(0, 0)
 
 
-def test_two_loaders_can_share_a_sampler_and_it_can_be_pickled():
+def test_two_loaders_can_share_a_sampler():
     sampler = DistributedSampler(DATA, 2, 1)
     first, second = (stoker.Loader(DATA, 5, sampler=sampler) for _ in range(2))
-    assert [ids(loader) for _ in range(2) for loader in (first, second)] == [
-        epoch_of(e) for e in (0, 0, 1, 1)
-    ]
-    copied = pickle.loads(pickle.dumps(sampler))
-    copied.set_epoch(9)
-    assert (list(copied), list(sampler)) == (epoch_of(9), epoch_of(1))
+    sampler.set_epoch(3)
+    assert (first.epoch, second.epoch, ids(first), ids(second)) == (3, 3, *[epoch_of(3)] * 2)
 
 
 @pytest.mark.parametrize("workers", [0, 1])

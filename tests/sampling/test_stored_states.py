@@ -56,6 +56,13 @@ def test_orders_and_the_seeding_of_python_code(order):
     assert digest_of_rest(loader, order=order, shuffle="shuffle" in order) == expected
 
 
+def test_a_state_without_the_samplers_epoch_sets_that_to_the_loaders():
+    loader = stoker.Loader(range(12), 2, sampler=DistributedSampler(range(12), 1, 0))
+    loader.load_state_dict(STATE | {"order": "sampler"})
+    (expected := DistributedSampler(range(12), 1, 0)).set_epoch(5)
+    assert [index for batch in loader for index in batch.tolist()] == list(expected)[4:]
+
+
 def test_a_stream():
     each = [{"samples": 4, "ended": False, "dataset": None, "iterator": None}]
     state = {"order": "stream", "samples": 0, "streams": {"rank": 0, "turn": 0, "each": each}}
@@ -63,7 +70,7 @@ def test_a_stream():
 
 
 @pytest.mark.filterwarnings("ignore:.* is replaced")
-def test_stand_ins():
+def test_replacement_samples():
     loader = stoker.Loader(Calling(12, lambda i: (i + 0 // (i % 5),)), 2, on_error="replace")
     assert digest_of_rest(loader, order="sequence") == "3fe9d4baef17"
 

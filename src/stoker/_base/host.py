@@ -7,11 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import torch
 
 from stoker import _core
 
 # Enough for about 100,000 photos a second, which is more than any one GPU takes.
 _MAX_DEFAULT_WORKERS = 32
+
+# torchrun, Open MPI and MPICH set these. Lightning and torch.multiprocessing.spawn set none.
+_LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 # For each version of cgroups: the limit, the usage, and the page cache within that.
@@ -25,21 +30,40 @@ _MEMORY_FILES = (
 )
 
 
-class Room(NamedTuple):
-    """In bytes. The page cache counts as free, since the system gives it up on demand."""
+class MemoryUsage(NamedTuple):
+    """A memory limit and its use, in bytes. The page cache counts as free."""
 
     limit: int
     used: int
 
 
 def local_ranks() -> int:
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(int(ranks) if ranks.isdecimal() else 1, 1)
+    """Returns the number of ranks on this machine. Without a launcher's word, it is an estimate."""
+    if stated := next(filter(None, map(_number, _LOCAL_SIZE_VARIABLES)), 0):
+        return stated
+    distributed = torch.distributed
+    has_group = distributed.is_available() and distributed.is_initialized()
+    world_size = distributed.get_world_size() if has_group else _number("WORLD_SIZE")
+    if world_size <= 1 or os.environ.get("MASTER_ADDR") in _THIS_MACHINE:
+        return max(world_size, 1)
+    nodes = _number("SLURM_NNODES")
+    if nodes and _number("SLURM_NTASKS") == world_size:
+        return -(-world_size // nodes)
+    return min(world_size, torch.cuda.device_count() or world_size)
 
 
 def default_workers() -> int:
-    """This rank's share of the cores that the process is allowed."""
-    return max(1, min(usable_cores() // local_ranks(), _MAX_DEFAULT_WORKERS))
+    """Returns this rank's share of the cores that the process is allowed."""
+    cores = usable_cores()
+    # SLURM may have bound each rank to its own cores already, and dividing would waste those.
+    is_slurm_task = _number("SLURM_NTASKS") > 1 and not _number("LOCAL_WORLD_SIZE")
+    own = _number("SLURM_CPUS_PER_TASK") if is_slurm_task else 0
+    return max(1, min(own or cores // local_ranks(), cores, _MAX_DEFAULT_WORKERS))
+
+
+def _number(variable: str) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else 0
 
 
 def usable_cores(system: Path = Path("/")) -> int:
@@ -48,28 +72,28 @@ def usable_cores(system: Path = Path("/")) -> int:
 
 
 def free_memory(system: Path = Path("/")) -> int:
-    return max(0, min(room.limit - room.used for room in _rooms(system)))
+    return max(0, min(usage.limit - usage.used for usage in _memory_usages(system)))
 
 
 def used_memory_share(system: Path = Path("/")) -> float:
-    """Of the machine's memory or of a container's limit, whichever is fuller."""
-    return min(1.0, max(room.used / room.limit for room in _rooms(system)))
+    """Returns the used share of the machine's memory or a container's, whichever is fuller."""
+    return min(1.0, max(usage.used / usage.limit for usage in _memory_usages(system)))
 
 
-def _rooms(system: Path) -> Iterator[Room]:
+def _memory_usages(system: Path) -> Iterator[MemoryUsage]:
     machine = psutil.virtual_memory()
-    yield Room(machine.total, machine.total - machine.available)
+    yield MemoryUsage(machine.total, machine.total - machine.available)
     for folder, is_version_1 in _cgroups(system, "memory"):
         limit_file, usage_file, caches = _MEMORY_FILES[is_version_1]
         limit = _read(folder / limit_file)
         if limit.isdecimal() and 0 < int(limit) < machine.total:
             counts = dict(line.split() for line in _read(folder / "memory.stat").splitlines())
             cached = sum(int(counts.get(name, 0)) for name in caches)
-            yield Room(int(limit), max(0, int(_read(folder / usage_file) or 0) - cached))
+            yield MemoryUsage(int(limit), max(0, int(_read(folder / usage_file) or 0) - cached))
 
 
 def _cgroup_quotas(system: Path) -> Iterator[float]:
-    """In cores."""
+    """Yields each CPU quota that applies to this process, in cores."""
     for folder, is_version_1 in _cgroups(system, "cpu"):
         if is_version_1:
             limit = [_read(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
@@ -80,7 +104,7 @@ def _cgroup_quotas(system: Path) -> Iterator[float]:
 
 
 def _cgroups(system: Path, controller: str) -> Iterator[tuple[Path, bool]]:
-    """The folders of this process's control group and those above, and if they are of version 1."""
+    """Yields the folders of this process's cgroup and its parents, and if each is of version 1."""
     mount = system / "sys/fs/cgroup"
     for line in _read(system / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)

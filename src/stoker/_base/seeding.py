@@ -1,9 +1,11 @@
 """Seeds the generators that the user's code draws from, by the position of each sample."""
 
+import base64
 import enum
 import hashlib
-import pickle
+import json
 import random
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -11,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset
+from torch.utils.data import Dataset, IterableDataset
 
 from stoker import _core
 from stoker._base.references import Reference, attributes, is_a, walk
@@ -115,8 +117,13 @@ class PrivateGenerators:
             seed_generators(seed)
             self._states = [get() for get, _ in self._generators]
 
+        self._first_states = list(self._states)
+
     def in_place(self) -> AbstractContextManager[None]:
         return _swapped_in(self._generators, self._states)
+
+    def have_been_used(self) -> bool:
+        return _as_json(self._states) != _as_json(self._first_states)
 
 
 class HeldGenerators:
@@ -179,6 +186,46 @@ class StreamGenerators:
         return _swapped_in(self._accessors, self._states)
 
 
+def save_generators(holder: Any, dataset: Any) -> str | None:
+    """Returns the states of a sampler's generators as text, or None if it holds none."""
+    found = _in_sampler(holder, dataset)
+    states = {str(reference.path): _accessors(reference.value)[0]() for reference in found}
+    return base64.b64encode(zlib.compress(_as_json(states).encode())).decode() if found else None
+
+
+def load_generators(holder: Any, dataset: Any, saved: str) -> None:
+    """Restores what `save_generators` returned. If that is damaged, nothing changes."""
+    found = _in_sampler(holder, dataset)
+    accessors = [_accessors(reference.value) for reference in found]
+    before = [get() for get, _ in accessors]
+    try:
+        text = zlib.decompressobj().decompress(base64.b64decode(saved), _MAX_SAVED_BYTES)
+        states = dict(json.loads(text))
+        for reference, (_, put) in zip(found, accessors, strict=True):
+            if (state := states.get(str(reference.path))) is None:
+                continue
+            if isinstance(reference.value, random.Random):
+                state = (state[0], tuple(state[1]), state[2])
+            elif isinstance(reference.value, torch.Generator):
+                state = torch.tensor(state, dtype=torch.uint8, device="cpu")
+            put(state)
+    except Exception as error:
+        _set_states(accessors, before)
+        raise ValueError(f"the state does not fit the sampler's generators: {error}") from error
+
+
+def _in_sampler(holder: Any, dataset: Any) -> list[Reference]:
+    def enters(value: Any) -> bool:
+        return not (_is_generator(value) or value is dataset or is_a(value, Dataset))
+
+    return _generators_among(walk([holder], enters))
+
+
+def _as_json(states: Any) -> str:
+    return json.dumps(states, default=lambda array: array.tolist())
+
+
+_MAX_SAVED_BYTES = 1 << 26
 _GENERATOR_TYPES = (
     random.Random,
     np.random.Generator,
@@ -249,9 +296,7 @@ def _accessors(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], None]
 
 
 def _digest_of_state(generator: Any) -> bytes:
-    state = _accessors(generator)[0]()
-    plain = state.numpy() if isinstance(state, torch.Tensor) else state
-    return hashlib.blake2b(pickle.dumps(plain), digest_size=16).digest()
+    return hashlib.blake2b(_as_json(_accessors(generator)[0]()).encode(), digest_size=16).digest()
 
 
 def _seed(generator: Any, key: bytes) -> None:

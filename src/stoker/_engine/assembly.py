@@ -19,7 +19,7 @@ from stoker._base.stopwatch import timed
 from stoker._engine import collating
 from stoker._engine.mixing import mixed_on_host
 from stoker._engine.plan import BatchSpec
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._transforms.fields import apply_python_steps
 from stoker._transforms.plan.plan import applied
 

@@ -16,7 +16,7 @@ from stoker._engine.executors.pool import ExecutorPool
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import BatchResult
 from stoker._engine.streams import StreamTasks
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sampling.streams import StreamOrder, StreamState
 
 

@@ -15,8 +15,8 @@ from stoker._engine.plan import ExecutionPlan
 from stoker._engine.prefetcher import Node, Prefetcher
 from stoker._engine.results import BatchResult, Delivery, PendingBatch
 from stoker._engine.worker import Task
-from stoker._sampling.batch_indices import BatchIndices, Order
-from stoker._sampling.paced import PacedSteps
+from stoker._sampling.adaptive import PacedSteps
+from stoker._sampling.order import BatchIndices, Order
 from stoker._sampling.streams import Carried
 
 
@@ -92,7 +92,7 @@ class IndexTasks:
         return task
 
     def completed(self, task: BatchIndices, result: BatchResult) -> tuple[BatchIndices, Delivery]:
-        return task, Delivery(result, task.reached, mark=task.mark)
+        return task, Delivery(result, task.reached, checksum=task.checksum)
 
     def passed(self, task: BatchIndices) -> None:
         if self._adaptive:

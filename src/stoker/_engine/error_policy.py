@@ -8,7 +8,7 @@ from stoker._base.errors import DataError, add_note, cause_of, sample_label, tra
 from stoker._base.seeding import Use, derived
 from stoker._engine.assembly import Assembler
 from stoker._engine.results import BatchResult
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sources.source_set import NoLongerCached
 
 _RETRY_SECONDS = (0.05, 0.25, 1.0)

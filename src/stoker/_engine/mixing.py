@@ -9,7 +9,7 @@ from stoker._base.seeding import Use, seeded
 from stoker._base.stopwatch import timed
 from stoker._base.tensors import bytes_of, copy_to
 from stoker._engine.plan import BatchSpec
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._transforms.native.mixing import Mix
 from stoker._transforms.native.op import Size
 from stoker._transforms.plan.mixing import MixPlan

@@ -17,9 +17,8 @@ from stoker._engine.cache.settings import Cache
 from stoker._engine.detection import Collate
 from stoker._engine.device.transfer import Transfer
 from stoker._engine.executors.ray.settings import RayExecutor
-from stoker._sampling.batch_indices import BatchIndices, Order
-from stoker._sampling.fixed_seeds import FixedSeeds
-from stoker._sampling.pacer import BatchSizeController
+from stoker._sampling.adaptive import BatchSizeController
+from stoker._sampling.order import BatchIndices, FixedSeeds, Order
 from stoker._sampling.streams import StreamOrder
 from stoker._sources.source_set import SourceSet
 from stoker._sources.unwrapping import Unwrapped

@@ -55,6 +55,6 @@ class Delivery:
     result: BatchResult
     reached: int
     streams: StreamState | None = None
-    mark: int = 0
+    checksum: int = 0
     ready: int = 0  # How many batches were finished when this one was asked for.
     arrival: Callable[[], Any] | None = None  # Returns the batch, if it is being copied.

@@ -12,8 +12,15 @@ from stoker._codecs.settings import truncated_files_allowed
 from stoker._engine.assembly import Assembler
 from stoker._engine.plan import BatchSpec
 from stoker._engine.results import BatchResult, Delivery, PendingBatch
-from stoker._sampling.batch_indices import BatchIndices
-from stoker._sampling.streams import Carried, StreamOrder, StreamPosition, StreamState
+from stoker._sampling.order import BatchIndices
+from stoker._sampling.streams import (
+    NOT_REPLAYED,
+    Carried,
+    StreamOrder,
+    StreamPosition,
+    StreamState,
+    add_to_checksum,
+)
 
 _END = object()
 _passes = itertools.count()
@@ -144,12 +151,16 @@ class _StreamReader:
         self._generators = StreamGenerators(dataset, task.epoch, assembler.held_generators)
         self._iterator: Any = None
         self._count = 0
+        self._checksum: int | None = 0
+        self._has_replayed_wrongly = False
         self._ended = False
 
     def next_batch(self) -> BatchResult:
         """Returns a result with no samples once the stream has ended."""
         if self._start.ended:
             return BatchResult(None, 0, stream=self._start)
+        if self._has_replayed_wrongly:
+            raise RuntimeError(NOT_REPLAYED)
         assembler, spec = self._assembler, self._assembler.spec
         size = spec.output.batch_size or 1
         with (
@@ -173,9 +184,13 @@ class _StreamReader:
         if start.iterator is not None:
             _restore(self._iterator, start.iterator)
         if start.dataset is not None or start.iterator is not None:
-            self._count = start.samples
+            self._count, self._checksum = start.samples, None
         while self._count < start.samples and self._next(wanted=False) is not _END:
             pass
+        is_compared = None not in (start.checksum, self._checksum)
+        if self._count < start.samples or (is_compared and start.checksum != self._checksum):
+            self._has_replayed_wrongly = True
+            raise RuntimeError(NOT_REPLAYED)
         samples = self._take(size)
         if self._count == 0 and start.dataset is not None:
             # From the state that it had at an epoch's end, it has only finished that epoch.
@@ -202,6 +217,8 @@ class _StreamReader:
             sample = timed(IN_THE_DATASET, next, self._iterator, _END)
             self._ended = sample is _END
             self._count += not self._ended
+            if not self._ended and self._checksum is not None:
+                self._checksum = add_to_checksum(self._checksum, sample, number)
             return self._assembler.transformed(sample) if wanted and not self._ended else sample
         except Exception as error:
             add_note(error, f"while loading sample {number} of the stream")
@@ -210,7 +227,8 @@ class _StreamReader:
     def _position(self) -> StreamPosition:
         has_own = self._iterator is not self._dataset and not self._ended
         iterators = _state_of(self._iterator) if has_own else None
-        return StreamPosition(self._count, self._ended, _state_of(self._dataset), iterators)
+        dataset = _state_of(self._dataset)
+        return StreamPosition(self._count, self._ended, dataset, iterators, self._checksum)
 
 
 def _state_of(holder: Any) -> Any:

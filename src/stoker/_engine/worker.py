@@ -23,7 +23,7 @@ from stoker._engine.native.threads import NativeThreads
 from stoker._engine.plan import BatchSpec, Fetch
 from stoker._engine.results import BatchResult, PendingBatch
 from stoker._engine.streams import StreamFetcher, StreamTask
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sources.source import replaced_method
 from stoker._sources.unwrapping import unwrap_dataset
 

@@ -1,15 +1,15 @@
-"""Accelerate, whose `prepare` passes over anything but a DataLoader."""
+"""Support for Accelerate, whose `prepare` ignores anything but a DataLoader."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from stoker._loader.loader import Loader
+from stoker._loader.loader import ARGUMENTS, Loader
 
 
 class PreparedLoader:
-    """A Loader as Accelerate's own wrapper would show it. All else is the Loader's."""
+    """Wraps a Loader as Accelerate wraps a DataLoader. Other attributes are the Loader's."""
 
     remainder = -1  # Accelerate has nothing to trim.
     end_of_dataloader = False
@@ -23,7 +23,7 @@ class PreparedLoader:
         return getattr(self.loader, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if hasattr(Loader, name):
+        if hasattr(Loader, name) or name in ARGUMENTS:
             setattr(self.loader, name, value)
         else:
             super().__setattr__(name, value)
@@ -51,7 +51,7 @@ class PreparedLoader:
 
 
 def prepare(accelerator: Any, loader: Loader) -> Any:
-    """In place of `accelerator.prepare(loader)`, for a loader made with `distributed=True`.
+    """Replaces `accelerator.prepare(loader)`, for a loader made with `distributed=True`.
 
     Batches come on the accelerator's device, `accumulate` sees the end of each epoch, and
     `save_state` and `load_state` include the loader.
@@ -61,7 +61,7 @@ def prepare(accelerator: Any, loader: Loader) -> Any:
 
 
 def gather_for_metrics(accelerator: Any, loader: Any, values: Any) -> Any:
-    """In place of `accelerator.gather_for_metrics(values)`: every sample's rows exactly once.
+    """Replaces `accelerator.gather_for_metrics(values)`, and gives each sample's row once.
 
     `values` is a tensor with a row for each sample of the batch just delivered, or a tuple, list or
     dict of such. The ranks' batches may differ in size.

@@ -1,4 +1,4 @@
-"""The transformers Trainer."""
+"""Support for the Trainer of transformers."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -82,7 +82,7 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
 
 
 class _ForTrainer(PreparedLoader):
-    first_step = 0  # of the next loop
+    first_step = 0  # of the next epoch
     rows = 0  # of the batch just delivered
 
     def __init__(self, accelerator: Any, loader: Loader) -> None:
@@ -105,7 +105,7 @@ class _ForTrainer(PreparedLoader):
 
 
 def _is_left_to_trainer(dataset: Any) -> bool:
-    """With no dataset, the Trainer has the error to give."""
+    """Whether the Trainer makes the loader: for a stream, or to raise if there is no dataset."""
     return dataset is None or isinstance(dataset, IterableDataset)
 
 

@@ -19,11 +19,9 @@ from stoker._engine.device import memory
 from stoker._engine.device.nesting import FieldNames
 from stoker._engine.device.transfer import Transfer, checked_device, checked_fields
 from stoker._engine.executors.ray.settings import RESERVED_OPTIONS, RayExecutor
-from stoker._sampling import samplers
-from stoker._sampling.adaptive import AdaptiveBatchSize
-from stoker._sampling.index_sampler import SamplerOptions, size_of
-from stoker._sampling.pacer import BatchSizeController
-from stoker._sampling.sharing import Ranks
+from stoker._sampling.adaptive import AdaptiveBatchSize, BatchSizeController
+from stoker._sampling.index_sampler import SamplerOptions, draw_loader_seed, size_of
+from stoker._sampling.order import Ranks
 from stoker._sources.opening import opened_if_path
 from stoker._sources.source import is_source
 
@@ -74,54 +72,26 @@ def ranks(distributed: Any) -> bool | Ranks | None:
     return Ranks(rank, size)
 
 
-def checked_ordering(dataset: Any, asked: SamplerOptions) -> SamplerOptions:
-    has_sampler = asked.own_sampler is not None
-    if asked.sampler is not None and asked.shuffle:
-        raise ValueError("sampler cannot be combined with shuffle")
-    if asked.batch_sampler is not None:
-        if asked.batch_size != 1 or asked.shuffle or asked.drop_last or asked.sampler is not None:
-            raise ValueError(
-                "batch_sampler cannot be combined with batch_size, shuffle, sampler or drop_last"
-            )
-        asked = replace(asked, batch_size=None)
-    elif asked.batch_size is None and asked.drop_last:
-        raise ValueError("drop_last needs a batch_size")
-    if asked.repeats > 1 and has_sampler and not samplers.is_weighted(asked.sampler):
-        raise ValueError("repeats cannot be combined with a sampler of your own")
-    if isinstance(dataset, IterableDataset):
-        _check_for_stream(asked)
-    elif not has_sampler and not hasattr(dataset, "__len__"):
-        raise TypeError(
-            f"dataset needs a __len__ or a sampler, and {type(dataset).__name__} has none"
-        )
-    return asked
-
-
-def _check_for_stream(asked: SamplerOptions) -> None:
-    used = {
-        "shuffle": asked.shuffle,
-        "sampler": asked.own_sampler is not None,
-        "repeats": asked.repeats > 1,
-        "distributed": bool(asked.distributed),
-        "on_error": asked.finds_replacements,
-    }
-    if name := next((name for name, is_used in used.items() if is_used), None):
+def with_batch_sampler(asked: SamplerOptions) -> SamplerOptions:
+    """Drops the default batch size if a batch sampler decides the batches."""
+    if asked.batch_sampler is None:
+        return asked
+    if asked.batch_size != 1 or asked.shuffle or asked.drop_last or asked.sampler is not None:
         raise ValueError(
-            f"{name} needs samples that can be indexed; "
-            "an IterableDataset has to shuffle, shard and skip by itself"
+            "batch_sampler cannot be combined with batch_size, shuffle, sampler or drop_last"
         )
+    return replace(asked, batch_size=None)
 
 
 def chosen_seed(
     seed: int | None, generator: torch.Generator | None, asked: SamplerOptions
 ) -> tuple[int, bool]:
-    """The seed, and whether it was drawn. Ranks that will not compare theirs need a fixed one."""
+    """Returns the seed and whether it was drawn. Ranks that cannot compare need a fixed one."""
     if seed is not None:
         return operator.index(seed) % (1 << 64), False
     if generator is None and isinstance(asked.distributed, Ranks):
         return 0, False
-    device = "cpu" if generator is None else generator.device
-    return int(torch.randint(1 << 53, (), generator=generator, device=device)), True
+    return draw_loader_seed(generator), True
 
 
 def seconds(timeout: float) -> float:
@@ -229,9 +199,11 @@ def size_controller(
         return None
     if isinstance(dataset, IterableDataset):
         raise ValueError("an adaptive batch size needs samples that can be indexed")
-    gauge: Callable[[], float] = host.used_memory_share
+    read_memory: Callable[[], float] = host.used_memory_share
     if callable(batch_size.memory):
-        gauge = batch_size.memory
+        read_memory = batch_size.memory
     elif batch_size.memory == "device":
-        gauge = partial(memory.peak_share, transfer.device if transfer else memory.default_device())
-    return BatchSizeController(batch_size, gauge, size_of(dataset))
+        read_memory = partial(
+            memory.peak_share, transfer.device if transfer else memory.default_device()
+        )
+    return BatchSizeController(batch_size, read_memory, size_of(dataset))

@@ -1,4 +1,4 @@
-"""Checks each step of an epoch for what must not pass in silence."""
+"""Checks each step of an epoch: that the ranks agree, and that not too many samples fail."""
 
 from collections import deque
 
@@ -7,10 +7,11 @@ from stoker._engine.executors.parallelism import Parallelism
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import BatchResult, Delivery
 from stoker._sampling.index_sampler import IndexSampler
-from stoker._sampling.schedule import Schedule
+from stoker._sampling.order import Schedule
 
-# Not at the first step, which a rank may look at alone. Again later, if a rank was slow to come.
-_MEETINGS = (1, 64)
+# The ranks compare their places after the first step, which one of them may peek at alone. They do
+# so again later if one was late.
+_COMPARED_STEPS = (1, 64)
 
 # "Most samples fail" is judged over this many, so that one bad folder does not end a long run.
 _WINDOW = 1024
@@ -51,15 +52,15 @@ class _RankChecks:
         self._index_sampler = index_sampler
         self._pads_by_itself = isinstance(plan.order, Schedule)
         self._start = (epoch, position)
-        self._epoch_was_set = index_sampler.progress.epoch_was_set
+        self._epoch_was_set = index_sampler.state.epoch_was_set
         self._steps = 0
-        self._place: str | None = None  # until the ranks have met
+        self._place: str | None = None  # None once the ranks have compared it.
 
     def check(self, delivery: Delivery, is_last: bool) -> None:
         if self._steps == 0:
-            self._place = self._index_sampler.place_to_compare(*self._start, delivery.mark)
-        if self._place and (self._steps in _MEETINGS or (self._steps == 0 and is_last)):
-            self._meet(self._place)
+            self._place = self._index_sampler.place_to_compare(*self._start, delivery.checksum)
+        if self._place and (self._steps in _COMPARED_STEPS or (self._steps == 0 and is_last)):
+            self._compare(self._place)
         if self._pads_by_itself and delivery.result.padding and not delivery.result.changes:
             self._index_sampler.warn_once(
                 "a step has fewer samples than there are ranks, so this rank repeats one; "
@@ -67,16 +68,11 @@ class _RankChecks:
             )
         self._steps += 1
 
-    def _meet(self, place: str) -> None:
-        pact = self._index_sampler.pact
-        assert pact is not None
-        if pact.meet(place, self, self._epoch_was_set):
+    def _compare(self, place: str) -> None:
+        rank_check = self._index_sampler.rank_check
+        assert rank_check is not None
+        if rank_check.compare(place, self, self._epoch_was_set):
             self._place = None
-        elif not pact.has_met:
-            self._index_sampler.warn_once(
-                "the other ranks are late, or are not running this loader; if they have made "
-                "theirs with another dataset or batch size, samples are being lost"
-            )
 
 
 class _FailureChecks:

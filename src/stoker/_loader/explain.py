@@ -8,8 +8,8 @@ from stoker._engine.cache.settings import Cache
 from stoker._engine.executors.parallelism import ExecutorKind, Parallelism
 from stoker._engine.plan import BatchSpec, ExecutionPlan, Fetch, is_users_hook
 from stoker._sampling.index_sampler import size_of
-from stoker._sampling.replay import Replay
-from stoker._sampling.schedule import Schedule
+from stoker._sampling.order import Schedule
+from stoker._sampling.user_sampler import SamplerOrder
 from stoker._sources.arrays import Arrays, NamedArrays
 from stoker._sources.source import Source
 from stoker._sources.stored import Stored
@@ -78,10 +78,10 @@ def _order(plan: ExecutionPlan, seed: int) -> Iterator[str]:
         steps = (
             ""
             if plan.size_controller
-            else f", {len(order):,} batches of {order.sharing.batch_size}"
+            else f", {len(order):,} batches of {order.sharding.batch_size}"
         )
         yield f"{kind}, seed {seed}{steps}"
-    elif isinstance(order, Replay):
+    elif isinstance(order, SamplerOrder):
         yield f"from a {type(order.sampler).__name__}, which is replayed to resume; seed {seed}"
         if order.own_ranks > 1:
             yield f"rank {order.own_rank} of {order.own_ranks} uses it with no further sharding"
@@ -90,8 +90,8 @@ def _order(plan: ExecutionPlan, seed: int) -> Iterator[str]:
     if plan.size_controller:
         rule, size = plan.size_controller.rule, plan.size_controller.pace.size
         yield f"batches of {rule.minimum} to {rule.maximum} as memory allows; now {size}"
-    if isinstance(order, Schedule | Replay) and order.sharing.ranks.size > 1:
-        yield "sharded: this is rank {} of {}".format(*order.sharing.ranks)
+    if isinstance(order, Schedule | SamplerOrder) and order.sharding.ranks.size > 1:
+        yield "sharded: this is rank {} of {}".format(*order.sharding.ranks)
 
 
 def _decoding(spec: BatchSpec) -> Iterator[str]:

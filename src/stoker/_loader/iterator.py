@@ -1,7 +1,11 @@
 """What a loader and its iterators share, and the iterator over one epoch."""
 
+import dis
+import sys
 import time
 import weakref
+from dataclasses import replace
+from types import FrameType
 from typing import Any, NamedTuple
 
 from stoker._base import stopwatch
@@ -11,16 +15,21 @@ from stoker._engine.epoch import Epoch
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import Delivery
 from stoker._loader.checks import EpochChecks, check_timeout
+from stoker._loader.lightning import LightningLink
 from stoker._loader.metrics import Metrics
 from stoker._loader.planning import LoaderOptions, plan_epoch
 from stoker._sampling.index_sampler import IndexSampler
+from stoker._sampling.state import Position
 from stoker._sampling.streams import Carried
-from stoker._sources.fingerprint import Fingerprint
+from stoker._sources.fingerprint import Digests, Fingerprint, take_digests, take_fingerprint
+from stoker._sources.source import is_source
+from stoker._sources.subsets import has_own
+from stoker._sources.unwrapping import unwrap_dataset
 from stoker._transforms.plan.mixing import plan_mix
 
 
 class LoaderState:
-    """All that a loader has. The Loader is its public face, and iterators work on it."""
+    """The dataset, options, sampler and engine that a Loader and its iterators share."""
 
     def __init__(
         self, dataset: Any, options: LoaderOptions, mix: Any, sampler: IndexSampler
@@ -32,10 +41,19 @@ class LoaderState:
         self.mix_is_on = True
         self.engine = Engine(_loader_kind(sampler))
         self.metrics = Metrics()
-        self.fingerprint: Fingerprint | None = None  # None until it is needed in this epoch.
+        self.lightning = LightningLink()
         self.padding = 0  # That of the batch just delivered.
         self.iterators: weakref.WeakSet[LoaderIterator] = weakref.WeakSet()
+        self._fingerprints: tuple[Fingerprint, Digests] | None = None
         self._plan: ExecutionPlan | None = None
+        self._replaceable: list[str] = []
+        self.plan()  # A mistake should show here, not at the first batch.
+        # If such a dataset is given a transform later, it applies that in place of the loader's.
+        self._replaceable = [
+            name
+            for name in ("transform", "target_transform")
+            if hasattr(dataset, name) or is_source(dataset)
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -65,13 +83,39 @@ class LoaderState:
     def plan(self) -> ExecutionPlan:
         """Plans anew each time, since the dataset or its transform may have been changed."""
         mix = plan_mix(self.mix, self.mixup_enabled)
-        plan = plan_epoch(self.dataset, self.options, mix, self.sampler)
+        replaced: Any = {name: None for name in self._replaceable if has_own(self.dataset, name)}
+        output = self.options.output
+        if output.batch_size is not None:  # It can be changed through `loader.batch_sampler`.
+            output = replace(output, batch_size=self.sampler.options.batch_size)
+        options = replace(self.options, output=output, **replaced)
+        plan = plan_epoch(self.dataset, options, mix, self.sampler)
         check_timeout(plan, self.engine.parallelism(plan))
         self._plan = plan
         return plan
 
     def latest_plan(self) -> ExecutionPlan:
         return self._plan or self.plan()
+
+    def change(self, **changes: Any) -> None:
+        """Changes options for the next epoch. If they do not fit, it raises and changes nothing."""
+        before, self.options = self.options, replace(self.options, **changes)
+        try:
+            self.plan()
+        except Exception:
+            self.options = before
+            raise
+
+    def fingerprints(self) -> tuple[Fingerprint, Digests]:
+        """Returns what a state says about the data. It is computed at most once in an epoch."""
+        size = self.sampler.size
+        if self._fingerprints is None or self._fingerprints[0].size != size:
+            data = unwrap_dataset(self.dataset)
+            rows = data.index_map, data.source_set
+            self._fingerprints = take_fingerprint(size, *rows, in_full=False), take_digests(*rows)
+        return self._fingerprints
+
+    def forget_fingerprints(self) -> None:
+        self._fingerprints = None
 
     def close(self) -> None:
         for iterator in list(self.iterators):
@@ -80,8 +124,8 @@ class LoaderState:
 
 
 def _loader_kind(sampler: IndexSampler) -> str:
-    """Is the same on all ranks, and differs for a loader that one of them makes for itself."""
-    options = sampler.ordering
+    """Returns a name that is the same on all ranks, unless one makes a loader for itself."""
+    options = sampler.options
     return f"{sampler.size} {bool(options.distributed)} {type(options.own_sampler).__name__}"
 
 
@@ -101,11 +145,13 @@ class LoaderIterator:
 
     def __init__(self, state: LoaderState) -> None:
         self._state = state
-        self._progress = state.sampler.progress
+        self._sampler_state = state.sampler.state
         self._pipeline: Epoch | _ClosedEpoch | None = None
         self._checks: EpochChecks | None = None
         self._token = object()  # Stands for this iterator without keeping it alive.
-        self._epoch = 0
+        weakref.finalize(self, self._sampler_state.drop, self._token).atexit = False
+        self._at = Position()
+        self._is_for_loop = False
         self._resumed = False
         self._begun = False
         self._closed = False
@@ -119,8 +165,9 @@ class LoaderIterator:
 
     def __next__(self) -> Any:
         asked = time.perf_counter()
-        # Lightning fetches a batch ahead if there is no length, and only then calls set_epoch.
-        if self._progress.has_displaced(self._token) and not self._has_length():
+        if not self._begun:
+            self._is_for_loop = _is_in_for_statement(sys._getframe().f_back)
+        elif self._was_named_late():
             self._begin()
         while True:
             with stopwatch.collected() as python_seconds:
@@ -134,7 +181,7 @@ class LoaderIterator:
         if self._resumed and not self._begun:
             self._begin()  # A resumed epoch with nothing left still has to end.
         assert self._pipeline is not None
-        self._progress.end(self._token, self._epoch, self._pipeline.carried)
+        self._sampler_state.end(self._token, self._at.epoch, self._pipeline.carried)
         raise StopIteration
 
     @property
@@ -143,7 +190,7 @@ class LoaderIterator:
         return self._pipeline is not None and self._pipeline.is_finished
 
     def close(self) -> None:
-        """The user may keep the iterator, so it lets go of all that leads to batches or a cache."""
+        """Stops the epoch, and releases its batches and the cache even if the iterator is kept."""
         self._closed = True
         if isinstance(pipeline := self._pipeline, Epoch):
             pipeline.stop()
@@ -162,22 +209,24 @@ class LoaderIterator:
         except StopIteration as error:
             raise RuntimeError("a transform or dataset raised StopIteration") from error
         is_empty = delivery is None and not self._begun
-        if is_empty and self._progress.pass_over_loaded_epoch(pipeline.carried):
+        if is_empty and self._sampler_state.pass_over_loaded_epoch(pipeline.carried):
             self._pipeline = None
             return self._next_delivery(now)
         return delivery
 
     def _start(self, now: float) -> Epoch:
         state = self._state
-        state.sampler.prepare_loop()
-        state.fingerprint = None  # The user's dataset may have been edited.
+        state.lightning.start_epoch(state.sampler)
+        state.sampler.prepare_epoch()
+        state.forget_fingerprints()  # The user's dataset may have been edited.
         plan = state.plan()
-        self._epoch, position, streams = self._progress.next_start()
+        epoch, position, streams = self._sampler_state.next_start()
+        self._at = Position(epoch, position, streams)
         pipeline = state.engine.start_epoch(
-            plan, self._progress.seed, self._epoch, position, streams
+            plan, self._sampler_state.seed, epoch, position, streams
         )
         self._pipeline = pipeline
-        self._checks = EpochChecks(state.sampler, plan, self._epoch, position)
+        self._checks = EpochChecks(state.sampler, plan, epoch, position)
         self._resumed = position > 0
         self._last_delivery = now
         state.metrics.start_epoch(plan, pipeline.parallelism)
@@ -191,9 +240,10 @@ class LoaderIterator:
         except BaseException:
             self.close()
             raise
-        if not self._begun:
+        if is_first := not self._begun:
             self._begin()
-        self._progress.deliver(self._token, self._epoch, delivery.reached, delivery.streams)
+        before, self._at = self._at, Position(self._at.epoch, delivery.reached, delivery.streams)
+        self._sampler_state.deliver(self._token, before, self._at, is_first)
 
     def _hand_over(self, delivery: Delivery, asked: float) -> Any:
         state, now = self._state, time.perf_counter()
@@ -204,12 +254,22 @@ class LoaderIterator:
             state.sampler.warn_once(advice)
         return delivery.result.batch
 
-    def _has_length(self) -> bool:
-        try:
-            return len(self) >= 0
-        except TypeError:
+    def _was_named_late(self) -> bool:
+        """If there is no length, Lightning fetches a batch and only then calls set_epoch."""
+        state = self._sampler_state
+        if not state.epoch_was_set or state.epoch != self._at.epoch:
             return False
+        try:
+            len(self)
+        except TypeError:
+            return True
+        return False
 
     def _begin(self) -> None:
         self._begun = True
-        self._progress.begin(self._token)
+        self._sampler_state.begin(self._token, self._is_for_loop)
+
+
+def _is_in_for_statement(frame: FrameType | None) -> bool:
+    """Whether a `for` statement is asking for the batch. That is an epoch, and never a peek."""
+    return frame is not None and frame.f_code.co_code[frame.f_lasti] == dis.opmap["FOR_ITER"]

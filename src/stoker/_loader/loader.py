@@ -1,13 +1,12 @@
-"""The Loader: wires the parts together and holds the position."""
+"""The Loader: checks its arguments, wires the parts together, and saves and loads its state."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from multiprocessing.context import BaseContext
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from PIL import Image
-from torch.utils.data import default_collate, default_convert
 
 from stoker._base.errors import DataError
 from stoker._codecs.pillow import DecodeOptions
@@ -15,6 +14,7 @@ from stoker._engine.cache.settings import Cache, Level
 from stoker._engine.executors.ray.settings import RayExecutor
 from stoker._engine.plan import ExecutionPlan, OutputOptions, WorkerOptions
 from stoker._loader import arguments
+from stoker._loader.attributes import LoaderAttributes, default_collate_fn
 from stoker._loader.checks import warn_of_frozen_draws
 from stoker._loader.explain import explain_plan
 from stoker._loader.iterator import LoaderIterator, LoaderState
@@ -23,19 +23,19 @@ from stoker._loader.preview import preview_batch
 from stoker._loader.state import State
 from stoker._loader.stats import Stats
 from stoker._loader.trace import Trace, trace_batch
-from stoker._sampling.adaptive import AdaptiveBatchSize
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.adaptive import AdaptiveBatchSize, recorded_step
 from stoker._sampling.index_sampler import IndexSampler, SamplerOptions
-from stoker._sampling.paced import recorded_step
-from stoker._sampling.progress import checked_epoch
-from stoker._sampling.sampler import shown_samplers
+from stoker._sampling.order import BatchIndices
+from stoker._sampling.state import checked_epoch
 from stoker._sampling.streams import StreamOrder
-from stoker._sources.fingerprint import Fingerprint, take_fingerprint
+from stoker._sources.fingerprint import take_digests, take_fingerprint
 from stoker._sources.unwrapping import unwrap_dataset
 from stoker._transforms.plan.plan import Transform
 
+_Sample_co = TypeVar("_Sample_co", covariant=True)
 
-class Loader:
+
+class Loader(LoaderAttributes, Generic[_Sample_co]):
     """Batches of images, as torch's DataLoader would give them.
 
     Each `for` loop is the next epoch. A sample depends only on the data, the seed, the epoch and
@@ -50,14 +50,14 @@ class Loader:
         sample_hook: A function of (image, target) that returns a new target, after the transforms.
         batch_hook: A function of the batch that returns a new one. It runs in this process, once
             the batch is on its device, and may use the model.
-        repeats: Repeated augmentation. Each sample comes this many times in a row, with other
-            draws, and the epoch keeps its length.
-        seed: Decides the order and every draw. None takes one from `generator`, or else from torch.
+        repeats: Repeated augmentation. Each sample comes this many times in a row, with different
+            random parameters, and the epoch keeps its length.
+        seed: Decides the order and all random numbers. None draws one from `generator` or torch.
         distributed: True shares each epoch out among the ranks of the process group, and
             (rank, world_size) does so without one. False gives every rank all the samples.
         num_workers: Threads, or processes if your own code has to run. With None, native work takes
             all the cores allowed, and your code runs in this process. 0 uses the caller's thread.
-        device: Batches come on it. Their bytes are copied a batch ahead, and become floats there.
+        device: The device for the batches. Bytes are copied a batch ahead, and become floats there.
         on_host: Fields that stay off the device: names at any depth, or positions in the batch.
         dtype: Casts float output; uint8 output stays as it is.
         channels_last: Gives images in `torch.channels_last` memory format.
@@ -82,16 +82,24 @@ class Loader:
         dataset: Any,
         batch_size: int | AdaptiveBatchSize | None = 1,
         shuffle: bool | None = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: BaseContext | str | None = None,
+        generator: torch.Generator | None = None,
         *,
         transform: Transform | Sequence[Transform] | None = None,
         target_transform: Transform | None = None,
         sample_hook: Callable[[Any, Any], Any] | None = None,
         batch_hook: Callable[[Any], Any] | None = None,
-        drop_last: bool = False,
         repeats: int = 1,
         seed: int | None = None,
         distributed: bool | tuple[int, int] | None = None,
-        num_workers: int | None = None,
         device: torch.device | str | int | None = None,
         on_host: Sequence[str | int] = (),
         dtype: torch.dtype | None = None,
@@ -102,16 +110,8 @@ class Loader:
         allow_truncated: bool = False,
         exif_orientation: bool = False,
         executor: Literal["ray"] | RayExecutor | None = None,
-        sampler: Iterable[Any] | None = None,
-        batch_sampler: Iterable[Any] | None = None,
-        collate_fn: Callable[[Any], Any] | None = None,
-        pin_memory: bool = False,
         prefetch_factor: int | None = None,
-        worker_init_fn: Callable[[int], None] | None = None,
-        generator: torch.Generator | None = None,
-        timeout: float = 0,
         persistent_workers: bool = False,
-        multiprocessing_context: BaseContext | str | None = None,
         in_order: bool = True,
         pin_memory_device: str = "",
     ) -> None:
@@ -121,7 +121,7 @@ class Loader:
         size_controller = arguments.size_controller(batch_size, dataset, transfer)
         if size_controller and batch_sampler is not None:
             raise ValueError("batch_sampler cannot be combined with an adaptive batch size")
-        asked = SamplerOptions(
+        sampling = SamplerOptions(
             batch_size=size_controller.rule.start
             if size_controller
             else arguments.optional_number("batch_size", batch_size, 1),
@@ -133,12 +133,12 @@ class Loader:
             distributed=arguments.ranks(distributed),
             finds_replacements=arguments.error_policy(on_error) != "raise",
         )
-        ordering = arguments.checked_ordering(dataset, asked)
-        batched = ordering.batch_size is not None or batch_sampler is not None
+        sampling = arguments.with_batch_sampler(sampling)
+        batched = sampling.batch_size is not None or batch_sampler is not None
         output = OutputOptions(
-            batch_size=ordering.batch_size,
+            batch_size=sampling.batch_size,
             batched=batched,
-            collate_fn=None if collate_fn is _default_collate_fn(batched) else collate_fn,
+            collate_fn=None if collate_fn is default_collate_fn(batched) else collate_fn,
             dtype=arguments.output_dtype(dtype),
             channels_last=bool(channels_last),
             pinned=arguments.can_pin(pin_memory),
@@ -164,22 +164,22 @@ class Loader:
             on_error=on_error,
             workers=workers,
         )
-        seeds = arguments.chosen_seed(seed, generator, ordering)
-        self._index_sampler = IndexSampler(dataset, ordering, size_controller, *seeds)
-        self._state = LoaderState(dataset, options, mix, self._index_sampler)
-        self._sampler, self._batch_sampler = shown_samplers(self._index_sampler)
-        spec = self._state.plan().spec  # A mistake should show here, not at the first batch.
+        seeds = arguments.chosen_seed(seed, generator, sampling)
+        self._index_sampler = IndexSampler(dataset, sampling, size_controller, *seeds)
+        self._index_sampler.generator = generator if seed is None else None
+        super().__init__(LoaderState(dataset, options, mix, self._index_sampler), generator)
+        vars(self).update(in_order=in_order, pin_memory_device=pin_memory_device)
+        spec = self._state.latest_plan().spec
         if spec.fixed_seeds and any(plan.program.is_random for plan in spec.plans):
             warn_of_frozen_draws(self._index_sampler)
 
-    @property
-    def dataset(self) -> Any:
-        return self._state.dataset
-
-    @property
-    def batch_size(self) -> int | None:
-        """If it is adaptive, the latest."""
-        return self._index_sampler.batch_size
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuses to set an argument that only the constructor reads, as DataLoader does."""
+        has_setter = getattr(getattr(type(self), name, None), "fset", None) is not None
+        # Either value of in_order holds, since False only permits another order.
+        if name in ARGUMENTS and not has_setter and name != "in_order":
+            raise ValueError(f"{name} cannot be set after the Loader is made; make a new one")
+        super().__setattr__(name, value)
 
     @property
     def device(self) -> torch.device | None:
@@ -187,58 +187,18 @@ class Loader:
         return transfer.device if transfer else None
 
     @property
-    def drop_last(self) -> bool:
-        return self._index_sampler.ordering.drop_last
-
-    @property
-    def num_workers(self) -> int:
-        """The number that was given, or else how many threads the loader has chosen."""
-        if (asked := self._state.options.workers.count) is not None:
-            return asked
-        return self._state.engine.parallelism(self._state.latest_plan()).cores
-
-    @property
-    def pin_memory(self) -> bool:
-        return self._state.options.output.pinned
-
-    @pin_memory.setter
-    def pin_memory(self, pin_memory: bool) -> None:
-        self._change_output(pinned=arguments.can_pin(pin_memory))
-
-    @property
-    def collate_fn(self) -> Callable[[Any], Any]:
-        output = self._state.options.output
-        return (
-            _default_collate_fn(output.batched) if output.collate_fn is None else output.collate_fn
-        )
-
-    @collate_fn.setter
-    def collate_fn(self, collate_fn: Callable[[Any], Any] | None) -> None:
-        is_default = collate_fn is _default_collate_fn(self._state.options.output.batched)
-        self._change_output(collate_fn=None if is_default else collate_fn)
-
-    @property
-    def sampler(self) -> Any:
-        """The one given; or this rank's indices in this epoch, with the loader's `set_epoch`."""
-        return self._sampler
-
-    @property
-    def batch_sampler(self) -> Any:
-        return self._batch_sampler
-
-    @property
     def epoch(self) -> int:
-        """The epoch in progress; once a loop has run to its end, the next one."""
-        return self._index_sampler.current_progress().current_epoch
+        """The epoch in progress, or the next one once an epoch has run to its end."""
+        return self._index_sampler.current_state().show_epoch()
 
     @property
     def padding(self) -> int:
-        """How many samples at the end of the batch just delivered are only repeats."""
+        """The number of samples at the end of the latest batch that are only repeats."""
         return self._state.padding
 
     @property
     def mixup_enabled(self) -> bool:
-        """Whether the next loop mixes. For timm's mixers this is their own switch."""
+        """Whether the next epoch mixes. For timm's mixers this is their own switch."""
         return self._state.mixup_enabled
 
     @mixup_enabled.setter
@@ -248,7 +208,7 @@ class Loader:
             switch.mixup_enabled = bool(enabled)
 
     def __len__(self) -> int:
-        """The steps of a whole epoch, also after a resume."""
+        """Returns the number of steps in a whole epoch, also after a resume."""
         return self._state.count_steps()
 
     def __bool__(self) -> bool:
@@ -264,52 +224,65 @@ class Loader:
         self.close()
 
     def set_epoch(self, epoch: int, *, step: int | None = None) -> None:
-        """Makes the next loop run `epoch`: from its start, or from a loaded state inside it.
+        """Makes the next iterator run `epoch`, from its start or from a loaded state inside it.
 
-        With `step` it starts there, for a checkpoint that counts steps and holds no state.
+        With `step` it starts at that step, for a checkpoint that holds no state of the loader.
         """
-        if step is not None:
-            before = self._plan_and_step(epoch, step - 1)[1].reached if step else 0
-            self._index_sampler.load(self._index_sampler.seed(), checked_epoch(epoch), before, None)
-        self._index_sampler.set_epoch(epoch)
+        if step is None:
+            self._index_sampler.set_epoch(epoch)
+            return
+        if self._index_sampler.user_sampler:
+            self._index_sampler.set_epoch(epoch)  # The step is counted in that epoch's order.
+        position = self._plan_and_step(epoch, step - 1)[1].reached if step else 0
+        self._index_sampler.seek(epoch, position)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch delivered: small, safe for JSON, equal on all ranks."""
-        if (
-            self._state.fingerprint is None
-            or self._state.fingerprint.size != self._index_sampler.size
-        ):
-            self._state.fingerprint = self._take_fingerprint()
-        index_sampler, progress = self._index_sampler, self._index_sampler.current_progress()
+        """Returns the position after the latest batch. It fits JSON, and serves all ranks."""
+        sampler, current = self._index_sampler, self._index_sampler.current_state()
+        at = current.before_last_batch if self._state.lightning.holds_a_batch else current.at
+        fingerprint, digests = self._state.fingerprints()
+        users, size_controller = sampler.user_sampler, sampler.size_controller
         return State(
-            seed=index_sampler.seed(),
-            epoch=progress.epoch,
-            position=progress.position,
-            streams=progress.streams,
-            shuffle=index_sampler.ordering.shuffle,
-            order=index_sampler.order().name,
-            data=self._state.fingerprint,
-            sizes=index_sampler.size_controller.to_dict()
-            if index_sampler.size_controller
-            else None,
+            seed=sampler.seed(),
+            epoch=at.epoch,
+            position=at.samples,
+            streams=at.streams,
+            shuffle=sampler.options.shuffle,
+            order=sampler.order().name,
+            data=fingerprint,
+            digests=digests,
+            sizes=size_controller.to_dict() if size_controller else None,
+            sampler=users.saved(at.epoch, at.samples, sampler.rank) if users else None,
+            seeded_in_epoch=sampler.seeded_in_epoch,
         ).to_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next loop continue where `state` was taken, with its seed.
+        """Makes the next iterator continue where `state` was taken, with its seed.
 
         Raises ValueError, with the reason, if the state is damaged or from other data.
         """
-        saved, index_sampler = State.from_dict(state), self._index_sampler
-        self._state.fingerprint = None
-        data = self._take_fingerprint(in_full=state["version"] == 1)
-        saved.check_fits(data, index_sampler.ordering.shuffle, index_sampler.order().name)
-        index_sampler.check_position(saved.position)
+        saved, sampler = State.from_dict(state), self._index_sampler
+        data = unwrap_dataset(self.dataset)
+        rows, in_full = (data.index_map, data.source_set), state["version"] == 1
+        fingerprint = take_fingerprint(sampler.size, *rows, in_full)
+        saved.check_fits(fingerprint, sampler.options.shuffle, sampler.order().name)
+        if saved.digests:
+            saved.check_digests(take_digests(*rows))
+        sampler.check_position(saved.position)
         if saved.streams:
             copies = self._state.engine.parallelism(self._state.plan()).dataset_copies
-            saved.check_streams_fit(copies, index_sampler.rank)
-        if index_sampler.size_controller:
-            index_sampler.size_controller.load(saved.sizes)
-        index_sampler.load(saved.seed, saved.epoch, saved.position, saved.streams)
+            saved.check_streams_fit(copies, sampler.rank)
+        sizes = sampler.size_controller.to_dict() if sampler.size_controller else None
+        if sampler.size_controller:
+            sampler.size_controller.load(saved.sizes)
+        try:
+            sampler.load(saved.seed, saved.epoch, saved.position, saved.streams, saved.sampler)
+        except ValueError:
+            if sampler.size_controller:
+                sampler.size_controller.load(sizes)
+            raise
+        sampler.seeded_in_epoch = saved.seeded_in_epoch
+        self._state.forget_fingerprints()
 
     def batch_at(self, epoch: int, step: int) -> Any:
         """Makes any one batch, at the cost of one batch. The loader's position does not move."""
@@ -345,10 +318,6 @@ class Loader:
         """Stops the workers, and frees their batches and the cache. A later epoch starts anew."""
         self._state.close()
 
-    def _change_output(self, **changes: Any) -> None:
-        options = self._state.options
-        self._state.options = replace(options, output=replace(options.output, **changes))
-
     def _plan_and_step(self, epoch: int, step: int) -> tuple[ExecutionPlan, BatchIndices]:
         # The seed comes first: a plan with fixed seeds needs the one that all ranks have.
         place = (self._index_sampler.seed(), checked_epoch(epoch), step)
@@ -359,10 +328,5 @@ class Loader:
             return plan, recorded_step(plan.size_controller, plan.order, *place)
         return plan, plan.order.step_at(*place)
 
-    def _take_fingerprint(self, in_full: bool = False) -> Fingerprint:
-        data = unwrap_dataset(self.dataset)
-        return take_fingerprint(self._index_sampler.size, data.index_map, data.source_set, in_full)
 
-
-def _default_collate_fn(batched: bool) -> Callable[[Any], Any]:
-    return default_collate if batched else default_convert
+ARGUMENTS = frozenset(inspect.signature(Loader.__init__).parameters) - {"self"}

@@ -26,8 +26,8 @@ from stoker._engine.plan import (
     WorkerOptions,
     is_users_hook,
 )
-from stoker._sampling.fixed_seeds import FixedSeeds
 from stoker._sampling.index_sampler import IndexSampler
+from stoker._sampling.order import FixedSeeds
 from stoker._sampling.streams import StreamOrder
 from stoker._sources.arrays import Arrays, pixels_of
 from stoker._sources.index_map import Cycled
@@ -269,7 +269,7 @@ def _is_tensor_dataset(leaf: Leaf) -> bool:
 def _fixed_seeds(data: Unwrapped, sampler: IndexSampler) -> FixedSeeds:
     size = sampler.size
     period = data.index_map.inner.size if isinstance(data.index_map, Cycled) else size
-    return FixedSeeds(sampler.progress.seed, size, min(period, size), sampler.ordering.shuffle)
+    return FixedSeeds(sampler.state.seed, size, min(period, size), sampler.options.shuffle)
 
 
 def _index_location(sources: Sequence[Source]) -> IndexLocation | None:

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from stoker._sampling.streams import StreamPosition, StreamState
-from stoker._sources.fingerprint import Fingerprint
+from stoker._sampling.user_sampler import SavedSampler, Snapshot
+from stoker._sources.fingerprint import Digests, Fingerprint
 
 VERSION = 2
 
 
 @dataclass(frozen=True)
 class State:
+    """Keys that a release adds are optional, so that the format stays at its version."""
+
     seed: int
     epoch: int
     position: int
@@ -20,8 +23,17 @@ class State:
     order: str
     data: Fingerprint
     sizes: Mapping[str, Any] | None = None  # of an adaptive batch size, which reads them itself
+    digests: Digests | None = None
+    sampler: SavedSampler | None = None
+    seeded_in_epoch: int = 0
 
     def to_dict(self) -> dict[str, Any]:
+        optional = {
+            "sizes": self.sizes,
+            "digests": self.digests and any(self.digests) and list(self.digests),
+            "sampler": self.sampler and _stored_sampler(self.sampler),
+            "seeded_in_epoch": self.seeded_in_epoch,
+        }
         return {
             "version": VERSION,
             # As text, since many JSON readers round integers above 2**53.
@@ -34,7 +46,7 @@ class State:
             "samples": self.data.size,
             "listing": self.data.listing,
             "probes": list(self.data.probes),
-        } | ({"sizes": self.sizes} if self.sizes else {})
+        } | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "State":
@@ -64,6 +76,9 @@ class State:
                 tuple(_field(stored, "probes", list, tuple)),
             ),
             sizes=stored.get("sizes"),
+            digests=_read_digests(stored) if "digests" in stored else None,
+            sampler=_read_sampler(stored["sampler"]) if "sampler" in stored else None,
+            seeded_in_epoch=_optional_number(stored, "seeded_in_epoch") or 0,
         )
 
     def check_fits(self, data: Fingerprint, shuffle: bool, order: str) -> None:
@@ -80,6 +95,10 @@ class State:
                 "would lose some samples and repeat others. To start an epoch afresh, use set_epoch"
             )
 
+    def check_digests(self, digests: Digests) -> None:
+        if self.digests and (difference := digests.difference(self.digests)):
+            raise ValueError(f"the state is from other data: {difference}")
+
     def check_streams_fit(self, count: int, rank: int) -> None:
         assert self.streams is not None
         if len(self.streams.each) != count:
@@ -90,14 +109,45 @@ class State:
         own = any(s.dataset is not None or s.iterator is not None for s in self.streams.each)
         if own and self.streams.rank != rank:
             raise ValueError(
-                f"the state holds that of rank {self.streams.rank}'s IterableDataset, and this is "
-                f"rank {rank}; each rank has to save and load its own"
+                f"the state holds the state of rank {self.streams.rank}'s IterableDataset, and "
+                f"this is rank {rank}; each rank has to save and load its own"
             )
 
 
 def _are_samplers(*orders: str) -> bool:
     """Between epochs, one sampler can take over from another, as on a new number of ranks."""
     return all("sampler" in order for order in orders)
+
+
+def _read_digests(stored: Mapping[str, Any]) -> Digests:
+    digests = _field(stored, "digests", list, tuple)
+    if len(digests) != len(Digests._fields):
+        raise ValueError(f"the state is damaged: 'digests' is {digests!r}")
+    return Digests(*digests)
+
+
+def _stored_sampler(sampler: SavedSampler) -> dict[str, Any]:
+    stored: dict[str, Any] = {"epoch": sampler.start.epoch}
+    if sampler.generators is not None:
+        stored["generators"] = {
+            "start": sampler.start.generators,
+            "now": sampler.generators,
+            "origin": sampler.origin,
+            "rank": sampler.rank,
+        }
+    return stored
+
+
+def _read_sampler(stored: Mapping[str, Any]) -> SavedSampler:
+    epoch = _field(stored, "epoch", int, type(None))
+    if (generators := stored.get("generators")) is None:
+        return SavedSampler(Snapshot(epoch, None), None, None, None)
+    return SavedSampler(
+        Snapshot(epoch, _field(generators, "start", str, type(None))),
+        _field(generators, "now", str),
+        _field(generators, "origin", int),
+        _field(generators, "rank", int),
+    )
 
 
 def _stored_streams(streams: StreamState) -> dict[str, Any]:
@@ -113,6 +163,7 @@ def _read_streams(stored: Mapping[str, Any] | None) -> StreamState | None:
             _field(stream, "ended", bool),
             _field(stream, "dataset", object),
             _field(stream, "iterator", object),
+            _optional_number(stream, "checksum"),
         )
         for stream in _field(stored, "each", list, tuple)
     )
@@ -127,6 +178,10 @@ def _field(stored: Mapping[str, Any], key: str, *kinds: type) -> Any:
     if not isinstance(stored[key], kinds):
         raise ValueError(f"the state is damaged: {key!r} is {stored[key]!r}")
     return stored[key]
+
+
+def _optional_number(stored: Mapping[str, Any], key: str) -> int | None:
+    return None if stored.get(key) is None else _number(stored, key, below=1 << 63)
 
 
 def _number(stored: Mapping[str, Any], key: str, below: int) -> int:

@@ -11,7 +11,7 @@ from stoker._codecs import pillow
 from stoker._engine.engine import Engine
 from stoker._engine.mixing import draw_mixing, mixed_size
 from stoker._engine.plan import ExecutionPlan
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sources.source import Record
 from stoker._transforms.native.op import Draw, Size
 

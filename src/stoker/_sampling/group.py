@@ -16,14 +16,15 @@ from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
-from stoker._sampling.sharing import Ranks
+from stoker._sampling.order import Ranks
 
-_MEETING_SECONDS = 5.0
+_WAIT_SECONDS = 5.0
 _MAX_MISSED = 64
 _POLL_SECONDS = 0.005
 _LINGER_SECONDS = 0.5  # for a neighbour that is already waiting to see what we have seen
 
 _made_so_far: defaultdict[str, "itertools.count[int]"] = defaultdict(itertools.count)
+_sharded: set[str] = set()  # The signatures of the loaders made with distributed=True.
 # By signature and neighbour, the last place where both were. It may not have seen that yet.
 _agreed: defaultdict[tuple[str, int], deque[str]] = defaultdict(lambda: deque(maxlen=1))
 _going_on_alone: "weakref.WeakKeyDictionary[object, tuple[RankCheck, str]]" = (
@@ -45,21 +46,24 @@ class _Post(NamedTuple):
 
 
 class RankCheck:
-    """Links a loader with its like on the other ranks: those made with the same signature."""
+    """Exchanges facts with the loaders that other ranks have made with the same signature."""
 
-    def __init__(self, signature: str) -> None:
+    def __init__(self, signature: str, is_sharded: bool = False) -> None:
+        if is_sharded:
+            _sharded.add(signature)
         self._signature = signature
         self._number = next(_made_so_far[signature])
         self._missed: deque[str] = deque(maxlen=_MAX_MISSED)
         self._rounds = itertools.count()
-        self.has_met = False
 
-    def offer_seed(self, seed: int) -> None:
+    def publish(self, name: str, value: int) -> None:
+        """On rank 0, stores a number for the other ranks. Elsewhere it does nothing."""
         if (ranks := group_ranks()) and ranks.rank == 0 and ranks.size > 1:
-            _store().set(self._key(f"seed {self._number}"), str(seed))
+            _store().set(self._key(f"{name} {self._number}"), str(value))
 
-    def first_ranks_seed(self, seconds: float) -> int | None:
-        key, deadline = self._key(f"seed {self._number}"), time.monotonic() + seconds
+    def published(self, name: str, seconds: float) -> int | None:
+        """Waits for the number that rank 0 publishes. Returns None if it does not come in time."""
+        key, deadline = self._key(f"{name} {self._number}"), time.monotonic() + seconds
         while not _store().check([key]):
             if time.monotonic() > deadline:
                 return None
@@ -67,7 +71,7 @@ class RankCheck:
         return int(_store().get(key))
 
     def highest(self, value: float, place: str) -> float:
-        """Of all ranks' values, for which it waits. Raises if they are not all at one place."""
+        """Waits for all ranks, and returns their highest value. Raises if their places differ."""
         (rank, size), store, round = group_ranks() or Ranks(), _store(), next(self._rounds)
         posts, count, result = self._round_keys(round)
         store.append(posts, json.dumps([value, rank, place]) + "\n")
@@ -91,31 +95,32 @@ class RankCheck:
             self._key(f"{self._number} {round} {kind}") for kind in ("posts", "count", "result")
         ]
 
-    def meet(self, place: str, loop: object, epoch_was_set: bool) -> bool:
-        """Whether the ranks on either side came, in time. Raises if they are at another place.
+    def compare(self, place: str, loop: object, epoch_was_set: bool) -> bool:
+        """Returns whether the neighbouring ranks answered in time. Raises if their places differ.
 
         Neighbours are enough to show any difference, and keep the cost the same for any group.
-        One that is late is no error where this rank has gone on without it for a good reason:
-        to another loader's loop, or to an epoch that the user has named.
+        A late neighbour is not an error if this rank has gone on without it for a good reason:
+        to another loader's epoch, or to an epoch that the user has named.
         """
-        excused = [at for pact, at in _going_on_alone.values() if pact is not self]
+        excused = [at for check, at in _going_on_alone.values() if check is not self]
         try:
-            met = self._meet(place, excused + [*self._missed] * epoch_was_set)
+            met = self._compare(place, excused + [*self._missed] * epoch_was_set)
         except dist.DistError:  # The store has gone with a rank that has finished.
             met = False
-        if met:
-            self.has_met = True
-        else:
+        if not met:
             self._missed.append(place)
             _going_on_alone[loop] = self, place
         return met
 
-    def _meet(self, place: str, excused: list[str]) -> bool:
+    def _compare(self, place: str, excused: list[str]) -> bool:
         rank, size = group_ranks() or Ranks()
         neighbours = {(rank - 1) % size, (rank + 1) % size} - {rank}
+        _store().set(_job_key(f"sharded by {rank}"), json.dumps(sorted(_sharded)))
         self._post(rank, neighbours, place, excused)
         try:
             places = self._wait_for(rank, neighbours, place, excused)
+            for other in neighbours - places.keys():
+                self._check_has_same_loader(rank, other)
             if others := {other: at for other, at in places.items() if at != place}:
                 time.sleep(_LINGER_SECONDS)
                 raise _drift(rank, place, *others.popitem())
@@ -123,11 +128,21 @@ class RankCheck:
             self._post(rank, neighbours, None, excused)
         return len(places) == len(neighbours)
 
+    def _check_has_same_loader(self, rank: int, other: int) -> None:
+        """Raises if a rank that did not answer is not just late, but shards another loader."""
+        key = _job_key(f"sharded by {other}")
+        theirs = set(json.loads(_store().get(key))) if _store().check([key]) else set()
+        if self._signature in _sharded - theirs and (unknown := theirs - _sharded):
+            raise RuntimeError(
+                f"the ranks have different loaders, and would lose some samples and repeat others: "
+                f"rank {rank}'s has {self._signature}, and rank {other}'s has {min(unknown)}"
+            )
+
     def _wait_for(
         self, rank: int, neighbours: set[int], place: str, excused: list[str]
     ) -> dict[int, str]:
         places: dict[int, str] = {}
-        deadline = time.monotonic() + _MEETING_SECONDS
+        deadline = time.monotonic() + _WAIT_SECONDS
         while len(places) < len(neighbours) and time.monotonic() < deadline:
             for other in neighbours - places.keys():
                 post, agreed = self._read(f"{other}>{rank}"), _agreed[self._signature, other]
@@ -151,16 +166,19 @@ class RankCheck:
         return _Post(*json.loads(_store().get(key))) if _store().check([key]) else _Post()
 
     def _key(self, name: str) -> str:
-        # torchrun keeps its store when it restarts the ranks.
-        return f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self._signature}/{name}"
+        return _job_key(f"{self._signature}/{name}")
 
 
 def job_token() -> str | None:
-    """The same on all ranks of this process group, and in no other job."""
+    """Returns a token that is the same on all ranks of this process group, and in no other job."""
     if group_ranks() is None:
         return None
-    key = f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/token"
-    return str(_store().compare_set(key, "", secrets.token_hex()).decode())
+    return str(_store().compare_set(_job_key("token"), "", secrets.token_hex()).decode())
+
+
+def _job_key(name: str) -> str:
+    # torchrun keeps its store when it restarts the ranks.
+    return f"stoker/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}"
 
 
 def _store() -> Any:
@@ -170,7 +188,8 @@ def _store() -> Any:
 def _drift(rank: int, place: str, other: int, others_place: str) -> RuntimeError:
     return RuntimeError(
         f"the ranks have drifted apart, and would lose some samples and repeat others: rank {rank} "
-        f"is at {place}, and rank {other} at {others_place}. Every loop counts as an epoch, so "
-        "look at a batch with loader.batch_at(0, 0), or call loader.set_epoch(epoch) on all "
-        "ranks; and make the same loaders on all, with the same seed, state and sampler"
+        f"is at {place}, and rank {other} at {others_place}. Each pass over a loader is an "
+        "epoch, so look at a batch with loader.batch_at(0, 0), or call "
+        "loader.set_epoch(epoch) on all ranks; and make the same loaders on all, with the same "
+        "seed, state and sampler. If the sampler shards itself, leave distributed= out"
     )

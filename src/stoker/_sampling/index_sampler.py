@@ -1,26 +1,22 @@
-"""A loader's way through its data: which order it has on this rank, its seed, and its progress."""
+"""Chooses a loader's order on this rank, and holds its seed and its position."""
 
 import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch.utils.data import IterableDataset
 
-from stoker._sampling import samplers
-from stoker._sampling.batch_indices import Order
+from stoker._sampling.adaptive import BatchSizeController
 from stoker._sampling.group import RankCheck, group_ranks
-from stoker._sampling.pacer import BatchSizeController
-from stoker._sampling.picks import InSequence, Shuffled, Weighted
-from stoker._sampling.progress import SamplerState
-from stoker._sampling.replay import Replay
-from stoker._sampling.schedule import Schedule
-from stoker._sampling.sharing import Ranks, Sharing
-from stoker._sampling.steering import Steering
+from stoker._sampling.order import InSequence, Order, Ranks, Schedule, Sharding, Shuffled, Weighted
+from stoker._sampling.state import SamplerState, checked_epoch
 from stoker._sampling.streams import StreamOrder, StreamState
+from stoker._sampling.user_sampler import SamplerOrder, SavedSampler, UserSampler, is_weighted
 
-_WHICH = (
+_UNDECIDED = (
     "inside a process group, say what the ranks are to get: distributed=True shares each epoch out "
     "among them, and distributed=False gives every rank all the samples"
 )
@@ -53,43 +49,87 @@ class SamplerOptions:
     def own_sampler(self) -> Iterable[Any] | None:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
+    def check(self, dataset: Any) -> None:
+        """Raises if the options contradict each other or do not fit the dataset."""
+        has_sampler = self.own_sampler is not None
+        if self.sampler is not None and self.shuffle:
+            raise ValueError("sampler cannot be combined with shuffle")
+        if self.batch_sampler is None and self.batch_size is None and self.drop_last:
+            raise ValueError("drop_last needs a batch_size")
+        if self.repeats > 1 and has_sampler and not is_weighted(self.sampler):
+            raise ValueError("repeats cannot be combined with a sampler of your own")
+        if isinstance(dataset, IterableDataset):
+            self._check_for_stream()
+        elif not has_sampler and not hasattr(dataset, "__len__"):
+            kind = type(dataset).__name__
+            raise TypeError(f"dataset needs a __len__ or a sampler, and {kind} has none")
+
+    def _check_for_stream(self) -> None:
+        used = {
+            "shuffle": self.shuffle,
+            "sampler": self.own_sampler is not None,
+            "repeats": self.repeats > 1,
+            "distributed": bool(self.distributed),
+            "on_error": self.finds_replacements,
+        }
+        if name := next((name for name, is_used in used.items() if is_used), None):
+            raise ValueError(
+                f"{name} needs samples that can be indexed; "
+                "an IterableDataset has to shuffle, shard and skip by itself"
+            )
+
 
 def size_of(dataset: Any) -> int:
-    """0 if it has none that could be held against it."""
+    """Returns a dataset's length, or 0 if it is a stream or has none."""
     try:
         return 0 if isinstance(dataset, IterableDataset) else len(dataset)
     except (TypeError, NotImplementedError):
         return 0
 
 
+def draw_loader_seed(generator: torch.Generator | None) -> int:
+    device = "cpu" if generator is None else generator.device
+    return int(torch.randint(1 << 53, (), generator=generator, device=device))
+
+
 class IndexSampler:
+    """Turns the sampler options into an `Order`, and keeps the ranks and a user's sampler in step.
+
+    `drawn` says that the user gave no seed, so that the ranks take the one that rank 0 drew.
+    """
+
     def __init__(
         self,
         dataset: Any,
-        ordering: SamplerOptions,
+        options: SamplerOptions,
         size_controller: BatchSizeController | None,
         seed: int,
         drawn: bool,
     ) -> None:
+        options.check(dataset)
+        self.dataset = dataset
         self.size_controller = size_controller
-        self.ordering = ordering
-        self.progress = SamplerState(seed)
-        self._dataset = dataset
-        self._steering = Steering(ordering.own_sampler)
-        self._sharded = samplers.sharding_layer(ordering.own_sampler)
+        self.options = options
+        self.state = SamplerState(seed)
+        self.generator: torch.Generator | None = None  # Seeding it again gives a new seed.
+        self.seeded_in_epoch = 0
+        self.overfits = False  # Lightning's `overfit_batches` has turned shuffling off.
+        self.user_sampler = self._observed(options)
         self._warned: set[str] = set()
-        self.pact: RankCheck | None = None
-        if ordering.distributed is True:
-            self.pact = RankCheck(f"{size_of(dataset)}/{ordering.batch_size}/{ordering.shuffle}")
-        elif ordering.distributed is None and self._shards_itself:
-            self.pact = RankCheck(f"{type(dataset).__name__}/{type(ordering.own_sampler).__name__}")
+        self.rank_check: RankCheck | None = None
+        if options.distributed is True:
+            signature = f"{self.size} samples, batch_size={options.batch_size}"
+            self.rank_check = RankCheck(f"{signature}, shuffle={options.shuffle}", is_sharded=True)
+        elif options.distributed is None and self._may_shard_itself:
+            signature = f"{type(dataset).__name__}/{type(options.own_sampler).__name__}"
+            self.rank_check = RankCheck(signature)
         self._shares_seed = drawn
-        if self.pact and drawn:
-            self.pact.offer_seed(seed)
+        if self.rank_check and drawn:
+            self.rank_check.publish("seed", seed)
 
     @property
     def size(self) -> int:
-        return size_of(self._dataset)
+        return size_of(self.dataset)
 
     @property
     def rank(self) -> int:
@@ -97,98 +137,137 @@ class IndexSampler:
 
     @property
     def batch_size(self) -> int | None:
-        return self.size_controller.pace.size if self.size_controller else self.ordering.batch_size
+        return self.size_controller.pace.size if self.size_controller else self.options.batch_size
+
+    def change(self, **changes: Any) -> None:
+        """Changes options for the epochs that start from now on."""
+        options = replace(self.options, **changes)
+        options.check(self.dataset)
+        if options.own_sampler is not self.options.own_sampler:
+            self.user_sampler = self._observed(options)
+        self.options = options
 
     def seed(self) -> int:
-        """Asks rank 0 for it, the first time that there is a group."""
-        if self._shares_seed and self.pact and (ranks := group_ranks()):
-            self.pact.offer_seed(self.progress.seed)
+        """Returns the seed. A drawn one is replaced by rank 0's once there is a process group."""
+        if self._shares_seed and self.rank_check and (ranks := group_ranks()):
+            self.rank_check.publish("seed", self.state.seed)
             if ranks.rank:
-                self._take_first_ranks_seed(self.pact)
+                self._take_first_ranks_seed(self.rank_check)
             self._shares_seed = False
-        return self.progress.seed
+        return self.state.seed
 
-    def current_progress(self) -> SamplerState:
-        # Inside a loop, the sampler may be moving itself on to the next epoch.
-        if not self.progress.has_loop:
+    def current_state(self) -> SamplerState:
+        # During an epoch, the sampler may be moving itself on to the next one.
+        if not self.state.is_iterating:
             self.follow_sampler()
-        return self.progress
+        return self.state
 
     def follow_sampler(self) -> None:
-        if (epoch := self._steering.users_epoch()) is not None:
-            self.progress.set_epoch(epoch)
+        """Moves the loader to the epoch that the user has set on their sampler, if they have."""
+        if self.user_sampler and (epoch := self.user_sampler.changed_epoch()) is not None:
+            self.state.set_epoch(epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        self.progress.set_epoch(epoch)
-        self._steering.set_epoch(epoch)
+        self.state.set_epoch(epoch)
+        if self.user_sampler:
+            self.user_sampler.set_epoch(epoch)
+
+    def seek(self, epoch: int, position: int) -> None:
+        """Makes the next iterator start at a position, with the seed as it is."""
+        self.state.load(self.seed(), checked_epoch(epoch), position, None, False)
+        self.set_epoch(epoch)
 
     def check_position(self, position: int) -> None:
         order = self.order()
         if isinstance(order, Schedule) and position > order.picks.size:
             raise ValueError(f"the state is damaged: 'position' is {position}")
 
-    def load(self, seed: int, epoch: int, position: int, streams: StreamState | None) -> None:
-        order = self.order()
-        if self.pact and self._shares_seed:
-            self.pact.offer_seed(seed)
+    def load(
+        self,
+        seed: int,
+        epoch: int,
+        position: int,
+        streams: StreamState | None,
+        sampler: SavedSampler | None = None,
+    ) -> None:
+        is_over = self.order().is_over(position)
+        if self.user_sampler and sampler:
+            self.user_sampler.load(sampler, epoch, position > 0 and not is_over, self.rank)
+        if self.rank_check and self._shares_seed:
+            self.rank_check.publish("seed", seed)
         self._shares_seed = False
-        self.progress.load(seed, epoch, position, streams, order.is_over(position))
-        self._steering.set_epoch(self.progress.current_epoch)
-        if samplers.holds_generator(self.ordering.own_sampler) and (epoch or position):
-            self.warn_once(
-                "the sampler has a generator of its own, which the loader's state does not hold; "
-                "leave it out, and the loader's seed decides the sampler's draws"
-            )
+        self.state.load(seed, epoch, position, streams, is_over)
+        if self.user_sampler and not sampler:
+            # The release that wrote such a state kept the sampler at the loader's epoch.
+            self.user_sampler.set_epoch(self.state.current_epoch)
+            if self.user_sampler.holds_generators and (epoch or position):
+                self.warn_once(
+                    "this state is from a release that did not store the sampler's generator; "
+                    "restore that generator yourself, or the sampler's order starts afresh"
+                )
 
     def order(self, whole: bool = False) -> Order | StreamOrder:
-        """Made anew each time, since the dataset, the sampler or the group may have changed.
+        """Returns the order as the dataset, the sampler and the process group are now.
 
-        A `whole` one ignores drop_last.
+        A `whole` order ignores drop_last.
         """
-        asked, sampler = self.ordering, self.ordering.own_sampler
-        sharing_ranks, own = self._ranks()
-        if isinstance(self._dataset, IterableDataset):
-            return StreamOrder(self._dataset, asked.batch_size or 1, asked.drop_last, own.rank)
-        sharing = Sharing(self.batch_size or 1, asked.drop_last and not whole, sharing_ranks)
-        if sampler is None:
-            picks = (Shuffled if asked.shuffle else InSequence)(len(self._dataset))
-            return Schedule(picks, sharing, asked.repeats)
-        if samplers.is_weighted(asked.sampler):
-            weights = (getattr(sampler, name) for name in ("weights", "num_samples", "replacement"))
-            return Schedule(Weighted(*weights), sharing, asked.repeats, *own)
-        batches = asked.batch_sampler is not None
-        return Replay(sampler, batches, self._steering, sharing, *own, asked.finds_replacements)
+        options, (sharding_ranks, own) = self.options, self._ranks()
+        if isinstance(self.dataset, IterableDataset):
+            return StreamOrder(self.dataset, options.batch_size or 1, options.drop_last, own.rank)
+        sharding = Sharding(self.batch_size or 1, options.drop_last and not whole, sharding_ranks)
+        if self.user_sampler is None:
+            size, shuffles = len(self.dataset), options.shuffle and not self.overfits
+            picks = Shuffled(size, self.seeded_in_epoch) if shuffles else InSequence(size)
+            return Schedule(picks, sharding, options.repeats)
+        if is_weighted(options.sampler):
+            sampler = self.user_sampler.sampler
+            weighted = Weighted(sampler.weights, sampler.num_samples, sampler.replacement)
+            return Schedule(weighted, sharding, options.repeats, *own)
+        return SamplerOrder(
+            self.user_sampler, sharding, *own, options.finds_replacements, self.rank_check
+        )
 
-    def prepare_loop(self) -> None:
-        asked, group = self.ordering, group_ranks()
-        if asked.distributed is None and not self._shards_itself and group and group.size > 1:
-            raise ValueError(_WHICH)
-        if asked.distributed is True and not group and int(os.environ.get("WORLD_SIZE") or 1) > 1:
+    def prepare_epoch(self) -> None:
+        """Settles the seed and the epoch, before an iterator takes them."""
+        distributed, group = self.options.distributed, group_ranks()
+        if distributed is None and not self._may_shard_itself and group and group.size > 1:
+            raise ValueError(_UNDECIDED)
+        if distributed is True and not group and int(os.environ.get("WORLD_SIZE") or 1) > 1:
             raise RuntimeError(_NO_GROUP)
-        paced = self.size_controller and self.order()
-        if isinstance(paced, Schedule | Replay) and paced.ranks not in (1, group and group.size):
+        order = self.size_controller and self.order()
+        is_indexed = isinstance(order, Schedule | SamplerOrder)
+        if is_indexed and order.ranks not in (1, group and group.size):  # type: ignore[union-attr]
             raise ValueError(_NO_AGREEMENT)
         self.seed()
         self.follow_sampler()
-        if samplers.real_samples(asked.own_sampler) is not None:
+        self._follow_generator()
+        if self.user_sampler and self.user_sampler.real_samples() is not None:
             self.warn_once(
                 "the sampler repeats some samples to give its ranks equal shares, which skews "
                 "metrics; loader.padding counts them, and distributed=True in its place needs none"
             )
 
-    def place_to_compare(self, epoch: int, position: int, mark: int) -> str | None:
-        """What has to be the same on all ranks in a loop; None if it could do no harm."""
-        group, own = group_ranks(), samplers.ranks_of(self._sharded)
-        if self.pact is None or group is None or group.size == 1:
+    def use_generator(self, generator: torch.Generator | None) -> None:
+        """Draws a new seed for the next epoch, as DataLoader does from a new `generator`."""
+        if self.state.next_start()[1]:
+            raise ValueError("the generator cannot be changed while an epoch is being resumed")
+        self.generator = generator
+        self.state.seed = draw_loader_seed(generator)
+        self.seeded_in_epoch = self.state.next_start()[0]
+
+    def place_to_compare(self, epoch: int, position: int, checksum: int) -> str | None:
+        """Describes what has to be equal on all ranks in an epoch, or None if nothing has to be."""
+        group, sampler = group_ranks(), self.user_sampler
+        if self.rank_check is None or group is None or group.size == 1:
             return None
-        if own:
-            shuffles = getattr(self._sharded, "shuffle", False)
-            return f"epoch {epoch}" if shuffles and own == group else None
-        is_random = self.ordering.shuffle or self.ordering.own_sampler is not None
-        if not (is_random and self.ordering.distributed):
+        sharding_ranks, own = self._ranks()
+        if sampler and sharding_ranks.size == 1:
+            is_compared = sampler.is_known_to_shard and sampler.shuffles_by_epoch and own == group
+            return f"the sampler's epoch {sampler.epoch}" if is_compared else None
+        if not (self.options.distributed and (self.options.shuffle or sampler)):
             return None
-        indices = f", with indices that hash to {mark:x}" if mark else ""
-        return f"epoch {epoch}, position {position} of seed {self.progress.seed}{indices}"
+        indices = f", with indices that hash to {checksum:x}" if checksum else ""
+        return f"epoch {epoch}, position {position} of seed {self.state.seed}{indices}"
 
     def warn_once(self, message: str, kind: str = "") -> None:
         if (kind or message) not in self._warned:
@@ -196,24 +275,53 @@ class IndexSampler:
             warnings.warn(message, stacklevel=4)
 
     @property
-    def _shards_itself(self) -> bool:
-        """Whether the user's own objects may be giving each rank its share."""
-        return self.ordering.own_sampler is not None or isinstance(self._dataset, IterableDataset)
+    def _may_shard_itself(self) -> bool:
+        return self.options.own_sampler is not None or isinstance(self.dataset, IterableDataset)
 
-    def _take_first_ranks_seed(self, pact: RankCheck) -> None:
-        needed = self.ordering.distributed is True
-        seed = pact.first_ranks_seed(_SEED_SECONDS if needed else _OPTIONAL_SEED_SECONDS)
+    def _observed(self, options: SamplerOptions) -> UserSampler | None:
+        if options.own_sampler is None:
+            return None
+        gives_batches = options.batch_sampler is not None
+        sampler = UserSampler(options.own_sampler, gives_batches, self.dataset, self.state)
+        ranks = sampler.ranks
+        if options.distributed and ranks and ranks.size > 1 and not sampler.is_known_to_shard:
+            raise ValueError(
+                f"this {type(options.own_sampler).__name__} knows its rank, and distributed= would "
+                "shard it again. If it shards itself, leave distributed= out; if it does not, "
+                "make it for a single rank"
+            )
+        return sampler
+
+    def _follow_generator(self) -> None:
+        """A generator that has just been seeded decides the next epoch, as in DataLoader.
+
+        Any other change of its state is ignored, since the rest of the program may draw from it.
+        """
+        if (generator := self.generator) is None:
+            return
+        fresh = torch.Generator(generator.device).manual_seed(generator.initial_seed())
+        if not torch.equal(fresh.get_state(), generator.get_state()):
+            return
+        if self.state.next_start()[1]:  # The rest of an epoch needs the seed that it began with.
+            draw_loader_seed(generator)
+        else:
+            self.use_generator(generator)
+
+    def _take_first_ranks_seed(self, rank_check: RankCheck) -> None:
+        is_needed = self.options.distributed is True
+        seed = rank_check.published("seed", _SEED_SECONDS if is_needed else _OPTIONAL_SEED_SECONDS)
         if seed is not None:
-            self.progress.seed = seed
-        elif needed:
+            self.state.seed = seed
+        elif is_needed:
             raise RuntimeError(f"{_NO_SEED}; all ranks need the same dataset and batch size")
         else:
             self.warn_once(f"{_NO_SEED}; this rank has to save and load its own state")
 
     def _ranks(self) -> tuple[Ranks, Ranks]:
-        """Those that share an epoch out, and those that each have one to themselves."""
-        distributed = self.ordering.distributed
-        if own := samplers.ranks_of(self._sharded):
+        """Returns the ranks that the loader shards an epoch for, and those that run their own."""
+        distributed = self.options.distributed
+        own = self.user_sampler.ranks if self.user_sampler else None
+        if own and (own.size > 1 or not distributed):
             return Ranks(), own
         if isinstance(distributed, Ranks):
             return distributed, Ranks()

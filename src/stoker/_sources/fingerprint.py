@@ -17,7 +17,7 @@ import torch
 from stoker._sources.arrays import Arrays, targets_of
 from stoker._sources.index_map import IndexMap, Joined, Selected, Whole
 from stoker._sources.source_set import SourceSet
-from stoker._sources.stored import SampleList, Stored, StoredDataset
+from stoker._sources.stored import FileSource, Stored, StoredDataset
 
 _PROBES = 4
 _CHUNK = 1 << 14
@@ -121,17 +121,20 @@ def _listings(source: Stored) -> Iterator[tuple[bytes, Any]]:
     """Yields the relative paths, each after a NUL, and the targets of one chunk after another."""
     prefix = b"\0" + os.fsencode(os.path.join(source.root, ""))
     for chunk in _all_chunks(len(source)):
-        if isinstance(source, SampleList):
-            # This is hashed again in each epoch, so no Python code runs for each row.
+        if isinstance(source, FileSource) and type(source).listing is FileSource.listing:
+            # These are the names that `listing` gives, in a fraction of its time.
             paths, targets = source.locate(chunk)
-            try:
-                joined = os.fsencode("\0" + "\0".join(paths))  # type: ignore[arg-type]
-            except TypeError:  # They are Path objects or bytes.
-                joined = b"\0" + b"\0".join(map(os.fsencode, paths))
-            yield joined.replace(prefix, b"\0"), targets
+            yield (b"\0" + _joined(paths)).replace(prefix, b"\0"), targets
         else:
             names, targets = source.listing(chunk)
             yield b"\0" + b"\0".join(names), targets
+
+
+def _joined(paths: list[Any]) -> bytes:
+    try:
+        return b"\0".join(paths) if isinstance(paths[0], bytes) else os.fsencode("\0".join(paths))
+    except TypeError:  # They are Path objects, or of mixed types.
+        return b"\0".join(map(os.fsencode, paths))
 
 
 def _digests(chunks: Iterator[tuple[bytes | None, Any]]) -> Digests:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
-from torchvision.transforms import v2
 
-from stoker._base.fields import geometry_in
+from stoker._base.fields import fields_in
+from stoker._base.paired import apply_paired
 
 # A source may be built on one of their classes, whose methods then say nothing about samples.
 _CONTAINER_PACKAGES = ("builtins", "collections", "numpy", "pandas", "polars", "pyarrow")
@@ -79,8 +79,8 @@ def own_transform(dataset: object, name: str) -> Any:
 def with_own_transforms(dataset: object, image: Any, target: Any) -> tuple[Any, Any]:
     """Applies a dataset's `transform` and `target_transform` to a sample, as the loader does."""
     for step in _steps(own_transform(dataset, "transform")):
-        if isinstance(step, v2.Transform) and geometry_in(target):
-            image, target = step(image, target)
+        if fields_in(target):
+            image, target = apply_paired(step, image, target)
         else:
             image = step(image)
     for step in _steps(own_transform(dataset, "target_transform")):

@@ -1,5 +1,6 @@
 """Finds, inside a user's dataset, the sources that the core can read and their transforms."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -26,6 +27,7 @@ from stoker._sources.stored import Stored
 from stoker._sources.subsets import Part, Repeated
 
 _CONTAINERS = (list, tuple, range, np.ndarray, torch.Tensor)
+_RETRY_SECONDS = (0.05, 0.25, 1.0)
 _RECORDS_TRIED = 8  # to find one that shows the fields of a user's source
 
 _known_fields: WeakKeyDictionary[SerialSource, Fields] = WeakKeyDictionary()
@@ -160,12 +162,16 @@ def _source(dataset: Any) -> Source | str:
 def _fields_of_first_record(source: Source) -> Fields:
     """Passes over bad records, which the error policy deals with when their turn comes."""
     for index in range(min(len(source), _RECORDS_TRIED)):
-        try:
-            with seeded(0):
-                return fields_in(source.record(index).target)
-        except Exception as error:
-            if transient_error(error):  # The plan must not depend on the state of the network.
-                raise sample_error(index, None, error) from error
+        for pause in (*_RETRY_SECONDS, None):
+            try:
+                with seeded(0):
+                    return fields_in(source.record(index).target)
+            except Exception as error:
+                if not transient_error(error):
+                    break
+                if pause is None:  # The plan must not depend on the state of the network.
+                    raise sample_error(index, None, error) from error
+                time.sleep(pause)
     return Fields()
 
 

@@ -24,8 +24,8 @@ from stoker._engine.cache.settings import LEVELS, limits
 from stoker._engine.cache.stores import Dimensions, StoreFile
 from stoker._engine.device import memory
 from stoker._engine.plan import ExecutionPlan
-from stoker._sampling.fixed_seeds import FixedSeeds
 from stoker._sampling.group import group_ranks, job_token
+from stoker._sampling.order import FixedSeeds
 from stoker._sampling.streams import StreamOrder
 from stoker._sources.source_set import Locations, SourceSet
 from stoker._sources.stored import Stored

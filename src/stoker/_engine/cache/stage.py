@@ -24,7 +24,7 @@ from stoker._engine.device.nesting import mapped
 from stoker._engine.device.stage import run_batch_hook
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import BatchResult, PendingBatch
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 
 
 class _Lookup(NamedTuple):

@@ -14,7 +14,7 @@ from stoker._engine import mixing
 from stoker._engine.device.nesting import leaves
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import BatchResult
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._transforms.floats import Patches, floats_of
 
 

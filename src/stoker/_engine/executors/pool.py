@@ -12,9 +12,7 @@ from stoker._engine.executors.ray.executor import ActorExecutor, ActorPool
 from stoker._engine.native.threads import NativeThreads
 from stoker._engine.results import PendingBatch
 from stoker._engine.worker import BatchWorker, NativeAccess, Task
-from stoker._sampling.batch_indices import BatchIndices
-from stoker._sampling.picks import Weighted
-from stoker._sampling.schedule import Schedule
+from stoker._sampling.order import BatchIndices, Schedule, Weighted
 
 
 class Workers(Protocol):

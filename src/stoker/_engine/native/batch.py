@@ -14,7 +14,7 @@ from stoker import _core
 from stoker._base.errors import DataError
 from stoker._base.indices import Indices
 from stoker._codecs import pillow
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, targets_at
 from stoker._sources.source_set import Locations
 from stoker._sources.stored import FileSource, RecordBatch

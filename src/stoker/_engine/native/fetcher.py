@@ -19,7 +19,7 @@ from stoker._engine.mixing import MIXES_FIELDS, mixed_on_host, with_mixed_labels
 from stoker._engine.native.batch import NativeBatch, as_one_stack
 from stoker._engine.native.threads import NativeThreads
 from stoker._engine.results import BatchMetrics, BatchResult, PendingBatch
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, collated_targets
 from stoker._sources.source_set import Locations
 from stoker._transforms.fields import move_fields

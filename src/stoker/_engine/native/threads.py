@@ -21,7 +21,7 @@ from stoker._engine.cache.sample_cache import CacheClient
 from stoker._engine.mixing import draw_mixing
 from stoker._engine.native.batch import NativeBatch, RandomKeys, lay_out, scatter
 from stoker._engine.plan import BatchSpec
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, is_mapped, pixels_of
 from stoker._sources.source_set import Locations
 from stoker._sources.stored import RecordBatch

@@ -15,7 +15,7 @@ from stoker._engine.results import BatchResult
 from stoker._loader.preview import colours, labels, marks
 from stoker._loader.preview.sheet import Card, contact_sheet
 from stoker._loader.preview.unbatching import Sample, samples_of
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sources.unwrapping import Leaf
 from stoker._transforms.plan.steps import flatten
 

@@ -11,6 +11,7 @@ import numpy as np
 from stoker._base import limits
 from stoker._base.errors import reading
 from stoker._base.strings import Strings
+from stoker._codecs.wide import checked_value_range
 from stoker._sources.arrays import Arrays, NamedArrays
 from stoker._sources.classes import Classes, with_classes
 from stoker._sources.container import Column, Container
@@ -115,6 +116,7 @@ def open(location: Location, blob: Blob, table: Table, classes: Classes | None) 
     source = Packed(location, contents, targets, names, remark="packed, with its seek indexes")
     source.origin = facts["origin"]
     source.upright = facts.get("upright") is True
+    source.value_range = checked_value_range(facts.get("value_range"))
     return source
 
 

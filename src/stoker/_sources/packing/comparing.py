@@ -1,4 +1,4 @@
-"""Tells whether a pack still stands for a dataset, and reads few of its images to do so."""
+"""Tells whether a pack still matches a dataset, and reads few of its images to do so."""
 
 import functools
 import json
@@ -34,7 +34,7 @@ class Pack(NamedTuple):
 
 
 class _Known(NamedTuple):
-    """Of one sample."""
+    """What is known about one sample. If that leaves doubt, the sample is read."""
 
     target: str | None = None  # as JSON, in which NaN equals itself
     size: int = _UNKNOWN
@@ -43,7 +43,7 @@ class _Known(NamedTuple):
 
 
 def difference(source_set: SourceSet, pack: Pack) -> str | None:
-    """From a pack that has as many samples."""
+    """Returns the first difference from a pack that has as many samples, or None."""
     size = source_set.index_map.size
     parts = np.split(np.arange(size), range(_SAMPLES_AT_ONCE, size, _SAMPLES_AT_ONCE))
     pool = ThreadPoolExecutor(_THREADS)
@@ -57,7 +57,9 @@ def difference(source_set: SourceSet, pack: Pack) -> str | None:
 def _first_difference(source_set: SourceSet, pack: Pack, indices: Indices) -> str | None:
     locations, known = source_set.locate(indices), dict[int, _Known]()
     for part, slots in locations.groups():
-        some = _at_hand(locations.sources[part], locations.rows[slots].tolist(), pack.written)
+        some = _known_without_reading(
+            locations.sources[part], locations.rows[slots].tolist(), pack.written
+        )
         known.update(zip(slots.tolist(), some, strict=True))
     spans, targets = pack.table["spans"][indices], taken(packed.targets_of(pack.table), indices)
     step = -(-source_set.index_map.size // _ALWAYS_READ)
@@ -87,18 +89,19 @@ def _what_differs(ours: _Known, target: Any, span: np.void) -> str | None:
     return None if is_same and ours.checksum in (_UNKNOWN, span["checksum"]) else "image"
 
 
-def _at_hand(source: Source, rows: list[int], written: int) -> list[_Known]:
+def _known_without_reading(source: Source, rows: list[int], written: int) -> list[_Known]:
     if not isinstance(source, Stored):
         return [_Known(is_in_doubt=True)] * len(rows)
-    if source.is_remote:  # An excerpt would start to fetch them.
+    if source.is_remote:  # A record batch would start to fetch them.
         return [_Known(_as_json(target)) for target in source.listing(rows)[1]]
     record_batch, stat = source.record_batch(rows), functools.cache(_size_and_time)
     spans = [None] * len(rows) if record_batch.spans is None else record_batch.spans.tolist()
+    containers = [file.path for file in getattr(record_batch, "files", ())] or record_batch.paths
     known = []
-    for target, path, span in zip(record_batch.targets, record_batch.paths, spans, strict=True):
-        _, length, inner_size, checksum, _, stamp = span or [_UNKNOWN] * 6
-        # A stamp is the time plus the size, so it errs towards doubt.
-        size, modified = stat(path) if path else (_UNKNOWN, stamp)
+    columns = record_batch.targets, record_batch.paths, containers, spans
+    for target, path, container, span in zip(*columns, strict=True):
+        _, length, inner_size, checksum, _, _ = span or [_UNKNOWN] * 6
+        size, modified = stat(path) if path else (_UNKNOWN, stat(container)[1])
         if path and length >= 0:
             size = inner_size
         is_in_doubt = checksum == _UNKNOWN and not 0 < modified < written
@@ -111,7 +114,8 @@ def _size_and_time(path: FilePath) -> tuple[int, int]:
         stat = os.stat(path)
     except OSError:  # Reading it will say why.
         return _UNKNOWN, _UNKNOWN
-    return stat.st_size, stat.st_mtime_ns
+    # A program can put the modification time back, but not the change time.
+    return stat.st_size, max(stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def _of_record(image: Any, target: Any) -> _Known:
@@ -121,7 +125,7 @@ def _of_record(image: Any, target: Any) -> _Known:
 
 
 def _pixels_differ(image: Any, pack: Pack, index: int) -> bool:
-    """Some are stored as PNG, whose bytes depend on the version of the encoder."""
+    """Compares decoded pixels: some are stored as PNG, whose bytes depend on the encoder."""
     if isinstance(image, bytes):
         return False
     stored = pack.source.record(index).image
@@ -131,7 +135,7 @@ def _pixels_differ(image: Any, pack: Pack, index: int) -> bool:
 
 
 def _as_json(target: Any) -> str | None:
-    """None for what only stands in for a target until its record is read."""
+    """Returns None for a placeholder, whose real target is known only once the record is read."""
     try:
         return None if target is None else json.dumps(plain_target(target))
     except TypeError:

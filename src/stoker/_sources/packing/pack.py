@@ -2,19 +2,21 @@
 
 import contextlib
 import dataclasses
+import glob
 import itertools
 import json
 import os
+import secrets
 import shutil
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from filelock import FileLock
-
 from stoker._base.errors import printable
 from stoker._base.progress import progress
+from stoker._base.urls import redacted
 from stoker._sources.arrays import Arrays, pixels_of
+from stoker._sources.container import reopenable
 from stoker._sources.fingerprint import Fingerprint, take_fingerprint
 from stoker._sources.formats import lmdb, packed
 from stoker._sources.formats.folder import Folder
@@ -29,9 +31,12 @@ from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import SampleList, Stored
 from stoker._sources.targets import stays_whole
 from stoker._sources.unwrapping import unwrap_dataset
+from stoker._storage.cache.locks import exclusive
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike
+
+_DECODING_FACTS = ("upright", "value_range")
 
 
 def pack(source: Any, destination: PathLike) -> Any:
@@ -55,7 +60,7 @@ def pack(source: Any, destination: PathLike) -> Any:
     is_new = _build_if_absent(source_set, facts, path)
     if (table := lmdb.packed_table(Location.of(path))) is None:
         raise FileExistsError(f"{printable(path)} exists, and is not a packed dataset")
-    opened = lmdb.open(Location.of(path))
+    opened = reopenable(lmdb.open, Location.of(path), {})
     if not is_new:
         _check_is_pack_of(path, opened, table, source_set, facts)
     return opened
@@ -74,13 +79,20 @@ def _checked_destination(destination: PathLike, source_set: SourceSet) -> str:
 
 
 def _build_if_absent(source_set: SourceSet, facts: dict[str, Any], path: str) -> bool:
-    if os.path.exists(os.path.join(path, "data.mdb")):
-        return False
-    with _lock_beside(path) as draft:
-        is_absent = not os.path.lexists(path) or (os.path.isdir(path) and not os.listdir(path))
-        if is_absent:
+    """Returns whether this call has built the pack."""
+    while not os.path.exists(os.path.join(path, "data.mdb")):
+        with _draft_beside(path) as draft:
+            if os.path.lexists(path) and (not os.path.isdir(path) or os.listdir(path)):
+                break
             _build(source_set, facts, draft, path)
-    return is_absent
+            try:
+                os.rename(draft, path)
+                return True
+            except OSError:
+                # If this job was stopped for a while, another has taken over and removed the draft.
+                if os.path.exists(draft) and not os.path.exists(os.path.join(path, "data.mdb")):
+                    raise
+    return False
 
 
 def _check_is_pack_of(
@@ -91,6 +103,8 @@ def _check_is_pack_of(
         why = "the names, the labels or the images differ"
     elif table["packed"]["classes"] != facts["classes"]:
         why = "the classes differ"
+    elif any((table["packed"].get(k) or None) != (facts[k] or None) for k in _DECODING_FACTS):
+        why = "the value range or the use of EXIF orientation differs"
     else:
         file = os.path.join(path, "data.mdb") if os.path.isdir(path) else path
         pack = comparing.Pack(opened, table, os.stat(file).st_mtime_ns)
@@ -103,32 +117,40 @@ def _check_is_pack_of(
 
 
 @contextlib.contextmanager
-def _lock_beside(path: str) -> Iterator[str]:
-    """Takes the lock, and yields a hidden folder for the draft, without what a crash left there."""
+def _draft_beside(path: str) -> Iterator[str]:
+    """Takes the lock, removes the drafts of crashed jobs, and yields the name for a new draft."""
     parent, name = os.path.split(path)
     os.makedirs(parent, exist_ok=True)
-    draft, lock = (os.path.join(parent, f".{name}.{kind}") for kind in ("partial", "lock"))
-    with FileLock(lock):
-        shutil.rmtree(draft, ignore_errors=True)
+    drafts = os.path.join(parent, f".{name}.partial")
+    with exclusive(os.path.join(parent, f".{name}.lock")):
+        for leftover in glob.glob(glob.escape(drafts) + "*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        draft = f"{drafts}-{secrets.token_hex(4)}"
         try:
             yield draft
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-    # Whoever locks a new file of this name will find the pack finished.
-    with contextlib.suppress(OSError):
-        os.remove(lock)
 
 
 def _facts(dataset: Any, source_set: SourceSet, fingerprint: Fingerprint) -> dict[str, Any]:
     sources = source_set.sources
     shapes = {pixels_of(s).shape[1:] if isinstance(s, Arrays) else None for s in sources}
     first = sources[0]
+    decodings = {(getattr(s, "upright", False), getattr(s, "value_range", None)) for s in sources}
+    if len(decodings) > 1:
+        raise ValueError(
+            "the joined datasets differ in value_range or in whether EXIF orientation applies, "
+            "and a pack decodes all its images alike; pack them separately"
+        )
+    upright, value_range = decodings.pop()
     return {
         "version": packed.VERSION,
         "samples": fingerprint.size,
         "classes": _classes(dataset),
         "shape": shapes.pop() if len(shapes) == 1 else None,
         "origin": _origin(first) if isinstance(first, Stored) and len(sources) == 1 else "",
+        "upright": upright,
+        "value_range": value_range and list(value_range),
         "source": dataclasses.asdict(fingerprint),
     }
 
@@ -150,7 +172,7 @@ def _classes(dataset: Any) -> list[str]:
 
 def _origin(source: Stored) -> str:
     """Returns the prefix of the source's names that changes when the dataset is moved."""
-    return source.name(0).removesuffix(os.fsdecode(source.listing([0])[0][0]))
+    return source.name(0).removesuffix(redacted(os.fsdecode(source.listing([0])[0][0])))
 
 
 def _build(source_set: SourceSet, facts: dict[str, Any], draft: str, path: str) -> None:
@@ -170,7 +192,6 @@ def _build(source_set: SourceSet, facts: dict[str, Any], draft: str, path: str) 
             checksums.append(zlib.crc32(described))
         facts = facts | {"chunks": checksums, "targets_stay_whole": are_whole}
         database.put([(packed.FACTS_KEY, json.dumps(facts).encode())])
-    os.rename(draft, path)
 
 
 def _described(chunk: list[Sample]) -> bytes:

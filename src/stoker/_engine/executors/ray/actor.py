@@ -26,7 +26,7 @@ from stoker._engine.executors.ray.files import FileStatus
 from stoker._engine.native.threads import NativeThreads
 from stoker._engine.results import PendingBatch
 from stoker._engine.worker import BatchWorker, NativeAccess
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sources.source_set import Locations, SourceSet
 
 _SPARE_BATCHES = 4

@@ -19,7 +19,7 @@ from stoker._engine.executors.ray.transport import ActorCall, RayTransport
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import BatchResult, PendingBatch
 from stoker._engine.worker import Task
-from stoker._sampling.batch_indices import BatchIndices
+from stoker._sampling.order import BatchIndices
 from stoker._sampling.streams import StreamOrder
 
 _MAX_DEFAULT_CORES = 32
