@@ -8,13 +8,14 @@ add_subdirectory(csrc)
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS
   csrc/bindings/cache.cpp
+  csrc/bindings/draws.cpp
   csrc/bindings/engine.cpp
-  csrc/bindings/mixing.cpp
   csrc/bindings/module.cpp
   csrc/bindings/ops.cpp
-  csrc/bindings/plan.cpp
-  csrc/bindings/targets.cpp
+  csrc/bindings/render.cpp
 )
 set_target_properties(_core PROPERTIES UNITY_BUILD ON)
+# Only this file sees the ops, so a change to one does not compile the others again.
+set_source_files_properties(csrc/bindings/ops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(_core PRIVATE stoker_core)
 install(TARGETS _core LIBRARY DESTINATION stoker)

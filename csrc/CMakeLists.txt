@@ -15,15 +15,9 @@ add_library(stoker_core STATIC
   cache/disk_store.cpp
   cache/index_store.cpp
   cache/memory_store.cpp
-  draws/crops.cpp
-  draws/drawer.cpp
-  draws/effects.cpp
-  draws/erasing.cpp
-  draws/matrices.cpp
-  draws/mixing.cpp
-  draws/policies.cpp
+  codecs/table.cpp
   engine/batch.cpp
-  engine/keeper.cpp
+  engine/cache_client.cpp
   engine/mapped_pixels.cpp
   engine/read_ahead.cpp
   engine/reader.cpp
@@ -32,7 +26,6 @@ add_library(stoker_core STATIC
   engine/worker.cpp
   jpeg/bands.cpp
   jpeg/code.cpp
-  jpeg/decoder.cpp
   jpeg/header.cpp
   jpeg/huffman_tables.cpp
   jpeg/metadata.cpp
@@ -43,16 +36,16 @@ add_library(stoker_core STATIC
   jpeg/scan_data.cpp
   jpeg/seek_index.cpp
   jpeg/sequential_bands.cpp
-  pixels/blurrer.cpp
+  jpeg/window_reader.cpp
+  ops/table.cpp
   pixels/mixer.cpp
   pixels/output.cpp
   pixels/patch.cpp
-  pixels/recolourer.cpp
   pixels/resizer.cpp
   pixels/warper.cpp
-  plan/chain_mixer.cpp
+  plan/mixing.cpp
   plan/pipeline.cpp
-  plan/plan_runner.cpp
+  plan/step_builder.cpp
   simd/avx2.cpp
   simd/avx512.cpp
   simd/kernels.cpp
@@ -69,8 +62,9 @@ set_target_properties(stoker_core PROPERTIES
   UNITY_BUILD ON  # Most of the time to compile a file goes to the standard headers.
   UNITY_BUILD_BATCH_SIZE 20
 )
-set_source_files_properties(simd/avx2.cpp simd/avx512.cpp simd/neon.cpp simd/plain.cpp PROPERTIES
-  SKIP_UNITY_BUILD_INCLUSION ON
+set_source_files_properties(
+  ops/table.cpp simd/avx2.cpp simd/avx512.cpp simd/neon.cpp simd/plain.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
 )
 target_compile_options(stoker_core PUBLIC
   -Wall -Wextra

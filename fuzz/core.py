@@ -9,7 +9,7 @@ import torch
 
 from stoker import _core
 from stoker._engine.cache.settings import LEVELS
-from stoker._transforms.native.graph import NativeGraph, Normalising, View
+from stoker._transforms.native import NativeGraph, Normalising, View
 
 MAX_PIXELS = 1 << 18
 INSTRUCTION_SETS = _core.instruction_sets()

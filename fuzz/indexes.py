@@ -15,14 +15,14 @@ from fuzz.jpeg import photo, saved
 from stoker import _core
 from stoker._base.strings import Strings
 from stoker._storage.cache import tables
-from stoker._transforms.native.geometry import Border, Margins, Pad
+from stoker._transforms.native import BLACK_BORDER, ops
 
 MAX_BYTES = 1 << 14
 OWN_MUTATIONS = 0.6
 INSTRUMENTED = ("stoker._storage.cache.tables", "zipfile")
 
 _BEST = INSTRUCTION_SETS[0]
-_CROP = plan_of(Pad(Margins(-21, -9, -3, -2), Border()))
+_CROP = plan_of(ops.Pad((-21, -9, -3, -2), BLACK_BORDER))
 _RECORDS = [bytes([number]) * (10 + 30 * number) for number in range(4)]
 _CHECKSUM_BYTES = 16
 

@@ -14,7 +14,7 @@ from fuzz.core import INSTRUCTION_SETS, WHOLE, Declined, empty_shelf, plan_of, r
 from fuzz.odd_jpegs import odd_jpeg, segment
 from stoker._cli.synthetic import photo_like
 from stoker._codecs import pillow
-from stoker._transforms.native.geometry import Border, Margins, Pad
+from stoker._transforms.native import BLACK_BORDER, ops
 
 MAX_BYTES = 8192
 OWN_MUTATIONS = 0.5
@@ -109,7 +109,7 @@ def check(data):
 
     height, width, _ = expected.shape
     (top, bottom), (left, right) = (sorted(rng.sample(range(n + 1), 2)) for n in (height, width))
-    crop = Pad(Margins(-left, -top, right - width, bottom - height), Border())
+    crop = ops.Pad((-left, -top, right - width, bottom - height), BLACK_BORDER)
     try:
         window = render(data, plan_of(crop), rng.choice(INSTRUCTION_SETS), upright, shelf=shelf)
     except Declined:

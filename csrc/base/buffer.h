@@ -6,6 +6,13 @@
 #include <new>
 #include <span>
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>  // Its macros do nothing unless the sanitizer is on.
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)(address), (void)(size))
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)(address), (void)(size))
+#endif
+
 namespace stoker {
 
 using Bytes = std::span<const uint8_t>;
@@ -26,6 +33,8 @@ constexpr T round_up(T value, T step) {
 
 // Aligned, uninitialised scratch memory that is kept from one sample to the next.
 // It has a margin at both ends, so kernels work in whole vectors and need no tail loops.
+// Under AddressSanitizer, any access beyond the margins of the last `reserve` is an error, however
+// large the allocation behind it is.
 template <class T>
 class Buffer {
  public:
@@ -39,13 +48,16 @@ class Buffer {
       capacity_ = bytes + bytes / 8;
       memory_.reset(static_cast<uint8_t*>(operator new(capacity_ + 2 * kMargin, kAlignment)));
     }
+    ASAN_UNPOISON_MEMORY_REGION(memory_.get(), bytes + 2 * kMargin);
+    ASAN_POISON_MEMORY_REGION(memory_.get() + bytes + 2 * kMargin, capacity_ - bytes);
     return data();
   }
 
   T* data() const { return reinterpret_cast<T*>(memory_.get() + kMargin); }
 
+  static constexpr size_t kMargin = 4 * kMaxVector;  // In bytes.
+
  private:
-  static constexpr size_t kMargin = 4 * kMaxVector;
   static constexpr size_t kAlwaysKept = 8 << 20;
   static constexpr std::align_val_t kAlignment{kMaxVector};
 

@@ -12,6 +12,10 @@ struct Size {
   bool operator==(const Size&) const = default;
 };
 
+struct Point {
+  double x, y;
+};
+
 // The half-open interval [begin, end) along one axis.
 struct Range {
   int begin = 0;

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "base/counters.h"
 #include "bindings/bindings.h"
 
 namespace stoker {
@@ -16,27 +17,28 @@ using Pixels = nb::ndarray<const uint8_t, nb::device::cpu>;
 inline PixelView to_view(const Pixels& pixels) {
   const size_t channel = pixels.ndim() - 1;
   if (pixels.ndim() < 3 || pixels.size() == 0 ||
-      (pixels.shape(channel) != 1 && pixels.shape(channel) != kChannels) ||
+      (pixels.shape(channel) != 1 && pixels.shape(channel) != kRgb) ||
       std::max(pixels.shape(channel - 1), pixels.shape(channel - 2)) >= 1 << 28)
     throw std::invalid_argument("expected pixels of one or three channels");
   return {pixels.data(),
           {int(pixels.shape(channel - 1)), int(pixels.shape(channel - 2))},
+          int(pixels.shape(channel)),
           pixels.stride(channel - 2),
           pixels.stride(channel - 1),
-          pixels.shape(channel) == 1 ? 0 : pixels.stride(channel)};
+          pixels.stride(channel)};
 }
 
-// A finished image as (bytes, height, width).
-inline nb::tuple to_python(std::unique_ptr<uint8_t[]> image, Size size,
-                           const OutputFormat& format) {
-  uint8_t* const data = image.release();
+// Returns a finished image as (bytes, height, width).
+inline nb::tuple to_python(OwnedImage image, const OutputFormat& format) {
+  const Size size = image.size;
+  uint8_t* const data = image.data.release();
   const nb::capsule owner(data,
                           [](void* memory) noexcept { delete[] static_cast<uint8_t*>(memory); });
   const nb::ndarray<nb::numpy, uint8_t> bytes(data, {format.image_bytes(size)}, owner);
   return nb::make_tuple(bytes, size.height, size.width);
 }
 
-// In rows of `columns` if that is given.
+// Returns a NumPy array, which has rows of `columns` values if that is given.
 template <class T>
 nb::object to_array(std::vector<T> values, size_t columns = 0) {
   auto* const owned = new std::vector<T>(std::move(values));
@@ -46,7 +48,14 @@ nb::object to_array(std::vector<T> values, size_t columns = 0) {
   return nb::cast(nb::ndarray<nb::numpy, T>(owned->data(), columns ? 2 : 1, shape, owner));
 }
 
-// os.fsencode, without a call in Python for every sample.
+inline nb::dict stage_seconds(const Counters& counters) {
+  nb::dict seconds;
+  for (int stage = 0; stage < kStages; ++stage)
+    seconds[kStageNames[stage]] = counters.nanoseconds[stage] / 1e9;
+  return seconds;
+}
+
+// Does what os.fsencode does, without a call in Python for every sample.
 inline std::string to_path(nb::handle path) {
   PyObject* encoded = nullptr;
   if (!PyUnicode_FSConverter(path.ptr(), &encoded)) throw nb::python_error();

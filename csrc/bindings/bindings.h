@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "draws/mixing.h"
+#include "plan/mixing.h"
 
 namespace stoker {
 
@@ -14,14 +14,15 @@ struct Mixing {
   Size size;
 };
 
-// From the frozen values in stoker/native.
-Plan read_plan(nb::handle program);
+// These read the Python classes that bind_ops has made.
+Ops read_ops(nb::handle ops);
 Mix read_mix(nb::handle mix);
+
 ItemType read_item_type(nb::handle dtype);
 
-void bind_plan(nb::module_& module);
-void bind_mixing(nb::module_& module);
-void bind_targets(nb::module_& module);
+void bind_ops(nb::module_& module);
+void bind_rendering(nb::module_& module);
+void bind_draws(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_engine(nb::module_& module);
 

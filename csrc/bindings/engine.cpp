@@ -13,7 +13,7 @@ namespace stoker {
 namespace {
 
 using WithoutGil = nb::call_guard<ReleasedGil>;
-using Marks = nb::ndarray<const int64_t, nb::shape<-1, 3>, nb::device::cpu>;
+using CacheKeys = nb::ndarray<const int64_t, nb::shape<-1, 3>, nb::device::cpu>;
 using Spans = nb::ndarray<const int64_t, nb::shape<-1, 6>, nb::device::cpu>;
 
 Batch::Outputs to_outputs(const std::vector<Memory>& outputs) {
@@ -30,7 +30,7 @@ struct Inputs {
     for (size_t i = 0; i < slots.size(); ++i) all.at(slots(i)) = {&plan, to_path(paths[i])};
   }
 
-  // After `set_files`.
+  // This comes after `set_files`.
   void set_spans(const Indices& slots, const Spans& spans) {
     if (spans.shape(0) != slots.size())
       throw std::invalid_argument("expected a span for each slot");
@@ -54,14 +54,14 @@ struct Inputs {
     }
   }
 
-  // These three come last.
+  // These three come after all the inputs have been set.
   void set_upright(const Indices& slots) {
     for (size_t i = 0; i < slots.size(); ++i) all.at(slots(i)).upright = true;
   }
 
-  void set_marks(const Marks& marks) {
-    for (size_t i = 0; i < marks.shape(0); ++i)
-      all.at(i).mark = {marks(i, 0), uint64_t(marks(i, 1)), marks(i, 2) != 0};
+  void set_cache_keys(const CacheKeys& keys) {
+    for (size_t i = 0; i < keys.shape(0); ++i)
+      all.at(i).cache_key = {keys(i, 0), uint64_t(keys(i, 1)), keys(i, 2) != 0};
   }
 
   void set_positions(const Indices& positions) {
@@ -77,10 +77,10 @@ void make_batch(Batch* batch, Inputs& inputs, const std::vector<Memory>& outputs
       Batch({seed, epoch, position, slot, batch_size}, std::move(inputs.all), to_outputs(outputs));
 }
 
-nb::tuple take_loose(Batch& batch, size_t slot, size_t view) {
-  Batch::Loose loose = batch.take_loose(slot, view);
-  if (!loose.data) throw std::invalid_argument("the slot holds no sample");
-  return to_python(std::move(loose.data), loose.size, batch.plan(slot).views.at(view).output);
+nb::tuple take_image(Batch& batch, size_t slot, size_t view) {
+  OwnedImage image = batch.take_image(slot, view);
+  if (!image.data) throw std::invalid_argument("the slot holds no sample");
+  return to_python(std::move(image), *batch.plan(slot).views.at(view).output);
 }
 
 nb::object image_sizes(const Batch& batch) {
@@ -103,13 +103,6 @@ nb::tuple counts(const Batch& batch) {
   return nb::make_tuple(all.index_hits, all.index_misses, all.cache_hits, all.cache_misses);
 }
 
-nb::dict stage_seconds(const Batch& batch) {
-  nb::dict seconds;
-  for (int stage = 0; stage < kStages; ++stage)
-    seconds[kStageNames[stage]] = batch.counters.nanoseconds[stage] / 1e9;
-  return seconds;
-}
-
 // After a fork the child's copy has waiters that will never leave, and destroying it would hang.
 std::shared_ptr<WorkQueue> make_queue() {
   return {new WorkQueue, [owner = getpid()](WorkQueue* queue) {
@@ -123,7 +116,7 @@ void bind_batch(nb::module_& module) {
       .def("set_files", &Inputs::set_files, nb::keep_alive<1, 2>())
       .def("set_spans", &Inputs::set_spans)
       .def("set_upright", &Inputs::set_upright)
-      .def("set_marks", &Inputs::set_marks)
+      .def("set_marks", &Inputs::set_cache_keys)
       .def("set_positions", &Inputs::set_positions)
       .def("set_pixels", &Inputs::set_pixels, nb::arg(), nb::arg(), nb::arg().noconvert(),
            nb::arg(), nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>());
@@ -134,12 +127,13 @@ void bind_batch(nb::module_& module) {
            [](Batch& batch, const Mixing& mixing) {
              batch.mix_when_done(mixing.blends, mixing.size);
            })
-      .def("take_loose", &take_loose)
+      .def("take_loose", &take_image)
       .def("is_stale", &Batch::is_stale, WithoutGil())
       .def("image_sizes", &image_sizes)
       .def("notes", &notes)
       .def_prop_ro("counts", &counts)
-      .def_prop_ro("stage_seconds", &stage_seconds);
+      .def_prop_ro("stage_seconds",
+                   [](const Batch& batch) { return stage_seconds(batch.counters); });
 }
 
 void bind_queue(nb::module_& module) {
@@ -163,8 +157,9 @@ void bind_worker(nb::module_& module) {
           [](Worker* worker, WorkQueue& queue, IndexStore* store, const std::string& simd,
              int64_t max_pixels, bool exif_orientation, CacheStore* cache, int level,
              int64_t max_record_bytes) {
-            new (worker) Worker(queue, kernels_for(simd), store, {max_pixels, exif_orientation},
-                                Reader(max_record_bytes), {cache, Kept::Form(level)});
+            new (worker) Worker(queue, kernels_for(simd), store, max_pixels,
+                                Reader(max_record_bytes), {cache, CacheEntry::Form(level)});
+            worker->turns_all_upright = exif_orientation;
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
           nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 7>())
@@ -180,24 +175,24 @@ void bind_worker(nb::module_& module) {
            [](Worker& worker, const nb::bytes& encoded) {
              const Bytes bytes = to_bytes(encoded);
              const ReleasedGil release;
-             return worker.supply_bytes({bytes});
+             return worker.supply({.encoded = {bytes}});
            })
       .def("supply_pixels",
            [](Worker& worker, const Pixels& pixels, const nb::bytes& file) {
-             const Bytes bytes = to_bytes(file);
+             const ImageSource source{.encoded = {to_bytes(file)}, .pixels = to_view(pixels)};
              const ReleasedGil release;
-             worker.supply_pixels(to_view(pixels), bytes);
+             worker.supply(source);
            })
       .def(
           "set_note",
           [](Worker& worker, const std::optional<nb::bytes>& note) {
-            note ? worker.keeper().set_note(to_bytes(*note)) : worker.keeper().forget();
+            note ? worker.cache().set_note(to_bytes(*note)) : worker.cache().cancel();
           },
           nb::arg().none())
-      .def_prop_ro("has_missed", [](Worker& worker) { return worker.keeper().has_missed(); })
+      .def_prop_ro("has_missed", [](Worker& worker) { return worker.cache().has_missed(); })
       .def_prop_ro("kept_file",
                    [](const Worker& worker) {
-                     return nb::bytes(worker.kept_file().data(), worker.kept_file().size());
+                     return nb::bytes(worker.cached_file().data(), worker.cached_file().size());
                    })
       .def("skip", &Worker::skip)
       .def_prop_ro("declined",

@@ -52,9 +52,9 @@ NB_MODULE(_core, module) {
              nanobind::arg(), nanobind::arg(), nanobind::arg());
   module.def("draw_uniform", &stoker::draw_uniform);
   module.def("python_seed", &stoker::python_seed);
-  stoker::bind_plan(module);
-  stoker::bind_mixing(module);
-  stoker::bind_targets(module);
+  stoker::bind_ops(module);
+  stoker::bind_rendering(module);
+  stoker::bind_draws(module);
   stoker::bind_cache(module);
   stoker::bind_engine(module);
 }

@@ -5,7 +5,7 @@
 namespace stoker {
 namespace {
 
-// Of input and output together: about a tenth of a millisecond of work.
+// A task reads and writes this much in all, which is about a tenth of a millisecond of work.
 constexpr size_t kBytesPerTask = 1 << 19;
 
 }  // namespace
@@ -15,7 +15,7 @@ Batch::Batch(SampleKey first, std::vector<Input> inputs, Outputs outputs)
       inputs_(std::move(inputs)),
       outputs_(std::move(outputs)),
       samples_per_task_(task_size()),
-      loose_(outputs_.empty() ? size() : 0),
+      images_(outputs_.empty() ? size() : 0),
       versions_(size()),
       image_sizes_(size()),
       notes_(size()) {
@@ -27,7 +27,7 @@ Batch::Batch(SampleKey first, std::vector<Input> inputs, Outputs outputs)
 }
 
 void Batch::mix_when_done(std::vector<Blend> blends, Size size) {
-  const OutputFormat& format = plan(0).views[0].output;
+  const OutputFormat& format = *plan(0).views[0].output;
   if (outputs_.size() != 1 || format.type == ItemType::kOther ||
       blends.size() * format.image_bytes(size) != outputs_[0].size())
     throw std::invalid_argument("only one view of floats or bytes can be mixed");
@@ -38,8 +38,8 @@ void Batch::mix_when_done(std::vector<Blend> blends, Size size) {
 size_t Batch::task_size() const {
   const auto in_memory = [](const Input& input) { return input.pixels.data != nullptr; };
   if (inputs_.empty() || outputs_.empty() || !std::ranges::all_of(inputs_, in_memory)) return 1;
-  const Size input = inputs_[0].pixels.size;
-  size_t bytes = size_t(input.width) * input.height * kChannels;
+  const PixelView& input = inputs_[0].pixels;
+  size_t bytes = size_t(input.size.width) * input.size.height * input.channels;
   for (const std::span<uint8_t> output : outputs_) bytes += output.size() / size();
   return std::clamp<size_t>(kBytesPerTask / bytes, 1, 64);
 }
@@ -53,15 +53,15 @@ std::optional<Encoded> Batch::read(size_t slot, Reader& reader) {
   return encoded;
 }
 
-std::optional<Kept> Batch::find(size_t slot, Keeper& keeper) {
+std::optional<CacheEntry> Batch::look_up(size_t slot, Renderer& renderer) {
   const Input& input = inputs_[slot];
   uint64_t version = 0;
-  const std::optional<Kept> kept = keeper.find(input.mark, input.path, version);
-  if (kept) {
+  const std::optional<CacheEntry> entry = renderer.look_up(input.cache_key, input.path, version);
+  if (entry) {
     versions_[slot] = version;
-    notes_[slot].assign(kept->note.begin(), kept->note.end());
+    notes_[slot].assign(entry->note.begin(), entry->note.end());
   }
-  return kept;
+  return entry;
 }
 
 std::span<uint8_t> Batch::output(size_t slot, size_t view) const {
@@ -69,34 +69,32 @@ std::span<uint8_t> Batch::output(size_t slot, size_t view) const {
   return outputs_[view].subspan(slot * bytes, bytes);
 }
 
-void Batch::keep_views(size_t slot, Keeper& keeper) const {
-  if (outputs_.empty() || !keeper.wants(Kept::kViews, output(slot, 0).size())) return;
+void Batch::store_views(size_t slot, CacheClient& cache) const {
+  if (outputs_.empty() || !cache.wants(CacheEntry::kViews, output(slot, 0).size())) return;
   std::vector<Bytes> views;
   for (size_t view = 0; view < outputs_.size(); ++view) views.push_back(output(slot, view));
-  keeper.keep_views(image_sizes_[slot], views);
+  cache.store_views(image_sizes_[slot], views);
 }
 
-void Batch::write_views(size_t slot, const Kept& kept) {
-  Bytes rest = kept.data;
+void Batch::write_views(size_t slot, const CacheEntry& entry) {
+  Bytes rest = entry.data;
   for (size_t view = 0; view < outputs_.size(); ++view) {
     const std::span<uint8_t> to = output(slot, view);
-    if (rest.size() < to.size()) throw std::logic_error("a kept sample does not fit its batch");
+    if (rest.size() < to.size()) throw std::logic_error("a cached sample does not fit its batch");
     std::ranges::copy(rest.first(to.size()), to.begin());
     rest = rest.subspan(to.size());
   }
-  image_sizes_[slot] = kept.size;
+  image_sizes_[slot] = entry.size;
 }
 
 void Batch::write(size_t slot, PlanRunner& result) {
   image_sizes_[slot] = result.image_size();
   for (size_t view = 0; view < plan(slot).views.size(); ++view) {
-    const OutputFormat& format = plan(slot).views[view].output;
+    const OutputFormat& format = *plan(slot).views[view].output;
     const size_t bytes = format.image_bytes(result.size(view));
     if (outputs_.empty()) {
-      loose_[slot].resize(view + 1);
-      Loose& loose = loose_[slot][view];
-      loose = {result.size(view), std::unique_ptr<uint8_t[]>(new uint8_t[bytes])};
-      result.write(view, format, loose.data.get());
+      images_[slot].resize(view + 1);
+      images_[slot][view] = result.copy_out(view, format);
     } else if (bytes * size() == outputs_[view].size()) {
       result.write(view, format, &outputs_[view][slot * bytes]);
     } else {
@@ -108,13 +106,13 @@ void Batch::write(size_t slot, PlanRunner& result) {
 void Batch::finish_samples(size_t count, const Kernels& kernels, StageClock& clock) {
   if (blends_.empty() || (finished_ += count) < size() || failed_) return;
   clock.enter(kMix);
-  const OutputFormat& format = plan(0).views[0].output;
+  const OutputFormat& format = *plan(0).views[0].output;
   const Layout layout{format.channels, mixed_size_, format.channels_last};
   mix_batch(kernels, blends_, layout, format.type, outputs_[0]);
 }
 
-Batch::Loose Batch::take_loose(size_t slot, size_t view) {
-  return std::move(loose_.at(slot).at(view));
+OwnedImage Batch::take_image(size_t slot, size_t view) {
+  return std::move(images_.at(slot).at(view));
 }
 
 bool Batch::is_stale() const {

@@ -6,15 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "engine/counters.h"
-#include "engine/keeper.h"
 #include "engine/reader.h"
+#include "engine/renderer.h"
 #include "pixels/mixer.h"
-#include "plan/plan_runner.h"
 
 namespace stoker {
 
-// The samples of one step: where each comes from and where it goes.
+// The samples of one batch: where each comes from and where it goes.
 // Different threads may work on different slots at once.
 class Batch {
  public:
@@ -24,20 +22,15 @@ class Batch {
     std::string path;
     Span span{};
     PixelView pixels{};
-    Mark mark{};
-    std::optional<uint64_t> position{};  // for its draws, in place of the slot's
-    bool mapped = false;                 // The pixels lie in a file.
+    CacheKey cache_key{};
+    std::optional<uint64_t> position{};  // If set, its draws use this and not the slot's.
+    bool mapped = false;                 // The pixels lie in a mapped file.
     bool upright = false;                // The image is turned as its EXIF orientation says.
   };
 
   // For each view, memory in which its images lie side by side. If there is none, because their
   // sizes are not known ahead, each image gets memory of its own.
   using Outputs = std::vector<std::span<uint8_t>>;
-
-  struct Loose {
-    Size size;
-    std::unique_ptr<uint8_t[]> data;
-  };
 
   // Slot i has position `first.position + i`. The plans, the pixels and the outputs must outlive
   // the work on the batch.
@@ -47,7 +40,7 @@ class Batch {
 
   // Has the images, which are of this size, mixed once they are all there, unless one has failed.
   void mix_when_done(std::vector<Blend> blends, Size size);
-  void note_failure() { failed_ = true; }
+  void mark_failed() { failed_ = true; }
 
   size_t size() const { return inputs_.size(); }
   const Input& input(size_t slot) const { return inputs_[slot]; }
@@ -57,34 +50,33 @@ class Batch {
             first_.slot + int(slot), first_.batch_size};
   }
 
-  // How many samples are worth a thread's visit to the queue.
+  // How many samples a thread takes from the queue at once.
   size_t samples_per_task() const { return samples_per_task_; }
 
-  // Null unless the slot's pixels are in memory.
+  // Returns null unless the slot's pixels are in memory.
   const PixelView* pixels(size_t slot) const {
     return slot < size() && inputs_[slot].pixels.data ? &inputs_[slot].pixels : nullptr;
   }
 
-  bool is_mapped(size_t slot) const { return inputs_[slot].mapped; }
-
-  // The slot's file, or nothing if it has none or that cannot be read.
+  // Returns the slot's file, or nothing if it has none or that cannot be read.
   std::optional<Encoded> read(size_t slot, Reader& reader);
-  // Also takes over the record's note.
-  std::optional<Kept> find(size_t slot, Keeper& keeper);
+  // Looks the slot's sample up in the renderer's cache, and keeps the entry's note.
+  std::optional<CacheEntry> look_up(size_t slot, Renderer& renderer);
   void write(size_t slot, PlanRunner& result);
 
-  // For samples that are kept whole, which needs outputs.
-  void keep_views(size_t slot, Keeper& keeper) const;
-  void write_views(size_t slot, const Kept& kept);
+  // These two are for a cache of finished samples, which needs outputs.
+  void store_views(size_t slot, CacheClient& cache) const;
+  void write_views(size_t slot, const CacheEntry& entry);
 
-  // What the draws were made for: the size before any op.
+  // The size of each image before any op, for which its draws were made.
   const std::vector<Size>& image_sizes() const { return image_sizes_; }
   const std::string& note(size_t slot) const { return notes_.at(slot); }
 
   // Whoever reports the last samples does what is left for the batch as a whole.
   void finish_samples(size_t count, const Kernels& kernels, StageClock& clock);
 
-  Loose take_loose(size_t slot, size_t view);
+  // Hands over an image of a batch that has no outputs.
+  OwnedImage take_image(size_t slot, size_t view);
 
   // Whether any file read so far has been written to, replaced or removed since.
   bool is_stale() const;
@@ -99,8 +91,8 @@ class Batch {
   std::vector<Input> inputs_;
   Outputs outputs_;
   size_t samples_per_task_;
-  std::vector<std::vector<Loose>> loose_;        // by slot, then by view
-  std::vector<std::atomic<uint64_t>> versions_;  // 0 until read
+  std::vector<std::vector<OwnedImage>> images_;  // By slot, and then by view.
+  std::vector<std::atomic<uint64_t>> versions_;  // Each is 0 until its file is read.
   std::vector<Size> image_sizes_;
   std::vector<std::string> notes_;
   std::vector<Blend> blends_;

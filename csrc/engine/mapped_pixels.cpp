@@ -13,10 +13,10 @@ std::optional<PixelView> copy_mapped(const PixelView& pixels, Buffer<uint8_t>& s
   ptrdiff_t first = 0, last = 0;
   for (const ptrdiff_t reach :
        {(height - 1) * pixels.row_stride, (width - 1) * pixels.column_stride,
-        (kChannels - 1) * pixels.channel_stride})
+        (pixels.channels - 1) * pixels.channel_stride})
     (reach < 0 ? first : last) += reach;
   const size_t bytes = last - first + 1;
-  if (bytes > size_t{4} * kChannels * width * height) return pixels;
+  if (bytes > size_t{4} * pixels.channels * width * height) return pixels;
 
   const iovec from{const_cast<uint8_t*>(pixels.data + first), bytes};
   const iovec to{scratch.reserve(bytes), bytes};

@@ -45,7 +45,7 @@ std::optional<Encoded> unframed(Bytes bytes, const Span& span) {
   if (span.framing == Span::kZipMember) bytes = after_zip_header(bytes);
   if (size_t(span.size) > bytes.size()) return std::nullopt;
   Encoded encoded{bytes.first(span.size)};
-  if (span.framing == Span::kBare) encoded.sealed_index = bytes.subspan(span.size);
+  if (span.framing == Span::kBare) encoded.stored_index = bytes.subspan(span.size);
   if (span.checksum >= 0) encoded.checksum = span.checksum;
   return encoded;
 }

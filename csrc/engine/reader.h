@@ -5,15 +5,9 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
+#include "codecs/decoder.h"
 
 namespace stoker {
-
-// An image file in memory, with what its container has to say about it.
-struct Encoded {
-  Bytes file;
-  Bytes sealed_index{};
-  std::optional<uint32_t> checksum{};
-};
 
 // The place of an image in a container. _sources/spans.py has the same fields.
 struct Span {

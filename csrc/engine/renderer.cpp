@@ -1,142 +1,107 @@
 #include "engine/renderer.h"
 
-#include <cstring>
-
-#include "base/crc32.h"
-#include "cache/checksums.h"
+#include <utility>
 
 namespace stoker {
-namespace {
 
-// What a file's index may take, so that the whole store stays under 4% of the JPEG bytes.
-size_t index_allowance(size_t file_bytes) {
-  const size_t share = file_bytes * 39 / 1000;
-  return share - std::min(share, IndexStore::kOverhead);
+ImageSource ImageSource::of(const CacheEntry& entry) {
+  if (entry.form == CacheEntry::kPixels) return {.pixels = entry.pixels()};
+  if (entry.form == CacheEntry::kRepacked)
+    return {.encoded = {entry.data}, .repacked_by = entry.decoder};
+  return {.encoded = {entry.data, entry.stored_index}};
 }
 
-}  // namespace
-
-Renderer::Renderer(const Kernels& kernels, IndexStore* store, Decoding decoding)
-    : kernels_(kernels),
-      store_(store),
-      decoding_(decoding),
-      sequential_(header_, kernels, index_),
-      progressive_(header_, kernels, index_),
-      packed_(kernels),
-      decoder_(kernels, clock_),
-      turner_(kernels),
+Renderer::Renderer(const Kernels& kernels, IndexStore* index_store, int64_t max_pixels,
+                   CacheClient cache)
+    : context_{kernels, clock_, counters_, index_store},
+      max_pixels_(max_pixels),
+      cache_(std::move(cache)),
+      decoders_(context_),
+      upright_reader_(kernels),
       runner_(kernels, clock_) {}
 
-Size Renderer::open_jpeg(const Encoded& encoded, bool upright) {
-  clock_.enter(kTables);
-  jpeg::IndexedBands& bands = read_headers(encoded.file);
-  find_or_build_index(encoded, bands);
-  bands_ = &bands;
-  orientation_ = upright || decoding_.exif_orientation ? header_.metadata.orientation() : 1;
-  return upright_size();
+std::optional<CacheEntry> Renderer::look_up(CacheKey key, const std::string& path,
+                                            uint64_t& version) {
+  const std::optional<CacheEntry> entry = cache_.find(key, path, version);
+  counters_.cache_hits += entry.has_value();
+  counters_.cache_misses += cache_.has_missed();
+  return entry;
 }
 
-void Renderer::open_packed(Bytes coefficients) {
-  orientation_ = packed_.read(coefficients);
-  bands_ = &packed_;
-}
-
-Bytes Renderer::pack_opened() {
-  clock_.enter(kHuffman);
-  const Bytes coefficients = packer_.pack(*bands_, orientation_);
-  open_packed(coefficients);
-  return coefficients;
-}
-
-PlanRunner& Renderer::render_opened(const Plan& plan, SampleKey key) {
-  clock_.enter(kResize);
-  runner_.run(rows_of(runner_.prepare(plan, key, upright_size())));
-  return runner_;
-}
-
-Image Renderer::decode_opened() {
-  const Image image = allocate_image(whole_, upright_size());
-  rows_of(Box::whole(image.size)).read(image);
-  return image;
-}
-
-Image Renderer::copy_of(const PixelView& pixels) {
-  const Image image = allocate_image(whole_, pixels.size);
-  kernels_.read_pixels(pixels, 0, 0, image);
-  return image;
-}
-
-RowReader& Renderer::rows_of(Box upright_window) {
-  const auto open_stored = [this](Box window) -> RowReader& {
-    decoder_.open(*bands_, window);
-    return decoder_;
-  };
-  if (orientation_ == 1) return open_stored(upright_window);
-  turner_.open(open_stored, Turn::of(orientation_), upright_size(), upright_window);
-  return turner_;
-}
-
-PlanRunner& Renderer::render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key) {
-  clock_.enter(kResize);
-  runner_.run(plan, key, pixels);
-  return runner_;
-}
-
-std::vector<uint8_t> Renderer::sealed_index(Bytes file) {
-  jpeg::IndexedBands& bands = read_headers(file);
-  if (!lay_out_index(file)) return {};
-  bands.build_index();
-  const Bytes index = index_.bytes();
-  const Digest own = index_checksum(kernels_, kernels_.digest(file), index);
-  std::vector<uint8_t> sealed(sizeof own + index.size());
-  std::memcpy(sealed.data(), &own, sizeof own);
-  std::ranges::copy(index, sealed.begin() + sizeof own);
-  return sealed;
-}
-
-jpeg::IndexedBands& Renderer::read_headers(Bytes file) {
-  header_ = jpeg::parse_header(file);
-  const Size size = header_.size;
-  if (int64_t{size.width} * size.height > decoding_.max_pixels)
-    throw jpeg::Declined{"more pixels than Pillow's limit"};
-  jpeg::IndexedBands* bands = &sequential_;
-  if (header_.is_progressive()) bands = &progressive_;
-  bands->prepare();
-  return *bands;
-}
-
-// False if the file is too small to afford keeping its index. It is then also quick to walk.
-bool Renderer::lay_out_index(Bytes file) {
-  const size_t allowance = index_allowance(file.size());
-  index_.lay_out(header_, allowance);
-  return index_.bytes().size() <= allowance;
-}
-
-void Renderer::find_or_build_index(const Encoded& encoded, jpeg::IndexedBands& bands) {
-  clock_.enter(kLookUp);
-  const bool stored = lay_out_index(encoded.file) && store_;
-  const Digest digest = stored ? kernels_.digest(encoded.file) : Digest{};
-  if (stored &&
-      (take_index(digest, encoded.sealed_index) || store_->load(digest, index_.bytes()))) {
-    ++counters_.index_hits;
-    return;
+PlanRunner& Renderer::render(const ImageSource& source, const Plan& plan, SampleKey key) {
+  const Bytes file = source.encoded.file;
+  if (const PixelView& pixels = source.pixels; pixels.data) {
+    if (cache_.wants_pixels(pixels.size, pixels.channels, !file.empty())) {
+      PixelReader rows(kernels(), pixels, Box::whole(pixels.size));
+      cache_pixels(rows, pixels.size);
+    }
+    render_pixels(pixels, plan, key);
+  } else {
+    render_encoded(source, plan, key);
   }
-  clock_.enter(kIndex);
-  // Content that has an index has been here before, so its checksum need not be taken again.
-  if (encoded.checksum && crc32(encoded.file) != *encoded.checksum)
-    throw jpeg::Declined{"wrong checksum"};
-  bands.build_index();
-  ++counters_.index_misses;
-  if (stored) store_->save(digest, index_.bytes());
+  // Only now is the file known to be good, and so worth keeping.
+  if (!file.empty() && cache_.wants(CacheEntry::kFile, file.size())) {
+    clock_.enter(kCache);
+    cache_.store_file(source.encoded);
+  }
+  return runner_;
 }
 
-bool Renderer::take_index(Digest jpeg, Bytes sealed) {
-  const std::span<uint8_t> index = index_.bytes();
-  Digest found;
-  if (sealed.size() != sizeof found + index.size()) return false;
-  std::memcpy(&found, sealed.data(), sizeof found);
-  std::ranges::copy(sealed.subspan(sizeof found), index.begin());
-  return found == index_checksum(kernels_, jpeg, index);
+void Renderer::render_encoded(const ImageSource& source, const Plan& plan, SampleKey key) {
+  const Encoded& encoded = source.encoded;
+  const bool is_repacked = source.repacked_by >= 0;
+  const int number = is_repacked ? source.repacked_by : Decoders::choose(encoded.file);
+  Decoder& decoder = decoders_[number];
+  const ImageInfo info =
+      is_repacked ? decoder.open_repacked(encoded.file) : open(decoder, encoded, source.upright);
+  const Size size = Orientation::of(info.orientation).upright(info.size);
+
+  if (cache_.wants_pixels(size, info.channels, true)) {
+    const Image whole = cache_pixels(upright_rows(decoder, info, Box::whole(size)), size);
+    return render_pixels(PixelView::of(whole), plan, key);
+  }
+  const size_t bytes = encoded.file.size() + encoded.stored_index.size();
+  const Bytes repacked = cache_.wants(CacheEntry::kRepacked, bytes) ? decoder.repack() : Bytes();
+  clock_.enter(kResize);
+  runner_.run(upright_rows(decoder, info, runner_.prepare(plan, key, size)));
+  if (repacked.empty()) return;
+  clock_.enter(kCache);
+  cache_.store_repacked(repacked, number);
+}
+
+void Renderer::render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key) {
+  clock_.enter(kResize);
+  PixelReader rows(kernels(), pixels, runner_.prepare(plan, key, pixels.size));
+  runner_.run(rows);
+}
+
+// Reads a whole image, stores it in the cache, and returns it.
+Image Renderer::cache_pixels(RowReader& rows, Size size) {
+  const Image image = allocate_image(whole_image_, size, rows.channels());
+  rows.read(image);
+  clock_.enter(kCache);
+  cache_.store_pixels(image);
+  return image;
+}
+
+ImageInfo Renderer::open(Decoder& decoder, const Encoded& encoded, bool upright) const {
+  const ImageInfo info = decoder.open(encoded, upright);
+  if (int64_t{info.size.width} * info.size.height > max_pixels_)
+    throw Declined{"more pixels than Pillow's limit"};
+  return info;
+}
+
+RowReader& Renderer::upright_rows(Decoder& decoder, ImageInfo info, Box window) {
+  if (info.orientation == 1) return decoder.rows(window);
+  upright_reader_.open([&decoder](Box stored) -> RowReader& { return decoder.rows(stored); },
+                       Orientation::of(info.orientation), info.size, info.channels, window);
+  return upright_reader_;
+}
+
+std::vector<uint8_t> Renderer::index_to_store(Bytes file) {
+  Decoder& decoder = decoders_[Decoders::choose(file)];
+  open(decoder, {file}, false);
+  return decoder.index_to_store();
 }
 
 Counters Renderer::take_counters() {

@@ -1,85 +1,70 @@
 #pragma once
 
-#include <utility>
-
-#include "cache/index_store.h"
-#include "engine/counters.h"
-#include "engine/reader.h"
-#include "jpeg/decoder.h"
-#include "jpeg/packed_bands.h"
-#include "jpeg/packer.h"
-#include "jpeg/progressive_bands.h"
-#include "jpeg/sequential_bands.h"
-#include "pixels/turner.h"
-#include "plan/plan_runner.h"
+#include "codecs/decoder.h"
+#include "engine/cache_client.h"
+#include "pixels/orientation.h"
+#include "plan/pipeline.h"
 
 namespace stoker {
 
-struct Decoding {
-  int64_t max_pixels;  // Larger images are declined, for Pillow to warn or refuse.
-  bool exif_orientation = false;
+// The image to render: an encoded file, pixels, or what a decoder has repacked for a cache.
+struct ImageSource {
+  Encoded encoded{};     // Together with `pixels`, it is the file that Pillow made them from.
+  PixelView pixels{};    // They are used if they have data.
+  int repacked_by = -1;  // Unless it is negative, `encoded.file` is what this decoder repacked.
+  bool upright = false;  // An encoded file is turned as its EXIF orientation says.
+
+  // `entry` must not hold finished views.
+  static ImageSource of(const CacheEntry& entry);
 };
 
-// Takes one sample at a time from its bytes to its final pixels. It owns one thread's scratch
-// memory, in which each result lives until the next call.
+// The one way from an image to its final pixels, for batches and for single images alike.
+//
+// A renderer is one thread's context: its decoders, its seek indexes, its cache, its counters and
+// its scratch memory.
 class Renderer {
  public:
-  // `store` may be null.
-  Renderer(const Kernels& kernels, IndexStore* store, Decoding decoding);
+  // `index_store` may be null. Images of more than `max_pixels` are declined, for Pillow to refuse.
+  Renderer(const Kernels& kernels, IndexStore* index_store, int64_t max_pixels,
+           CacheClient cache = {});
   Renderer(const Renderer&) = delete;
 
-  // Throws jpeg::Declined for any bytes that the fast decoder does not take.
-  PlanRunner& render_jpeg(const Encoded& encoded, const Plan& plan, SampleKey key) {
-    open_jpeg(encoded);
-    return render_opened(plan, key);
-  }
-  PlanRunner& render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key);
+  // Looks an image up in the cache (see CacheClient::find), and counts the hit or the miss. After a
+  // miss, the next `render` that succeeds stores its image there.
+  std::optional<CacheEntry> look_up(CacheKey key, const std::string& path, uint64_t& version);
 
-  // The same in two steps, of which the second may be to decode all of it. Each can throw.
-  Size open_jpeg(const Encoded& encoded, bool upright = false);
-  void open_packed(Bytes coefficients);
-  int opened_channels() const { return bands_->header().component_count; }
-  PlanRunner& render_opened(const Plan& plan, SampleKey key);
-  Image decode_opened();
-  // Its coefficients, for `open_packed`. They are what is open afterwards.
-  Bytes pack_opened();
+  // Makes the draws for `key`, and runs the plan on the part of the image that the views depend on.
+  // The result lives until the next call. Throws Declined if the file has to go to Pillow, and
+  // std::invalid_argument if an op does not fit the image.
+  PlanRunner& render(const ImageSource& source, const Plan& plan, SampleKey key);
 
-  Image copy_of(const PixelView& pixels);
+  // Returns what a pack may store beside the file to make its first read quick. Throws Declined.
+  std::vector<uint8_t> index_to_store(Bytes file);
 
-  // What a container may keep beside the file; empty if that is too small to afford an index.
-  // Throws as render_jpeg does.
-  std::vector<uint8_t> sealed_index(Bytes file);
-
+  void set_index_store(IndexStore* store) { context_.index_store = store; }
+  void set_max_pixels(int64_t count) { max_pixels_ = count; }
+  const Kernels& kernels() const { return context_.kernels; }
+  CacheClient& cache() { return cache_; }
   StageClock& clock() { return clock_; }
-  Counters& counters() { return counters_; }
 
-  // Those of the sample just finished.
+  // Returns the counts and the times since the last call.
   Counters take_counters();
 
  private:
-  Size upright_size() const { return Turn::of(orientation_).upright(bands_->header().size); }
-  RowReader& rows_of(Box upright_window);
-  jpeg::IndexedBands& read_headers(Bytes file);
-  bool lay_out_index(Bytes file);
-  void find_or_build_index(const Encoded& encoded, jpeg::IndexedBands& bands);
-  bool take_index(Digest jpeg, Bytes sealed);
+  void render_encoded(const ImageSource& source, const Plan& plan, SampleKey key);
+  void render_pixels(const PixelView& pixels, const Plan& plan, SampleKey key);
+  Image cache_pixels(RowReader& rows, Size size);
+  ImageInfo open(Decoder& decoder, const Encoded& encoded, bool upright) const;
+  RowReader& upright_rows(Decoder& decoder, ImageInfo info, Box window);
 
-  const Kernels& kernels_;
-  IndexStore* store_;
-  Decoding decoding_;
   StageClock clock_;
   Counters counters_;
-  jpeg::Header header_;
-  jpeg::SeekIndex index_;
-  jpeg::SequentialBands sequential_;
-  jpeg::ProgressiveBands progressive_;
-  jpeg::PackedBands packed_;
-  jpeg::Bands* bands_ = nullptr;  // those that are open
-  jpeg::Packer packer_;
-  jpeg::Decoder decoder_;
-  int orientation_ = 1;
-  Turner turner_;
-  Buffer<uint8_t> whole_;
+  DecoderContext context_;
+  int64_t max_pixels_;
+  CacheClient cache_;
+  Decoders decoders_;
+  UprightReader upright_reader_;
+  Buffer<uint8_t> whole_image_;
   PlanRunner runner_;
 };
 

@@ -46,14 +46,14 @@ void WorkQueue::finish(const Task& task, const Counters& counters) {
 
 std::vector<Batch::Input> WorkQueue::take_upcoming() {
   std::vector<Batch::Input> upcoming;
-  if (to_announce_ <= 0) return upcoming;
+  if (read_ahead_left_ <= 0) return upcoming;
   const std::lock_guard lock(mutex_);
   for (Entry& entry : entries_) {
-    entry.announced = std::max(entry.announced, entry.taken);
-    while (entry.announced < entry.batch->size() && upcoming.size() < kAnnouncedAtOnce)
-      upcoming.push_back(entry.batch->input(entry.announced++));
+    entry.read_ahead = std::max(entry.read_ahead, entry.taken);
+    while (entry.read_ahead < entry.batch->size() && upcoming.size() < kReadAheadAtOnce)
+      upcoming.push_back(entry.batch->input(entry.read_ahead++));
   }
-  to_announce_ -= upcoming.size();
+  read_ahead_left_ -= upcoming.size();
   return upcoming;
 }
 

@@ -18,7 +18,7 @@ class WorkQueue {
   struct Task {
     Batch* batch;
     uint64_t ticket;
-    size_t first;  // slot
+    size_t first;  // The first slot.
     size_t count;
   };
 
@@ -26,16 +26,17 @@ class WorkQueue {
   // stopped.
   void submit(Batch& batch);
 
-  // Nothing once stopped; and, unless `wait`, when there is no work.
+  // Returns nothing once stopped. Unless `wait`, it also does so when there is no work.
   std::optional<Task> take(bool wait);
   void finish(const Task& task, const Counters& counters);
 
-  // True as soon as this batch and all before it are finished; false after `timeout`, or once
-  // stopped.
+  // Returns true as soon as this batch and all before it are finished, and false after `timeout`
+  // or once stopped.
   bool wait_for(uint64_t ticket, std::chrono::duration<double> timeout);
 
-  // After an alarm, each call gives a few more of the samples that no thread has taken yet.
-  void raise_cold_alarm() { to_announce_ = kAnnouncedPerAlarm; }
+  // A worker calls the first when its reads are slow. Each call of the second then returns a few
+  // more of the samples that no thread has taken yet, for their files to be read ahead.
+  void start_reading_ahead() { read_ahead_left_ = kReadAheadSamples; }
   std::vector<Batch::Input> take_upcoming();
   ReadAhead& read_ahead() { return read_ahead_; }
 
@@ -46,24 +47,24 @@ class WorkQueue {
 
  private:
   // Reading ahead hides the signs of a cold disk, so now and then it stops to see if they are back.
-  static constexpr int64_t kAnnouncedPerAlarm = 4096;
-  static constexpr size_t kAnnouncedAtOnce = 16;
+  static constexpr int64_t kReadAheadSamples = 4096;
+  static constexpr size_t kReadAheadAtOnce = 16;
 
   struct Entry {
     Batch* batch;
     size_t taken = 0;
     size_t finished = 0;
-    size_t announced = 0;
+    size_t read_ahead = 0;
   };
 
   std::mutex mutex_;
   std::condition_variable work_added_;
   std::condition_variable batch_finished_;
   std::deque<Entry> entries_;
-  uint64_t first_unfinished_ = 0;  // the ticket of entries_.front()
+  uint64_t first_unfinished_ = 0;  // The ticket of entries_.front().
   uint64_t first_untaken_ = 0;
   bool stopped_ = false;
-  std::atomic<int64_t> to_announce_ = 0;
+  std::atomic<int64_t> read_ahead_left_ = 0;
   ReadAhead read_ahead_;
 };
 

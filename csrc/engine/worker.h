@@ -5,10 +5,11 @@
 
 namespace stoker {
 
-// One thread's loop over the queue.
+// One thread's loop over the queue: it finds each sample's image, renders it, and writes the result
+// into the batch.
 //
-// The core never calls into Python. Where a sample needs it, `run` returns, and its caller finishes
-// that sample with `supply_bytes`, `supply_pixels` or `skip` before running again.
+// The core never calls Python. When a sample needs it, `run` returns a request, and the caller
+// finishes that sample with `supply` or `skip` before it calls `run` again.
 class Worker {
  public:
   struct Request {
@@ -16,64 +17,46 @@ class Worker {
     size_t slot;
   };
 
-  Worker(WorkQueue& queue, const Kernels& kernels, IndexStore* store, Decoding decoding,
-         Reader reader, Keeper keeper)
+  Worker(WorkQueue& queue, const Kernels& kernels, IndexStore* index_store, int64_t max_pixels,
+         Reader reader, CacheClient cache)
       : queue_(queue),
-        kernels_(kernels),
-        renderer_(kernels, store, decoding),
-        reader_(std::move(reader)),
-        keeper_(std::move(keeper)) {}
+        renderer_(kernels, index_store, max_pixels, std::move(cache)),
+        reader_(std::move(reader)) {}
 
   // Returns nothing once the queue is stopped. Unless `wait`, it also does so when there is no
   // work, and now and then in between, so that the caller can answer Ctrl-C.
   std::optional<Request> run(bool wait);
 
-  // False if the fast decoder declines them; the request then stays open.
-  bool supply_bytes(const Encoded& encoded);
-  // `file` is what they were decoded from, if anything.
-  void supply_pixels(const PixelView& pixels, Bytes file = {});
+  // Finishes the current sample with this image. Returns false if it is declined, and the request
+  // then stays open.
+  bool supply(ImageSource source);
+  // Finishes the current sample as a failure.
   void skip();
 
-  Keeper& keeper() { return keeper_; }
-  // The open request's file, if the cache has it.
-  Bytes kept_file() const { return kept_file_; }
-
-  // Why the fast decoder declined the open request; null if it has not seen the bytes.
+  CacheClient& cache() { return renderer_.cache(); }
+  // The file of the open request, if the cache has it.
+  Bytes cached_file() const { return cached_file_; }
+  // Why the file of the open request was declined, or null if no decoder has seen it.
   const char* declined() const { return declined_; }
+
+  bool turns_all_upright = false;  // It does so whether or not the inputs ask for it.
 
  private:
   bool take_task(bool wait);
+  bool load_sample();
+  bool load_cached(const CacheEntry& entry);
+  bool load_pixels(const PixelView& pixels);
   std::optional<Encoded> read();
   void read_ahead();
-  bool render();
-  bool render_kept(const Kept& kept);
-  void render_jpeg(const Encoded& encoded);
-  PlanRunner& render_opened();
-  bool render_mapped(const PixelView& pixels);
-  void render_pixels(const PixelView& pixels);
+  void finish_sample();
   const WorkQueue::Task& task() const { return task_.value(); }
-  void deliver(PlanRunner& result, const Encoded& encoded);
-  void move_on();
-
-  template <class Work>
-  bool unless_declined(Work work) {
-    try {
-      work();
-      return true;
-    } catch (const jpeg::Declined& declined) {
-      declined_ = declined.reason;
-      renderer_.clock().enter(kPython);
-      return false;
-    }
-  }
+  Batch& batch() const { return *task().batch; }
 
   WorkQueue& queue_;
-  const Kernels& kernels_;
   Renderer renderer_;
   Reader reader_;
   ColdWatch cold_watch_;
-  Keeper keeper_;
-  Bytes kept_file_;
+  Bytes cached_file_;
   Buffer<uint8_t> mapped_copy_;
   std::optional<WorkQueue::Task> task_;
   size_t slot_ = 0;

@@ -5,15 +5,10 @@
 
 #include "base/buffer.h"
 #include "base/geometry.h"
+#include "codecs/decoder.h"
 #include "jpeg/metadata.h"
 
 namespace stoker::jpeg {
-
-// Thrown for a file that the fast decoder does not take, or has any doubt about. It is not an
-// error: Pillow then decides what the file holds.
-struct Declined {
-  const char* reason;
-};
 
 constexpr int kBlockSide = 8;
 constexpr int kBlockSize = 64;
@@ -48,7 +43,7 @@ struct Scan {
   Bytes coded;
 };
 
-// A JPEG of a kind that the fast decoder takes. It points into the file's bytes.
+// A JPEG of a kind that this decoder takes. It points into the file's bytes.
 // An MCU is the unit in which the scan interleaves the components: 8 or 16 pixels a side.
 struct Header {
   Size size;

@@ -13,50 +13,8 @@ namespace stoker {
 // They round differently.
 enum class Arithmetic { kPillow, kTensorV1, kTensorV2 };
 
-// The things that an op or a policy can do with one number.
-enum class Effect {
-  kIdentity,
-  kBrightness,
-  kContrast,
-  kSaturation,
-  kHue,
-  kGrey,
-  kPosterize,
-  kSolarize,
-  kSolarizeAdd,
-  kInvert,
-  kAutocontrast,
-  kEqualize,
-  kSharpness,
-  kBoxBlur,
-  kRotate,
-  kShearX,
-  kShearY,
-  kTranslateX,
-  kTranslateY,
-};
-
-// In the order of Effect, and in torchvision's words where it has them.
-inline constexpr const char* kEffectNames[] = {
-    "Identity", "Brightness",  "Contrast", "Color",        "Hue",       "Grayscale", "Posterize",
-    "Solarize", "SolarizeAdd", "Invert",   "AutoContrast", "Equalize",  "Sharpness", "GaussianBlur",
-    "Rotate",   "ShearX",      "ShearY",   "TranslateX",   "TranslateY"};
-
-// An effect by which each pixel keeps its place, and does not depend on its neighbours.
-struct Adjustment {
-  Effect effect;
-  double value;
-  Arithmetic arithmetic;
-  bool single_channel;  // Such an image is held as three equal channels.
-
-  bool depends_on_all_pixels() const {
-    return effect == Effect::kContrast || effect == Effect::kAutocontrast ||
-           effect == Effect::kEqualize;
-  }
-};
-
 // What each level of each channel becomes.
-using LevelMap = std::array<std::array<uint8_t, 256>, kChannels>;
+using LevelMap = std::array<std::array<uint8_t, 256>, kRgb>;
 
 STOKER_INLINE uint8_t clip_to_level(int value) {
   return static_cast<uint8_t>(value < 0 ? 0 : value > 255 ? 255 : value);

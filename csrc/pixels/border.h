@@ -2,18 +2,21 @@
 
 #include <algorithm>
 
+#include "base/fields.h"
 #include "pixels/image.h"
 
 namespace stoker {
 
 enum class Padding { kConstant, kEdge, kReflect, kSymmetric };
+STOKER_ENUM_NAMES(Padding, "constant", "edge", "reflect", "symmetric")
 
 // What lies outside an image, as numpy.pad has it.
 struct Border {
   Padding mode = Padding::kConstant;
   Colour fill{};
+  STOKER_FIELDS(Border, mode, fill)
 
-  // The pixel that position `i` repeats, along an axis of `side` pixels.
+  // Returns the pixel that position `i` repeats, along an axis of `side` pixels.
   int source(int i, int side) const {
     if (i >= 0 && i < side) return i;
     if (mode == Padding::kConstant || mode == Padding::kEdge || side == 1)
@@ -24,7 +27,7 @@ struct Border {
     return folded < side ? folded : period - repeats_edge - folded;
   }
 
-  // Covers all that a range repeats. It is never empty, even if the range holds nothing but fill.
+  // Returns a range of all the pixels that `range` repeats. It is never empty, even for pure fill.
   Range sources(Range range, int side) const {
     int first = source(range.begin, side), last = source(range.end - 1, side);
     if (mode == Padding::kConstant || (range.begin >= 0 && range.end <= side))

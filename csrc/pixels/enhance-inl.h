@@ -1,4 +1,52 @@
-// Grey, saturation and sharpness, in each of the three arithmetics.
+// The colour kernels: level maps, and then grey, saturation and sharpness in each arithmetic.
+
+void map_levels(const LevelMap& map, const Image image) {
+  for (int c = 0; c < image.channels; ++c) {
+    const ByteTable table(map[c].data());
+    for (int y = 0; y < image.size.height; ++y) {
+      uint8_t* const line = image.line(y, c);
+      for (int x = 0; x < image.size.width; x += kVectorBytes)
+        store_first(line + x, table.look_up(load(line + x)), image.size.width - x);
+    }
+  }
+}
+
+// Returns the range from the lowest level of a channel to its highest.
+Range levels_used(Image image, int channel) {
+  uint8_t low = 255, high = 0;
+  for (int y = 0; y < image.size.height; ++y) {
+    const uint8_t* const line = image.line(y, channel);
+    for (int x = 0; x < image.size.width; ++x) {
+      low = line[x] < low ? line[x] : low;
+      high = line[x] > high ? line[x] : high;
+    }
+  }
+  return {low, high + 1};
+}
+
+struct Rgb {
+  U8s red, green, blue;
+};
+
+template <class Change>
+STOKER_INLINE Rgb changed(const Change& change, const uint8_t* red, ptrdiff_t stride) {
+  return change(Rgb{U8s(load(red)), U8s(load(red + stride)), U8s(load(red + 2 * stride))});
+}
+
+// The loop of the kernels that change all three channels of a pixel together.
+template <class Change>
+void change_pixels(const Change change, const Image image) {
+  const ptrdiff_t stride = image.line_stride;
+  for (int y = 0; y < image.size.height; ++y) {
+    for (int x = 0; x < image.size.width; x += kVectorBytes) {
+      uint8_t* const red = image.line(y, 0) + x;
+      const Rgb result = changed(change, red, stride);
+      store_first(red, Vec(result.red), image.size.width - x);
+      store_first(red + stride, Vec(result.green), image.size.width - x);
+      store_first(red + 2 * stride, Vec(result.blue), image.size.width - x);
+    }
+  }
+}
 
 template <Arithmetic kArithmetic>
 STOKER_INLINE int grey_of(int red, int green, int blue) {
@@ -96,7 +144,7 @@ void sharpen_with(Image from, double factor, Image to) {
   const Enhancement<kArithmetic> enhance(factor);
   const auto [width, height] = from.size;
   for (int y = 0; y < height; ++y) {
-    for (int c = 0; c < kChannels; ++c) {
+    for (int c = 0; c < from.channels; ++c) {
       const uint8_t* const __restrict line = from.line(y, c);
       uint8_t* const __restrict result = to.line(y, c);
       if (y == 0 || y == height - 1) {

@@ -84,7 +84,7 @@ void warp_as_tensor(Image from, const Warp& warp, Image to) {
     for (int x = 0; x < to.size.width; x += kWarpPiece) {
       const Range run{x, std::min(x + kWarpPiece, to.size.width)};
       locate(across, down, from, run, samples);
-      for (int c = 0; c < kChannels; ++c)
+      for (int c = 0; c < from.channels; ++c)
         sample_on_grid(from, c, samples, warp, run.size(), to.line(y, c) + x);
     }
   }

@@ -2,9 +2,9 @@
 // vectors, and may be written past their ends.
 
 // Flips left to right.
-void mirror(Image from, Image to) {
+void mirror(const Image from, const Image to) {
   for (int y = 0; y < from.size.height; ++y) {
-    for (int c = 0; c < kChannels; ++c) {
+    for (int c = 0; c < to.channels; ++c) {
       const uint8_t* last = from.line(y, c) + from.size.width - kVectorBytes;
       uint8_t* line = to.line(y, c);
       for (int x = 0; x < from.size.width; x += kVectorBytes)
@@ -15,7 +15,7 @@ void mirror(Image from, Image to) {
 
 // It works in whole tiles, so both images must come from allocate_image, or be windows of such.
 void transpose_image(Image from, Image to) {
-  for (int c = 0; c < kChannels; ++c) {
+  for (int c = 0; c < to.channels; ++c) {
     for (int y = 0; y < from.size.height; y += kTileSide) {
       for (int x = 0; x < from.size.width; x += kLanes * kTileSide) {
         uint8_t *inputs[kLanes], *outputs[kLanes];
@@ -46,7 +46,7 @@ STOKER_INLINE void crop_column(const Image from, Range inner, Colour fill, const
   U8s place;
   for (int i = 0; i < kVectorBytes; ++i) place[i] = static_cast<uint8_t>(i);
   const auto inside = U8s(place - uint8_t(inner.begin)) < uint8_t(inner.size());
-  for (int c = 0; c < kChannels; ++c) {
+  for (int c = 0; c < to.channels; ++c) {
     const U8s outside = U8s{} + fill[c];
     for (int y = 0; y < to.size.height; ++y)
       store(to.line(y, c), Vec(inner.size() == 0 ? outside
@@ -82,7 +82,7 @@ STOKER_INLINE void repeat_columns(const Image from, const PaddedCrop& crop, Rang
     const int source =
         crop.border.source(crop.box.x.begin + x, crop.picture.width) - crop.window.x.begin;
     for (int y = 0; y < to.size.height; ++y) {
-      for (int c = 0; c < kChannels; ++c) to.line(y, c)[x] = from.line(y, c)[source];
+      for (int c = 0; c < to.channels; ++c) to.line(y, c)[x] = from.line(y, c)[source];
     }
   }
 }
@@ -97,7 +97,7 @@ void crop_repeating(const Image from, const PaddedCrop crop, const Image to) {
     const int source = crop.border.source(row, crop.picture.height) - crop.window.y.begin;
     const Image input = from.rows(source, count), output = to.rows(y, count);
     for (int i = 0; i < count && inner.size() > 0; ++i) {
-      for (int c = 0; c < kChannels; ++c)
+      for (int c = 0; c < to.channels; ++c)
         copy_vectors(input.line(i, c) + first, inner.size(), output.line(i, c) + inner.begin);
     }
     repeat_columns(input, crop, {0, inner.begin}, output);
@@ -133,7 +133,7 @@ STOKER_INLINE void join_channels(const uint8_t* red, ptrdiff_t line_stride, int 
 // A crop of a large picture is many short lines, each over before the CPU has seen a pattern in it.
 STOKER_INLINE void fetch_row(const PixelView& from, int left, int y, int width) {
   if (y >= from.size.height || from.size.width <= kCacheLine) return;
-  const int lines = from.column_stride == 1 && from.channel_stride != 0 ? kChannels : 1;
+  const int lines = from.column_stride == 1 && from.channel_stride != 0 ? from.channels : 1;
   for (int c = 0; c < lines; ++c) {
     const uint8_t* const line = from.at(left, y) + c * from.channel_stride;
     for (ptrdiff_t x = 0; x < width * from.column_stride + kCacheLine; x += kCacheLine)
@@ -147,7 +147,8 @@ void read_pixels(const PixelView& view, int left, int top, const Image to) {
   constexpr int kRowsAhead = 6;
   const PixelView from = view;
   const int width = to.size.width, rounded = round_up(width, kVectorBytes);
-  const bool packed = from.column_stride == kChannels && from.channel_stride == 1;
+  const bool packed =
+      from.channels == kRgb && from.column_stride == kRgb && from.channel_stride == 1;
   for (int y = 0; y < to.size.height; ++y) {
     fetch_row(from, left, top + y + kRowsAhead, width);
     const uint8_t* const row = from.at(left, top + y);
@@ -158,7 +159,7 @@ void read_pixels(const PixelView& view, int left, int top, const Image to) {
       split_channels(row, has_room ? rounded : width, to.line(y, 0), to.line(y, 1), to.line(y, 2));
       continue;
     }
-    for (int c = 0; c < kChannels; ++c) {
+    for (int c = 0; c < to.channels; ++c) {
       const uint8_t* const source = row + c * from.channel_stride;
       uint8_t* const line = to.line(y, c);
       if (from.column_stride == 1 && has_room) {

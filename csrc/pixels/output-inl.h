@@ -3,7 +3,7 @@
 
 // Channels-last output is joined this many pixels at a time, and then converted.
 constexpr int kPiecePixels = 256;
-constexpr int kPieceItems = kPiecePixels * kChannels;
+constexpr int kPieceItems = kPiecePixels * kRgb;
 
 // A converter turns the levels of one line, or of joined pixels, into items.
 template <Formula::Encoding kEncoding>
@@ -13,9 +13,9 @@ class ByFormula {
 
   // Joined pixels need the channels' numbers repeated in their order.
   ByFormula(const Formula& formula, int pixels) : scale_(formula.scale) {
-    for (int i = 0; i < pixels * kChannels; i += kChannels) {
-      std::copy_n(formula.mean.begin(), kChannels, means_ + i);
-      std::copy_n(formula.deviation.begin(), kChannels, deviations_ + i);
+    for (int i = 0; i < pixels * kRgb; i += kRgb) {
+      std::copy_n(formula.mean.begin(), kRgb, means_ + i);
+      std::copy_n(formula.deviation.begin(), kRgb, deviations_ + i);
     }
   }
 
@@ -51,13 +51,13 @@ class ByTable {
   }
 
   STOKER_INLINE void joined(const uint8_t* levels, int count, Item* to) const {
-    for (int i = 0; i < count; i += kChannels) {
-      for (int c = 0; c < kChannels; ++c) to[i + c] = table_[c][levels[i + c]];
+    for (int i = 0; i < count; i += kRgb) {
+      for (int c = 0; c < kRgb; ++c) to[i + c] = table_[c][levels[i + c]];
     }
   }
 
  private:
-  Item table_[kChannels][256];
+  Item table_[kRgb][256];
 };
 
 struct Unchanged {
@@ -100,8 +100,8 @@ void write_pixels(const Converter& convert, Image from, typename Converter::Item
     for (int x = 0; x < from.size.width; x += kPiecePixels) {
       const int count = std::min(kPiecePixels, from.size.width - x);
       join_channels(from.line(y, 0) + x, from.line_stride, count, levels);
-      convert.joined(levels, kChannels * count, to);
-      to += kChannels * count;
+      convert.joined(levels, kRgb * count, to);
+      to += kRgb * count;
     }
   }
 }
@@ -113,6 +113,7 @@ void write_with(const Converter& convert, Image from, const OutputFormat& format
   write_planes(convert, from, format.channels, items);
 }
 
+// `from` has three channels, which may be one and the same (see Image::as_rgb).
 void write_output(Image from, const OutputFormat& format, void* to) {
   if (const auto& formula = format.formula) {
     const int pixels = format.channels_last ? std::min(from.size.width, kPiecePixels) : 1;
@@ -135,4 +136,21 @@ void write_output(Image from, const OutputFormat& format, void* to) {
     default:
       return write_with(Unchanged(), from, format, to);
   }
+}
+
+template <class Items>
+void mix_items_as(const void* partner, double share, size_t count, void* image) {
+  using Stored = typename Items::Stored;
+  const auto own = static_cast<typename Items::Real>(share);
+  const auto other = static_cast<typename Items::Real>(1 - share);
+  const Stored* const __restrict from = static_cast<const Stored*>(partner);
+  Stored* const __restrict to = static_cast<Stored*>(image);
+  for (size_t i = 0; i < count; ++i)
+    to[i] = Items::write(Items::read(to[i]) * own + Items::read(from[i]) * other);
+}
+
+// MixUp's weighted sum of two finished images. `share` is the weight of `image`.
+void mix_items(ItemType type, const void* partner, double share, size_t count, void* image) {
+  const auto mix = with_items(type, [](auto items) { return mix_items_as<decltype(items)>; });
+  mix(partner, share, count, image);
 }

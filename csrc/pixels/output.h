@@ -13,7 +13,7 @@
 
 namespace stoker {
 
-using PerChannel = std::array<float, kChannels>;
+using PerChannel = std::array<float, kRgb>;
 
 // The usual way from levels to floats: scale, subtract a mean, divide by a deviation, and round.
 struct Formula {
@@ -68,19 +68,25 @@ struct OutputFormat {
   // guess at how it was made. Throws std::invalid_argument unless items are of 2, 4 or 8 bytes.
   void set_table(Bytes items, PerChannel mean, PerChannel deviation);
 
-  size_t item_bytes() const { return table.empty() ? 1 : table.size() / (kChannels * 256); }
+  size_t item_bytes() const { return table.empty() ? 1 : table.size() / (kRgb * 256); }
   size_t image_bytes(Size size) const { return item_bytes() * channels * size.width * size.height; }
 
-  int channels = kChannels;  // or 1, for just the first
+  int channels = kRgb;  // With 1, only the first channel is written.
   bool channels_last = false;
   bool leaves_floats = false;  // Bytes are written, for a device to convert and to erase.
   ItemType type = ItemType::kUint8;
-  // Of a Normalize that comes after erasing, and so applies to the patches too.
+  // These belong to a Normalize that comes after erasing, and so applies to the patches too.
   PerChannel patch_mean{0, 0, 0};
   PerChannel patch_deviation{1, 1, 1};
-  std::vector<uint8_t> table;  // empty for plain bytes
+  std::vector<uint8_t> table;  // It is empty for plain bytes.
   // Arithmetic vectorises and lookups do not, so it is used where it gives exactly the table.
   std::optional<Formula> formula;
+};
+
+// A finished image in memory of its own.
+struct OwnedImage {
+  Size size;
+  std::unique_ptr<uint8_t[]> data;
 };
 
 }  // namespace stoker

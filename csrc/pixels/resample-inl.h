@@ -83,22 +83,23 @@ STOKER_INLINE void resample_lines(const uint8_t* from, ptrdiff_t from_stride, co
 
 // The vertical pass. Both images must have the same line_stride.
 void resample_rows(Image from, const Taps& taps, Image to) {
-  const ptrdiff_t length = (kChannels - 1) * from.line_stride + from.size.width;
+  const ptrdiff_t length = (from.channels - 1) * from.line_stride + from.size.width;
   resample_lines(from.data, from.row_stride, taps, length, to.data, to.row_stride);
 }
 
 // The top left corners of a strip's bands: 16 rows of one channel, which fill one lane when
 // transposed. Lanes beyond a short strip's last band repeat it.
-STOKER_INLINE std::array<uint8_t*, kChannels * kLanes> bands_of(Image strip, int count) {
-  std::array<uint8_t*, kChannels * kLanes> bands;
-  for (int i = 0; i < kChannels * kLanes; ++i) {
+template <int kCount>
+STOKER_INLINE std::array<uint8_t*, kRgb * kLanes> bands_of(Image strip, int count) {
+  std::array<uint8_t*, kRgb * kLanes> bands;
+  for (int i = 0; i < kRgb * kLanes; ++i) {
     const int band = std::min(i, count - 1);
-    bands[i] = strip.line(band / kChannels * kTileSide, band % kChannels);
+    bands[i] = strip.line(band / kCount * kTileSide, band % kCount);
   }
   return bands;
 }
 
-constexpr int kColumnBytes = kChannels * kVectorBytes;
+constexpr int kColumnBytes = kRgb * kVectorBytes;
 
 // Transposes 8 rows of 16 bytes in each lane into 8 vectors that each hold two half columns.
 STOKER_INLINE void transpose_half(Vec (&v)[8]) {
@@ -148,9 +149,11 @@ void resample_columns(Image from, const Taps& taps, Image to, Buffer<uint8_t>& s
   const size_t output_columns = round_up(to.size.width, kTileSide);
   uint8_t* const input = scratch.reserve((input_columns + output_columns) * kColumnBytes);
   uint8_t* const output = input + input_columns * kColumnBytes;
-  const int band_count = divide_up(from.size.height, kTileSide) * kChannels;
+  const int band_count = divide_up(from.size.height, kTileSide) * from.channels;
   const int vectors = divide_up(band_count, kLanes);
-  const auto from_bands = bands_of(from, band_count), to_bands = bands_of(to, band_count);
+  const bool grey = from.channels == 1;
+  const auto from_bands = grey ? bands_of<1>(from, band_count) : bands_of<kRgb>(from, band_count);
+  const auto to_bands = grey ? bands_of<1>(to, band_count) : bands_of<kRgb>(to, band_count);
 
   for (int i = 0; i < vectors; ++i) {
     for (int x = 0; x < from.size.width; x += kTileSide) {
@@ -158,7 +161,7 @@ void resample_columns(Image from, const Taps& taps, Image to, Buffer<uint8_t>& s
                      TileColumns{input + size_t(x) * kColumnBytes + i * kVectorBytes});
     }
   }
-  if (vectors == kChannels) {
+  if (vectors == kRgb) {
     resample_lines(input, kColumnBytes, taps, kColumnBytes, output, kColumnBytes);
   } else {
     resample_lines(input, kColumnBytes, taps, vectors * kVectorBytes, output, kColumnBytes);

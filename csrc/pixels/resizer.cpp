@@ -50,9 +50,9 @@ Image Resizer::run(RowReader& input, StageClock& clock) {
 // Works a strip at a time, so that full-width pixels stay in the cache.
 Image Resizer::read_and_resample_columns(RowReader& input, StageClock& clock) {
   const int strip_rows = kernels_->strip_rows;
-  const Image strip = allocate_image(input_[0], {input_size_.width, strip_rows});
-  const Image to =
-      allocate_image(columns_resampled_, {window_.x.size(), input_size_.height}, kTileSide);
+  const Image strip = allocate_image(input_[0], {input_size_.width, strip_rows}, input.channels());
+  const Image to = allocate_image(columns_resampled_, {window_.x.size(), input_size_.height},
+                                  input.channels(), kTileSide);
   for (int y = 0; y < to.size.height; y += strip_rows) {
     const int count = std::min(strip_rows, to.size.height - y);
     input.read(strip.rows(0, count));
@@ -65,8 +65,8 @@ Image Resizer::read_and_resample_columns(RowReader& input, StageClock& clock) {
 // Works a band of outputs at a time. The rows that two bands share are copied from the earlier.
 Image Resizer::read_and_resample_rows(RowReader& input, StageClock& clock) {
   const int width = input_size_.width, height = window_.y.size();
-  const Image to = allocate_image(rows_resampled_, {width, height});
-  const int64_t bands = divide_up(int64_t{kChannels} * width * input_size_.height, kBandBytes);
+  const Image to = allocate_image(rows_resampled_, {width, height}, input.channels());
+  const int64_t bands = divide_up(int64_t{to.channels} * width * input_size_.height, kBandBytes);
   const int band_height = static_cast<int>(divide_up<int64_t>(height, bands));
   int next_row = row_taps_.inputs.begin;
   Image earlier;
@@ -78,7 +78,7 @@ Image Resizer::read_and_resample_rows(RowReader& input, StageClock& clock) {
     }
     // A filter that does not antialias passes over rows, which must still be read.
     row_taps_.inputs.begin = std::min(row_taps_.inputs.begin, next_row);
-    const Image band = allocate_image(input_[turn], {width, row_taps_.inputs.size()});
+    const Image band = allocate_image(input_[turn], {width, row_taps_.inputs.size()}, to.channels);
     const int shared = next_row - row_taps_.inputs.begin;
     if (shared > 0)
       copy_image(earlier.rows(earlier.size.height - shared, shared), band.rows(0, shared));
@@ -92,7 +92,7 @@ Image Resizer::read_and_resample_rows(RowReader& input, StageClock& clock) {
 }
 
 Image Resizer::resample_columns(Image from) {
-  const Image to = allocate_image(columns_resampled_, window_.size(), kTileSide);
+  const Image to = allocate_image(columns_resampled_, window_.size(), from.channels, kTileSide);
   for (int y = 0; y < to.size.height; y += kernels_->strip_rows) {
     const int count = std::min(kernels_->strip_rows, to.size.height - y);
     kernels_->resample_columns(from.rows(y, count), column_taps_, to.rows(y, count), transposed_);
@@ -102,7 +102,7 @@ Image Resizer::resample_columns(Image from) {
 
 // The lines of `from` are padded to whole tiles, and the kernel needs the same padding in both.
 Image Resizer::resample_rows(Image from) {
-  const Image to = allocate_image(rows_resampled_, window_.size(), kTileSide);
+  const Image to = allocate_image(rows_resampled_, window_.size(), from.channels, kTileSide);
   kernels_->resample_rows(from, row_taps_, to);
   return to;
 }

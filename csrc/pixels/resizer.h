@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/stage_clock.h"
+#include "base/counters.h"
 #include "pixels/image.h"
 #include "pixels/taps.h"
 #include "simd/kernels.h"

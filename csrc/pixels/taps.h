@@ -2,24 +2,20 @@
 
 #include <vector>
 
+#include "base/fields.h"
 #include "base/geometry.h"
 #include "simd/portability.h"
 
 namespace stoker {
 
 enum class Filter { kNearest, kBilinear, kBicubic, kBox, kHamming, kLanczos };
-
-inline constexpr const char* kFilterNames[] = {"nearest", "bilinear", "bicubic",
-                                               "box",     "hamming",  "lanczos"};
-
-inline const char* filter_name(Filter filter) { return kFilterNames[static_cast<int>(filter)]; }
+STOKER_ENUM_NAMES(Filter, "nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
 
 // Whose resize is reproduced. Pillow's releases share their weights and differ in which axis they
 // resize first. torch has weights of its own for uint8 tensors, and only the first three filters.
 enum class Resampling { kPillow10, kPillow12_2, kPillow13, kTorch, kTorchNoAntialias };
-
-inline constexpr const char* kResamplingNames[] = {"pillow-10", "pillow-12.2", "pillow-13", "torch",
-                                                   "torch-no-antialias"};
+STOKER_ENUM_NAMES(Resampling, "pillow-10", "pillow-12.2", "pillow-13", "torch",
+                  "torch-no-antialias")
 
 constexpr int kWeightBits = 22;  // fractional bits of a weight
 

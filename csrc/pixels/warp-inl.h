@@ -128,7 +128,7 @@ void warp_piece(Image from, const Ray& ray, Range run, Image row) {
   Samples samples;
   ray.locate<kKeepsRows>(run, static_cast<double>(from.row_stride), samples);
   alignas(kMaxVector) int32_t values[kWarpPiece];
-  for (int c = 0; c < kChannels; ++c) {
+  for (int c = 0; c < from.channels; ++c) {
     if (kKeepsRows) {
       sample_row<kTaps>(from.line(0, c) - kBefore, samples, count, values);
     } else {
@@ -147,7 +147,7 @@ void warp_smoothly(Image from, const Warp& warp, Image to) {
   for (int y = 0; y < to.size.height; ++y) {
     const Ray ray(warp.matrix, y);
     const Range inside = ray.inside(from.size, to.size.width);
-    for (int c = 0; c < kChannels; ++c) std::memset(to.line(y, c), fill[c], to.size.width);
+    for (int c = 0; c < from.channels; ++c) std::memset(to.line(y, c), fill[c], to.size.width);
     for (int x = inside.begin; x < inside.end; x += kWarpPiece)
       piece(from, ray, {x, std::min(x + kWarpPiece, inside.end)}, to.rows(y, 1));
   }

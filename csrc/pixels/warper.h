@@ -11,17 +11,15 @@ namespace stoker {
 // Carries out affine transforms, each by the method that Pillow or torch would pick for it.
 class Warper {
  public:
-  explicit Warper(const Kernels& kernels) : kernels_(kernels) {}
-
   // Throws std::invalid_argument for an input of 2 GiB or more.
-  void run(Image from, const Warp& warp, Image to);
+  void run(const Kernels& kernels, Image from, const Warp& warp, Image to);
 
  private:
   void scale_nearest(Image from, const Warp& warp, Image to);
   void run_transposed(Image from, const Warp& warp, Image to);
   Image with_margin(Image image, Padding mode);
 
-  const Kernels& kernels_;
+  const Kernels* kernels_ = nullptr;
   Buffer<uint8_t> padded_;
   Buffer<uint8_t> transposed_;
   std::vector<int> columns_;

@@ -1,143 +1,103 @@
 #include "plan/pipeline.h"
 
-#include <cstring>
-
-#include "pixels/readers.h"
+#include <utility>
 
 namespace stoker {
-namespace {
 
-// Where a window of a crop's output lies in its input.
-Box placed(Box window, const steps::Crop& crop) {
-  return window.shifted(crop.box.x.begin, crop.box.y.begin);
+void Canvas::start(RowReader& source, Size size) {
+  source_ = &source;
+  source_size_ = size;
+  current_ = {};
+  has_pending_map_ = false;
 }
 
-// Any other step has to be given its whole input, and makes its whole output.
-bool works_on_windows(const Step::Action& action) {
-  if (const auto* adjustment = std::get_if<Adjustment>(&action))
-    return !adjustment->depends_on_all_pixels();
-  return std::holds_alternative<steps::Crop>(action) ||
-         std::holds_alternative<steps::Resize>(action) ||
-         std::holds_alternative<steps::Flip>(action) || std::holds_alternative<steps::Fill>(action);
+void Canvas::read_source() {
+  if (!current_.data) source_->read(current_ = allocate(source_size_, source_->channels()));
+  clock_.enter(kAugment);
 }
 
-}  // namespace
+Image Canvas::pixels() {
+  read_source();
+  if (std::exchange(has_pending_map_, false)) kernels_.map_levels(pending_map_, current_);
+  return current_;
+}
+
+Image Canvas::rgb_pixels() {
+  const Image image = pixels();
+  if (image.channels != kRgb) copy_image(image.as_rgb(), current_ = allocate(image.size, kRgb));
+  return current_;
+}
+
+RowReader& Canvas::rows() { return current_.data ? reader_ = ImageReader(pixels()) : *source_; }
+
+void Canvas::map_levels(const LevelMap& map) {
+  read_source();
+  if (!std::exchange(has_pending_map_, true)) return void(pending_map_ = map);
+  for (int c = 0; c < current_.channels; ++c) {
+    for (uint8_t& level : pending_map_[c]) level = map[c][level];
+  }
+}
 
 Box Pipeline::prepare(std::span<const Step> steps, Box window) {
   steps_ = steps;
-  if (workspaces_.size() < steps.size()) workspaces_.resize(steps.size());
+  if (slots_.size() < steps.size()) slots_.resize(steps.size());
   for (size_t i = steps.size(); i-- > 0;) {
-    workspaces_[i].output = window;
-    window = workspaces_[i].input = input_window(steps[i], workspaces_[i]);
+    StepState& state = slots_[i].state;
+    state.kernels = &canvas_.kernels();
+    state.input = steps[i].input;
+    state.output = steps[i].output;
+    state.output_window = window;
+    const std::optional<Box> needed = steps[i].input_window(state);
+    slots_[i].makes_whole_output = !needed;
+    window = state.input_window = needed.value_or(Box::whole(state.input));
   }
   source_size_ = window.size();
   return window;
 }
 
-Box Pipeline::input_window(const Step& step, Workspace& workspace) {
-  const Box window = workspace.output;
-  const auto [width, height] = step.input;
-  if (!works_on_windows(step.action)) return Box::whole(step.input);
-  if (const auto* crop = std::get_if<steps::Crop>(&step.action)) {
-    const Box box = placed(window, *crop);
-    return {crop->border.sources(box.x, width), crop->border.sources(box.y, height)};
-  }
-  if (const auto* resize = std::get_if<steps::Resize>(&step.action))
-    return workspace.resizer.prepare(kernels_, step.input, step.output, resize->filter,
-                                     resize->resampling, window);
-  if (const auto* flip = std::get_if<steps::Flip>(&step.action)) {
-    if (flip->horizontal) return {window.x.mirrored(width), window.y};
-    return {window.x, window.y.mirrored(height)};
-  }
-  return window;
-}
-
 Image Pipeline::run(RowReader& source) {
-  source_ = &source;
-  current_ = {};
-  recolourer_.reset();
-  for (size_t i = 0; i < steps_.size(); ++i) run_step(steps_[i], workspaces_[i]);
-  return take_input();
+  canvas_.start(source, source_size_);
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    steps_[i].apply(canvas_, slots_[i].state);
+    if (slots_[i].makes_whole_output) canvas_.keep_window(slots_[i].state.output_window);
+  }
+  return canvas_.pixels();
 }
 
-void Pipeline::run_step(const Step& step, Workspace& workspace) {
-  std::visit([&](const auto& action) { apply(action, step, workspace); }, step.action);
-  if (!works_on_windows(step.action)) current_ = current_.window(workspace.output);
+Box PlanRunner::prepare(const Plan& plan, SampleKey key, Size image) {
+  draw_plan(plan, key, image_size_ = image, drawn_, nullptr);
+  for (size_t i = 0; i < drawn_.views.size(); ++i) {
+    if (i == branches_.size()) branches_.push_back({Pipeline(kernels_, clock_), {}, {}});
+    const StepList& view = drawn_.views[i];
+    const Box input = branches_[i].input =
+        branches_[i].pipeline.prepare(view.steps, Box::whole(view.size));
+    shared_output_ = i == 0 ? input : shared_output_.hull(input);
+  }
+  return shared_.prepare(drawn_.shared.steps, shared_output_);
 }
 
-// The current pixels, read from the source or brought up to date if need be.
-Image Pipeline::take_input() {
-  if (!current_.data) source_->read(current_ = new_image(source_size_));
-  clock_.enter(kAugment);
-  recolourer_.finish(current_);
-  return current_;
-}
-
-// Never in the memory of the current image.
-Image Pipeline::new_image(Size size) { return allocate_image(pixels_[turn_ ^= 1], size); }
-
-void Pipeline::apply(const steps::Crop& crop, const Step& step, Workspace& workspace) {
-  // Only the window was asked for, so a crop has nothing left to do unless it pads.
-  const Box box = placed(workspace.output, crop);
-  if (box == workspace.input) return;
-  const Image from = take_input();
-  current_ = new_image(box.size());
-  kernels_.crop_padded(from, {step.input, workspace.input, box, crop.border}, current_);
-}
-
-void Pipeline::apply(const steps::Resize&, const Step&, Workspace& workspace) {
-  if (!current_.data) return void(current_ = workspace.resizer.run(*source_, clock_));
-  ImageReader reader(take_input());
-  current_ = workspace.resizer.run(reader, clock_);
-}
-
-void Pipeline::apply(const steps::Flip& flip, const Step&, Workspace&) {
-  const Image from = take_input();
-  current_ = new_image(from.size);
-  flip.horizontal ? kernels_.mirror(from, current_) : copy_image(from.upside_down(), current_);
-}
-
-void Pipeline::apply(const Adjustment& adjustment, const Step&, Workspace&) {
-  if (!current_.data) take_input();
-  clock_.enter(kAugment);
-  recolourer_.apply(adjustment, current_);
-}
-
-void Pipeline::apply(const Warp& warp, const Step& step, Workspace&) {
-  const Image from = take_input();
-  warper_.run(from, warp, current_ = new_image(step.output));
-}
-
-void Pipeline::apply(const steps::Fill& fill, const Step&, Workspace& workspace) {
-  const Image image = take_input();
-  const Box box = fill.box.intersection(workspace.output).within(workspace.output);
-  for (int y = box.y.begin; y < box.y.end && box.x.size() > 0; ++y) {
-    for (int c = 0; c < kChannels; ++c)
-      std::memset(image.line(y, c) + box.x.begin, fill.colour[c], box.x.size());
+void PlanRunner::run(RowReader& source) {
+  if (drawn_.views.size() == 1 && drawn_.shared.steps.empty())
+    return void(branches_[0].result = branches_[0].pipeline.run(source));
+  const Image shared = shared_.run(source);
+  for (size_t i = 0; i < drawn_.views.size(); ++i) {
+    ImageReader reader(shared.window(branches_[i].input.within(shared_output_)));
+    branches_[i].result = branches_[i].pipeline.run(reader);
   }
 }
 
-void Pipeline::apply(const steps::Sharpen& sharpen, const Step& step, Workspace&) {
-  const Image from = take_input();
-  kernels_.sharpen(from, sharpen.factor, sharpen.arithmetic, current_ = new_image(step.output));
+void PlanRunner::write(size_t view, const OutputFormat& format, void* to) {
+  kernels_.write_output(branches_[view].result.as_rgb(), format, to);
+  if (format.leaves_floats) return;
+  for (const Patch& patch : drawn_.views[view].patches)
+    write_patch(kernels_, patch, format, size(view), patch_line_, to);
 }
 
-void Pipeline::apply(const steps::BoxBlur& blur, const Step&, Workspace&) {
-  const Image image = take_input();
-  blurrer_.blur_with_boxes(image, blur.sigma, image);
-}
-
-void Pipeline::apply(const steps::GaussianBlur& blur, const Step&, Workspace&) {
-  const Image image = take_input();
-  blurrer_.blur_with_kernel(image, blur.kernel, blur.sigma, image);
-}
-
-void Pipeline::apply(const steps::BeginMix& begin, const Step&, Workspace&) {
-  mixer_.begin(begin, take_input());
-}
-
-void Pipeline::apply(const steps::EndChain& end, const Step&, Workspace&) {
-  mixer_.end_chain(end, take_input());
+OwnedImage PlanRunner::copy_out(size_t view, const OutputFormat& format) {
+  OwnedImage image{size(view),
+                   std::unique_ptr<uint8_t[]>(new uint8_t[format.image_bytes(size(view))])};
+  write(view, format, image.data.get());
+  return image;
 }
 
 }  // namespace stoker

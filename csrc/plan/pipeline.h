@@ -3,25 +3,14 @@
 #include <span>
 #include <vector>
 
-#include "pixels/blurrer.h"
-#include "pixels/recolourer.h"
-#include "pixels/resizer.h"
-#include "pixels/warper.h"
-#include "plan/chain_mixer.h"
-#include "plan/steps.h"
+#include "plan/step_builder.h"
 
 namespace stoker {
 
-// Carries out a list of steps on one image, making only the pixels that reach the result.
+// Runs a list of steps on one image, making only the pixels that reach the result.
 class Pipeline {
  public:
-  Pipeline(const Kernels& kernels, StageClock& clock)
-      : kernels_(kernels),
-        clock_(clock),
-        recolourer_(kernels),
-        warper_(kernels),
-        blurrer_(kernels),
-        mixer_(kernels) {}
+  Pipeline(const Kernels& kernels, StageClock& clock) : canvas_(kernels, clock) {}
 
   // Works back from a window of the result to the window of the input that it depends on.
   // The steps must stay as they are until `run`.
@@ -31,43 +20,49 @@ class Pipeline {
   Image run(RowReader& source);
 
  private:
-  // The windows that a step takes and gives.
-  struct Workspace {
-    Box input;
-    Box output;
-    Resizer resizer;
+  struct Slot {
+    StepState state;
+    bool makes_whole_output;
   };
 
-  Box input_window(const Step& step, Workspace& workspace);
-  void run_step(const Step& step, Workspace& workspace);
-  Image take_input();
-  Image new_image(Size size);
+  Canvas canvas_;
+  std::span<const Step> steps_;
+  std::vector<Slot> slots_;
+  Size source_size_;
+};
 
-  void apply(const steps::Crop&, const Step&, Workspace&);
-  void apply(const steps::Resize&, const Step&, Workspace&);
-  void apply(const steps::Flip&, const Step&, Workspace&);
-  void apply(const Adjustment&, const Step&, Workspace&);
-  void apply(const Warp&, const Step&, Workspace&);
-  void apply(const steps::Fill&, const Step&, Workspace&);
-  void apply(const steps::Sharpen&, const Step&, Workspace&);
-  void apply(const steps::BoxBlur&, const Step&, Workspace&);
-  void apply(const steps::GaussianBlur&, const Step&, Workspace&);
-  void apply(const steps::BeginMix&, const Step&, Workspace&);
-  void apply(const steps::EndChain&, const Step&, Workspace&);
+// Makes all the views of one sample from a single reading of its image.
+class PlanRunner {
+ public:
+  PlanRunner(const Kernels& kernels, StageClock& clock)
+      : kernels_(kernels), clock_(clock), shared_(kernels, clock) {}
+
+  // Makes the draws, and returns the window of the image that the views depend on.
+  Box prepare(const Plan& plan, SampleKey key, Size image);
+  // Reads that window from `source`, and makes the views.
+  void run(RowReader& source);
+
+  // These give the results, which last until the next sample.
+  Size image_size() const { return image_size_; }
+  Size size(size_t view) const { return drawn_.views[view].size; }
+  void write(size_t view, const OutputFormat& format, void* to);
+  OwnedImage copy_out(size_t view, const OutputFormat& format);
+
+ private:
+  struct Branch {
+    Pipeline pipeline;
+    Box input;
+    Image result;
+  };
 
   const Kernels& kernels_;
   StageClock& clock_;
-  Recolourer recolourer_;
-  Warper warper_;
-  Blurrer blurrer_;
-  ChainMixer mixer_;
-  std::span<const Step> steps_;
-  std::vector<Workspace> workspaces_;
-  RowReader* source_ = nullptr;
-  Size source_size_;
-  Buffer<uint8_t> pixels_[2];  // used in turns
-  int turn_ = 0;
-  Image current_;  // no data while the pixels are still in the source
+  Size image_size_;
+  DrawnPlan drawn_;
+  Pipeline shared_;
+  Box shared_output_;
+  std::vector<Branch> branches_;
+  Buffer<float> patch_line_;
 };
 
 }  // namespace stoker

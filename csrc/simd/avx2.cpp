@@ -4,7 +4,7 @@
 
 #include "simd/kernel_includes.h"
 
-STOKER_TARGET_BEGIN("avx2,bmi,bmi2,fma,movbe,popcnt")
+STOKER_TARGET_BEGIN(STOKER_AVX2_FEATURES)
 
 namespace stoker::avx2 {
 

@@ -12,7 +12,7 @@ STOKER_TARGET_BEGIN("sse2")
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #endif
 #include <immintrin.h>
-STOKER_TARGET_BEGIN("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,bmi,bmi2,fma,movbe,popcnt")
+STOKER_TARGET_BEGIN(STOKER_AVX512_FEATURES)
 #endif
 
 namespace stoker::avx512 {

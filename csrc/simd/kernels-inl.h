@@ -20,22 +20,19 @@ using namespace jpeg;
 #include "pixels/taps-inl.h"
 #include "pixels/resample-inl.h"
 #include "pixels/layout-inl.h"
-#include "pixels/levels-inl.h"
-#include "pixels/channels-inl.h"
 #include "pixels/enhance-inl.h"
 #include "pixels/hue-inl.h"
 #include "pixels/warp-inl.h"
 #include "pixels/grid_sample-inl.h"
-#include "pixels/blur-inl.h"
 #include "pixels/output-inl.h"
 #include "pixels/noise-inl.h"
-#include "pixels/mix-inl.h"
 // clang-format on
 
 }  // namespace
 
 extern const Kernels kKernels{
     .name = kName,
+    .vector_bytes = kVectorBytes,
     .strip_rows = kStripRows,
     .digest = digest,
     .walk_scan = walk_scan,
@@ -55,17 +52,12 @@ extern const Kernels kKernels{
     .read_pixels = read_pixels,
     .map_levels = map_levels,
     .levels_used = levels_used,
-    .blend = blend,
-    .add_weighted = add_weighted,
-    .truncate_sums = truncate_sums,
     .sum_grey = sum_grey,
     .saturate = saturate,
     .sharpen = sharpen,
     .turn_hue = turn_hue,
     .warp_smoothly = warp_smoothly,
     .warp_as_tensor = warp_as_tensor,
-    .box_blur_down = box_blur_down,
-    .gaussian_blur = gaussian_blur,
     .write_output = write_output,
     .normal_noise = normal_noise,
     .mix_items = mix_items,

@@ -30,11 +30,13 @@ struct ScanReader;
 struct Segment;
 }  // namespace jpeg
 
-// The hot loops, compiled once for each instruction set from the *-inl.h files, where they are
-// described. Every set gives the same bytes.
+// The hot loops that the decoders and the ops share. They are compiled once for each instruction
+// set from the *-inl.h files, where they are described. Every set gives the same bytes. An op can
+// also keep a kernel in its own file: see simd/vectorised.h.
 struct Kernels {
   const char* name;
-  int strip_rows;  // how many rows resample_columns takes at once
+  int vector_bytes;
+  int strip_rows;  // How many rows resample_columns takes at once.
 
   Digest (*digest)(Bytes);
 
@@ -61,9 +63,6 @@ struct Kernels {
 
   void (*map_levels)(const LevelMap&, Image);
   Range (*levels_used)(Image, int channel);
-  void (*blend)(Image other, float share, Image);
-  void (*add_weighted)(Image, float weight, float* sums);
-  void (*truncate_sums)(const float* sums, Image);
   uint64_t (*sum_grey)(Image, Arithmetic);
   void (*saturate)(double factor, Arithmetic, Image);
   void (*sharpen)(Image from, double factor, Arithmetic, Image to);
@@ -71,9 +70,6 @@ struct Kernels {
 
   void (*warp_smoothly)(Image from, const Warp&, Image to);
   void (*warp_as_tensor)(Image from, const Warp&, Image to);
-  void (*box_blur_down)(Image from, float radius, uint32_t* sums, Image to);
-  void (*gaussian_blur)(Image from, std::span<const float> across, std::span<const float> down,
-                        Buffer<float>& scratch, Image to);
 
   void (*write_output)(Image from, const OutputFormat&, void* to);
   void (*normal_noise)(uint64_t key, uint32_t first, int count, float* to);

@@ -5,6 +5,10 @@
 #define STOKER_INLINE inline __attribute__((always_inline))
 #define STOKER_PRAGMA(text) _Pragma(#text)
 
+#define STOKER_AVX2_FEATURES "avx2,bmi,bmi2,fma,movbe,popcnt"
+#define STOKER_AVX512_FEATURES \
+  "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,bmi,bmi2,fma,movbe,popcnt"
+
 // Functions between BEGIN and END may use the named CPU features. Marking functions, instead of
 // passing -m flags for the file, keeps those instructions out of the standard library's inline
 // functions, of which the linker would pick any one copy for the whole program.

@@ -1,13 +1,12 @@
 """The C++ core. Sizes are (height, width)."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-
-from stoker._transforms.native.graph import NativeGraph
-from stoker._transforms.native.mixing import Mix
+from typing_extensions import Self
 
 _Bytes = NDArray[np.uint8]
 _Indices = NDArray[np.int64]
@@ -15,7 +14,7 @@ _Floats = NDArray[np.float32]
 _Image = tuple[_Bytes, int, int]  # its bytes, height and width
 
 def instruction_sets() -> list[str]:
-    """Those that this CPU runs, fastest first."""
+    """Returns the instruction sets that this CPU runs, fastest first."""
 
 def shuffle_in_place(places: _Indices, size: int, seed: int, epoch: int, /) -> None:
     """Replaces each place by what an epoch's permutation has there."""
@@ -28,12 +27,63 @@ def draw_uniform(places: _Indices, to: NDArray[np.float64], seed: int, epoch: in
 
 def python_seed(seed: int, epoch: int, position: int, use: int, /) -> int: ...
 
-class Plan:
-    def __init__(self, program: NativeGraph, /) -> None: ...
+class Record:
+    """An op, or a struct inside one. It takes all its `fields`, and cannot be changed."""
+
+    fields: ClassVar[tuple[str, ...]]
+
+    def __init__(self, *values: Any, **named: Any) -> None: ...
+    def __getattr__(self, field: str) -> Any: ...
+    def replace(self, **changes: Any) -> Self: ...
+
+class Op(Record):
+    """An op of the table. csrc/ops/op.h describes its traits, which include any inner op's."""
+
+    is_random: bool
+    moves_pixels: bool
+    warps: bool
+    repeats_border: bool
+    erases: bool
+    works_on_bytes: bool
+    works_on_floats: bool
+    needs_batch_slot: bool
+    remark: str
+
+    def output_size(self, size: tuple[int, int] | None, /) -> tuple[int, int] | None:
+        """Returns the size after the op. None stands for one that depends on the image or draw."""
+
+class _Ops:
+    def __getattr__(self, name: str) -> type[Op]: ...
+
+class _Params:
+    def __getattr__(self, name: str) -> type[Record]: ...
+
+ops: _Ops  # a class for each op in csrc/ops/table.h
+params: _Params  # a class for each struct in their fields, and Mix
+
+class Output:
+    """The form in which a view is written. `_transforms.native.View` describes the arguments."""
+
+    def __init__(
+        self,
+        channels: int,
+        dtype: torch.dtype,
+        channels_last: bool,
+        leaves_floats: bool,
+        table: bytes,
+        guess: tuple[Sequence[float], Sequence[float]],
+        after_erasing: tuple[Sequence[float], Sequence[float]],
+    ) -> None: ...
     @property
     def has_formula(self) -> bool:
-        """Whether the first view's table can be computed instead of looked up."""
+        """Whether the table's items can be computed instead of looked up."""
 
+class Plan:
+    """The ops that all views share, and then the ops and the output of each view."""
+
+    def __init__(
+        self, shared: Sequence[Op], views: Sequence[tuple[Sequence[Op], Output]], /
+    ) -> None: ...
     def draws(
         self,
         seed: int,
@@ -45,7 +95,7 @@ class Plan:
         /,
     ) -> list[tuple[str, dict[str, Any]]]: ...
 
-class Redrawn:
+class SampleDraws:
     """The draws of some samples. Each has a position, a slot, and its image's height and width."""
 
     def __init__(
@@ -57,7 +107,7 @@ class Redrawn:
         """Moves boxes in place through a range of ops, and returns the size after those."""
 
     def geometry(self, sample: int, /) -> list[dict[str, Any]]:
-        """The sample's drawn crops, resizes, flips and warps, in order."""
+        """Returns the sample's drawn crops, resizes, flips and warps, in order."""
 
     def patches(self, simd: str, view: int, /) -> tuple[_Indices, _Floats]: ...
 
@@ -68,27 +118,64 @@ class Matcher:
         self, boxes: _Floats, high: float, low: float, keeps_best: bool, to: _Indices, /
     ) -> None: ...
 
-class Runner:
-    def __init__(self, simd: str, store: IndexStore | None, max_pixels: int, /) -> None: ...
-    def run(self, plan: Plan, seed: int, pixels: _Bytes, /) -> list[_Image]:
-        """The views of one H x W x C image."""
+Redrawn = SampleDraws
 
-    def sealed_index(self, encoded: bytes, /) -> bytes: ...
-    def decode(self, plan: Plan, seed: int, encoded: bytes, /) -> list[_Image] | None:
-        """The views of one JPEG; None if the fast decoder declines it."""
+class Counters:
+    index_hits: int
+    index_misses: int
+    cache_hits: int
+    cache_misses: int
+    stage_seconds: dict[str, float]
 
-class Mixing:
-    """The draws for one batch."""
+class Renderer:
+    """Renders single images on the caller's thread. `_transforms.render` wraps it."""
 
     def __init__(
-        self, mix: Mix, seed: int, epoch: int, start: int, count: int, size: tuple[int, int], /
+        self,
+        simd: str,
+        index_store: IndexStore | None,
+        max_pixels: int,
+        cache: CacheStore | None = None,
+        level: int = 0,
+    ) -> None: ...
+    def render_file(
+        self,
+        plan: Plan,
+        seed: int,
+        file: bytes,
+        max_pixels: int,
+        upright: bool,
+        cache_key: tuple[int, int] | None,
+        /,
+    ) -> list[_Image] | None:
+        """Returns the views of an image file, or None if it has to be decoded by Pillow."""
+
+    def render_pixels(self, plan: Plan, seed: int, pixels: _Bytes, file: bytes, /) -> list[_Image]:
+        """Returns the views of H x W x C pixels. `file` is empty, or the one just declined."""
+
+    def sealed_index(self, file: bytes, /) -> bytes:
+        """Returns the seek index for a pack to store beside a file. It may be empty."""
+
+    def set_index_store(self, store: IndexStore, /) -> None: ...
+    def take_counters(self) -> Counters: ...
+    @property
+    def declined(self) -> str:
+        """Why the last file that went to Pillow was declined."""
+
+Runner = Renderer
+
+class Mixing:
+    """The draws for mixing one batch."""
+
+    def __init__(
+        self, mix: Record, seed: int, epoch: int, start: int, count: int, size: tuple[int, int], /
     ) -> None: ...
     @property
     def partners(self) -> list[int]: ...
     @property
     def shares(self) -> list[float]: ...
     def box(self, slot: int, /) -> tuple[int, int, int, int] | None:
-        """Top, left, height and width, if the sample is cut."""
+        """Returns the top, left, height and width of the sample's cut, if it has one."""
 
     def apply(
         self, simd: str, images: _Bytes, dtype: torch.dtype, channels: int, channels_last: bool, /
@@ -97,7 +184,7 @@ class Mixing:
 class Inputs:
     def __init__(self, count: int, /) -> None: ...
     def set_files(self, plan: Plan, slots: _Indices, paths: list[str | bytes], /) -> None:
-        """Python will be asked for a sample whose path is empty."""
+        """Sets samples to be read from files. Python is asked for one whose path is empty."""
 
     def set_spans(self, slots: _Indices, spans: _Indices, /) -> None:
         """Narrows files to a part of each: offset, length, size, checksum, framing and stamp."""
@@ -106,15 +193,18 @@ class Inputs:
         self, plan: Plan, slots: _Indices, images: _Bytes, rows: _Indices, mapped: bool, /
     ) -> None: ...
     def set_upright(self, slots: _Indices, /) -> None:
-        """After all the inputs: has these images turned as their EXIF orientation says."""
+        """Has these images turned by their EXIF orientation. Call it after setting the inputs."""
 
     def set_marks(self, marks: _Indices, /) -> None:
-        """After all the inputs: each one's number in the cache, its tag, and if it is watched."""
+        """Sets each input's cache key: its number, its tag, and whether its file is watched."""
 
     def set_positions(self, positions: _Indices, /) -> None: ...
 
 class Batch:
-    """The caller keeps `outputs` alive. If there are none, samples are kept for `take_loose`."""
+    """The work on one batch.
+
+    The caller keeps `outputs` alive. If there are none, samples are kept for `take_loose`.
+    """
 
     def __init__(
         self,
@@ -144,7 +234,7 @@ class Batch:
 class WorkQueue:
     def __init__(self) -> None: ...
     def submit(self, batch: Batch, /) -> None:
-        """Tickets count up from 0. The caller keeps the batch alive for the workers."""
+        """Queues a batch, which the caller keeps alive. Tickets count up from 0."""
 
     def wait_for(self, ticket: int, seconds: float, /) -> bool: ...
     @property
@@ -210,10 +300,10 @@ class Worker:
 
     def supply_bytes(self, encoded: bytes, /) -> bool: ...
     def supply_pixels(self, pixels: _Bytes, file: bytes, /) -> None:
-        """`file` is what they were decoded from, or empty."""
+        """Finishes the open request. `file` is what the pixels were decoded from, or empty."""
 
     def set_note(self, note: bytes | None, /) -> None:
-        """For the cache to keep with the sample. With None it keeps neither."""
+        """Sets bytes for the cache to keep with the sample. With None it keeps neither."""
 
     @property
     def has_missed(self) -> bool: ...

@@ -24,7 +24,7 @@ from torchvision import transforms as T
 
 import stoker
 from stoker import ops
-from stoker._transforms.ops import policy_tables as tables
+from stoker._transforms import timm_policies as tables
 from stoker.recipes import create_loader, preset
 
 CPU = torch.device("cpu")

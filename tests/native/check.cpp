@@ -11,18 +11,25 @@
 
 #include "base/random.h"
 #include "engine/renderer.h"
+#include "jpeg/progressive_bands.h"
+#include "jpeg/sequential_bands.h"
+#include "jpeg/window_reader.h"
+#include "ops/table.h"
 
 namespace {
 
 using namespace stoker;
+using ops::Effect;
+using Output = std::shared_ptr<const OutputFormat>;
+using Filters = std::vector<Filter>;
 
 constexpr PerChannel kMean{0.485f, 0.456f, 0.406f}, kDeviation{0.229f, 0.224f, 0.225f};
 
 // With `computed` false the guess is wrong, so the table is looked up.
 template <Formula::Encoding kEncoding>
-OutputFormat normalised(bool channels_last, bool computed) {
+Output normalised(bool channels_last, bool computed) {
   std::vector<decltype(Formula::item<kEncoding>(0, {}, 0, 1))> items;
-  for (int i = 0; i < kChannels * 256; ++i) {
+  for (int i = 0; i < kRgb * 256; ++i) {
     items.push_back(
         Formula::item<kEncoding>(i % 256, {1.f / 255, 0}, kMean[i / 256], kDeviation[i / 256]));
   }
@@ -33,60 +40,70 @@ OutputFormat normalised(bool channels_last, bool computed) {
                                                  : ItemType::kBfloat16;
   format.set_table({reinterpret_cast<const uint8_t*>(items.data()), items.size() * sizeof items[0]},
                    kMean, computed ? kDeviation : kMean);
-  return format;
+  return std::make_shared<OutputFormat>(format);
 }
 
+Output as_bytes(bool channels_last = false) {
+  OutputFormat format;
+  format.channels_last = channels_last;
+  return std::make_shared<OutputFormat>(format);
+}
+
+constexpr Resampling kPillow = Resampling::kPillow13;
 constexpr Interval kScale{0.08, 1}, kRatio{0.75, 4. / 3};
 
-ops::Op crop(Size size, ops::Filters filters) {
-  return {ops::RandomResizedCrop{size, kScale, kRatio, filters}};
+Op crop(Size size, Filters filters) {
+  return make_op(ops::RandomResizedCrop{size, kScale, kRatio, filters, kPillow});
 }
 
-// Every effect, at strengths around 1.
-std::vector<ops::Augmentation> all_effects(ops::Dialect dialect) {
-  ops::Filters filters{Filter::kNearest, Filter::kBilinear, Filter::kBicubic};
-  if (dialect.tensor) filters.pop_back();
+// Returns every effect, at strengths around 1.
+std::vector<ops::Augmentation> all_effects(Reference reference) {
+  Filters filters{Filter::kNearest, Filter::kBilinear, Filter::kBicubic};
+  if (reference.tensor) filters.pop_back();
   std::vector<ops::Augmentation> effects;
-  for (size_t i = 0; i < std::size(kEffectNames); ++i) {
+  for (size_t i = 0; i < enum_names(Effect()).size(); ++i) {
     const auto effect = static_cast<Effect>(i);
     const double scale = effect == Effect::kHue ? 0.3 : effect == Effect::kRotate ? 30 : 1;
     const double offset = effect == Effect::kPosterize || effect == Effect::kSolarize ? 5 : 0;
     const ops::Bins bins{{0.3 * scale, 1.4 * scale}};
     effects.push_back(
-        {effect, 1, bins, false, offset, {-99, 99}, filters, Colour{1, 2, 3}, dialect});
+        {effect, 1, bins, false, offset, {-99, 99}, filters, Colour{1, 2, 3}, reference});
   }
   return effects;
 }
 
 Plan augmenting_plan() {
-  using ops::Library;
-  const auto mix = [](ops::Dialect dialect, ops::Blending blending) {
-    return ops::Op{ops::AugMix{all_effects(dialect), 2, 3, 1, blending}};
+  const auto mix = [](Reference reference, ops::Blending blending) {
+    return make_op(ops::AugMix{all_effects(reference), 2, 3, 1, blending});
   };
-  const auto pad = [](Padding mode) { return ops::Op{ops::Pad{{3, 40, 9, 0}, {mode, {7, 8, 9}}}}; };
-  const ops::RandomErasing erase{1,      {0.02, 0.3}, {0.3, 3},
-                                 {1, 3}, 0,           {ops::Filling::kNoise, {}, 3, true}};
+  const auto pad = [](Padding mode) { return make_op(ops::Pad{{3, 40, 9, 0}, {mode, {7, 8, 9}}}); };
+  const ops::Eraser noise{ops::Filling::kNoise, {}, 3, true};
+  const Op erase = make_op(ops::RandomErasing{1, {0.02, 0.3}, {0.3, 3}, {1, 3}, 0, noise});
+  const Op blur = make_op(ops::GaussianBlur{{9, 5}, {0.1, 2}});
+  const Op effects =
+      make_op(ops::RandAugment{"", all_effects({Library::kTimm, false, false}), {}, 3});
   return {{crop({75, 41}, {Filter::kBox, Filter::kHamming, Filter::kLanczos, Filter::kNearest})},
-          {{{mix({Library::kTimm, false, false}, ops::Blending::kTimmBlended)}, {}},
-           {{mix({Library::kV1, true, false}, ops::Blending::kTorchvision)}, {}},
-           {{mix({Library::kV2, true, false}, ops::Blending::kTimm)}, {}},
-           {{pad(Padding::kConstant), {ops::GaussianBlur{{9, 5}, {0.1, 2}}}}, {}},
-           {{pad(Padding::kReflect), {erase}}, normalised<Formula::kFloat16>(true, true)}}};
+          {{{mix({Library::kTimm, false, false}, ops::Blending::kTimmBlended)}, as_bytes()},
+           {{mix({Library::kV1, true, false}, ops::Blending::kTorchvision)}, as_bytes()},
+           {{mix({Library::kV2, true, false}, ops::Blending::kTimm)}, as_bytes()},
+           {{effects}, as_bytes()},
+           {{pad(Padding::kConstant), blur}, as_bytes()},
+           {{pad(Padding::kReflect), erase}, normalised<Formula::kFloat16>(true, true)}}};
 }
 
 std::vector<Plan> make_plans() {
-  const ops::Op mirror{ops::Flip{true, 0.5}}, upside_down{ops::Flip{false, 0.5}};
-  const ops::Filters linear{Filter::kBilinear}, cubic{Filter::kBicubic};
-  OutputFormat packed;
-  packed.channels_last = true;
+  const Op mirror = make_op(ops::Flip{true, 0.5}), upside_down = make_op(ops::Flip{false, 0.5});
+  const Filters linear{Filter::kBilinear}, cubic{Filter::kBicubic};
+  const Op shrink = make_op(ops::Resize{{13, 7}, Filter::kBilinear, kPillow});
+  const Op as_torch = make_op(ops::Resize{{50, 61}, Filter::kBicubic, Resampling::kTorch});
+  const Op shorter = make_op(ops::ResizeShorterSide{128, {}, Filter::kBilinear, kPillow});
   const View views[] = {
-      {{}, {}},
+      {{}, as_bytes()},
       {{crop({224, 224}, linear), mirror}, normalised<Formula::kFloat32>(false, true)},
       {{crop({97, 33}, cubic), upside_down}, normalised<Formula::kFloat16>(true, true)},
       {{mirror, crop({31, 170}, cubic)}, normalised<Formula::kBfloat16>(false, true)},
-      {{{ops::Resize{{13, 7}, Filter::kBilinear}}}, normalised<Formula::kFloat32>(true, false)},
-      {{{ops::ResizeShorterSide{128, {}, Filter::kBilinear}}, {ops::CenterCrop{{140, 100}, {}}}},
-       packed},
+      {{as_torch, shrink}, normalised<Formula::kFloat32>(true, false)},
+      {{shorter, make_op(ops::CenterCrop{{140, 100}, {}})}, as_bytes(true)},
   };
   std::vector<Plan> plans{augmenting_plan()};
   for (const View& view : views) plans.push_back({{}, {view}});
@@ -97,7 +114,7 @@ std::vector<Plan> make_plans() {
 uint64_t digest_of(const Kernels& kernels, PlanRunner& result, const Plan& plan) {
   uint64_t digest = 0;
   for (size_t view = 0; view < plan.views.size(); ++view) {
-    const OutputFormat& format = plan.views[view].output;
+    const OutputFormat& format = *plan.views[view].output;
     std::vector<uint8_t> output(format.image_bytes(result.size(view)));
     result.write(view, format, output.data());
     digest = extend_key(digest, kernels.digest(output).low);
@@ -114,17 +131,26 @@ uint64_t render(const Kernels& kernels, Bytes file, uint64_t position) {
   uint64_t result = 0;
   for (const Plan& plan : plans) {
     // A new one each time, so that no buffer is larger than it has to be.
-    const auto renderer = std::make_unique<Renderer>(kernels, nullptr, Decoding{1 << 24});
-    const SampleKey key{1, 2, position};
-    // Any bytes will do for pixels in memory, packed or in planes.
+    const auto renderer = std::make_unique<Renderer>(kernels, nullptr, 1 << 24);
+    const auto add = [&](const ImageSource& source) {
+      PlanRunner& views = renderer->render(source, plan, {1, 2, position});
+      result = extend_key(result, digest_of(kernels, views, plan));
+    };
+    // Any bytes will do for pixels in memory: packed, in planes, or grey.
     const int rows = static_cast<int>(std::min<size_t>(file.size() / 213, 40));
-    const PixelView pixels = position % 2 ? PixelView{file.data(), {71, rows}, 213, 3, 1}
-                                          : PixelView{file.data(), {71, rows}, 71, 1, 71 * rows};
-    result =
-        extend_key(result, digest_of(kernels, renderer->render_pixels(pixels, plan, key), plan));
-    renderer->open_jpeg({file});
-    if (&plan == &plans.front()) renderer->pack_opened();
-    result = extend_key(result, digest_of(kernels, renderer->render_opened(plan, key), plan));
+    const PixelView layouts[] = {{file.data(), {71, rows}, kRgb, 213, 3, 1},
+                                 {file.data(), {71, rows}, kRgb, 71, 1, 71 * rows},
+                                 {file.data(), {71, rows}, 1, 71, 1, 0}};
+    add({.pixels = layouts[position % 3]});
+    add({.encoded = {file}});
+    if (&plan != &plans.front()) continue;
+    StageClock clock;
+    Counters counters;
+    DecoderContext context{kernels, clock, counters, nullptr};
+    Decoders decoders(context);
+    const int number = Decoders::choose(file);
+    decoders[number].open({file}, false);
+    add({.encoded = {decoders[number].repack()}, .repacked_by = number});
   }
   return result;
 }
@@ -141,12 +167,12 @@ void decode_with_wrong_index(const Kernels& kernels, const jpeg::Header& header,
   for (int i = 0; i < 8; ++i) bytes[random.below(bytes.size())] ^= 1 << random.below(8);
 
   StageClock clock;
-  jpeg::Decoder decoder(kernels, clock);
+  jpeg::WindowReader decoder(kernels, clock);
   Buffer<uint8_t> pixels;
   try {
     decoder.open(*bands, Box::whole(header.size));
-    decoder.read(allocate_image(pixels, header.size));
-  } catch (const jpeg::Declined&) {
+    decoder.read(allocate_image(pixels, header.size, decoder.channels()));
+  } catch (const Declined&) {
   }
 }
 
@@ -164,7 +190,7 @@ int main(int count, char** arguments) {
       header.is_progressive()
           ? decode_with_wrong_index<jpeg::ProgressiveBands>(kernels, header, Random(i))
           : decode_with_wrong_index<jpeg::SequentialBands>(kernels, header, Random(i));
-    } catch (const jpeg::Declined& declined) {
+    } catch (const Declined& declined) {
       std::printf("declined: %s\n", declined.reason);
     }
   }

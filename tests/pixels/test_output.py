@@ -56,7 +56,7 @@ def test_output_is_torchvisions_to_the_last_bit(ending, dtype, channels_last, si
 def test_the_usual_normalising_is_computed_not_looked_up(ending, dtype):
     steps = [T.CenterCrop(8), *USUAL[ending]]
     plan = make_plan(steps, InputSpec.pil_image(), dtype=dtype, channels_last=False, can_stack=True)
-    assert plan.program.compile().has_formula
+    assert plan.program.views[0].output().has_formula
 
 
 def test_floats_are_never_cast_to_bytes(photos):

@@ -119,7 +119,8 @@ def test_timms_policies(real_photos, kind, config, simd):
 @pytest.mark.parametrize("interpolation", ["random", "bicubic"])
 def test_a_string_means_what_it_does_to_timm(kind, config, interpolation):
     def meaning(step):
-        op = vars(to_op(step, InputSpec.pil_image())).copy()
+        native = to_op(step, InputSpec.pil_image())
+        op = {name: getattr(native, name) for name in native.fields}
         if "choices" in op:
             weights = np.array(op.pop("weights", ()) or [1] * len(op["choices"]))
             op["choices"] = dict(

@@ -1,4 +1,4 @@
-"""One image through the native path, for a dataset's own `__getitem__`."""
+"""`stoker.decode`, which takes one image through the core for a dataset's own `__getitem__`."""
 
 import io
 import os
@@ -7,25 +7,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from torchvision.transforms import PILToTensor
 
 from stoker import _core
 from stoker._base.errors import DataError, cause_of, printable
-from stoker._base.host import instruction_set
 from stoker._base.seeding import draw_seed
 from stoker._codecs import pillow
 from stoker._engine.collating import with_tensors
-from stoker._storage.cache.index import IndexLocation
 from stoker._storage.local import read_file
-from stoker._transforms.plan.identity import step_identity
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.plan import Transform, TransformPlan, applied
-from stoker._transforms.plan.steps import flatten
+from stoker._transforms.plan.steps import flatten, step_identity
 from stoker._transforms.plan.translate import make_plan
+from stoker._transforms.render import Rendered, current_context
 
-# The dataset is not known here, so all share one index, whose table has room for this many files.
-_INDEX = IndexLocation("stoker.decode", 1 << 21)
 _MAX_PLANS = 64
 
 _this_thread = threading.local()
@@ -35,7 +30,7 @@ def decode(
     bytes_or_path: bytes | bytearray | memoryview | str | os.PathLike[str],
     transform: Transform | Sequence[Transform] | None = None,
 ) -> Any:
-    """What `transform` makes of an image file, decoding only the part that it needs.
+    """Returns what `transform` makes of an image file, decoding only the part that it needs.
 
     A transform that ends in a PIL image, or none, gives a 3 x H x W uint8 tensor. Random steps draw
     from torch's global generator, which a loader seeds for each sample.
@@ -43,44 +38,34 @@ def decode(
     Raises DataError if the file cannot be read or decoded.
     """
     plan, compiled = _prepared(list(flatten(transform)))
-    given = _checked(bytes_or_path)
+    source = _bytes_or_path(bytes_or_path)
     try:
-        views, info = _views(
-            plan, compiled, given if isinstance(given, bytes) else read_file(given)
+        views, info = _render(
+            plan, compiled, source if isinstance(source, bytes) else read_file(source)
         )
     except Exception as error:
-        what = f"these {len(given):,} bytes" if isinstance(given, bytes) else printable(given)
+        what = f"these {len(source):,} bytes" if isinstance(source, bytes) else printable(source)
         raise DataError(f"cannot load {what}: {cause_of(error)}") from error
-    return with_tensors(applied(plan.rest, plan.image(views, info)))
+    return with_tensors(applied(plan.rest, plan.image(views, info or {})))
 
 
-def _checked(given: Any) -> bytes | str:
-    if isinstance(given, str | os.PathLike):
-        return os.fsdecode(given)
-    return given if isinstance(given, bytes) else memoryview(given).tobytes()
+def _bytes_or_path(source: Any) -> bytes | str:
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source)
+    return source if isinstance(source, bytes) else memoryview(source).tobytes()
 
 
-def _views(plan: TransformPlan, compiled: _core.Plan, encoded: bytes) -> tuple[Any, dict[Any, Any]]:
-    runner, seed = _runner(), draw_seed(plan.program.is_random) if plan.steps else 0
-    if (views := runner.decode(compiled, seed, encoded)) is None:
-        image = pillow.decode_rgb(encoded)
-        return runner.run(compiled, seed, np.asarray(image)), image.info
-    shown = plan.has_python_steps and plan.shows_pil_images
-    return views, pillow.jpeg_info(io.BytesIO(encoded), pillow.DecodeOptions()) if shown else {}
-
-
-def _runner() -> _core.Runner:
-    simd, limit = instruction_set(), pillow.pixel_limit()
-    settings = (os.getpid(), simd, limit, os.environ.get("STOKER_CACHE_DIR"))
-    if getattr(_this_thread, "settings", None) != settings:
-        _this_thread.runner = _core.Runner(simd, _INDEX.open(simd), limit)
-        _this_thread.settings = settings
-    runner: _core.Runner = _this_thread.runner
-    return runner
+def _render(plan: TransformPlan, compiled: _core.Plan, file: bytes) -> Rendered:
+    context = current_context()
+    seed = draw_seed(plan.program.is_random) if plan.steps else 0
+    rendered = context.render_file(file, compiled, seed)
+    if rendered.info is None and plan.has_python_steps and plan.shows_pil_images:
+        return rendered._replace(info=pillow.jpeg_info(io.BytesIO(file), context.decoding))
+    return rendered
 
 
 def _prepared(steps: list[Transform]) -> tuple[TransformPlan, _core.Plan]:
-    """Translating takes as long as decoding, so it is done again only if a step has changed."""
+    """Returns the plan for the steps. Translating is as slow as decoding, so plans are cached."""
     plans = vars(_this_thread).setdefault("plans", {})
     if (key := tuple(map(step_identity, steps))) not in plans:
         if len(plans) >= _MAX_PLANS:

@@ -15,9 +15,9 @@ from stoker import _core
 from stoker._base.fields import Fields, Motion, Move, StepTraits, fields_in, map_fields, on_canvas
 from stoker._base.names import step_name
 from stoker._base.paired import TARGET_ONLY, PairedStep, needs_target, parts_of, takes_target
-from stoker._transforms.native.op import Op, Size
-from stoker._transforms.plan.chain import Chain
+from stoker._transforms.native import Op, Size
 from stoker._transforms.plan.input_spec import InputSpec
+from stoker._transforms.plan.native_run import NativeRun
 from stoker._transforms.plan.plan import (
     NotNative,
     Placement,
@@ -162,9 +162,9 @@ def _check_unplanned(plan: FieldPlan, fields: Fields) -> None:
 
 def _native_part(
     steps: Sequence[Transform], input_spec: InputSpec, fields: Fields
-) -> tuple[Chain, tuple[_NativeStep, ...], str]:
+) -> tuple[NativeRun, tuple[_NativeStep, ...], str]:
     """Returns the leading steps that all fields can follow, and why the next is not among them."""
-    chain, native = Chain(input_spec), list[_NativeStep]()
+    chain, native = NativeRun(input_spec), list[_NativeStep]()
     for step in steps:
         if is_plain(step, *TARGET_ONLY):
             placement = Placement(step_name(step), True, "on the target")
@@ -242,7 +242,7 @@ def _is_in_place(step: Transform) -> bool:
     if is_value_step(step):
         return True
     pil = InputSpec.pil_image()
-    op = _op_for(step, pil) or _op_for(step, Chain(pil).with_step(v1.ToTensor()).given)
+    op = _op_for(step, pil) or _op_for(step, NativeRun(pil).with_step(v1.ToTensor()).spec)
     return op is not None and not _motion(op)
 
 

@@ -1,13 +1,13 @@
 """Translates torchvision's MixUp and CutMix, and timm's Mixup."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torchvision.transforms import v2
 
 from stoker._base.names import full_name, step_name
-from stoker._transforms.native.mixing import Method, Mix
+from stoker._transforms.native import Mix, params
 from stoker._transforms.plan import settings
 from stoker._transforms.plan.plan import NotNative, Placement
 from stoker._transforms.plan.settings import is_plain, is_untouched
@@ -17,6 +17,8 @@ _TIMM_MIXERS = ("timm.data.mixup.Mixup", "timm.data.mixup.FastCollateMixup")
 
 @dataclass(frozen=True)
 class SoftLabels:
+    """Turns a batch's labels into rows of scores, and mixes those as the images were mixed."""
+
     classes: int | None
     smoothing: float = 0.0
     multi_label: bool | None = None  # None: labels of two dimensions are used as they are
@@ -52,6 +54,8 @@ class SoftLabels:
 
 @dataclass(frozen=True)
 class MixPlan:
+    """How the loader's `mix` is applied: by the core, or by calling the user's object."""
+
     original: Any  # It is called on (images, labels) if there is no `native`.
     native: Mix | None
     labels: SoftLabels
@@ -59,7 +63,7 @@ class MixPlan:
 
 
 def plan_mix(mix: Any, enabled: bool) -> MixPlan | None:
-    """Where mixing is off, the labels of a known mixer are still soft, as they are in timm."""
+    """Plans `mix`. If it is off, a known mixer still gives soft labels, like timm."""
     if mix is None:
         return None
     if not callable(mix):
@@ -67,12 +71,12 @@ def plan_mix(mix: Any, enabled: bool) -> MixPlan | None:
     try:
         native, labels = _timm(mix) if full_name(type(mix)) in _TIMM_MIXERS else _torchvision(mix)
     except NotNative as reason:
-        verdict = Placement(step_name(mix), False, str(reason))
+        placement = Placement(step_name(mix), False, str(reason))
         # A mixer with a switch of its own has had it set, and still makes the labels.
         called = enabled or hasattr(mix, "mixup_enabled")
-        return MixPlan(mix, None, SoftLabels(None), verdict) if called else None
-    verdict = Placement(step_name(mix), True, "" if enabled else "mixup_enabled is off")
-    return MixPlan(mix, native if enabled else replace(native, probability=0.0), labels, verdict)
+        return MixPlan(mix, None, SoftLabels(None), placement) if called else None
+    placement = Placement(step_name(mix), True, "" if enabled else "mixup_enabled is off")
+    return MixPlan(mix, native if enabled else native.replace(probability=0.0), labels, placement)
 
 
 def _timm(mix: Any) -> tuple[Mix, SoftLabels]:
@@ -80,13 +84,15 @@ def _timm(mix: Any) -> tuple[Mix, SoftLabels]:
         raise ValueError("mix cannot be timm's 'half' mode, which would drop half the samples")
     if not is_untouched(mix):
         raise NotNative("it has replaced methods; without them it would be native")
-    both = [Method(False, mix.mixup_alpha), Method(True, mix.cutmix_alpha)]
-    methods = tuple(Method(cuts, settings.positive(alpha)) for cuts, alpha in both if alpha > 0)
+    both = [(False, mix.mixup_alpha), (True, mix.cutmix_alpha)]
+    methods = tuple(
+        params.MixMethod(cuts, settings.positive(alpha)) for cuts, alpha in both if alpha > 0
+    )
     if not methods:
         raise ValueError("mix needs one of mixup_alpha, cutmix_alpha and cutmix_minmax")
     switch = settings.probability(mix.switch_prob)
-    native = Mix(
-        methods,
+    native = params.Mix(
+        methods=methods,
         weights=(1 - switch, switch) if len(methods) == 2 else (1.0,),
         probability=settings.probability(mix.mix_prob),
         mode=mix.mode if mix.mode in ("elem", "pair") else "batch",
@@ -106,6 +112,17 @@ def _torchvision(mix: Any) -> tuple[Mix, SoftLabels]:
     classes = {option.num_classes for option in options}
     if getters != {"_find_labels_default_heuristic"} or len(classes) > 1:
         raise NotNative("it has a labels_getter of its own, or several numbers of classes")
-    methods = tuple(Method(type(o) is v2.CutMix, settings.positive(o.alpha)) for o in options)
+    methods = tuple(
+        params.MixMethod(type(o) is v2.CutMix, settings.positive(o.alpha)) for o in options
+    )
     weights = settings.weights(chances, len(methods))
-    return Mix(methods, weights, 1.0, "batch", "v2", None, True), SoftLabels(classes.pop())
+    native = params.Mix(
+        methods=methods,
+        weights=weights,
+        probability=1.0,
+        mode="batch",
+        library="v2",
+        cut_sides=None,
+        corrects_share=True,
+    )
+    return native, SoftLabels(classes.pop())

@@ -1,4 +1,4 @@
-"""The result of translating a transform."""
+"""The plan for a transform: which of its steps the core runs, and which are left to Python."""
 
 import enum
 from collections.abc import Callable, Iterable
@@ -12,13 +12,13 @@ from torchvision import tv_tensors
 
 from stoker._base.names import step_name
 from stoker._base.stopwatch import timed
-from stoker._transforms.native.graph import NativeGraph, View
-from stoker._transforms.native.op import Size
+from stoker._transforms.native import NativeGraph, Size, View
 
 Transform = Callable[[Any], Any]
 
 
 def applied(steps: Iterable[Transform], value: Any) -> Any:
+    """Applies steps in turn, and times each for `stats()`."""
     for step in steps:
         # A native call times itself, since it may have to run the user's steps after all.
         is_native = getattr(step, "is_native", False) is True
@@ -31,14 +31,14 @@ class NotNative(Exception):
 
 
 class ImageType(enum.Enum):
-    """What torchvision would have in hand at some point of a transform."""
+    """The type that the image has at some point of a transform."""
 
     PIL = enum.auto()
     TENSOR = enum.auto()
     TV_IMAGE = enum.auto()
 
     def image(self, view: View, data: np.ndarray, height: int, width: int) -> Any:
-        """The bytes that the core wrote for one view, in this form."""
+        """Wraps the bytes that the core wrote for one view as an image of this type."""
         if self is ImageType.PIL:
             return Image.frombytes("RGB" if view.channels == 3 else "L", (width, height), data.data)
         tensor = torch.from_numpy(data).view(view.dtype).view(view.channels, height, width)
@@ -55,15 +55,15 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Tail:
-    """What is left for Python to do to one view."""
+class PythonSteps:
+    """The steps that are left for Python to apply to one view."""
 
-    form: ImageType  # in which its first step expects the image
+    form: ImageType  # the type of image that the first step expects
     steps: tuple[Transform, ...]
 
 
 class TargetStep(NamedTuple):
-    """One that changes only the target, such as SanitizeBoundingBoxes, amid the native ops."""
+    """A step that changes only the target, such as SanitizeBoundingBoxes, amid the native ops."""
 
     ops_before: int
     step: Transform
@@ -71,13 +71,15 @@ class TargetStep(NamedTuple):
 
 @dataclass(frozen=True)
 class TransformPlan:
+    """A transform as native ops, then Python steps for each view, then Python steps for all."""
+
     steps: tuple[Transform, ...]  # the user's own, all of them
     program: NativeGraph
-    # Of each view, if samples go straight into the batch, and not through Python one by one.
+    # The size of each view, if samples go straight into the batch and not through Python.
     stacked_sizes: tuple[Size, ...] | None
-    tails: tuple[Tail, ...]  # one for each view
+    tails: tuple[PythonSteps, ...]  # one for each view
     forks: bool  # A sample's image is then a tuple of its views.
-    rest: tuple[Transform, ...]  # for that image, after the tails
+    rest: tuple[Transform, ...]  # applied to that image, after the steps of each view
     joins_views: bool  # The batch has them one after another in one tensor, as timm's splits.
     placements: tuple[Placement, ...]
     # Unless None, the ops move the target's boxes too, and `rest` takes (image, target) pairs.
@@ -92,10 +94,10 @@ class TransformPlan:
         return any(tail.form is ImageType.PIL for tail in self.tails)
 
     def image(self, views: Iterable[tuple[np.ndarray, int, int]], info: dict[Any, Any]) -> Any:
-        """What `rest` is handed, from the core's views. `info` is Pillow's, for PIL images."""
+        """Turns the core's views into the input of `rest`. PIL images get `info` from Pillow."""
         images = []
-        for view, tail, made in zip(self.program.views, self.tails, views, strict=True):
-            image = tail.form.image(view, *made)
+        for view, tail, rendered in zip(self.program.views, self.tails, views, strict=True):
+            image = tail.form.image(view, *rendered)
             if tail.form is ImageType.PIL:
                 image.info = info.copy()
             images.append(applied(tail.steps, image))

@@ -5,14 +5,14 @@ from numbers import Integral, Real
 from types import FunctionType
 from typing import Any
 
-from stoker._transforms.native.op import Filters, Interval, Size
+from stoker._transforms.native import Filters, Interval, Size
 from stoker._transforms.plan.plan import NotNative
 
 MAX_SIDE = 1 << 16
 RESIZE_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # Pillow's order
 WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 
-# Far beyond any useful setting, and small enough that nothing overflows in the core.
+# This is far beyond any useful setting, and small enough that nothing overflows in the core.
 _LARGEST = 1e6
 
 _LIBRARIES = ("torchvision.", "timm.")
@@ -35,6 +35,7 @@ def _is_patched(kind: type) -> bool:
 
 
 def is_plain(step: Any, *kinds: type) -> bool:
+    """Whether a step is exactly one of these classes, and behaves as that class says."""
     return type(step) in kinds and is_untouched(step)
 
 
@@ -95,7 +96,7 @@ def size(value: Any) -> Size:
 
 
 def filter_name(mode: Any, allowed: Filters = RESIZE_FILTERS) -> str:
-    """From a name, an InterpolationMode, or one of Pillow's numbers."""
+    """Returns the core's name for a filter given as a name, InterpolationMode or Pillow number."""
     name = getattr(mode, "value", mode)
     name = dict(enumerate(RESIZE_FILTERS)).get(name, name) if isinstance(name, int) else name
     name = "nearest" if name == "nearest-exact" else name  # For Pillow they are one.
@@ -105,6 +106,6 @@ def filter_name(mode: Any, allowed: Filters = RESIZE_FILTERS) -> str:
 
 
 def filters(modes: Any, allowed: Filters = RESIZE_FILTERS) -> Filters:
-    """One mode, or several to choose from."""
+    """Returns the names of the filters to choose from, given one mode or several."""
     options = modes if isinstance(modes, list | tuple) and modes else [modes]
     return tuple(filter_name(mode, allowed) for mode in options)

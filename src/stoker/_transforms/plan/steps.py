@@ -1,7 +1,10 @@
-"""Recognises a step by its exact type, and turns it into an op."""
+"""Recognises the steps of a transform by their exact types, and turns each into an op."""
 
-from collections.abc import Callable, Iterator
+import io
+import pickle
+from collections.abc import Iterator
 from dataclasses import replace
+from types import BuiltinFunctionType
 from typing import Any
 
 import torch
@@ -9,34 +12,33 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from stoker._base.names import full_name, step_name
-from stoker._transforms.native import containers
-from stoker._transforms.native.op import Op
+from stoker._transforms.native import Op, ops
 from stoker._transforms.plan import settings, timm, torchvision
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.plan import NotNative, Transform
 from stoker._transforms.plan.settings import is_plain, is_untouched
-from stoker._transforms.plan.torchvision import Translator, both_versions
-from stoker._transforms.plan.torchvision.geometry import fixed_crops
+from stoker._transforms.plan.torchvision import Translator, both_versions, fixed_crops, translates
 
 _COMPOSITIONS = both_versions("Compose")
 _WEIGHTS_PRESET = "torchvision.transforms._presets.ImageClassification"
 _FIXED_CROPS = both_versions("FiveCrop", "TenCrop")
 _GRAYSCALES = both_versions("Grayscale")
 _NORMALIZERS = both_versions("Normalize")
+_LIBRARIES = ("torch", "timm", "stoker", "numpy", "copyreg", "functools")
 
-# For one view: ops that come first, and the user's steps after them.
+# The steps of one view: ops that come first, and the user's steps after them.
 Branch = tuple[tuple[Op, ...], list[Transform]]
 
 
 class OwnStep:
-    """The base of those in stoker.ops that stand for one op."""
+    """The base of the transforms in stoker.ops that stand for one op."""
 
-    def _lower(self, given: InputSpec) -> Op:
+    def _to_op(self, spec: InputSpec) -> Op:
         raise NotImplementedError
 
 
 class OwnFork:
-    """The base of those in stoker.ops that make several views."""
+    """The base of the transforms in stoker.ops that make several views."""
 
     _joins_views = False
 
@@ -45,7 +47,7 @@ class OwnFork:
 
 
 def flatten(transform: Any) -> Iterator[Transform]:
-    """The steps of a transform, or of a list of them, with compositions opened up."""
+    """Yields the steps of a transform, or of a list of them, with compositions opened up."""
     if transform is None:
         return
     if isinstance(transform, list | tuple) or is_plain(
@@ -74,6 +76,7 @@ def _preset_steps(preset: Any) -> list[Transform]:
 
 
 def is_known(kind: type) -> bool:
+    """Whether steps of this class can be native, given suitable settings and input."""
     return bool(_translator(kind)) or _is_value_kind(kind) or _is_fork_kind(kind)
 
 
@@ -89,22 +92,24 @@ def is_normalize(step: Any) -> bool:
 
 
 def is_fork(step: Any) -> bool:
+    """Whether a step makes several views of its image."""
     return _is_fork_kind(type(step)) and is_untouched(step)
 
 
-def branches(fork: Any, given: InputSpec) -> list[Branch]:
+def branches(fork: Any, spec: InputSpec) -> list[Branch]:
+    """Returns the steps of each view that a fork makes."""
     if isinstance(fork, OwnFork):
         return [((), steps) for steps in fork._branches()]
-    return [(ops, []) for ops in fixed_crops(fork, given)]
+    return [(crop, []) for crop in fixed_crops(fork, spec)]
 
 
-def to_op(step: Any, given: InputSpec) -> Op:
-    """Raises NotNative unless the op reproduces the step."""
+def to_op(step: Any, spec: InputSpec) -> Op:
+    """Returns the op that reproduces a step on this input, or raises NotNative."""
     kind = type(step)
     if is_known(kind) and not is_untouched(step):
         raise NotNative("it has hooks or replaced methods; without them it would be native")
     if translator := _translator(kind):
-        return translator(step, given)
+        return translator(step, spec)
     if is_normalize(step):
         raise NotNative("its mean or std is not one number for each channel")
     if _is_fork_kind(kind):
@@ -112,20 +117,21 @@ def to_op(step: Any, given: InputSpec) -> Op:
     for base in kind.__mro__[1:]:
         if is_known(base) or base in _COMPOSITIONS:
             raise NotNative(f"a subclass may behave differently; {base.__name__} itself is native")
-    raise NotNative("there is no native op for it; docs/ops.md lists those that there are")
+    raise NotNative("there is no native op for it; docs/ops.md lists the native ones")
 
 
-def given_after(step: Any, op: Op, given: InputSpec) -> InputSpec:
-    levels = given.levels
+def spec_after(step: Any, op: Op, spec: InputSpec) -> InputSpec:
+    """Returns what the next step is given, after `step`, whose op is `op`."""
+    table = spec.table
     if type(step) in _GRAYSCALES:
         # v1 leaves a tensor of one channel as it is.
-        stays = given.is_tensor and levels.channels == 1 and not isinstance(step, v2.Transform)
-        levels = levels if stays else levels.with_channels(step.num_output_channels)
-    return InputSpec(levels, op.output_size(given.size))
+        stays = spec.is_tensor and table.channels == 1 and not isinstance(step, v2.Transform)
+        table = table if stays else table.with_channels(step.num_output_channels)
+    return InputSpec(table, op.output_size(spec.size))
 
 
 def _is_own(kind: type) -> bool:
-    return kind.__module__.startswith("stoker._transforms.ops.")
+    return kind.__module__ == "stoker._transforms.ops"
 
 
 def _is_value_kind(kind: type) -> bool:
@@ -138,8 +144,8 @@ def _is_fork_kind(kind: type) -> bool:
 
 def _translator(kind: type) -> Translator | None:
     if issubclass(kind, OwnStep):
-        return kind._lower if _is_own(kind) else None
-    return _TRANSLATORS.get(kind) or timm.TRANSLATORS.get(full_name(kind))
+        return kind._to_op if _is_own(kind) else None
+    return torchvision.TRANSLATORS.get(kind) or timm.TRANSLATORS.get(full_name(kind))
 
 
 def _is_per_channel(values: Any) -> bool:
@@ -149,44 +155,67 @@ def _is_per_channel(values: Any) -> bool:
         return False
 
 
-def _inner_ops(transform: Any, given: InputSpec) -> tuple[Op, ...]:
-    """Whether these run is left to chance, so they must leave the kind of image as it was."""
-    ops = []
+def _inner_ops(transform: Any, spec: InputSpec) -> tuple[Op, ...]:
+    """Translates the steps in a random container. They must keep the image's type and channels."""
+    inner = []
     for step in flatten(transform):
         if is_plain(step, v2.Identity):
             continue
         try:
             if is_value_step(step):
                 raise NotNative("a conversion is native only if it always happens")
-            ops.append(to_op(step, given))
-            channels, given = given.levels.channels, given_after(step, ops[-1], given)
-            if given.levels.channels != channels:
+            inner.append(to_op(step, spec))
+            channels, spec = spec.channels, spec_after(step, inner[-1], spec)
+            if spec.channels != channels:
                 raise NotNative("it changes the number of channels; use RandomGrayscale")
         except NotNative as reason:
             raise NotNative(f"for its {step_name(step)}, {reason}") from reason
-    return tuple(ops)
+    return tuple(inner)
 
 
-def _random_apply(step: Any, given: InputSpec) -> Op:
-    return containers.RandomApply(settings.probability(step.p), _inner_ops(step.transforms, given))
+@translates("RandomApply")
+def _random_apply(step: Any, spec: InputSpec) -> Op:
+    return ops.RandomApply(settings.probability(step.p), _inner_ops(step.transforms, spec))
 
 
-def _random_choice(step: Any, given: InputSpec) -> Op:
-    options = tuple(_inner_ops(option, given) for option in step.transforms)
+@translates("RandomChoice")
+def _random_choice(step: Any, spec: InputSpec) -> Op:
+    options = tuple(_inner_ops(option, spec) for option in step.transforms)
     weights = settings.weights([1] * len(options) if step.p is None else step.p, len(options))
-    return containers.RandomChoice(weights, options)
+    return ops.RandomChoice(weights, options)
 
 
-def _random_order(step: Any, given: InputSpec) -> Op:
-    any_size = replace(given, size=None)
-    return containers.RandomOrder(tuple(_inner_ops(part, any_size) for part in step.transforms))
+@translates("RandomOrder")
+def _random_order(step: Any, spec: InputSpec) -> Op:
+    any_size = replace(spec, size=None)
+    return ops.RandomOrder(tuple(_inner_ops(part, any_size) for part in step.transforms))
 
 
-_CONTAINERS: dict[str, Callable[[Any, InputSpec], Op]] = {
-    "RandomApply": _random_apply,
-    "RandomChoice": _random_choice,
-    "RandomOrder": _random_order,
-}
-_TRANSLATORS = torchvision.TRANSLATORS | {
-    kind: translator for name, translator in _CONTAINERS.items() for kind in both_versions(name)
-}
+def step_identity(step: Transform) -> Any:
+    """Returns a value that stays equal for as long as a step does the same thing.
+
+    A known step is identified by its settings. Any other is identified by its `id`, so the caller
+    has to keep it alive.
+    """
+    if not is_known(type(step)):
+        return id(step)
+    file = io.BytesIO()
+    try:
+        _SettingsPickler(file).dump(step)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return object()  # This is equal to nothing else.
+    return file.getvalue()
+
+
+class _SettingsPickler(pickle.Pickler):
+    """Pickles a step's settings, so that they can be compared. The result is never loaded."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return list, ([str(value.dtype), value.tolist()],)
+        # A user's callable inside a container is identified by its `id` too.
+        has_settings = isinstance(value, type | BuiltinFunctionType) or any(
+            str(getattr(kind, "__module__", "")).startswith(_LIBRARIES)
+            for kind in (value, type(value))
+        )
+        return (int, (id(value),)) if callable(value) and not has_settings else NotImplemented

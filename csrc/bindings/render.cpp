@@ -1,0 +1,243 @@
+// Plans, and the rendering of single images on the caller's thread.
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+
+#include <atomic>
+
+#include "bindings/arrays.h"
+#include "bindings/released_gil.h"
+#include "engine/renderer.h"
+
+namespace stoker {
+namespace {
+
+// A mean and a standard deviation for each channel.
+using Normalisation = std::pair<PerChannel, PerChannel>;
+
+// Fitting a formula to a table takes far longer than making a plan, so plans share their outputs.
+struct Output {
+  Output(int channels, nb::handle dtype, bool channels_last, bool leaves_floats,
+         const nb::bytes& table, Normalisation guess, Normalisation after_erasing) {
+    if (channels != 1 && channels != kRgb)
+      throw std::invalid_argument("an output has one or three channels");
+    OutputFormat made;
+    made.channels = channels;
+    made.channels_last = channels_last;
+    made.leaves_floats = leaves_floats;
+    made.type = read_item_type(dtype);
+    std::tie(made.patch_mean, made.patch_deviation) = after_erasing;
+    if (table.size() > 0 && !leaves_floats)
+      made.set_table(to_bytes(table), guess.first, guess.second);
+    format = std::make_shared<const OutputFormat>(std::move(made));
+  }
+
+  std::shared_ptr<const OutputFormat> format;
+};
+
+// Each view is a pair of its ops and its Output.
+void make_plan(Plan* plan, nb::handle shared, nb::handle views) {
+  Plan made{read_ops(shared), {}};
+  for (nb::handle view : views)
+    made.views.push_back({read_ops(view[0]), nb::cast<const Output&>(view[1]).format});
+  if (made.views.empty()) throw std::invalid_argument("a plan needs a view");
+  new (plan) Plan(std::move(made));
+}
+
+nb::object traced_to_python(const TraceValue& traced);
+
+struct TraceConverter {
+  nb::object operator()(std::monostate) const { return nb::none(); }
+
+  template <class T>
+  nb::object operator()(const T& value) const {
+    return nb::cast(value);
+  }
+
+  nb::object operator()(const TraceValue::List& items) const {
+    nb::list list;
+    for (const TraceValue& item : items) list.append(traced_to_python(item));
+    return list;
+  }
+
+  nb::object operator()(const TraceValue::Fields& fields) const {
+    nb::dict dict;
+    for (const auto& [name, value] : fields) dict[name] = traced_to_python(value);
+    return dict;
+  }
+
+  nb::object operator()(const TraceValue::Noise& noise) const {
+    const auto [width, height] = noise.patch.box.size();
+    Buffer<float> values;
+    nb::list planes;
+    for (int c = 0; c < noise.channels; ++c) {
+      nb::list lines;
+      for (int y = 0; y < height; ++y) {
+        noise.patch.line_values(kernels_for("plain"), c, y, values.reserve(width));
+        nb::list line;
+        for (int x = 0; x < width; ++x) line.append(values.data()[x]);
+        lines.append(line);
+      }
+      planes.append(lines);
+    }
+    return planes;
+  }
+};
+
+nb::object traced_to_python(const TraceValue& traced) {
+  return std::visit(TraceConverter(), traced.value);
+}
+
+nb::list traced_draws(const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t start, int slot,
+                      int batch_size, std::pair<int, int> size) {
+  DrawnPlan drawn;
+  Trace trace;
+  draw_plan(plan, {seed, epoch, start + slot, slot, batch_size}, {size.second, size.first}, drawn,
+            &trace);
+  nb::list result;
+  for (const auto& [name, fields] : trace)
+    result.append(nb::make_tuple(name, TraceConverter()(fields)));
+  return result;
+}
+
+// A Renderer for Python to call, one image at a time.
+class CallerRenderer {
+ public:
+  using Key = std::optional<std::pair<int64_t, uint64_t>>;
+
+  CallerRenderer(const std::string& simd, IndexStore* index_store, int64_t max_pixels,
+                 CacheStore* cache, int level)
+      : renderer_(kernels_for(simd), index_store, max_pixels, {cache, CacheEntry::Form(level)}) {
+    if (cache && (level < 0 || level >= CacheEntry::kViews))
+      throw std::invalid_argument("single images cannot be cached at this level");
+  }
+
+  // Returns the views, or None if the file has to be decoded by Pillow.
+  nb::object render_file(const Plan& plan, uint64_t seed, const nb::bytes& file, int64_t max_pixels,
+                         bool upright, Key key) {
+    const InUse in_use(busy_);
+    renderer_.set_max_pixels(max_pixels);
+    renderer_.clock().start(kRead);
+    const CacheKey cache_key = key ? CacheKey{key->first, key->second} : CacheKey{};
+    ImageSource source{.encoded = {to_bytes(file)}};
+    return render(plan, seed, [&] {
+      uint64_t version;
+      if (const auto entry = renderer_.look_up(cache_key, {}, version))
+        source = ImageSource::of(*entry);
+      source.upright = upright;
+      return source;
+    });
+  }
+
+  // `file` is empty, or the one that `render_file` has just declined.
+  nb::object render_pixels(const Plan& plan, uint64_t seed, const Pixels& pixels,
+                           const nb::bytes& file) {
+    const InUse in_use(busy_);
+    renderer_.clock().start(kAugment, false);
+    const ImageSource source{.encoded = {to_bytes(file)}, .pixels = to_view(pixels)};
+    if (source.encoded.file.empty()) renderer_.cache().cancel();
+    return render(plan, seed, [&] { return source; });
+  }
+
+  // The result is empty if the file is declined, or gets no index.
+  nb::bytes index_to_store(const nb::bytes& encoded) {
+    const InUse in_use(busy_);
+    const Bytes file = to_bytes(encoded);
+    std::vector<uint8_t> index;
+    try {
+      const ReleasedGil release;
+      index = renderer_.index_to_store(file);
+    } catch (const Declined&) {
+    }
+    return nb::bytes(index.data(), index.size());
+  }
+
+  void set_index_store(IndexStore* store) {
+    const InUse in_use(busy_);
+    renderer_.set_index_store(store);
+  }
+
+  Counters take_counters() {
+    const InUse in_use(busy_);
+    return renderer_.take_counters();
+  }
+
+  const char* declined() const { return declined_; }
+
+ private:
+  // The scratch memory is used without the GIL, so a second thread would corrupt it.
+  struct InUse {
+    explicit InUse(std::atomic<bool>& flag) : busy(flag) {
+      if (busy.exchange(true))
+        throw std::runtime_error("a render context cannot be used by two threads at once");
+    }
+    ~InUse() { busy = false; }
+    std::atomic<bool>& busy;
+  };
+
+  template <class FindSource>
+  nb::object render(const Plan& plan, uint64_t seed, FindSource find_source) {
+    std::vector<OwnedImage> images;
+    try {
+      const ReleasedGil release;
+      PlanRunner& result = renderer_.render(find_source(), plan, {seed, 0, 0});
+      renderer_.clock().enter(kOutput);
+      for (size_t view = 0; view < plan.views.size(); ++view)
+        images.push_back(result.copy_out(view, *plan.views[view].output));
+      renderer_.clock().stop();
+    } catch (const Declined& declined) {
+      renderer_.clock().stop();
+      declined_ = declined.reason;
+      return nb::none();
+    }
+    nb::list views;
+    for (size_t view = 0; view < images.size(); ++view)
+      views.append(to_python(std::move(images[view]), *plan.views[view].output));
+    return views;
+  }
+
+  Renderer renderer_;
+  std::atomic<bool> busy_ = false;
+  const char* declined_ = "";
+};
+
+}  // namespace
+
+ItemType read_item_type(nb::handle dtype) {
+  // They are in the order of ItemType, whose last value is for any other.
+  constexpr std::string_view kNames[] = {"torch.uint8", "torch.float16", "torch.bfloat16",
+                                         "torch.float32", "torch.float64"};
+  return static_cast<ItemType>(std::ranges::find(kNames, nb::str(dtype).c_str()) - kNames);
+}
+
+void bind_rendering(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Output>(module, "Output")
+      .def(nb::init<int, nb::handle, bool, bool, const nb::bytes&, Normalisation, Normalisation>(),
+           "channels"_a, "dtype"_a, "channels_last"_a, "leaves_floats"_a, "table"_a, "guess"_a,
+           "after_erasing"_a)
+      .def_prop_ro("has_formula",
+                   [](const Output& output) { return output.format->formula.has_value(); });
+  nb::class_<Plan>(module, "Plan").def("__init__", &make_plan).def("draws", &traced_draws);
+  nb::class_<Counters>(module, "Counters")
+      .def_ro("index_hits", &Counters::index_hits)
+      .def_ro("index_misses", &Counters::index_misses)
+      .def_ro("cache_hits", &Counters::cache_hits)
+      .def_ro("cache_misses", &Counters::cache_misses)
+      .def_prop_ro("stage_seconds", &stage_seconds);
+  nb::class_<CallerRenderer>(module, "Renderer")
+      .def(nb::init<std::string, IndexStore*, int64_t, CacheStore*, int>(), "simd"_a,
+           "index_store"_a.none(), "max_pixels"_a, "cache"_a.none() = nb::none(), "level"_a = 0,
+           nb::keep_alive<1, 3>(), nb::keep_alive<1, 5>())
+      .def("render_file", &CallerRenderer::render_file)
+      .def("render_pixels", &CallerRenderer::render_pixels)
+      .def("sealed_index", &CallerRenderer::index_to_store)
+      .def("set_index_store", &CallerRenderer::set_index_store, nb::keep_alive<1, 2>())
+      .def("take_counters", &CallerRenderer::take_counters)
+      .def_prop_ro("declined", &CallerRenderer::declined);
+  module.attr("Runner") = module.attr("Renderer");
+}
+
+}  // namespace stoker

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <cstring>
+
+#include "base/crc32.h"
+#include "cache/checksums.h"
+#include "cache/index_store.h"
+#include "codecs/decoder.h"
+#include "jpeg/packed_bands.h"
+#include "jpeg/packer.h"
+#include "jpeg/progressive_bands.h"
+#include "jpeg/sequential_bands.h"
+#include "jpeg/window_reader.h"
+
+namespace stoker {
+
+// Decodes sequential and progressive JPEG files with the parts in jpeg/.
+//
+// The first read of a file checks all of it and builds a seek index. Later reads find the index by
+// the file's digest, and decode only the blocks under their window.
+class JpegDecoder final : public Decoder {
+ public:
+  static constexpr const char* kFormat = "JPEG";
+  static bool probe(Bytes file) { return file.size() >= 2 && file[0] == 0xFF && file[1] == 0xD8; }
+
+  explicit JpegDecoder(DecoderContext& context)
+      : context_(context),
+        sequential_(header_, context.kernels, index_),
+        progressive_(header_, context.kernels, index_),
+        packed_(context.kernels),
+        reader_(context.kernels, context.clock) {}
+
+  ImageInfo open(const Encoded& encoded, bool wants_orientation) override {
+    context_.clock.enter(kTables);
+    encoded_ = encoded;
+    bands_ = nullptr;
+    header_ = jpeg::parse_header(encoded.file);
+    orientation_ = wants_orientation ? header_.metadata.orientation() : 1;
+    return {header_.size, header_.component_count, orientation_};
+  }
+
+  RowReader& rows(Box window) override {
+    reader_.open(bands(), window);
+    return reader_;
+  }
+
+  Bytes repack() override {
+    jpeg::Bands& from = bands();
+    context_.clock.enter(kHuffman);
+    const Bytes coefficients = packer_.pack(from, orientation_);
+    open_repacked(coefficients);  // They are quicker to read than the file.
+    return coefficients;
+  }
+
+  ImageInfo open_repacked(Bytes coefficients) override {
+    orientation_ = packed_.read(coefficients);
+    bands_ = &packed_;
+    return {packed_.header().size, packed_.header().component_count, orientation_};
+  }
+
+  // A stored index is a checksum of the file and the index together, and then the index.
+  std::vector<uint8_t> index_to_store() override {
+    jpeg::IndexedBands& bands = prepared_bands();
+    if (!lay_out_index()) return {};
+    bands.build_index();
+    const Bytes index = index_.bytes();
+    const Digest checksum =
+        index_checksum(context_.kernels, context_.kernels.digest(encoded_.file), index);
+    std::vector<uint8_t> stored(sizeof checksum + index.size());
+    std::memcpy(stored.data(), &checksum, sizeof checksum);
+    std::ranges::copy(index, stored.begin() + sizeof checksum);
+    return stored;
+  }
+
+ private:
+  // Returns the coefficients of the open image. The first call for a file gets its index.
+  jpeg::Bands& bands() {
+    if (!bands_) {
+      jpeg::IndexedBands& indexed = prepared_bands();
+      find_or_build_index(indexed);
+      bands_ = &indexed;
+    }
+    return *bands_;
+  }
+
+  jpeg::IndexedBands& prepared_bands() {
+    context_.clock.enter(kTables);
+    jpeg::IndexedBands* bands = &sequential_;
+    if (header_.is_progressive()) bands = &progressive_;
+    bands->prepare();
+    return *bands;
+  }
+
+  // Returns false if the index would be too large a share of the file to be kept. Such a file is
+  // small, and so quick to index again. The whole store stays under 4% of the files' bytes.
+  bool lay_out_index() {
+    const size_t share = encoded_.file.size() * 39 / 1000;
+    const size_t allowance = share - std::min(share, IndexStore::kOverhead);
+    index_.lay_out(header_, allowance);
+    return index_.bytes().size() <= allowance;
+  }
+
+  void find_or_build_index(jpeg::IndexedBands& bands) {
+    context_.clock.enter(kLookUp);
+    IndexStore* const store = lay_out_index() ? context_.index_store : nullptr;
+    const Digest digest = store ? context_.kernels.digest(encoded_.file) : Digest{};
+    if (store && (load_stored_index(digest) || store->load(digest, index_.bytes()))) {
+      ++context_.counters.index_hits;
+      return;
+    }
+    context_.clock.enter(kIndex);
+    // Content that has an index has been checked before, so only new content needs this.
+    if (encoded_.checksum && crc32(encoded_.file) != *encoded_.checksum)
+      throw Declined{"wrong checksum"};
+    bands.build_index();
+    ++context_.counters.index_misses;
+    if (store) store->save(digest, index_.bytes());
+  }
+
+  bool load_stored_index(Digest file) {
+    const Bytes stored = encoded_.stored_index;
+    const std::span<uint8_t> index = index_.bytes();
+    Digest checksum;
+    if (stored.size() != sizeof checksum + index.size()) return false;
+    std::memcpy(&checksum, stored.data(), sizeof checksum);
+    std::ranges::copy(stored.subspan(sizeof checksum), index.begin());
+    return checksum == index_checksum(context_.kernels, file, index);
+  }
+
+  DecoderContext& context_;
+  Encoded encoded_;
+  jpeg::Header header_;
+  int orientation_ = 1;
+  jpeg::SeekIndex index_;
+  jpeg::SequentialBands sequential_;
+  jpeg::ProgressiveBands progressive_;
+  jpeg::PackedBands packed_;
+  jpeg::Bands* bands_ = nullptr;  // One of those three, once the open image is ready to be read.
+  jpeg::Packer packer_;
+  jpeg::WindowReader reader_;
+};
+
+}  // namespace stoker

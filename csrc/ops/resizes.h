@@ -1,0 +1,229 @@
+#pragma once
+
+#include <cmath>
+
+#include "ops/crops.h"
+#include "pixels/resizer.h"
+
+// Resizes, with or without a random crop before them.
+
+namespace stoker::ops {
+
+struct ResizeStep {
+  Filter filter;
+  Resampling resampling;
+
+  std::optional<Box> input_window(StepState& step) const {
+    return step.scratch.get<Resizer>().prepare(*step.kernels, step.input, step.output, filter,
+                                               resampling, step.output_window);
+  }
+
+  void apply(Canvas& canvas, StepState& step) const {
+    canvas.set_pixels(step.scratch.get<Resizer>().run(canvas.rows(), canvas.clock()));
+  }
+};
+
+inline void add_resize(StepBuilder& steps, Size to, Filter filter, Resampling resampling) {
+  if (to == steps.size()) return;
+  if (Move* move = steps.record_move(Move::kResize, Box::whole(to))) move->warp.filter = filter;
+  steps.add(ResizeStep{filter, resampling}, to);
+}
+
+inline void trace_resize(StepBuilder& steps, Size to, Filter filter) {
+  steps.trace("Resize", {{"size", TraceValue::List{to.height, to.width}},
+                         {"interpolation", name_of(filter)}});
+}
+
+// Returns the largest centred box whose aspect ratio is in the range.
+inline Box largest_centred_box(Interval ratio, Size image) {
+  const double actual = static_cast<double>(image.width) / image.height;
+  Size size = image;
+  if (actual < ratio.low) {
+    size.height = round_to_int(image.width / ratio.low);
+  } else if (actual > ratio.high) {
+    size.width = round_to_int(image.height * ratio.high);
+  }
+  return Box::at((image.width - size.width) / 2, (image.height - size.height) / 2, size);
+}
+
+// Draws the box of a RandomResizedCrop.
+inline Box random_box(Interval scale, Interval ratios, Size image, Random& random) {
+  constexpr int kAttempts = 10;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const double area =
+        static_cast<double>(image.width) * image.height * random.uniform(scale.low, scale.high);
+    const double ratio = log_uniform(ratios, random);
+    const Size size{round_to_int(std::sqrt(area * ratio)), round_to_int(std::sqrt(area / ratio))};
+    if (size.width > 0 && size.width <= image.width && size.height > 0 &&
+        size.height <= image.height) {
+      const int top = random.below(image.height - size.height + 1);
+      const int left = random.below(image.width - size.width + 1);
+      return Box::at(left, top, size);
+    }
+  }
+  return largest_centred_box(ratios, image);
+}
+
+struct Resize {
+  Size size;
+  Filter filter;
+  Resampling resampling;
+  STOKER_FIELDS(Resize, size, filter, resampling)
+
+  Traits traits() const { return {.moves_pixels = true}; }
+  MaybeSize output_size(MaybeSize) const { return size; }
+  void draw(StepBuilder& steps) const { add_resize(steps, size, filter, resampling); }
+};
+
+// Keeps the aspect ratio. With no `side`, the longer side becomes `max_side`.
+struct ResizeShorterSide {
+  std::optional<int> side, max_side;
+  Filter filter;
+  Resampling resampling;
+  STOKER_FIELDS(ResizeShorterSide, side, max_side, filter, resampling)
+
+  Traits traits() const { return {.moves_pixels = true}; }
+
+  MaybeSize output_size(MaybeSize input) const {
+    if (!input) return std::nullopt;
+    const auto scaled = [](int length, int numerator, int denominator) {
+      return round_to_int(std::floor(static_cast<double>(length) * numerator / denominator));
+    };
+    int shorter = std::min(input->width, input->height);
+    int longer = std::max(input->width, input->height);
+    if (side) {
+      longer = scaled(*side, longer, shorter);
+      shorter = *side;
+    }
+    if (max_side && (!side || longer > *max_side)) {
+      shorter = scaled(*max_side, shorter, longer);
+      longer = *max_side;
+    }
+    return input->width <= input->height ? Size{shorter, longer} : Size{longer, shorter};
+  }
+
+  void draw(StepBuilder& steps) const {
+    add_resize(steps, *output_size(steps.size()), filter, resampling);
+  }
+};
+
+struct RandomResizedCrop {
+  Size size;
+  Interval scale, ratio;
+  std::vector<Filter> filters;  // One of them is drawn for each image.
+  Resampling resampling;
+  STOKER_FIELDS(RandomResizedCrop, size, scale, ratio, filters, resampling)
+
+  Traits traits() const { return {.is_random = true, .moves_pixels = true}; }
+  MaybeSize output_size(MaybeSize) const { return size; }
+
+  void draw(StepBuilder& steps) const {
+    Random random = steps.next_random();
+    const Box box = random_box(scale, ratio, steps.size(), random);
+    const Filter filter = choice(filters, random);
+    if (steps.is_tracing()) {
+      TraceValue::Fields drawn = TraceValue::box(box);
+      if (filters.size() > 1) drawn.emplace_back("interpolation", name_of(filter));
+      steps.trace(kName, drawn);
+    }
+    add_crop(steps, box);
+    add_resize(steps, size, filter, resampling);
+  }
+};
+
+// timm's op of this name, which may also change the scale and the aspect ratio at random.
+struct ResizeKeepRatio {
+  Size size;
+  double longest;  // From 0, for the image to cover `size`, to 1, for it to fit inside.
+  std::vector<Filter> filters;
+  double scale_probability;
+  Interval scale;
+  bool scales_area;
+  double aspect_probability;
+  Interval aspect;
+  Resampling resampling;
+  STOKER_FIELDS(ResizeKeepRatio, size, longest, filters, scale_probability, scale, scales_area,
+                aspect_probability, aspect, resampling)
+
+  bool is_random() const {
+    return scale_probability > 0 || aspect_probability > 0 || filters.size() > 1;
+  }
+
+  Traits traits() const { return {.is_random = is_random(), .moves_pixels = true}; }
+  MaybeSize output_size(MaybeSize) const { return std::nullopt; }
+
+  void draw(StepBuilder& steps) const {
+    const Size image = steps.size();
+    Random random = is_random() ? steps.next_random() : Random(0);
+    const double down = double(image.height) / size.height;
+    const double across = double(image.width) / size.width;
+    const double ratio = std::max(down, across) * longest + std::min(down, across) * (1 - longest);
+    double factor = 1, stretch = 1;
+    if (random.chance(scale_probability)) {
+      factor = random.uniform(scale.low, scale.high);
+      if (scales_area) factor = 1 / std::sqrt(factor);
+    }
+    if (random.chance(aspect_probability)) stretch = std::sqrt(log_uniform(aspect, random));
+    const Size to{round_to_int(image.width * (factor * stretch) / ratio),
+                  round_to_int(image.height * (factor / stretch) / ratio)};
+    const Filter filter = choice(filters, random);
+    if (steps.is_tracing() && is_random()) trace_resize(steps, to, filter);
+    add_resize(steps, to, filter, resampling);
+  }
+};
+
+// timm's resize for NaFlex: as large as `max_patches` allows, perhaps after a random crop.
+struct ResizeToSequence {
+  Size patch;
+  int max_patches;
+  bool whole_patches;
+  std::optional<double> max_ratio;
+  std::vector<Filter> filters;
+  std::optional<Interval> crop_scale;
+  std::optional<Interval> crop_ratio;  // It is relative to the image's own aspect ratio.
+  Resampling resampling;
+  STOKER_FIELDS(ResizeToSequence, patch, max_patches, whole_patches, max_ratio, filters, crop_scale,
+                crop_ratio, resampling)
+
+  bool is_random() const { return crop_scale || filters.size() > 1; }
+
+  Traits traits() const { return {.is_random = is_random(), .moves_pixels = true}; }
+  MaybeSize output_size(MaybeSize) const { return std::nullopt; }
+
+  void draw(StepBuilder& steps) const {
+    Random random = is_random() ? steps.next_random() : Random(0);
+    if (crop_scale && crop_ratio) {
+      const double aspect = double(steps.size().width) / steps.size().height;
+      const Interval ratio{aspect * crop_ratio->low, aspect * crop_ratio->high};
+      const Box box = random_box(*crop_scale, ratio, steps.size(), random);
+      if (steps.is_tracing()) steps.trace("Crop", TraceValue::box(box));
+      add_crop(steps, box);
+    }
+    const Size to = largest_size(steps.size());
+    const Filter filter = choice(filters, random);
+    if (steps.is_tracing() && is_random()) trace_resize(steps, to, filter);
+    add_resize(steps, to, filter, resampling);
+  }
+
+  // The bounds and the precision of this search are timm's, since they show in the result.
+  Size largest_size(Size image) const {
+    double low = 1e-5 / 10, high = 100;
+    while (high - low >= 1e-5) {
+      const double middle = (low + high) / 2;
+      const Size size = scaled(image, middle);
+      const int64_t patches = int64_t{size.width / patch.width} * (size.height / patch.height);
+      (patches <= max_patches ? low : high) = middle;
+    }
+    return scaled(image, std::min(low, max_ratio.value_or(low)));
+  }
+
+  Size scaled(Size image, double scale) const {
+    const auto side = [&](int pixels, int step) {
+      const double exact = whole_patches ? step * std::ceil(pixels * scale / step) : pixels * scale;
+      return std::max(round_to_int(std::floor(exact)), step);
+    };
+    return {side(image.width, patch.width), side(image.height, patch.height)};
+  }
+};
+
+}  // namespace stoker::ops

@@ -1,0 +1,121 @@
+"""Renders single images in the C++ core, on the calling thread.
+
+`stoker.decode` and the native steps that follow a Python step come through here. They use the
+renderer that a loader's threads use for batches, in the thread's current `RenderContext`.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoker import _core
+from stoker._base.host import instruction_set
+from stoker._codecs import pillow
+from stoker._storage.cache.index import IndexLocation
+
+# Outside a loader the dataset is not known, so all share one index with room for this many files.
+_SHARED_INDEX = IndexLocation("stoker.decode", 1 << 21)
+_DEFAULT_DECODING = pillow.DecodeOptions()
+
+RenderedView = tuple[np.ndarray, int, int]  # its bytes, height and width
+
+
+class Rendered(NamedTuple):
+    """The views of one file, and Pillow's `info` if Pillow had to decode it."""
+
+    views: list[RenderedView]
+    info: dict[Any, Any] | None
+
+
+class RenderContext:
+    """What images are rendered with: a seek index, a cache, decoding options and counters.
+
+    It holds scratch memory, so only one thread may use it at a time. It must not cross a fork.
+
+    Args:
+        index: The store of seek indexes, or where to open one when a file first needs it.
+        cache: The store for files that are rendered with a `cache_key`.
+        cache_level: 0 to keep those as files, 1 as coefficients, or 2 as decoded pixels.
+        simd: The instruction set. The default is the fastest, or the one that STOKER_SIMD names.
+    """
+
+    def __init__(
+        self,
+        index: _core.IndexStore | IndexLocation | None = None,
+        decoding: pillow.DecodeOptions = _DEFAULT_DECODING,
+        cache: _core.CacheStore | None = None,
+        cache_level: int = 0,
+        simd: str | None = None,
+    ) -> None:
+        self.decoding = decoding
+        self.simd = simd or instruction_set()
+        self._unopened_index = index if isinstance(index, IndexLocation) else None
+        store = None if isinstance(index, IndexLocation) else index
+        self._renderer = _core.Renderer(self.simd, store, 0, cache, cache_level)
+
+    def render_file(
+        self,
+        file: bytes,
+        plan: _core.Plan,
+        seed: int = 0,
+        cache_key: tuple[int, int] | None = None,
+    ) -> Rendered:
+        """Runs a plan on an image file, decoding only the part that the plan needs.
+
+        A file that the core's decoders decline is decoded by Pillow, whose errors pass through.
+        `cache_key` is the file's number in the cache, and a tag that changes when the file does.
+        """
+        if self._unopened_index:
+            self._renderer.set_index_store(self._unopened_index.open(self.simd))
+            self._unopened_index = None
+        upright = self.decoding.exif_orientation
+        views = self._renderer.render_file(
+            plan, seed, file, pillow.pixel_limit(), upright, cache_key
+        )
+        if views is not None:
+            return Rendered(views, None)
+        image = pillow.decode_rgb(file, self.decoding)
+        views = self._renderer.render_pixels(plan, seed, np.asarray(image), file)
+        return Rendered(views, image.info)
+
+    def render_pixels(
+        self, pixels: np.ndarray, plan: _core.Plan, seed: int = 0
+    ) -> list[RenderedView]:
+        """Runs a plan on H x W x C bytes of one or three channels, in any layout."""
+        return self._renderer.render_pixels(plan, seed, pixels, b"")
+
+    def take_counters(self) -> _core.Counters:
+        """Returns the index and cache counts and the stage times since the last call."""
+        return self._renderer.take_counters()
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """Makes this the calling thread's current context for the length of a `with` block."""
+        outer, _thread.current = _thread.current, self
+        try:
+            yield
+        finally:
+            _thread.current = outer
+
+
+class _ThreadState(threading.local):
+    current: RenderContext | None = None
+    default: RenderContext | None = None
+    default_settings: tuple[Any, ...] = ()
+
+
+_thread = _ThreadState()
+
+
+def current_context() -> RenderContext:
+    """Returns the context that a loader has set for this thread, or else the thread's default."""
+    if _thread.current is not None:
+        return _thread.current
+    settings = (os.getpid(), instruction_set(), os.environ.get("STOKER_CACHE_DIR"))
+    if _thread.default is None or _thread.default_settings != settings:
+        _thread.default, _thread.default_settings = RenderContext(_SHARED_INDEX), settings
+    return _thread.default
