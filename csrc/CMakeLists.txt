@@ -9,7 +9,6 @@ option(STOKER_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, for tests" 
 add_library(stoker_core STATIC
   base/distributions.cpp
   boxes/matcher.cpp
-  boxes/moves.cpp
   cache/cache_store.cpp
   cache/checksums.cpp
   cache/disk_store.cpp

@@ -52,13 +52,15 @@ def render(
     inputs.set_files(plan, _FIRST, [encoded if span else b""])
     if span:
         inputs.set_spans(_FIRST, np.array([span], np.int64))
-    inputs.set_marks(np.zeros((1, 3), np.int64))
+    inputs.set_cache_keys(np.zeros((1, 3), np.int64))
+    if upright:
+        inputs.set_upright(_FIRST)
     batch = _core.Batch(inputs, [], 0, 0, 0, 0, 1)
     queue.submit(batch)
     # A new worker each time, so that no buffer is larger than it has to be.
     level = LEVELS.index("coefficients")
-    worker = _core.Worker(queue, store, simd, MAX_PIXELS, upright, shelf, level, 1 << 30)
+    worker = _core.Worker(queue, store, simd, MAX_PIXELS, shelf, level, 1 << 30)
     if worker.run(False) and (span or not worker.supply_bytes(encoded)):
         raise Declined(worker.declined)
-    pixels, height, width = batch.take_loose(0, 0)
+    pixels, height, width = batch.take_image(0, 0)
     return pixels.reshape(height, width, 3)

@@ -63,7 +63,7 @@ def _jpegs():
 
 @functools.cache
 def _stored_index(variant):
-    return _core.Runner(_BEST, None, MAX_PIXELS).sealed_index(_jpegs()[variant][0])
+    return _core.Renderer(_BEST, None, MAX_PIXELS).index_to_store(_jpegs()[variant][0])
 
 
 def _render_with(index, jpeg):

@@ -1,5 +1,5 @@
-// What follows from the draws apart from pixels: geometry, erased patches and mixing. The matching
-// of anchors is here too.
+// What follows from the draws apart from pixels: traces, geometry, erased patches and mixing. The
+// matching of anchors is here too.
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -23,29 +23,68 @@ std::span<const Corners> to_corners(const BoxArray<const float>& boxes) {
   return {reinterpret_cast<const Corners*>(boxes.data()), boxes.shape(0)};
 }
 
+nb::object traced_to_python(const TraceValue& traced);
+
+struct TraceConverter {
+  nb::object operator()(std::monostate) const { return nb::none(); }
+
+  template <class T>
+  nb::object operator()(const T& value) const {
+    return nb::cast(value);
+  }
+
+  nb::object operator()(const TraceValue::List& items) const {
+    nb::list list;
+    for (const TraceValue& item : items) list.append(traced_to_python(item));
+    return list;
+  }
+
+  nb::object operator()(const TraceValue::Fields& fields) const {
+    nb::dict dict;
+    for (const auto& [name, value] : fields) dict[name] = traced_to_python(value);
+    return dict;
+  }
+
+  nb::object operator()(const TraceValue::Noise& noise) const {
+    const auto [width, height] = noise.patch.box.size();
+    Buffer<float> values;
+    nb::list planes;
+    for (int c = 0; c < noise.channels; ++c) {
+      nb::list lines;
+      for (int y = 0; y < height; ++y) {
+        noise.patch.line_values(kernels_for("plain"), c, y, values.reserve(width));
+        nb::list line;
+        for (int x = 0; x < width; ++x) line.append(values.data()[x]);
+        lines.append(line);
+      }
+      planes.append(lines);
+    }
+    return planes;
+  }
+};
+
+nb::object traced_to_python(const TraceValue& traced) {
+  return std::visit(TraceConverter(), traced.value);
+}
+
+nb::list traced_draws(const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t start, int slot,
+                      int batch_size, std::pair<int, int> size) {
+  DrawnPlan drawn;
+  Trace trace;
+  draw_plan(plan, {seed, epoch, start + slot, slot, batch_size}, {size.second, size.first}, drawn,
+            &trace);
+  nb::list result;
+  for (const auto& [name, fields] : trace)
+    result.append(nb::make_tuple(name, TraceConverter()(fields)));
+  return result;
+}
+
 nb::dict to_dict(const Move& move) {
-  constexpr const char* kKinds[] = {"crop", "resize", "flip", "flip", "warp"};
-  nb::dict action;
-  action["kind"] = kKinds[move.kind];
+  auto action = nb::cast<nb::dict>(TraceConverter()(move.details));
+  action["kind"] = move.kind;
   action["op"] = move.op;
   action["input"] = nb::make_tuple(move.input.height, move.input.width);
-  action["output"] = nb::make_tuple(move.output.y.size(), move.output.x.size());
-  if (move.kind == Move::kCrop) {
-    action["top"] = move.pixels.y.begin;
-    action["left"] = move.pixels.x.begin;
-    action["box_top"] = move.output.y.begin;
-    action["box_left"] = move.output.x.begin;
-    action["border"] = name_of(move.border);
-  } else if (move.kind == Move::kMirror || move.kind == Move::kUpsideDown) {
-    action["horizontal"] = move.kind == Move::kMirror;
-  } else {
-    action["filter"] = name_of(move.warp.filter);
-  }
-  if (move.kind == Move::kWarp) {
-    const Matrix& m = move.warp.matrix;
-    action["matrix"] = nb::make_tuple(m[0], m[1], m[2], m[3], m[4], m[5]);
-    action["origin"] = move.warp.arithmetic == Arithmetic::kPillow ? "corner" : "centre";
-  }
+  action["output"] = nb::make_tuple(move.output.height, move.output.width);
   return action;
 }
 
@@ -62,19 +101,6 @@ class SampleDraws {
       keys_.push_back({seed, epoch, uint64_t(samples(i, 0)), int(samples(i, 1)), batch_size});
       sizes_.push_back({int(samples(i, 3)), int(samples(i, 2))});
     }
-  }
-
-  // Moves boxes through the ops from `first` up to `stop`, and returns the size after those ops.
-  std::pair<int, int> move(size_t sample, BoxArray<float> boxes, bool clamps, size_t first,
-                           size_t stop) const {
-    Size size = sizes_.at(sample);
-    for (const Move& move : draw_moves(plan_, keys_[sample], size)) {
-      if (move.op >= stop) break;
-      size = move.output.size();
-      if (move.op >= first)
-        move_boxes(move, clamps, {reinterpret_cast<Corners*>(boxes.data()), boxes.shape(0)});
-    }
-    return {size.height, size.width};
   }
 
   nb::list geometry(size_t sample) const {
@@ -147,14 +173,12 @@ void match(const Matcher& matcher, const BoxArray<const float>& boxes, float hig
 }  // namespace
 
 void bind_draws(nb::module_& module) {
+  nb::borrow<nb::class_<Plan>>(nb::type<Plan>()).def("draws", &traced_draws);
   nb::class_<SampleDraws>(module, "SampleDraws")
       .def(nb::init<const Plan&, uint64_t, uint64_t, int, const SampleDraws::Samples&>(),
            nb::keep_alive<1, 2>())
-      .def("move", &SampleDraws::move, nb::arg(), nb::arg().noconvert(), nb::arg(), nb::arg(),
-           nb::arg())
       .def("geometry", &SampleDraws::geometry)
       .def("patches", &SampleDraws::patches);
-  module.attr("Redrawn") = module.attr("SampleDraws");
   nb::class_<Mixing>(module, "Mixing")
       .def("__init__", &make_mixing)
       .def_prop_ro("partners",

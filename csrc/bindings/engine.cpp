@@ -116,7 +116,7 @@ void bind_batch(nb::module_& module) {
       .def("set_files", &Inputs::set_files, nb::keep_alive<1, 2>())
       .def("set_spans", &Inputs::set_spans)
       .def("set_upright", &Inputs::set_upright)
-      .def("set_marks", &Inputs::set_cache_keys)
+      .def("set_cache_keys", &Inputs::set_cache_keys)
       .def("set_positions", &Inputs::set_positions)
       .def("set_pixels", &Inputs::set_pixels, nb::arg(), nb::arg(), nb::arg().noconvert(),
            nb::arg(), nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>());
@@ -127,7 +127,7 @@ void bind_batch(nb::module_& module) {
            [](Batch& batch, const Mixing& mixing) {
              batch.mix_when_done(mixing.blends, mixing.size);
            })
-      .def("take_loose", &take_image)
+      .def("take_image", &take_image)
       .def("is_stale", &Batch::is_stale, WithoutGil())
       .def("image_sizes", &image_sizes)
       .def("notes", &notes)
@@ -155,14 +155,12 @@ void bind_worker(nb::module_& module) {
       .def(
           "__init__",
           [](Worker* worker, WorkQueue& queue, IndexStore* store, const std::string& simd,
-             int64_t max_pixels, bool exif_orientation, CacheStore* cache, int level,
-             int64_t max_record_bytes) {
+             int64_t max_pixels, CacheStore* cache, int level, int64_t max_record_bytes) {
             new (worker) Worker(queue, kernels_for(simd), store, max_pixels,
                                 Reader(max_record_bytes), {cache, CacheEntry::Form(level)});
-            worker->turns_all_upright = exif_orientation;
           },
-          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-          nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 7>())
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+          nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 6>())
       .def(
           "run",
           [](Worker& worker, bool wait) -> std::optional<std::pair<uint64_t, size_t>> {
@@ -190,7 +188,7 @@ void bind_worker(nb::module_& module) {
           },
           nb::arg().none())
       .def_prop_ro("has_missed", [](Worker& worker) { return worker.cache().has_missed(); })
-      .def_prop_ro("kept_file",
+      .def_prop_ro("cached_file",
                    [](const Worker& worker) {
                      return nb::bytes(worker.cached_file().data(), worker.cached_file().size());
                    })

@@ -46,62 +46,6 @@ void make_plan(Plan* plan, nb::handle shared, nb::handle views) {
   new (plan) Plan(std::move(made));
 }
 
-nb::object traced_to_python(const TraceValue& traced);
-
-struct TraceConverter {
-  nb::object operator()(std::monostate) const { return nb::none(); }
-
-  template <class T>
-  nb::object operator()(const T& value) const {
-    return nb::cast(value);
-  }
-
-  nb::object operator()(const TraceValue::List& items) const {
-    nb::list list;
-    for (const TraceValue& item : items) list.append(traced_to_python(item));
-    return list;
-  }
-
-  nb::object operator()(const TraceValue::Fields& fields) const {
-    nb::dict dict;
-    for (const auto& [name, value] : fields) dict[name] = traced_to_python(value);
-    return dict;
-  }
-
-  nb::object operator()(const TraceValue::Noise& noise) const {
-    const auto [width, height] = noise.patch.box.size();
-    Buffer<float> values;
-    nb::list planes;
-    for (int c = 0; c < noise.channels; ++c) {
-      nb::list lines;
-      for (int y = 0; y < height; ++y) {
-        noise.patch.line_values(kernels_for("plain"), c, y, values.reserve(width));
-        nb::list line;
-        for (int x = 0; x < width; ++x) line.append(values.data()[x]);
-        lines.append(line);
-      }
-      planes.append(lines);
-    }
-    return planes;
-  }
-};
-
-nb::object traced_to_python(const TraceValue& traced) {
-  return std::visit(TraceConverter(), traced.value);
-}
-
-nb::list traced_draws(const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t start, int slot,
-                      int batch_size, std::pair<int, int> size) {
-  DrawnPlan drawn;
-  Trace trace;
-  draw_plan(plan, {seed, epoch, start + slot, slot, batch_size}, {size.second, size.first}, drawn,
-            &trace);
-  nb::list result;
-  for (const auto& [name, fields] : trace)
-    result.append(nb::make_tuple(name, TraceConverter()(fields)));
-  return result;
-}
-
 // A Renderer for Python to call, one image at a time.
 class CallerRenderer {
  public:
@@ -220,7 +164,7 @@ void bind_rendering(nb::module_& module) {
            "after_erasing"_a)
       .def_prop_ro("has_formula",
                    [](const Output& output) { return output.format->formula.has_value(); });
-  nb::class_<Plan>(module, "Plan").def("__init__", &make_plan).def("draws", &traced_draws);
+  nb::class_<Plan>(module, "Plan").def("__init__", &make_plan);
   nb::class_<Counters>(module, "Counters")
       .def_ro("index_hits", &Counters::index_hits)
       .def_ro("index_misses", &Counters::index_misses)
@@ -233,6 +177,7 @@ void bind_rendering(nb::module_& module) {
            nb::keep_alive<1, 3>(), nb::keep_alive<1, 5>())
       .def("render_file", &CallerRenderer::render_file)
       .def("render_pixels", &CallerRenderer::render_pixels)
+      .def("index_to_store", &CallerRenderer::index_to_store)
       .def("sealed_index", &CallerRenderer::index_to_store)
       .def("set_index_store", &CallerRenderer::set_index_store, nb::keep_alive<1, 2>())
       .def("take_counters", &CallerRenderer::take_counters)

@@ -4,9 +4,13 @@
 #include <span>
 #include <vector>
 
-#include "boxes/moves.h"
+#include "base/geometry.h"
 
 namespace stoker {
+
+struct Corners {
+  float left, top, right, bottom;
+};
 
 // torchvision's box_iou and Matcher in one, with the same roundings and so the same ties.
 //

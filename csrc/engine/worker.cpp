@@ -85,7 +85,7 @@ void Worker::read_ahead() {
 }
 
 bool Worker::supply(ImageSource source) {
-  source.upright = turns_all_upright || batch().input(slot_).upright;
+  source.upright = batch().input(slot_).upright;
   try {
     PlanRunner& result = renderer_.render(source, batch().plan(slot_), batch().key(slot_));
     renderer_.clock().enter(kOutput);

@@ -39,8 +39,6 @@ class Worker {
   // Why the file of the open request was declined, or null if no decoder has seen it.
   const char* declined() const { return declined_; }
 
-  bool turns_all_upright = false;  // It does so whether or not the inputs ask for it.
-
  private:
   bool take_task(bool wait);
   bool load_sample();

@@ -50,9 +50,13 @@ struct FlipStep {
 // `for_boxes` is the box by which torchvision shifts coordinates, if that is not `box`.
 inline void add_crop(StepBuilder& steps, Box box, Border border = {},
                      std::optional<Box> for_boxes = {}) {
-  if (Move* move = steps.record_move(Move::kCrop, for_boxes.value_or(box))) {
-    move->pixels = box;
-    move->border = border.mode;
+  if (steps.is_recording_moves()) {
+    steps.record_move("crop", box.size(),
+                      {{"top", box.y.begin},
+                       {"left", box.x.begin},
+                       {"box_top", for_boxes.value_or(box).y.begin},
+                       {"box_left", for_boxes.value_or(box).x.begin},
+                       {"border", name_of(border.mode)}});
   }
   if (box != Box::whole(steps.size())) steps.add(CropStep{box, border}, box.size());
 }
@@ -214,7 +218,8 @@ struct Flip {
   void draw(StepBuilder& steps) const {
     if (!steps.applies(horizontal ? "RandomHorizontalFlip" : "RandomVerticalFlip", probability))
       return;
-    steps.record_move(horizontal ? Move::kMirror : Move::kUpsideDown, Box::whole(steps.size()));
+    if (steps.is_recording_moves())
+      steps.record_move("flip", steps.size(), {{"horizontal", horizontal}});
     steps.add(FlipStep{horizontal});
   }
 };

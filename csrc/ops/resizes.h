@@ -25,7 +25,7 @@ struct ResizeStep {
 
 inline void add_resize(StepBuilder& steps, Size to, Filter filter, Resampling resampling) {
   if (to == steps.size()) return;
-  if (Move* move = steps.record_move(Move::kResize, Box::whole(to))) move->warp.filter = filter;
+  if (steps.is_recording_moves()) steps.record_move("resize", to, {{"filter", name_of(filter)}});
   steps.add(ResizeStep{filter, resampling}, to);
 }
 

@@ -21,7 +21,12 @@ struct WarpStep {
 };
 
 inline void add_warp(StepBuilder& steps, const Warp& warp, Size output) {
-  if (Move* move = steps.record_move(Move::kWarp, Box::whole(output))) move->warp = warp;
+  if (steps.is_recording_moves()) {
+    steps.record_move("warp", output,
+                      {{"matrix", TraceValue::list(warp.matrix)},
+                       {"filter", name_of(warp.filter)},
+                       {"origin", warp.arithmetic == Arithmetic::kPillow ? "corner" : "centre"}});
+  }
   steps.add(WarpStep{warp}, output);
 }
 

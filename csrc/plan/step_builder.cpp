@@ -60,6 +60,10 @@ void StepBuilder::trace(std::string_view name, TraceValue::Fields fields) {
   trace_->emplace_back(name, std::move(fields));
 }
 
+void StepBuilder::record_move(const char* kind, Size output, TraceValue::Fields details) {
+  moves_->push_back({kind, outermost_op_, size(), output, std::move(details)});
+}
+
 void StepBuilder::check_size(Size output) const {
   if (output.width <= 0 || output.height <= 0) refuse("the transform leaves no pixels of");
   if (output.width >= kMaxSide || output.height >= kMaxSide)

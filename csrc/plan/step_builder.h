@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/distributions.h"
-#include "boxes/moves.h"
+#include "pixels/border.h"
 #include "pixels/patch.h"
 #include "plan/plan.h"
 #include "plan/step.h"
@@ -56,6 +56,15 @@ struct TraceValue {
 
 // The name and the drawn parameters of each random op, in the order applied.
 using Trace = std::vector<std::pair<std::string, TraceValue::Fields>>;
+
+// What one step does to coordinates, so that boxes and masks can follow the pixels.
+struct Move {
+  const char* kind;  // "crop", "resize", "flip" or "warp"
+  size_t op;         // The number of the outermost op that it is part of.
+  Size input, output;
+  TraceValue::Fields details;  // docs/core.md lists those of each kind.
+};
+using Moves = std::vector<Move>;
 
 // What a list of ops has drawn for one image.
 struct StepList {
@@ -124,11 +133,8 @@ class StepBuilder {
   void trace(std::string_view name, TraceValue::Fields fields);
   bool is_tracing() const { return trace_ != nullptr; }
 
-  // Reports that the next step moves pixels, so that boxes and masks can follow. Returns the move,
-  // for its details to be filled in, or null if none are being recorded.
-  Move* record_move(Move::Kind kind, Box output) {
-    return moves_ ? &moves_->emplace_back(Move{kind, outermost_op_, size(), output}) : nullptr;
-  }
+  // Reports how the next step moves pixels. Call it only if `is_recording_moves`.
+  void record_move(const char* kind, Size output, TraceValue::Fields details);
   bool is_recording_moves() const { return moves_ != nullptr; }
 
   // Throws std::invalid_argument with the message "<problem> an image of <width> x <height>".

@@ -101,11 +101,6 @@ class SampleDraws:
     def __init__(
         self, plan: Plan, seed: int, epoch: int, batch_size: int, samples: _Indices, /
     ) -> None: ...
-    def move(
-        self, sample: int, corners: _Floats, clamps: bool, first: int, stop: int, /
-    ) -> tuple[int, int]:
-        """Moves boxes in place through a range of ops, and returns the size after those."""
-
     def geometry(self, sample: int, /) -> list[dict[str, Any]]:
         """Returns the sample's drawn crops, resizes, flips and warps, in order."""
 
@@ -117,8 +112,6 @@ class Matcher:
     def match(
         self, boxes: _Floats, high: float, low: float, keeps_best: bool, to: _Indices, /
     ) -> None: ...
-
-Redrawn = SampleDraws
 
 class Counters:
     index_hits: int
@@ -153,7 +146,8 @@ class Renderer:
     def render_pixels(self, plan: Plan, seed: int, pixels: _Bytes, file: bytes, /) -> list[_Image]:
         """Returns the views of H x W x C pixels. `file` is empty, or the one just declined."""
 
-    def sealed_index(self, file: bytes, /) -> bytes:
+    def sealed_index(self, file: bytes, /) -> bytes: ...
+    def index_to_store(self, file: bytes, /) -> bytes:
         """Returns the seek index for a pack to store beside a file. It may be empty."""
 
     def set_index_store(self, store: IndexStore, /) -> None: ...
@@ -195,7 +189,7 @@ class Inputs:
     def set_upright(self, slots: _Indices, /) -> None:
         """Has these images turned by their EXIF orientation. Call it after setting the inputs."""
 
-    def set_marks(self, marks: _Indices, /) -> None:
+    def set_cache_keys(self, marks: _Indices, /) -> None:
         """Sets each input's cache key: its number, its tag, and whether its file is watched."""
 
     def set_positions(self, positions: _Indices, /) -> None: ...
@@ -203,7 +197,7 @@ class Inputs:
 class Batch:
     """The work on one batch.
 
-    The caller keeps `outputs` alive. If there are none, samples are kept for `take_loose`.
+    The caller keeps `outputs` alive. If there are none, samples are kept for `take_image`.
     """
 
     def __init__(
@@ -220,7 +214,7 @@ class Batch:
         """`position` and `slot` are those of the first input."""
 
     def mix_when_done(self, mixing: Mixing, /) -> None: ...
-    def take_loose(self, slot: int, view: int, /) -> _Image: ...
+    def take_image(self, slot: int, view: int, /) -> _Image: ...
     def is_stale(self) -> bool: ...
     def image_sizes(self) -> _Indices: ...
     def notes(self) -> dict[int, bytes]: ...
@@ -289,7 +283,6 @@ class Worker:
         store: IndexStore | None,
         simd: str,
         max_pixels: int,
-        exif_orientation: bool,
         cache: CacheStore | None,
         level: int,
         max_record_bytes: int,
@@ -308,7 +301,7 @@ class Worker:
     @property
     def has_missed(self) -> bool: ...
     @property
-    def kept_file(self) -> bytes: ...
+    def cached_file(self) -> bytes: ...
     def skip(self) -> None: ...
     @property
     def declined(self) -> str: ...

@@ -147,6 +147,7 @@ def test_each_of_timms_ops_has_timms_strength(name, monkeypatch):
             for radius in radii:
                 monkeypatch.setattr(auto_augment.random, "uniform", lambda *_, r=radius: r)
                 theirs.add(T.PILToTensor()(step(Image.fromarray(pixels))).numpy().tobytes())
+        monkeypatch.undo()
         assert {image.numpy().tobytes() for image in loader.batch_at(0, 0)[0]} == theirs
 
 

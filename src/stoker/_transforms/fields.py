@@ -100,7 +100,7 @@ def fixed_size(steps: Sequence[Transform]) -> Size | None:
 
 
 def move_fields(
-    plan: TransformPlan, target: Any, draws: _core.Redrawn, image_size: Size, orientation: int
+    plan: TransformPlan, target: Any, draws: _core.SampleDraws, image_size: Size, orientation: int
 ) -> Any:
     """Applies the native steps to a target, with the parameters that were drawn for its image.
 

@@ -6,7 +6,7 @@ import torch
 
 from stoker import _core
 from stoker._base.tensors import copy_to
-from stoker._transforms.native.graph import View
+from stoker._transforms.native import View
 
 
 class Patches(NamedTuple):
@@ -16,7 +16,7 @@ class Patches(NamedTuple):
     values: torch.Tensor
 
     @classmethod
-    def of(cls, draws: _core.Redrawn, simd: str, view: int = 0) -> "Patches":
+    def of(cls, draws: _core.SampleDraws, simd: str, view: int = 0) -> "Patches":
         places, values = draws.patches(simd, view)
         return cls(places.tolist(), torch.from_numpy(values))
 
@@ -44,7 +44,7 @@ def floats_of(images: torch.Tensor, view: View) -> torch.Tensor:
 
 
 def looked_up(images: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
-    """`table` has 256 items for each channel of the N x C x H x W bytes, whose layout is kept.
+    """Maps N x C x H x W bytes through a table of 256 items per channel, keeping their layout.
 
     Unlike arithmetic, a lookup gives the same bits on every device, and it takes two kernels.
     """

@@ -18,8 +18,7 @@ from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, targets_at
 from stoker._sources.source_set import Locations
 from stoker._sources.stored import FileSource, RecordBatch
-from stoker._transforms.native.graph import View
-from stoker._transforms.native.op import Size
+from stoker._transforms.native import Size, View
 from stoker._transforms.plan.plan import TransformPlan
 
 
@@ -132,12 +131,12 @@ class NativeBatch:
         height, width = self._image_sizes[slot]
         return height, width
 
-    def redrawn(self, slot: int) -> _core.Redrawn:
+    def draws_of(self, slot: int) -> _core.SampleDraws:
         """Returns the random parameters with which the core rendered a sample."""
         seed, epoch, positions, first_slot, batch_size = self.keys
         position = self.step.start + slot if positions is None else positions[slot]
         sample = np.array([(position, first_slot + slot, *self.image_size(slot))], np.int64)
-        return _core.Redrawn(self.plans[self.part(slot)], seed, epoch, batch_size, sample)
+        return _core.SampleDraws(self.plans[self.part(slot)], seed, epoch, batch_size, sample)
 
     def cache_note(self, slot: int, info: dict[Any, Any] | None) -> bytes | None:
         """Returns what a cache keeps beside a sample that Python supplied, or None if it cannot."""

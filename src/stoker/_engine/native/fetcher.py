@@ -152,7 +152,7 @@ class _RenderedSamples:
         spec, redone = self._spec, self._redone
         if not (spec.plan.program.leaves_floats and any(p.program.erases for p in spec.plans)):
             return []
-        drawn = [redone[s].redrawn(0) if s in redone else self._batch.redrawn(s) for s in slots]
+        drawn = [redone[s].draws_of(0) if s in redone else self._batch.draws_of(s) for s in slots]
         return [
             Patches.joined([Patches.of(own, spec.simd, view) for own in drawn])
             for view in range(len(spec.plan.program.views))
@@ -174,7 +174,7 @@ class _RenderedSamples:
         orientation = batch.orientation(slot, decoding) if decoding.exif_orientation else 1
         size = batch.image_size(slot)
         try:
-            return move_fields(plan, target, batch.redrawn(slot), size, orientation)
+            return move_fields(plan, target, batch.draws_of(slot), size, orientation)
         except ValueError as error:
             raise sample_error(batch.step.indices[slot], batch.name(slot), error) from error
 
@@ -186,7 +186,7 @@ class _RenderedSamples:
             raise sample_error(batch.step.indices[slot], batch.name(slot), error) from error
         plan = spec.plans[part]
         views = range(len(plan.program.views))
-        return plan.image([batch.core.take_loose(slot, view) for view in views], info)
+        return plan.image([batch.core.take_image(slot, view) for view in views], info)
 
 
 def _plain_targets(batch: NativeBatch) -> Any:

@@ -155,7 +155,7 @@ class NativeThreads:
             if self._spec.decoding[part].exif_orientation:
                 inputs.set_upright(slots)
         if locations.marks is not None:
-            inputs.set_marks(locations.marks)
+            inputs.set_cache_keys(locations.marks)
         return inputs, targets
 
 
@@ -180,7 +180,7 @@ class _Shared:
 
     def new_worker(self, cache: CacheClient | None) -> _core.Worker:
         spec = self._spec
-        settings = (spec.simd, pixel_limit(), False)
+        settings = (spec.simd, pixel_limit())
         store, level = (cache.file.store, cache.level) if cache else (None, 0)
         return _core.Worker(self.queue, self.index, *settings, store, level, limits.record_size())
 
@@ -227,7 +227,7 @@ class _Shared:
         source, row = batch.locations.place(slot)
         if isinstance(source, Arrays):  # It has failed in the core, and this raises the error.
             return worker.supply_pixels(pixels_of(source)[row], b"")
-        image: object = worker.kept_file
+        image: object = worker.cached_file
         if not image:
             start = time.perf_counter()
             image, batch.targets[slot], batch.names[slot] = source.record(row)

@@ -15,8 +15,8 @@ from stoker import _core
 from stoker._base.host import instruction_set
 from stoker._base.seeding import draw_seed
 from stoker._codecs import pillow
-from stoker._engine.device.floats import Patches
 from stoker._transforms import timm_policies as tables
+from stoker._transforms.floats import Patches
 from stoker._transforms.native import Filters, NativeGraph, Normalising, Op, ops
 from stoker._transforms.plan import settings
 from stoker._transforms.plan.input_spec import InputSpec, LookupTable

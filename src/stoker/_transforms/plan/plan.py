@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,13 +62,6 @@ class PythonSteps:
     steps: tuple[Transform, ...]
 
 
-class TargetStep(NamedTuple):
-    """A step that changes only the target, such as SanitizeBoundingBoxes, amid the native ops."""
-
-    ops_before: int
-    step: Transform
-
-
 @dataclass(frozen=True)
 class TransformPlan:
     """A transform as native ops, then Python steps for each view, then Python steps for all."""
@@ -82,8 +75,6 @@ class TransformPlan:
     rest: tuple[Transform, ...]  # applied to that image, after the steps of each view
     joins_views: bool  # The batch has them one after another in one tensor, as timm's splits.
     placements: tuple[Placement, ...]
-    # Unless None, the ops move the target's boxes too, and `rest` takes (image, target) pairs.
-    target_steps: tuple[TargetStep, ...] | None = None
 
     @property
     def has_python_steps(self) -> bool:

@@ -1,3 +1,0 @@
-from stoker._transforms.floats import Patches
-
-__all__ = ["Patches"]
