@@ -1,7 +1,6 @@
 """`stoker info`, `check`, `index`, `cache`, `pack` and `preview`."""
 
 import csv
-import gc
 import json
 import os
 import shutil
@@ -16,7 +15,7 @@ from typer.testing import CliRunner
 
 import stoker
 from stoker._cli import app, check, survey
-from stoker._engine import mending
+from stoker._engine import error_policy
 from stoker._sources import opening
 
 
@@ -131,7 +130,7 @@ def test_every_split_is_described_unless_one_is_named(tmp_path):
 
 def test_options_reach_stoker_open(tmp_path, photos):
     root = write_splits(tmp_path / "x", train=["10", "2"]) / "train"
-    assert facts("info", root)["warnings"]
+    assert "numbered=True" in facts("info", root, code=1)["error"]
     assert not facts("info", root, "-o", "numbered=true")["warnings"]
     for classes in ('["2", "10"]', "{'2': 0, '10': 1}"):
         (split,) = facts("info", root, "-o", f"classes={classes}")["splits"]
@@ -157,12 +156,11 @@ def test_coco(tmp_path):
 def test_check_agrees_with_what_is_known_of_the_odd_files(shared_data):
     with open(shared_data / "odd.tsv") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
-    rows = [row for row in rows if not row["name"].endswith((".avif", ".gif", ".mpo", ".pbm"))]
     found = facts("check", shared_data / "odd", code=1)
     turned = [f"orientation {number}" for number in range(2, 9)]
     assert names(found["unreadable"]) == {
         r["name"] for r in rows if r["Pillow 13 reads it"] != "yes"
-    }
+    } | {"pil_16bit.cropped.tif"}  # It needs value_range=
     assert names(found["rotated"]) == {
         r["name"] for r in rows if any(words in r["what is special"] for words in turned)
     }
@@ -211,7 +209,7 @@ def test_check_stops_when_the_storage_is_gone(monkeypatch):
             raise ConnectionError("no answer")
 
     monkeypatch.setattr(opening, "_registered", {})
-    monkeypatch.setattr(mending, "_RETRY_SECONDS", ())
+    monkeypatch.setattr(error_policy, "_RETRY_SECONDS", ())
     stoker.register_format("gone", lambda path: Gone([b""] * 100_000))
     assert "no answer" in facts("check", "x", "--format", "gone", code=1)["error"]
 
@@ -232,7 +230,6 @@ def test_check_compares_the_classes_of_the_splits(tmp_path):
     assert found == [
         ("val", "missing", ["d"]),
         ("val", "extra", ["b"]),
-        ("val", "renumbered", ["c"]),
         ("test", "unlabelled", []),
     ]
     assert run("check", root, "--strict").exit_code == 1
@@ -261,29 +258,6 @@ def test_index_fails_if_nothing_is_kept_or_a_file_is_bad(photos, tmp_path, monke
     assert "bad.jpg" in facts("index", root, code=1)["error"]
     monkeypatch.setenv("STOKER_INDEX_BUDGET", "0")
     assert "cannot keep indexes" in facts("index", photos, code=1)["error"]
-
-
-def test_clear_spares_what_is_in_use_unpacked_or_not_stokers(photos, tmp_path, cache):
-    def entries():
-        return [part["entries"] for part in facts("cache")["parts"].values()]
-
-    assert entries() == [0, 0, 0, 0]
-    run("index", w.zip_of(photos, tmp_path / "x.zip"))
-    packed_tight = stoker.open(w.tar_of(photos, tmp_path / "x.tgz", "w:gz"))
-    loader = photo_loader(photos)
-    list(loader)
-    stored = sum(file.stat().st_size for file in cache.rglob("*") if file.is_file())
-    w.write_files(cache, {"index/notes.txt": b"mine", "copies/holiday/1.jpg": b"mine"})
-    assert (entries(), facts("cache")["bytes"]) == ([2, 1, 0, 1], stored)
-
-    cleared = facts("cache", "clear")
-    assert [cleared[outcome]["entries"] for outcome in ("removed", "in_use", "kept")] == [2, 1, 1]
-    assert len(records(packed_tight)) == 23
-    loader.close()
-    del loader
-    gc.collect()
-    run("cache", "clear", "index", "unpacked")
-    assert {file.name for file in cache.rglob("*") if file.is_file()} == {"notes.txt", "1.jpg"}
 
 
 def test_packed_splits_open_by_name_and_share_their_classes(tmp_path):

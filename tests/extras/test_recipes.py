@@ -198,7 +198,7 @@ def test_numbered_test_folders_get_their_numbers(tmp_path, form, packed):
     other = write_classes(tmp_path / "v2", map(form.format, numbers))
     if packed:
         stoker.pack(stoker.open(other, numbered=False), other := tmp_path / "v2.lmdb")
-    with pytest.warns(UserWarning, match="no images: 12, 9$"):
+    with pytest.warns(UserWarning, match="no images: n09, n12$"):
         _, val, classes = get_loaders(tmp_path / "data", test_dir=other, **SMALL)
     folders = [int(trace.name.split("/")[-2]) for trace in val.trace(0, 0)]
     assert (ids(val), sorted(folders), classes) == (folders, numbers, 13)

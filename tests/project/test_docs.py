@@ -1,10 +1,15 @@
 """Runs the code blocks of the manual, those of a page in order, and follows its links."""
 
+import argparse
 import os
 import re
+import runpy
 import shlex
 import shutil
 import socket
+import subprocess
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +19,7 @@ import torch.distributed as dist
 import writers as w
 from coco_data import write_coco
 from support import ROOT, make_jpeg, noise, write_photos
+from torch.distributed import run as torchrun
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 from typer.testing import CliRunner
@@ -23,14 +29,7 @@ from stoker._cli import app, timing
 from stoker._sources import opening
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-# Commands that would take minutes here, and what runs them.
-ELSEWHERE = {
-    "pip install .": "scripts/test-install",
-    "scripts/test": ".ci/run",
-    "python examples/train_cifar.py": "tests/test_examples.py",
-    "torchrun": "tests/test_examples.py",
-}
-# It needs a cluster, so tests/test_ray.py runs its blocks.
+# It needs a cluster, so the tests of Ray run its blocks.
 ON_A_CLUSTER = "ray.md"
 
 
@@ -91,12 +90,74 @@ def with_local_servers(code, request):
     return code.replace("s3://bucket", "s3://manual")
 
 
+class Parsed(BaseException):
+    """Stops a script once it has accepted its arguments."""
+
+
+def parse_only(script, *arguments):
+    """Runs a script up to its argument parser. Training takes minutes, and has tests of its own."""
+    parse = argparse.ArgumentParser.parse_args
+
+    def parse_and_stop(parser):
+        raise Parsed(parse(parser))
+
+    with (
+        mock.patch.object(argparse.ArgumentParser, "parse_args", parse_and_stop),
+        mock.patch.object(sys, "argv", [script, *arguments]),
+        pytest.raises(Parsed),
+    ):
+        runpy.run_path(str(ROOT / script), run_name="__main__")
+
+
+def check_torchrun(*arguments):
+    parsed = torchrun.get_args_parser().parse_args(arguments)
+    parse_only(parsed.training_script, *parsed.training_script_args)
+
+
+def check_pip(verb, *requirements):
+    """scripts/test-install does the real installation."""
+    assert verb == "install"
+    project = (ROOT / "pyproject.toml").read_text()
+    for requirement in requirements:
+        match = re.fullmatch(r"-e|\.(?:\[(.*)\])?", requirement)
+        assert match, requirement
+        for extra in match[1].split(",") if match[1] else ():
+            assert re.search(rf"^{extra} = \[", project, re.MULTILINE), extra
+
+
+def check_script(name, *arguments):
+    """The scripts run these very tests, so they are only checked for their syntax and options."""
+    assert os.access(ROOT / name, os.X_OK)
+    subprocess.run(["bash", "-n", ROOT / name], check=True)
+    for argument in arguments:
+        assert argument in (ROOT / name).read_text() or (ROOT / argument).exists()
+
+
 def run_command(command):
-    if runner := next((ELSEWHERE[start] for start in ELSEWHERE if command.startswith(start)), None):
-        assert (ROOT / runner).exists()
-        return
     program, *arguments = shlex.split(command, comments=True)
-    assert program == "stoker"
+    if program.startswith("scripts/"):
+        check_script(program, *arguments)
+    else:
+        runners = {"python": parse_only, "torchrun": check_torchrun, "pip": check_pip}
+        (runners | {"stoker": run_stoker})[program](*arguments)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python examples/train_cifar.py data --no-such-option",
+        "torchrun --nproc-per-node 8 examples/no_such_script.py",
+        "pip install .[no-such-extra]",
+        "scripts/no-such-script",
+    ],
+)
+def test_a_wrong_command_is_noticed(command):
+    with pytest.raises((AssertionError, FileNotFoundError, SystemExit)):
+        run_command(command)
+
+
+def run_stoker(*given):
+    arguments = list(given)
     if arguments[0] == "bench":
         arguments += ["--images=4", "--batch-size=2", "--rounds=1"]
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)

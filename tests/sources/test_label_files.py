@@ -65,6 +65,8 @@ LINES = '{"file_name": "p.jpg", "label": "cat"}\n{"file_name": "q.jpg", "label":
         ("images/cat/p.jpg images/dog/q.jpg", {"images_txt": "1 cat/p.jpg\n2 dog/q.jpg"}, {}),
         ("cat/p.jpg dog/q.jpg", {"metadata_csv": "source,year\nweb,2020"}, {}),
         ("data/cat/p.jpg data/dog/q.jpg", {}, {}),
+        ("train/cat/p.jpg train/dog/q.jpg", {}, {}),
+        ("train/p.jpg train/q.jpg", {"train__metadata_jsonl": LINES}, {}),
     ],
 )
 def test_the_labels_beside_the_images_are_read(tmp_path, images, texts, options):
@@ -100,6 +102,8 @@ def test_roboflows_classes_file(tmp_path):
         ("images/p.jpg", {"labels__p_txt": "0 .5 .5 .1 .1"}, "labels/"),
         ("JPEGImages/p.jpg", {"Annotations__p_xml": "<annotation/>"}, "Annotations/"),
         ("a/images/p.jpg a/masks/p.png", {}, "a/masks/"),
+        ("a/images/p.jpg b/images/p.jpg", {"a__labels__p_txt": "0"}, "a/labels/"),
+        ("a/p.jpg b/p.jpg", {"a__metadata_csv": "file_name,label\np.jpg,cat"}, "a/metadata.csv"),
         ("p.jpg", {"p_xml": "<annotation/>"}, "p.xml"),
         ("p.jpg", {"p_txt": "a caption"}, "p.txt"),
         ("jpg/p.jpg", {"imagelabels_mat": ""}, "imagelabels.mat"),
@@ -116,6 +120,12 @@ def test_labels_that_are_not_read_are_named(tmp_path, images, texts, culprit):
         ):
             stoker.open(data)
         assert targets(stoker.open(data, labels="none")) == [-1] * images.count(".jpg")
+
+
+def test_a_class_map_does_not_hide_unread_labels(tmp_path):
+    root = tree(tmp_path, "images/p.jpg", labels__p_txt="0 .5 .5 .1 .1")
+    with pytest.raises(stoker.DataError, match="labels/ seems to hold labels"):
+        stoker.open(root, classes=["cat", "dog"])
 
 
 def test_a_list_beside_the_folder_is_named(tmp_path):
@@ -157,6 +167,14 @@ def test_cocos_root(tmp_path):
     for split in ("val", "val2017"):
         assert box_labels(stoker.open(root, split=split)) == [3]
         assert box_labels(stoker.open(root, split=split, remap=True)) == [1]
+
+
+def test_categories_that_are_not_listed_keep_their_place_in_all_splits(tmp_path):
+    unlisted = json.loads(coco(categories=[(1, "a"), (2, "b")])) | {"categories": []}
+    root = tree(
+        tmp_path, "p.jpg", train_json=json.dumps(unlisted), val_json=coco(categories=[(2, "2")])
+    )
+    assert box_labels(stoker.open(root / "val.json", remap=True)) == [1]
 
 
 def test_a_real_coco_root(shared_data):

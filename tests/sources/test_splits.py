@@ -81,6 +81,13 @@ def test_all_splits_have_one_class_map(tmp_path, write, held_out):
             assert [expected[label] for label in targets(source)] == names[split]
 
 
+@pytest.mark.parametrize("write", [as_folder, as_tar, as_hub_folder])
+def test_remote_splits_have_one_class_map(site, write):
+    folder, url, _ = site
+    write(folder, "train", "abc")
+    assert targets(stoker.open(url + write(folder, "val", "c").name)) == [2]
+
+
 @pytest.mark.parametrize("listed", ["train", "val"])
 def test_a_listed_split_and_one_of_folders_agree(tmp_path, listed):
     for split, classes in (("train", "abc"), ("val", "bc")):

@@ -16,6 +16,8 @@ from PIL import Image
 from torchvision.datasets.folder import pil_loader
 
 import stoker
+from stoker._base.host import default_workers
+from stoker._base.limits import size_text
 from stoker._base.progress import progress
 from stoker._cli import timing
 from stoker._cli.data import Request, Split, holds_images
@@ -30,7 +32,6 @@ from stoker._cli.workloads import (
     spread_over,
     write_photo,
 )
-from stoker._loader.stats import size_text
 
 # With fewer, DataLoader's workers would spend much of each epoch idle.
 _BATCHES_PER_WORKER = 4
@@ -54,7 +55,7 @@ def run_bench(
     rounds: int,
 ) -> Report:
     workloads = _workloads(recipe, resolution)
-    workers = workers or stoker.Loader([]).num_workers
+    workers = workers or default_workers()
     images = images or _BATCHES_PER_WORKER * workers * batch_size
     with ExitStack() as stack:
         # The user's data is opened with the real cache, which may have its offsets.

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import stoker
+from stoker._base.limits import size_text
 from stoker._cli.data import Request, Split
 from stoker._cli.report import Block, Heading, Report, counted, percent
 from stoker._cli.survey import Labels, Surveyed, listed_labels, survey
-from stoker._loader.stats import size_text
 
 _SHOWN = 4
 _MODES = {"L": "grey", "LA": "grey with alpha", "1": "1-bit", "P": "palette", "I;16": "16-bit grey"}

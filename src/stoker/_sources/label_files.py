@@ -66,7 +66,8 @@ def find(
             raise _several(root, files)
         if files:
             return LabelFile("list", files[0], _EXPORTS[files[0].name.lower()] | rest)
-    if has_classes or not scan(descent.top).images:
+    has_files = any(scan(level).label_files for level in levels)
+    if has_classes or not has_files or not scan(descent.top).images:
         return None
     return _named_list(root, scan, set(images_in(descent.top)), descent, options.split)
 
@@ -176,7 +177,7 @@ def check_none_is_ignored(
         folder: The root, and a way to list its images. Without it the tree is in an archive, and
             files are judged by their names alone.
     """
-    if options.labels is not None or options.classes:
+    if options.labels is not None or (options.classes and found.classes):
         return
     are_pieces = all(_PIECE_WORDS.intersection(splits.words_of(name)) for name in found.classes)
     is_labelled = len(found.classes) > 1 and not are_pieces
@@ -192,23 +193,25 @@ def check_none_is_ignored(
     def lists_images(file: Location) -> bool:
         return _lists_images(file.name, _head(file), images())
 
-    for level in descent.inner if is_labelled else descent.outer + descent.inner:
+    def holds_labels(level: str, name: str) -> bool:
+        lower, is_above = name.lower(), level in descent.outer
+        if is_labelled and (folder is None or level not in descent.inner):
+            return layout.is_export(name)
+        if folder is None:
+            return bool(_SAYS_LABELS.search(lower)) or lower.endswith(TABLE_ENDINGS[:3])
+        file = folder[0] / posixpath.join(level, name)
+        if is_labelled:
+            return lower.startswith("labels.") and lists_images(file)
+        return (not is_above and bool(_SAYS_LABELS.search(lower))) or lists_images(file)
+
+    levels = descent.inner if is_labelled else descent.outer + descent.inner
+    for level in dict.fromkeys([*levels, *(path for path, _ in found.folders)]):
         for name in filter(is_for_this_split, scan(level).label_files):
-            path, lower = posixpath.join(level, name), name.lower()
-            if folder is None and is_labelled:
-                counts = lower in _EXPORTS or lower.endswith(".coco.json")
-            elif folder is None:
-                counts = bool(_SAYS_LABELS.search(lower)) or lower.endswith(TABLE_ENDINGS[:3])
-            elif is_labelled:
-                counts = lower.startswith("labels.") and lists_images(folder[0] / path)
-            else:
-                is_named = level in descent.inner and bool(_SAYS_LABELS.search(lower))
-                counts = is_named or lists_images(folder[0] / path)
-            if counts and "submission" not in lower:
-                raise layout.unread_labels(place, path)
+            if "submission" not in name.lower() and holds_labels(level, name):
+                raise layout.unread_labels(place, posixpath.join(level, name))
     if is_labelled:
         return
-    for level in descent.outer:
+    for level in levels:
         for name in filter(layout.holds_annotations, scan(level).folders):
             if is_for_this_split(name):
                 raise layout.unread_labels(place, posixpath.join(level, name, ""))
@@ -222,9 +225,10 @@ def check_none_is_ignored(
 
 def _files_beside(root: Location) -> Iterator[Location]:
     """Yields the lists beside a local folder, such as Kaggle's `train.csv` beside `train/`."""
-    if root.is_remote or not os.access(root.parent.path, os.R_OK):
-        return
     kind = splits.kind_in(root.name)
+    is_part_of_a_dataset = kind is not None or layout.holds_images(root.name)
+    if root.is_remote or not is_part_of_a_dataset or not os.access(root.parent.path, os.R_OK):
+        return
     for file in root.parent.children(_NEIGHBOURS):
         is_list = (
             file.name.lower().endswith(TABLE_ENDINGS) and "submission" not in file.name.lower()

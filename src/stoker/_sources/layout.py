@@ -166,7 +166,7 @@ def descend(
     start: str = "",
     is_wrapper: Callable[[str], bool] | None = None,
 ) -> Descent:
-    """Enters the chosen split, an `images/` folder, and a doubled folder such as `train/train`.
+    """Enters the chosen split, an `images/` folder, and a folder that only wraps the data.
 
     In an archive, a folder that is alone is entered too, if `is_wrapper` says so of its path.
     """
@@ -187,19 +187,35 @@ def descend(
         is_other_split = split is not None and any(map(splits.kind_of, here.folders))
         if len(paths) == 1 and not is_other_split and is_wrapper and is_wrapper(paths[0]):
             inner.append(paths[0])
-        elif name := _doubled(place, scan, top) or _only_image_folder(scan, top):
+        elif name := _only_image_folder(scan, top) or (
+            "" if is_other_split else _only_folder(place, scan, top, bool(outer))
+        ):
             inner.append(posixpath.join(top, name))
         else:
             break
     return Descent(outer, inner)
 
 
-def _doubled(place: str, scan: Scan, top: str) -> str:
-    """Unpacking an archive into a folder of its own name leaves `train/train`."""
-    name = posixpath.basename(top or posixpath.normpath(place))
-    if scan(top).folders != [name]:
+def _only_folder(place: str, scan: Scan, top: str, is_in_split: bool) -> str:
+    """Returns the one folder in `top`, if it is plainly no class."""
+    if len(scan(top).folders) != 1:
         return ""
-    return name if splits.word_in(name) or scan(posixpath.join(top, name)).folders else ""
+    inside = scan(posixpath.join(top, name := scan(top).folders[0]))
+    # Unpacking an archive into a folder of its own name leaves `train/train`.
+    if name == posixpath.basename(top or posixpath.normpath(place)):
+        return name if splits.word_in(name) or inside.folders else ""
+    is_only_split = splits.kind_of(name) and inside.folders and not is_in_split
+    return name if is_only_split or any(map(is_export, inside.label_files)) else ""
+
+
+def is_export(name: str) -> bool:
+    """Tells whether a file has the name that Hugging Face or Roboflow gives its labels."""
+    return name.lower() in (
+        "metadata.csv",
+        "metadata.jsonl",
+        "_classes.csv",
+        "_annotations.coco.json",
+    )
 
 
 def _only_image_folder(scan: Scan, top: str) -> str:
@@ -273,8 +289,9 @@ def lay_out(
     names = [name for name in here.folders if options.is_class(name) or not holds_annotations(name)]
     walked = {name: sorted(_walk(scan, top, name, {here.identity})) for name in names}
     seen = [here, *(scan(path) for paths in walked.values() for path in paths)]
+    _check_nested_annotation_folders(place, scan, top, walked, options)
     filled = {
-        name: _without_masks(place, top, [path for path in paths if scan(path).images], options)
+        name: [path for path in paths if scan(path).images and not _is_annotation(top, path)]
         for name, paths in walked.items()
     }
     filled = {name: paths for name, paths in filled.items() if paths or not holds_images(name)}
@@ -311,15 +328,19 @@ def unread_labels(place: object, name: str, may_be_class: bool = False) -> Choic
     )
 
 
-def _without_masks(place: str, top: str, paths: list[str], options: TreeOptions) -> list[str]:
-    """Leaves out folders such as `masks` within a class, whose images are not samples."""
-    kept = []
-    for path in paths:
-        if not any(map(holds_annotations, path[len(top) :].strip("/").split("/")[1:])):
-            kept.append(path)
-        elif options.labels is None:
-            raise unread_labels(place, path[len(top) :].strip("/") + "/")
-    return kept
+def _is_annotation(top: str, path: str) -> bool:
+    """Tells whether a folder within a class is one like `masks`, whose images are no samples."""
+    return any(map(holds_annotations, path[len(top) :].strip("/").split("/")[1:]))
+
+
+def _check_nested_annotation_folders(
+    place: str, scan: Scan, top: str, walked: dict[str, list[str]], options: TreeOptions
+) -> None:
+    for path in (path for paths in walked.values() for path in paths[1:]):
+        if options.labels is None and _is_annotation(top, path):
+            is_paired = any(map(holds_images, scan(posixpath.dirname(path)).folders))
+            if is_paired or scan(path).images:
+                raise unread_labels(place, path[len(top) :].strip("/") + "/")
 
 
 def _check_loose_images(place: str, here: Directory, inside: int, options: TreeOptions) -> None:

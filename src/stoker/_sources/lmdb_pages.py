@@ -44,7 +44,7 @@ def is_lmdb(head: bytes) -> bool:
 
 
 def values(blob: Blob) -> list[Value]:
-    """In the order of their keys."""
+    """Lists a database's values in the order of their keys."""
     tree = _latest_tree(blob)
     numbers = [tree.root] if tree.entries else []
     for _ in range(tree.depth - 1):
@@ -87,7 +87,7 @@ class _Page(NamedTuple):
 
 
 def _pages(blob: Blob, tree: _Tree, numbers: list[int]) -> Iterator[_Page]:
-    """They lie all over the file, so on a network many are asked for at once."""
+    """Reads pages. They lie all over the file, so on a network many are requested at once."""
 
     def read(number: int) -> _Page:
         return _Page(number, blob.read(number * tree.page_size, tree.page_size))
@@ -98,7 +98,7 @@ def _pages(blob: Blob, tree: _Tree, numbers: list[int]) -> Iterator[_Page]:
 
 
 def _nodes(tree: _Tree, page: _Page, kind: int) -> list[int]:
-    """Their offsets in the page."""
+    """Returns the offsets of a page's nodes."""
     header = _HEADER_BYTES[tree.version]
     base = header if tree.version > 1 else 0
     flags, lower = struct.unpack_from("<HH", page.data, header - 6)

@@ -1,4 +1,4 @@
-"""Datasets of many files of one kind: finding the files, checking that none is lost, and scanning."""
+"""Datasets of many files of one kind: finding them, checking that none is lost, and scanning."""
 
 import itertools
 import math
@@ -56,7 +56,7 @@ def sample_shard(location: Location, endings: Endings) -> Location | None:
 
 
 def are_shards(location: Location, endings: Endings, fits: Callable[[Location], object]) -> bool:
-    """Tells whether the files have a format. A name is enough, so that damage is reported as such."""
+    """Tells whether the files have a format. A name is enough, in case one is damaged."""
     shard = sample_shard(location, endings)
     return bool(shard and shard.is_file and (shard.name.lower().endswith(endings) or fits(shard)))
 
@@ -64,7 +64,7 @@ def are_shards(location: Location, endings: Endings, fits: Callable[[Location], 
 def find_shards(
     location: Location, endings: Endings, split: str | None, allow_missing: bool = False
 ) -> list[Location]:
-    """Returns the files of one split in natural order, and checks that they are one whole series."""
+    """Returns the files of one split in natural order, and checks that they are complete."""
     files = files_of_split(location, endings, split)
     check_series(location, files, allow_missing)
     return files
@@ -87,18 +87,21 @@ def are_split(location: Location, endings: Endings, split: str) -> bool:
 def other_splits(location: Location, endings: Endings, split: str | None) -> Splits[list[Location]]:
     """Finds the files of the dataset's other splits, in the folder that was opened or beside it."""
     first = files_of_split(location, endings, split)[0]
+    if not (
+        splits.word_in("/".join(str(first).split("/")[-4:])) or splits.of_files([first.name])[0]
+    ):
+        return Splits()
     folder = first.parent if _are_named(location) else location
-    try:
+    with splits.unless_out_of_reach():
         if folder.is_folder:
             listed = _listed(folder, endings, recurse=not _are_named(location))
             if (found := _splits_among(listed, first)).others:
                 return found
-        beside = splits.siblings(location if location.is_file else folder)
-        others = {}
-        for name, other in beside.others.items():
-            others[name] = [file for _, file in _below(other, endings)] or [other] * other.is_file
-    except NoImagesError:
-        return Splits()
+    beside = splits.siblings(location if location.is_file else folder)
+    others = {
+        name: [other] if other.is_file else [file for _, file in _below(other, endings)]
+        for name, other in beside.others.items()
+    }
     return Splits(beside.own, {name: files for name, files in others.items() if files})
 
 
@@ -168,7 +171,7 @@ def _walk(
     """Yields the path and the files of each folder. Links that lead back up are not followed."""
     if folder.identity in above:
         return
-    if len(above) > limits.nesting():
+    if most is None and len(above) > limits.nesting():
         raise unreadable(folder, str(limits.too_deep("folders")))
     files, folders = list[Location](), list[Location]()
     for child in folder.children(most):

@@ -1,8 +1,9 @@
 """Splits: which one `split=` means, and where the other splits of a dataset lie."""
 
+import contextlib
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
@@ -14,6 +15,7 @@ from stoker._base.errors import (
     SeveralSplits,
     printable,
     some_of,
+    transient_error,
 )
 from stoker._storage.location import Location
 
@@ -154,26 +156,36 @@ def companions(name: str, beside: Iterable[str]) -> list[str]:
     return sorted({*found, *(other for other in names if _form(other) == _form(training[0]))})
 
 
+@contextlib.contextmanager
+def unless_out_of_reach() -> Iterator[None]:
+    """Skips a look at places that the user has no access to, as beside a signed URL.
+
+    A network error is raised, since it must not decide which class map a split gets.
+    """
+    try:
+        yield
+    except DataError as error:
+        if transient_error(error):
+            raise
+
+
 def _names_beside(location: Location) -> list[str]:
     """Lists the folder that holds a location. If it cannot be listed, tries the usual names."""
-    try:
+    with unless_out_of_reach():
         if location.parent.is_folder:
             return [child.name for child in location.parent.children()]
-    except DataError:
-        pass
     start, _, end = _form(location.name, fold=False).partition("/")
     return [start + word + end for word in ("train", "val", "test")]
 
 
 def _same_path_in(top: Location, names: list[str], word: str, new_word: str) -> Location | None:
     """Follows `names` down from another split's folder, with that split's word where it exists."""
-    try:
+    with unless_out_of_reach():
         for name in names:
             renamed = top / name.replace(word, new_word)
             top = renamed if renamed.entry else top / name
         return top if top.entry else None
-    except DataError:  # A signed URL, for example, gives access to one object only.
-        return None
+    return None
 
 
 def _last_word(name: str) -> re.Match[str] | None:

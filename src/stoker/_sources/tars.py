@@ -20,7 +20,6 @@ class Member(NamedTuple):
     name: str  # A folder's ends in a slash.
     offset: int
     size: int
-    is_link: bool = False
 
 
 _NOTHING = Member("", 0, 0)
@@ -69,7 +68,7 @@ def members(file: IO[bytes]) -> Iterator[Member]:
                 links[name] = _link_target(info)
         _check_end(file, archive.offset, name)
     for name, target in links.items():
-        yield known.get(target, _NOTHING)._replace(name=name, is_link=True)
+        yield known.get(target, _NOTHING)._replace(name=name)
 
 
 class _Info(tarfile.TarInfo):

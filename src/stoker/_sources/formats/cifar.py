@@ -166,6 +166,8 @@ class Release:
         split = present[0] if split is None else splits.pick(place, split, present)
         names = sorted((name for name in files if self._split_of(name) == split), key=natural_order)
         _check_one_release(place, names)
+        if not allow_missing:
+            _check_no_gap(place, _numbers(names))
         parts = []
         for name in names:
             with reading(place if name == place.name else f"{place}/{name}"):
@@ -312,6 +314,12 @@ def _check_one_release(place: Location, names: Sequence[str]) -> None:
         raise ChoiceNeeded(
             f"{printable(place)} has both the Python and the binary release; keep one"
         )
+
+
+def _check_no_gap(place: Location, numbers: list[int]) -> None:
+    if gaps := {number + 1 for number in numbers if number < max(numbers)} - set(numbers):
+        why = f"data_batch_{min(gaps)} is missing; allow_missing=True reads the other batches"
+        raise unreadable(place, why)
 
 
 def _check_none_is_missing(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable
-from stoker._base.fields import Boxes, Fields, Geometry, KeyPoints, Masks
+from stoker._base.fields import Boxes, Fields, KeyPoints, Masks
 from stoker._base.strings import Strings
 from stoker._sources import splits
 from stoker._sources.classes import MAX_LABEL, Classes, in_order, labels_for, read_others
@@ -31,7 +31,6 @@ class _ListedByName:
     """Leaves the targets out of the listing, since they take long to make."""
 
     files: Strings
-    fields: Fields
 
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
         return self.files.take(rows), [None] * len(rows)
@@ -75,8 +74,7 @@ def open(
         source = RemoteCoco(location, contents, targets, names, remark="with boxes")
     else:
         source = Coco(folder.path, files, targets, names)
-    source.files, source.geometry = files, Geometry.ANY if masks or keypoints else Geometry.BOXES
-    source.fields = Fields.of(boxes=Boxes)
+    source.files, source.fields = files, Fields.of(boxes=Boxes)
     if masks:
         source.fields |= Fields.of(masks=Masks)
     if keypoints:
@@ -98,7 +96,9 @@ def _labels(
             labels, names = [positions[id] for id in ids], list(named.values())
         else:
             labels = [_as_label(location, id) for id in ids]
-            count = max((_as_label(location, id) for id in named), default=-1) + 1
+            count = (
+                max((id for id in named if isinstance(id, int) and id < MAX_LABEL), default=-1) + 1
+            )
             names = [named.get(label, str(label)) for label in range(count)]
     return np.array(labels, np.int64)[table["labels"]], names
 

@@ -26,6 +26,7 @@ Id = int | str
 Category = tuple[Id, str]
 
 _CATEGORIES = re.compile(rb'"categories"\s*:\s*(?=[\[{])')
+_CATEGORY_ID = re.compile(rb'"category_id"\s*:\s*("[^"]*"|-?[0-9][0-9.]*)')
 _MAX_CATEGORIES_BYTES = 1 << 25
 # Each run is a few characters of five bits, of which all but the last have a sixth bit set.
 _PACKED_RUNS = re.compile(r"([P-o]{0,5}[0-O])+")
@@ -78,14 +79,15 @@ def scan(location: Location, _: Unpacked, *, masks: bool, keypoints: bool) -> Ta
 def scan_categories(location: Location, _: Unpacked) -> Table:
     """Finds a file's categories without parsing its annotations, which may take gigabytes."""
     data = location.read()
+    used = [_id(json.loads(text)) for text in set(_CATEGORY_ID.findall(data))]
     # If the word occurs twice, one is some other object's key, and only a parser can tell which.
     if len(starts := [match.end() for match in _CATEGORIES.finditer(data)]) == 1:
         with contextlib.suppress(ValueError):
             text = data[starts[0] : starts[0] + _MAX_CATEGORIES_BYTES].decode(errors="replace")
             listed = json.JSONDecoder().raw_decode(text)[0]
-            return {"categories": _categories({"categories": listed}, [])}
+            return {"categories": _categories({"categories": listed}, used)}
     document = json.loads(data)
-    return {"categories": _categories(document, []) if isinstance(document, dict) else []}
+    return {"categories": _categories(document, used) if isinstance(document, dict) else []}
 
 
 @dataclass(frozen=True)
