@@ -383,19 +383,3 @@ def _gathered(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.n
         return pixels.take(rows, -2, mode="clip").take(columns, -1, mode="clip")
     band = pixels[..., first : last + 1, :].take(columns, -1, mode="clip")
     return np.asarray(band.take(rows - first, -2, mode="clip"))
-
-
-class Geometry(enum.IntEnum):
-    NONE = 0
-    BOXES = 1
-    ANY = 2
-
-
-class GeometryFound(BaseException):
-    def __init__(self, kind: Geometry) -> None:
-        self.kind = kind
-
-
-def geometry_in(value: Any) -> Geometry:
-    kinds = {field.kind for field in fields_in(value)}
-    return Geometry.ANY if kinds - {Boxes} else Geometry.BOXES if kinds else Geometry.NONE
