@@ -9,6 +9,7 @@ from torchvision.transforms import v2
 
 import stoker
 
+TAKES_FILTER_NAMES = isinstance(v2.Resize(9).interpolation, str)  # Older releases do not.
 NEAREST = T.InterpolationMode.NEAREST
 FILTERS = [T.InterpolationMode.BILINEAR, T.InterpolationMode.BICUBIC, NEAREST]
 
@@ -120,7 +121,7 @@ def test_a_tall_image_is_resized_in_bands(steps):
         T.Resize(20, max_size=31),
         T.Resize([20]),
         v2.Resize(None, max_size=37),
-        v2.Resize(9, "bicubic"),
+        *([v2.Resize(9, "bicubic")] if TAKES_FILTER_NAMES else []),
         T.Resize(9, 3),
     ],
     ids=str,

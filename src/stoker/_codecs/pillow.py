@@ -9,9 +9,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from stoker._codecs import settings, wide
 from stoker._codecs.file_length import check_length
-from stoker._codecs.settings import PillowSettings as PillowSettings
 from stoker._codecs.settings import pixel_limit as pixel_limit
-from stoker._codecs.settings import truncated_files_allowed as truncated_files_allowed
 
 JPEG_START = b"\xff\xd8\xff"
 
@@ -116,11 +114,3 @@ def orientation(image: bytes | np.ndarray, decoding: DecodeOptions = _DEFAULTS) 
     with settings.truncated_files_allowed_in_thread(decoding.allow_truncated):
         found = open_image(image, decoding).getexif().get(ExifTags.Base.Orientation, 1)
     return int(found) if found in range(1, 9) else 1
-
-
-def switches() -> PillowSettings:
-    return PillowSettings.current()
-
-
-def set_switches(values: PillowSettings) -> None:
-    values.apply()
