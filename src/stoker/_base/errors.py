@@ -53,6 +53,10 @@ class CutOff(DataError, ValueError):
     """A memory-mapped file has been truncated. No one sample is at fault, so none is skipped."""
 
 
+class Refused(ConnectionError):
+    """A server has refused a request. No sample is skipped for it, since credentials can expire."""
+
+
 class WorkersStopped(RuntimeError):
     """A worker has died or timed out. The batch is not at fault, so it is not skipped."""
 
@@ -142,6 +146,11 @@ def transient_error(error: BaseException | None) -> Exception | None:
         if isinstance(cause, OSError) and cause.errno in _TRANSIENT:
             return cause
     return None
+
+
+def was_refused(error: BaseException) -> bool:
+    """Whether a server has refused the request, as opposed to being down or overloaded."""
+    return any(isinstance(cause, Refused) for cause in causes_of(error))
 
 
 def add_note(error: BaseException, note: str) -> None:

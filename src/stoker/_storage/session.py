@@ -12,7 +12,7 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from stoker._base.errors import DataError, cause_of, causes_of, import_extra
+from stoker._base.errors import DataError, Refused, cause_of, causes_of, import_extra
 from stoker._base.limits import LimitError
 from stoker._base.urls import origin_of, scrubbed
 from stoker._storage.clients import CONNECTIONS, Client, no_such_object
@@ -33,6 +33,8 @@ _WORTH_LOGGING = 10
 _FORGOTTEN_AFTER = 60
 # These errors are the file's own fault or the installation's, and a retry would not change them.
 _FINAL = (ValueError, LimitError, ImportError, DataError)
+# Besides 401 and 403, servers answer these when a signature does not fit the path.
+_REFUSALS = (400, 405)
 _NEVER_RETRIED = (FileNotFoundError, PermissionError)
 
 # The global generator's numbers belong to the user.
@@ -209,7 +211,8 @@ class Session:
             safe = type(error)(self._cause(error, url))
         else:
             tried = f" (tried {tries} times)" if tries > 1 else ""
-            safe = ConnectionError(self._cause(error, url) + tried)
+            is_refusal = isinstance(error, PermissionError) or http_status_of(error)[0] in _REFUSALS
+            safe = (Refused if is_refusal else ConnectionError)(self._cause(error, url) + tried)
         return safe.with_traceback(error.__traceback__)
 
 
