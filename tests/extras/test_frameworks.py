@@ -146,6 +146,12 @@ def test_lightning_overfits_on_one_batch_of_a_loader_that_shuffles():
     assert next(iter(loader)).tolist() != [0, 1, 2, 3]
 
 
+@pytest.mark.slow
+def test_lightning_logs_the_exact_mean_of_unequal_ranks():
+    result = torchrun(2, "lightning_mean.py")
+    assert result.stdout.count("all is well") == 2, result.stderr
+
+
 def test_accelerate_steps_at_an_epochs_end_and_leaves_out_padding():
     from accelerate import Accelerator
 

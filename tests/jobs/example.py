@@ -15,10 +15,10 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from stoker._loader.loop import Loop
+from stoker._loader.iterator import LoaderIterator
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-next_batch = Loop.__next__
+next_batch = LoaderIterator.__next__
 
 
 class Interrupted(Exception):
@@ -28,11 +28,11 @@ class Interrupted(Exception):
 def interrupt_at(how, count):
     left = [count]
 
-    def counting(loop):
-        batch = next_batch(loop)
-        left[0] -= loop._run.course.ordering.shuffle
+    def counting(iterator):
+        batch = next_batch(iterator)
+        left[0] -= iterator._state.sampler.options.shuffle
         if left[0] == 0:
-            Loop.__next__ = next_batch
+            LoaderIterator.__next__ = next_batch
             if dist.is_initialized():
                 dist.barrier()  # Rank 0 has then finished saving.
             if how == "kill":
@@ -40,7 +40,7 @@ def interrupt_at(how, count):
             raise Interrupted
         return batch
 
-    Loop.__next__ = counting
+    LoaderIterator.__next__ = counting
 
 
 name, folder, output, *actions = sys.argv[1:]

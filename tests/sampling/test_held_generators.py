@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 
+import stoker
 from stoker._base.seeding import HeldGenerators, StreamGenerators
 
 KINDS = {
@@ -118,3 +119,39 @@ def test_copies_of_a_stream_shuffle_alike_and_anew_in_each_epoch():
     assert order(0, 0, 1) == random.Random(0).random()
     assert order(0, 1, 1) == order(0, 1, 2)
     assert len({order(0, 0, 1), order(0, 1, 1), order(1, 1, 1)}) == 3
+
+
+class Drawing(Dataset):
+    def __init__(self):
+        self.rng = np.random.default_rng()
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        return self.rng.random()
+
+
+def test_a_loader_gives_the_same_new_numbers_at_any_worker_count():
+    def two_epochs(workers):
+        loader = stoker.Loader(Drawing(), 2, seed=0, num_workers=workers)
+        return torch.cat([*loader, *loader]).tolist()
+
+    assert two_epochs(None) == two_epochs(2)
+    assert len(set(two_epochs(0))) == 16
+
+
+def test_workers_that_shuffle_and_then_shard_a_stream_lose_no_row():
+    class Shuffling(IterableDataset):
+        def __init__(self):
+            self.rng, self.transform = random.Random(0), random.Random(1).random
+
+        def __iter__(self):
+            rows = self.rng.sample(range(12), 12)[torch.utils.data.get_worker_info().id :: 2]
+            return ((row, self.transform()) for row in rows)
+
+    loader = stoker.Loader(Shuffling(), None, num_workers=2)
+    (first, numbers), (second, more) = (zip(*loader, strict=True) for _ in range(2))
+    assert sorted(first) == sorted(second) == list(range(12))
+    assert first != second
+    assert len({*numbers, *more}) == 24

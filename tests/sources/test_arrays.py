@@ -159,7 +159,7 @@ def write_svhn(kind, root, monkeypatch):
         (datasets.SVHN, write_svhn),
     ],
 )
-def test_torchvisions_data_sets(kind, write, tmp_path, monkeypatch):
+def test_torchvisions_datasets(kind, write, tmp_path, monkeypatch):
     dataset = write(kind, tmp_path, monkeypatch)
     dataset.transform = T.Compose([T.Pad(2, 9), T.Resize(20), T.ToTensor(), T.Normalize(0.5, 0.2)])
     loader = native_loader(dataset, None, 8)

@@ -240,7 +240,7 @@ def test_a_new_transform_reaches_the_workers(photos, persistent):
     assert len(next(iter(loader))[0]) == 3
 
 
-def test_a_data_set_is_not_run_past_its_epochs_end(tmp_path):
+def test_a_dataset_is_not_run_past_its_epochs_end(tmp_path):
     def make(index):
         with open(tmp_path / "log", "a") as log:
             return log.write("x")
@@ -251,7 +251,7 @@ def test_a_data_set_is_not_run_past_its_epochs_end(tmp_path):
     assert (tmp_path / "log").read_text() == "x" * 10
 
 
-def test_the_data_set_is_not_modified(photos):
+def test_the_dataset_is_not_modified(photos):
     dataset = ImageFolder(photos, T.Compose([T.CenterCrop(8), lambda x: x]))
     before = copy.copy(vars(dataset)), list(dataset.transform.transforms), list(dataset.samples)
     list(stoker.Loader(Subset(dataset, [1, 2]), 2, target_transform=abs))
@@ -345,6 +345,7 @@ def relabelled(function):
         (ImageFolder, "__getitem__", relabelled),
         (folder.DatasetFolder, "__getitem__", relabelled),
         (ConcatDataset, "__getitem__", relabelled),
+        (Subset, "__getitems__", lambda old: lambda self, rows: old(self, rows[::-1])),
         (folder, "pil_loader", inverted),
         (Image, "open", lambda old: lambda file: old(file).rotate(90)),
     ],
@@ -382,7 +383,10 @@ def test_a_method_named_transform_is_not_taken_for_one():
 
 
 @pytest.mark.parametrize("wrap", [lambda d: d, lambda d: stoker.repeat(d, 3)])
-def test_arrays_give_the_same_samples_by_indexing(wrap):
-    dataset = stoker.sources.Arrays(np.stack([noise(9, 9, seed) for seed in range(2)]), [3, 4])
+@pytest.mark.parametrize("kind", ["arrays", "folder", "dummy-labeled-3x9x9"])
+def test_stokers_datasets_give_the_same_samples_by_indexing(photos, kind, wrap):
+    arrays = stoker.sources.Arrays(np.stack([noise(9, 9, seed) for seed in range(2)]), [3, 4])
+    dataset = {"arrays": arrays, "folder": stoker.open(photos)}.get(kind)
+    dataset = dataset or stoker.open(kind, length=3)
     dataset.transform, dataset.target_transform = CROP.transforms, lambda label: -label
     assert_as_dataloader(wrap(dataset), 0, 2)

@@ -12,6 +12,7 @@ import lmdb
 import numpy as np
 import pytest
 import writers as w
+from PIL import Image
 from support import Records, frozen, make_jpeg, noise, photo_loader, records, targets
 from torch.utils.data import ConcatDataset, Subset
 from torchvision.datasets import ImageFolder
@@ -240,7 +241,7 @@ def test_a_pack_is_stale_under_other_class_names(tmp_path):
         stoker.pack(stoker.open(path, classes=["b", "a"]), tmp_path / "x")
 
 
-def test_joined_data_sets_keep_the_classes_that_they_share(photos, tmp_path):
+def test_joined_datasets_keep_the_classes_that_they_share(photos, tmp_path):
     joined = ConcatDataset([Subset(ImageFolder(photos), [1]), stoker.open(photos)])
     assert stoker.pack(joined, tmp_path / "x").classes == ["a", "b", "c"]
     with pytest.raises(ValueError, match="different classes"):
@@ -253,3 +254,14 @@ def test_a_dataset_with_a_record_method_of_its_own_is_packed_by_that(tmp_path):
             raise AssertionError("transforms are not applied")
 
     assert stoker.pack(Both([make_jpeg(8, 8)]), tmp_path / "x").record(0).image == make_jpeg(8, 8)
+
+
+def test_a_pack_keeps_the_value_range(tmp_path):
+    (tmp_path / "data/a").mkdir(parents=True)
+    Image.fromarray(np.full((4, 4), 500, np.uint16)).save(tmp_path / "data/a/0.png")
+    source = stoker.open(tmp_path / "data", value_range=(0, 1000))
+    assert frozen(stoker.Loader(stoker.pack(source, tmp_path / "x"))) == frozen(
+        stoker.Loader(source)
+    )
+    with pytest.raises(FileExistsError, match="value range"):
+        stoker.pack(stoker.open(tmp_path / "data", value_range=(0, 600)), tmp_path / "x")

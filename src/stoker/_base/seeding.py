@@ -264,8 +264,7 @@ def _in_transforms_of(streams: list[Any], without: list[Reference]) -> list[Refe
 
 def _generators_among(references: Iterable[Reference]) -> list[Reference]:
     """Leaves out the global generators, and those that take no seed or are on an accelerator."""
-    global_ones = (random.random.__self__, np.random.random.__self__, torch.default_generator)  # type: ignore[attr-defined]
-    seen, found = set(map(id, (*global_ones, np.random.get_bit_generator()))), []
+    seen, found = set(map(id, _global_generators())), []
     for reference in references:
         value = reference.value
         if not _is_generator(value) or isinstance(value, random.SystemRandom):
@@ -276,6 +275,12 @@ def _generators_among(references: Iterable[Reference]) -> list[Reference]:
             seen.add(id(value))
             found.append(reference._replace(value=value))
     return found
+
+
+def _global_generators() -> list[Any]:
+    """Returns the objects behind the global functions, which a program may have patched."""
+    numpys = vars(np.random.mtrand)["_rand"]
+    return [vars(random)["_inst"], numpys, numpys._bit_generator, torch.default_generator]
 
 
 def _step_of(generator: Reference) -> type | None:
@@ -305,7 +310,7 @@ def _seed(generator: Any, key: bytes) -> None:
         generator.seed(bits >> 192)
     elif type(generator) is np.random.PCG64:
         # NumPy's default. Setting its state takes a tenth of the time of making a new one.
-        state = {"state": bits >> 128, "inc": bits % (1 << 128) | 1}
+        state: Any = {"state": bits >> 128, "inc": bits % (1 << 128) | 1}
         generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
     elif isinstance(generator, np.random.BitGenerator):
         generator.state = type(generator)(bits).state

@@ -7,6 +7,8 @@ import torch
 
 from stoker._loader.loader import ARGUMENTS, Loader
 
+_END = object()
+
 
 class PreparedLoader:
     """Wraps a Loader as Accelerate wraps a DataLoader. Other attributes are the Loader's."""
@@ -38,7 +40,9 @@ class PreparedLoader:
         gradient_state = self._accelerator.gradient_state
         gradient_state._add_dataloader(self)
         try:
-            for batch in (batches := iter(self.loader)):
+            batches = iter(self.loader)
+            # With a `for` statement here, a peek at this wrapper would count as an epoch.
+            while (batch := next(batches, _END)) is not _END:
                 self.end_of_dataloader = batches.is_last
                 yield (
                     send_to_device(batch, self._accelerator.device, self.pin_memory)

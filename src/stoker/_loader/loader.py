@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from multiprocessing.context import BaseContext
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import torch
 from PIL import Image
@@ -32,7 +32,12 @@ from stoker._sources.fingerprint import take_digests, take_fingerprint
 from stoker._sources.unwrapping import unwrap_dataset
 from stoker._transforms.plan.plan import Transform
 
-_Sample_co = TypeVar("_Sample_co", covariant=True)
+if TYPE_CHECKING:  # With a default, a bare `Loader` is a complete annotation too.
+    import typing_extensions
+
+    _Sample_co = typing_extensions.TypeVar("_Sample_co", covariant=True, default=Any)
+else:
+    _Sample_co = TypeVar("_Sample_co", covariant=True)
 
 
 class Loader(LoaderAttributes, Generic[_Sample_co]):
@@ -217,7 +222,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
     def __iter__(self) -> LoaderIterator:
         return LoaderIterator(self._state)
 
-    def __enter__(self) -> "Loader":
+    def __enter__(self) -> "Loader[_Sample_co]":
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -101,7 +101,7 @@ def _some_values(value: Any) -> bytes:
     if isinstance(value, torch.Tensor):
         if value.layout != torch.strided or value.is_nested or value.is_meta:
             return b""
-        flat = value.detach().reshape(-1)
+        flat: Any = value.detach().reshape(-1)
     else:
         flat = np.asarray(value).reshape(-1)
     numbers = flat[:: max(len(flat) // _VALUES, 1)].tolist()

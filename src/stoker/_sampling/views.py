@@ -64,11 +64,11 @@ class EpochSampler(_View, Sampler[int]):
         self._index_sampler.set_epoch(epoch)
 
 
-class SequentialEpochSampler(EpochSampler, SequentialSampler):  # type: ignore[misc]
+class SequentialEpochSampler(EpochSampler, SequentialSampler):  # type: ignore[override]
     """The sampler of a loader that does not shuffle. Frameworks tell that from its type."""
 
 
-class RandomEpochSampler(EpochSampler, RandomSampler):  # type: ignore[misc]
+class RandomEpochSampler(EpochSampler, RandomSampler):  # type: ignore[override]
     """The sampler of a loader that shuffles."""
 
     replacement = False

@@ -60,7 +60,7 @@ class Reader:
         try:
             image, target, name = source.record(row)
             content = image if isinstance(image, bytes) else self._stored_pixels(image)
-            index = self._runner().sealed_index(content) if content is image else b""
+            index = self._renderer().index_to_store(content) if content is image else b""
             target = plain_target(target)
             return Sample(content + index, name, target, len(content), zlib.crc32(content))
         except Exception as error:
@@ -73,11 +73,13 @@ class Reader:
         Image.fromarray(as_rgb(pixels)).save(file, "PNG", compress_level=1)
         return file.getvalue()
 
-    def _runner(self) -> _core.Runner:
-        if not hasattr(self._this_thread, "runner"):
-            self._this_thread.runner = _core.Runner(instruction_set(), None, pillow.pixel_limit())
-        runner: _core.Runner = self._this_thread.runner
-        return runner
+    def _renderer(self) -> _core.Renderer:
+        if not hasattr(self._this_thread, "renderer"):
+            self._this_thread.renderer = _core.Renderer(
+                instruction_set(), None, pillow.pixel_limit()
+            )
+        renderer: _core.Renderer = self._this_thread.renderer
+        return renderer
 
 
 def plain_target(target: Any) -> Any:
