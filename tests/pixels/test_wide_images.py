@@ -187,3 +187,19 @@ def test_python_steps_see_the_metadata_of_a_wide_image():
     data = encode((RAMP * 257).astype(np.uint16), "PNG", dpi=(300, 300))
     loader = stoker.Loader(Records([data]), transform=lambda x: x.info["dpi"][0], num_workers=0)
     assert next(iter(loader))[0].round().tolist() == [300]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_each_source_keeps_its_own_range_through_a_loader_and_its_cache(tmp_path, workers):
+    (tmp_path / "data/a").mkdir(parents=True)
+    (tmp_path / "data/a/0.png").write_bytes(png(RAMP * 16))
+    sources = [stoker.open(tmp_path / "data", value_range=(0, high)) for high in (4095, 8191)]
+    expected = [RAMP.tolist(), (RAMP // 2).tolist()]
+    assert [np.asarray(source[0][0])[..., 0].tolist() for source in sources] == expected
+    both = stoker.Loader(sources[0] + sources[1], num_workers=workers)
+    assert [images[0, 0].tolist() for images, _ in both] == expected
+    for source, levels in zip(sources, expected, strict=True):
+        cache = stoker.Cache("decoded", size="1MB", directory=tmp_path / "kept")
+        cached = stoker.Loader(source, cache=cache, num_workers=workers)
+        for _ in range(2):
+            assert next(iter(cached))[0][0, 0].tolist() == levels

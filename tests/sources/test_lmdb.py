@@ -24,11 +24,14 @@ def contents(path):
         return list(txn.cursor())
 
 
-@pytest.mark.parametrize("version", [0, 1])
+# Before release 3, the lmdb package writes one version of the format and has no choice of it.
+@pytest.mark.parametrize(
+    "options", [{"lib_version": 0}, {"lib_version": 1}] if lmdb.__version__ >= "3" else [{}]
+)
 @pytest.mark.parametrize("seed", range(4))
-def test_every_value_is_found_where_lmdb_has_it(tmp_path, version, seed):
+def test_every_value_is_found_where_lmdb_has_it(tmp_path, options, seed):
     rng, keys = random.Random(seed), []
-    with lmdb.open(str(tmp_path), 1 << 28, sync=False, lib_version=version) as env:
+    with lmdb.open(str(tmp_path), 1 << 28, sync=False, **options) as env:
         for _ in range(seed + 1):  # Either meta page may be the later one, and pages get reused.
             with env.begin(write=True) as txn:
                 for key in rng.sample(keys, len(keys) // 3):

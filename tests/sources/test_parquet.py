@@ -138,6 +138,7 @@ def test_a_binary_target_is_refused_by_name(tmp_path, target):
         stoker.open(path, image="image", target=target)
 
 
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="pyarrow cannot write them")
 def test_arrows_view_types(tmp_path):
     images, labels = pa.array(JPEGS, pa.binary_view()), pa.array("babab", pa.string_view())
     source = stoker.open(table(tmp_path / "x.parquet", image=images, label=labels))
