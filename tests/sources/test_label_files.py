@@ -65,12 +65,20 @@ LINES = '{"file_name": "p.jpg", "label": "cat"}\n{"file_name": "q.jpg", "label":
         ("images/cat/p.jpg images/dog/q.jpg", {"images_txt": "1 cat/p.jpg\n2 dog/q.jpg"}, {}),
         ("cat/p.jpg dog/q.jpg", {"metadata_csv": "source,year\nweb,2020"}, {}),
         ("data/cat/p.jpg data/dog/q.jpg", {}, {}),
+        ("train/p.jpg train/q.jpg test/r.jpg", {"labels_csv": ROWS}, {"split": "train"}),
         ("train/cat/p.jpg train/dog/q.jpg", {}, {}),
         ("train/p.jpg train/q.jpg", {"train__metadata_jsonl": LINES}, {}),
     ],
 )
 def test_the_labels_beside_the_images_are_read(tmp_path, images, texts, options):
     assert named(stoker.open(tree(tmp_path, images, **texts), **options)) == ["cat", "dog"]
+
+
+def test_one_list_for_all_split_folders(tmp_path):
+    rows = "file_name,label\ntrain/p.jpg,cat\ntrain/q.jpg,dog\ntest/q.jpg,dog\n"
+    root = tree(tmp_path, "train/p.jpg train/q.jpg test/q.jpg", metadata_csv=rows)
+    assert targets(stoker.open(root, split="train")) == [0, 1]
+    assert targets(stoker.open(root, split="test")) == [1]
 
 
 def test_tiny_imagenet(tmp_path):
@@ -104,6 +112,8 @@ def test_roboflows_classes_file(tmp_path):
         ("a/images/p.jpg a/masks/p.png", {}, "a/masks/"),
         ("a/images/p.jpg b/images/p.jpg", {"a__labels__p_txt": "0"}, "a/labels/"),
         ("a/p.jpg b/p.jpg", {"a__metadata_csv": "file_name,label\np.jpg,cat"}, "a/metadata.csv"),
+        ("p.jpg", {"labels_csv": "filename,class,xmin\np.jpg,cat,1"}, "labels.csv"),
+        ("images/p.jpg images/q.jpg", {"meta__all_txt": ROWS}, "meta/all.txt"),
         ("p.jpg", {"p_xml": "<annotation/>"}, "p.xml"),
         ("p.jpg", {"p_txt": "a caption"}, "p.txt"),
         ("jpg/p.jpg", {"imagelabels_mat": ""}, "imagelabels.mat"),
@@ -114,7 +124,11 @@ def test_roboflows_classes_file(tmp_path):
 )
 def test_labels_that_are_not_read_are_named(tmp_path, images, texts, culprit):
     root = tree(tmp_path, images, **texts)
-    for data in (root, w.zip_of(root, tmp_path / "x.zip"))[: 1 if "attr" in culprit else 2]:
+    needs_reading = culprit in (
+        "attributes.txt",
+        "meta/all.txt",
+    )  # An archive's files are not read.
+    for data in [root] if needs_reading else [root, w.zip_of(root, tmp_path / "x.zip")]:
         with pytest.raises(
             stoker.DataError, match=f"{culprit} seems to hold labels.*labels='none'"
         ):
@@ -126,6 +140,8 @@ def test_a_class_map_does_not_hide_unread_labels(tmp_path):
     root = tree(tmp_path, "images/p.jpg", labels__p_txt="0 .5 .5 .1 .1")
     with pytest.raises(stoker.DataError, match="labels/ seems to hold labels"):
         stoker.open(root, classes=["cat", "dog"])
+    with pytest.raises(stoker.DataError, match="labels/ seems to hold labels"):
+        stoker.open(root / "images")
 
 
 def test_a_list_beside_the_folder_is_named(tmp_path):

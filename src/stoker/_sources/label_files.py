@@ -28,6 +28,8 @@ _EXPORTS: dict[str, dict[str, Any]] = {
 }
 _LIST_WORDS = {"labels", "label", "annotations", "metadata", "list"}
 _SAYS_LABELS = re.compile(r"label|annot|caption|truth|^metadata\.(csv|jsonl|parquet)$|^_classes")
+# A table with such a column has a row for each box or mask, and not for each image.
+_HAS_SHAPES = re.compile(r"[^\n]*(x_?min|\bx1\b|bbox|encodedpixels)", re.IGNORECASE)
 _PIECE_WORDS = {"part", "shard", "batch", "chunk", "fold"}
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*[\[{]')
 _HEAD_BYTES, _NEIGHBOURS = 1 << 16, 200
@@ -37,6 +39,7 @@ class LabelFile(NamedTuple):
     format: str  # "list" or "coco"
     location: Location
     options: dict[str, Any]  # for the format's `open`
+    within: str = ""  # the folder of the split, if the file lists the other splits too
 
 
 def find(
@@ -90,8 +93,10 @@ def _named_list(
             if not is_usual or not name.lower().endswith(TABLE_ENDINGS):
                 continue
             file, word = root / posixpath.join(level, name), splits.word_in(name) or ""
-            is_ours = level in descent.inner or splits.kind_of(word) == splits.kind_in(split or "")
-            if is_ours and _lists_images(file.name, _head(file), images):
+            kinds = (None, splits.kind_in(split or ""))
+            is_ours = level in descent.inner or splits.kind_of(word) in kinds
+            head = _head(file) if is_ours and not name.startswith("_") else ""
+            if not _HAS_SHAPES.match(head) and _lists_images(name, head, images):
                 found.setdefault(word, []).append(file)
     if not found:
         return None
@@ -104,10 +109,12 @@ def _named_list(
         raise splits.needed(root, sorted(found))
     if len(files := [file for some in found.values() for file in some]) > 1:
         raise _several(root, files)
-    if descent.top and f"{posixpath.basename(descent.top)}/" not in _head(files[0]).replace(
-        "\\", "/"
-    ):
-        options["root"] = (root / descent.top).path
+    has_folders = f"{posixpath.basename(descent.top)}/" in _head(files[0]).replace("\\", "/")
+    if descent.top and not has_folders:
+        return LabelFile("list", files[0], options | {"root": (root / descent.top).path})
+    if descent.outer and "" in found:
+        within = (root / descent.inner[0]).path
+        return None if root.is_remote else LabelFile("list", files[0], options, within)
     return LabelFile("list", files[0], options)
 
 
@@ -215,12 +222,35 @@ def check_none_is_ignored(
         for name in filter(layout.holds_annotations, scan(level).folders):
             if is_for_this_split(name):
                 raise layout.unread_labels(place, posixpath.join(level, name, ""))
+    for path in _files_in_side_folders(scan, descent.inner) if folder else ():
+        if (
+            folder
+            and is_for_this_split(posixpath.basename(path))
+            and lists_images(folder[0] / path)
+        ):
+            raise layout.unread_labels(place, path)
     for path, _ in found.folders:
         if scan(path).sidecar:
             raise layout.unread_labels(place, posixpath.join(path, scan(path).sidecar))
+    if folder and _has_yolo_labels(folder[0]):
+        raise layout.unread_labels(place, "the folder labels/")
     for file in _files_beside(folder[0]) if folder and not descent.outer else ():
         if lists_images(file):
             raise layout.unread_labels(place, f"../{file.name}")
+
+
+def _has_yolo_labels(root: Location) -> bool:
+    """YOLO puts `labels` beside `images`, with the split's folder above or below both."""
+    images = root.parent if splits.word_in(root.name) and root.parent.name == "images" else root
+    labels = images.parent / "labels" if images is root else images.parent / "labels" / root.name
+    return layout.holds_images(images.name) and not root.is_remote and labels.is_folder
+
+
+def _files_in_side_folders(scan: Scan, levels: list[str]) -> Iterator[str]:
+    """Yields the possible label files in folders such as `meta`, which have no images."""
+    for path in (posixpath.join(level, name) for level in levels for name in scan(level).folders):
+        if path not in levels and not scan(path).images:
+            yield from (posixpath.join(path, name) for name in scan(path).label_files)
 
 
 def _files_beside(root: Location) -> Iterator[Location]:

@@ -51,6 +51,15 @@ class FileList(FileSource, StoredDataset):
     def remark(self) -> str:
         return "from a list"
 
+    def within(self, folder: str) -> "FileList":
+        """Returns the samples whose files lie below a folder, with the same classes."""
+        root, start = (os.fsencode(os.path.join(path, "")) for path in (self.root, folder))
+        paths = self._paths.take(np.arange(len(self)))
+        are_inside = [os.path.join(root, path).startswith(start) for path in paths]
+        rows = np.flatnonzero(are_inside)
+        chosen = Strings.of(self._paths.take(rows))
+        return FileList(self.root, chosen, Selected(self._targets, rows), self.classes)
+
 
 def detect(location: Location) -> bool:
     text = location.head.decode(json.detect_encoding(location.head), "replace").lower()

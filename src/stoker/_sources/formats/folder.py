@@ -136,11 +136,12 @@ def _read(file: LabelFile, options: dict[str, Any]) -> Any:
     if "target" in options:  # What an exporter's file needs applies to its usual target only.
         implied = {name: value for name, value in implied.items() if name != "multi_label"}
     try:
-        return _READERS[file.format](file.location, **implied | options)
+        source = _READERS[file.format](file.location, **implied | options)
     except DataError as error:
         if not isinstance(error, SeveralSplits):
             error.args = (f"{error} (labels='folders' or labels='none' would ignore this file)",)
         raise
+    return source.within(file.within) if file.within else source
 
 
 def _other_splits(
