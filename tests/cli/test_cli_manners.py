@@ -143,6 +143,7 @@ def test_a_wrong_command_line_exits_with_2(arguments):
 def test_names_stay_text(tmp_path):
     name = "[bold]:smile:\x1b[2J\n\udcff"
     files = {f"{split}/{name}{split}/{name}.jpg": make_jpeg(16, 16) for split in ("train", "val")}
+    files |= {f"{split}/shared/0.jpg": make_jpeg(16, 16) for split in ("train", "val")}
     root = w.write_files(tmp_path / name, files | {f"val/{name}val/bad{name}.jpg": b""})
     out = tmp_path / f"{name}.png"
     for arguments in (["info"], ["check"], ["index"], ["preview", "--out", out]):

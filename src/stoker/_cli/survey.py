@@ -105,7 +105,7 @@ def _failing(
     result.index_problem = stats.index_problem or result.index_problem
 
 
-def _loader(source: Any, batches: list[list[int]], workers: int | None) -> stoker.Loader:
+def _loader(source: Any, batches: list[list[int]], workers: int | None) -> stoker.Loader[Any]:
     """Makes a loader that crops one pixel, for which a JPEG's whole scan is still checked."""
     return stoker.Loader(
         source,

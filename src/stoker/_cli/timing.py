@@ -40,7 +40,7 @@ def steady_rate(loader: Iterable[Any], seconds: float | None = None) -> float:
     return _run_epochs(loader, seconds)
 
 
-def first_epoch_rate(make_loader: Callable[[], stoker.Loader]) -> float:
+def first_epoch_rate(make_loader: Callable[[], stoker.Loader[Any]]) -> float:
     """Measures images a second from making the loader to the end of its first, cold epoch."""
     with empty_cache():
         start = time.perf_counter()

@@ -64,7 +64,7 @@ class Workload:
 
     def stoker(
         self, samples: Samples | SourcePart, batch_size: int, workers: int
-    ) -> "stoker.Loader":
+    ) -> stoker.Loader[Any]:
         return stoker.Loader(
             self.dataset(samples),
             batch_size,

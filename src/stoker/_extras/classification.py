@@ -45,7 +45,7 @@ def get_loaders(
     seed: int | None = None,
     distributed: bool | tuple[int, int] | None = None,
     **options: Any,
-) -> tuple[stoker.Loader, stoker.Loader, int]:
+) -> tuple[stoker.Loader[Any], stoker.Loader[Any], int]:
     """Returns a shuffled training loader, a validation loader, and the number of classes.
 
     Args:
@@ -82,10 +82,10 @@ def get_loaders(
     only_training = {name: options.pop(name) for name in _OF_TRAINING if name in options}
     only_training.setdefault("shuffle", only_training.get("sampler") is None)
     options["distributed"] = distributed
-    train = stoker.Loader(
+    train: stoker.Loader[Any] = stoker.Loader(
         training, batch_size, transform=train_ops, seed=seed, **options, **only_training
     )
-    val = stoker.Loader(
+    val: stoker.Loader[Any] = stoker.Loader(
         held_out,
         train.batch_size if val_batch_size is None else val_batch_size,
         shuffle_val,

@@ -71,7 +71,7 @@ def create_loader(
     use_prefetcher: bool = True,
     use_multi_epochs_loader: bool = False,
     **options: Any,
-) -> Loader:
+) -> Loader[Any]:
     """Returns a Loader with the transform that timm's function of this name would make.
 
     `data` is a path, a Source or a Dataset, and is left as it is. With `use_prefetcher`, batches
@@ -112,7 +112,7 @@ def create_loader(
         "persistent_workers": use_multi_epochs_loader,
     } | options
 
-    def loader(finish: list[Any], **changes: Any) -> Loader:
+    def loader(finish: list[Any], **changes: Any) -> Loader[Any]:
         rest = [ops.Splits(views, colour, finish)] if views > 1 else colour + finish
         return Loader(data, batch_size, transform=crop + rest, **options | changes)
 

@@ -16,6 +16,7 @@ from stoker._base.errors import (
     printable,
     some_of,
     transient_error,
+    was_refused,
 )
 from stoker._storage.location import Location
 
@@ -165,7 +166,7 @@ def unless_out_of_reach() -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        if transient_error(error):
+        if transient_error(error) and not was_refused(error):
             raise
 
 
