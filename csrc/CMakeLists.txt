@@ -24,20 +24,15 @@ add_library(stoker_core STATIC
   engine/work_queue.cpp
   engine/worker.cpp
   jpeg/bands.cpp
-  jpeg/code.cpp
+  jpeg/file_bands.cpp
   jpeg/header.cpp
   jpeg/huffman_tables.cpp
   jpeg/metadata.cpp
-  jpeg/packed_bands.cpp
-  jpeg/packer.cpp
-  jpeg/plane.cpp
-  jpeg/progressive_bands.cpp
+  jpeg/packed.cpp
   jpeg/scan_data.cpp
   jpeg/seek_index.cpp
-  jpeg/sequential_bands.cpp
   jpeg/window_reader.cpp
   ops/table.cpp
-  pixels/mixer.cpp
   pixels/output.cpp
   pixels/patch.cpp
   pixels/resizer.cpp

@@ -19,7 +19,7 @@ inline constexpr auto kCrcTables = [] {
   return tables;
 }();
 
-// The checksum of zip and zlib. It is taken only on a file's first visit, so tables are fast
+// The checksum of zip and zlib. It is taken only on a file's first read, so tables are fast
 // enough.
 inline uint32_t crc32(Bytes bytes) {
   uint32_t crc = ~0u;

@@ -5,11 +5,11 @@
 
 #include "base/random.h"
 
-// Like random.h, this arithmetic decides what a saved state goes on with.
+// As with random.h, a saved state resumes to the same draws only if this arithmetic never changes.
 
 namespace stoker {
 
-// Rounded to float, as torchvision draws its factors and angles.
+// The result is rounded to a float, as torchvision draws its factors and angles.
 double uniform_float(Interval range, Random& random);
 
 double log_uniform(Interval range, Random& random);
@@ -18,7 +18,7 @@ double log_uniform(Interval range, Random& random);
 float normal(Random& random);
 std::vector<float> dirichlet(double alpha, int count, Random& random);
 
-// An index with a chance in proportion to its weight.
+// Returns an index, with a chance in proportion to its weight.
 int weighted_choice(std::span<const double> weights, Random& random);
 
 // Puts 0, 1, 2 ... into `order`, shuffled.

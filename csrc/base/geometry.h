@@ -40,7 +40,7 @@ struct Box {
   static Box at(int left, int top, Size size) { return whole(size).shifted(left, top); }
   Size size() const { return {x.size(), y.size()}; }
   Box shifted(int across, int down) const { return {x.shifted(across), y.shifted(down)}; }
-  // The same box in the coordinates of a window.
+  // Returns the same box in the coordinates of a window.
   Box within(Box window) const { return shifted(-window.x.begin, -window.y.begin); }
   Box intersection(Box other) const { return {x.intersection(other.x), y.intersection(other.y)}; }
   Box hull(Box other) const { return {x.hull(other.x), y.hull(other.y)}; }

@@ -47,13 +47,13 @@ class Random {
 
   uint64_t bits() { return scramble(state_ += kGoldenRatio); }
 
-  // In [0, 1).
+  // Returns a number in [0, 1).
   double uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
   double uniform(double low, double high) { return low + (high - low) * uniform(); }
 
   bool chance(double probability) { return uniform() < probability; }
 
-  // In [0, count).
+  // Returns a number in [0, count).
   int below(int count) { return static_cast<int>(bits() % static_cast<uint64_t>(count)); }
 
  private:

@@ -108,8 +108,6 @@ class CallerRenderer {
     return renderer_.take_counters();
   }
 
-  const char* declined() const { return declined_; }
-
  private:
   // The scratch memory is used without the GIL, so a second thread would corrupt it.
   struct InUse {
@@ -131,9 +129,8 @@ class CallerRenderer {
       for (size_t view = 0; view < plan.views.size(); ++view)
         images.push_back(result.copy_out(view, *plan.views[view].output));
       renderer_.clock().stop();
-    } catch (const Declined& declined) {
+    } catch (const Declined&) {
       renderer_.clock().stop();
-      declined_ = declined.reason;
       return nb::none();
     }
     nb::list views;
@@ -144,7 +141,6 @@ class CallerRenderer {
 
   Renderer renderer_;
   std::atomic<bool> busy_ = false;
-  const char* declined_ = "";
 };
 
 }  // namespace
@@ -158,6 +154,8 @@ ItemType read_item_type(nb::handle dtype) {
 
 void bind_rendering(nb::module_& module) {
   using namespace nb::literals;
+  module.def("has_decoder",
+             [](const nb::bytes& file) { return Decoders::has_native(to_bytes(file)); });
   nb::class_<Output>(module, "Output")
       .def(nb::init<int, nb::handle, bool, bool, const nb::bytes&, Normalisation, Normalisation>(),
            "channels"_a, "dtype"_a, "channels_last"_a, "leaves_floats"_a, "table"_a, "guess"_a,
@@ -178,11 +176,8 @@ void bind_rendering(nb::module_& module) {
       .def("render_file", &CallerRenderer::render_file)
       .def("render_pixels", &CallerRenderer::render_pixels)
       .def("index_to_store", &CallerRenderer::index_to_store)
-      .def("sealed_index", &CallerRenderer::index_to_store)
       .def("set_index_store", &CallerRenderer::set_index_store, nb::keep_alive<1, 2>())
-      .def("take_counters", &CallerRenderer::take_counters)
-      .def_prop_ro("declined", &CallerRenderer::declined);
-  module.attr("Runner") = module.attr("Renderer");
+      .def("take_counters", &CallerRenderer::take_counters);
 }
 
 }  // namespace stoker

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "base/counters.h"
@@ -41,6 +43,11 @@ struct DecoderContext {
   IndexStore* index_store;  // It may be null.
 };
 
+inline bool starts_with(Bytes file, std::string_view prefix) {
+  return std::string_view(reinterpret_cast<const char*>(file.data()), file.size())
+      .starts_with(prefix);
+}
+
 // Decodes one image at a time, on one thread, and keeps its buffers from one image to the next.
 // It gives the pixels of Pillow's `convert("RGB")`, with one channel where all three would be equal
 // by the format, and any call may throw Declined. A decoder also has:
@@ -58,11 +65,14 @@ class Decoder {
   virtual ImageInfo open(const Encoded& encoded, bool wants_orientation) = 0;
 
   // Starts decoding a window of the open image, which is inside it and not empty. It may be called
-  // more than once for an image. Before it gives any pixels of a file, it must have found the whole
-  // file sound, and matching `Encoded::checksum`, or the result would depend on the crop.
+  // more than once for an image. A damaged file must be declined whatever the window is, or it
+  // would load under one crop and fail under another.
   virtual RowReader& rows(Box window) = 0;
 
   // The rest is optional.
+
+  // Whether it checks `Encoded::checksum` itself. If not, the renderer does so on every read.
+  virtual bool verifies_checksum() const { return false; }
 
   // Converts the open image to a form that is quicker to decode, for the "coefficients" cache.
   // If this returns nothing, that cache keeps the file. The bytes live until the next call.
@@ -81,6 +91,8 @@ class Decoders {
 
   // Returns the number of the first decoder whose probe accepts the file.
   static int choose(Bytes file);
+  // Whether that is a decoder of the core, and not Pillow.
+  static bool has_native(Bytes file);
 
   Decoder& operator[](int number);
 

@@ -6,10 +6,8 @@
 #include "cache/checksums.h"
 #include "cache/index_store.h"
 #include "codecs/decoder.h"
-#include "jpeg/packed_bands.h"
-#include "jpeg/packer.h"
-#include "jpeg/progressive_bands.h"
-#include "jpeg/sequential_bands.h"
+#include "jpeg/file_bands.h"
+#include "jpeg/packed.h"
 #include "jpeg/window_reader.h"
 
 namespace stoker {
@@ -21,7 +19,7 @@ namespace stoker {
 class JpegDecoder final : public Decoder {
  public:
   static constexpr const char* kFormat = "JPEG";
-  static bool probe(Bytes file) { return file.size() >= 2 && file[0] == 0xFF && file[1] == 0xD8; }
+  static bool probe(Bytes file) { return starts_with(file, "\xFF\xD8\xFF"); }
 
   explicit JpegDecoder(DecoderContext& context)
       : context_(context),
@@ -43,6 +41,8 @@ class JpegDecoder final : public Decoder {
     reader_.open(bands(), window);
     return reader_;
   }
+
+  bool verifies_checksum() const override { return true; }
 
   Bytes repack() override {
     jpeg::Bands& from = bands();

@@ -62,6 +62,8 @@ int Decoders::choose(Bytes file) {
   return number;
 }
 
+bool Decoders::has_native(Bytes file) { return choose(file) + 1 < std::ssize(kDecoders); }
+
 Decoder& Decoders::operator[](int number) {
   made_.resize(std::size(kDecoders));
   std::unique_ptr<Decoder>& decoder = made_.at(number);

@@ -8,7 +8,7 @@
 
 #include "engine/reader.h"
 #include "engine/renderer.h"
-#include "pixels/mixer.h"
+#include "plan/mixing.h"
 
 namespace stoker {
 

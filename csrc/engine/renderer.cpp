@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/crc32.h"
+
 namespace stoker {
 
 ImageSource ImageSource::of(const CacheEntry& entry) {
@@ -88,6 +90,8 @@ ImageInfo Renderer::open(Decoder& decoder, const Encoded& encoded, bool upright)
   const ImageInfo info = decoder.open(encoded, upright);
   if (int64_t{info.size.width} * info.size.height > max_pixels_)
     throw Declined{"more pixels than Pillow's limit"};
+  if (encoded.checksum && !decoder.verifies_checksum() && crc32(encoded.file) != *encoded.checksum)
+    throw Declined{"wrong checksum"};
   return info;
 }
 

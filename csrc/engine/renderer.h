@@ -2,7 +2,7 @@
 
 #include "codecs/decoder.h"
 #include "engine/cache_client.h"
-#include "pixels/orientation.h"
+#include "pixels/readers.h"
 #include "plan/pipeline.h"
 
 namespace stoker {

@@ -1,14 +1,30 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "base/buffer.h"
 #include "base/geometry.h"
 #include "codecs/decoder.h"
-#include "jpeg/metadata.h"
 
 namespace stoker::jpeg {
+
+// What the application segments say about the colour space and the orientation.
+struct Metadata {
+  bool jfif = false;
+  std::optional<int> adobe_transform;
+  Bytes exif;
+  int exif_segments = 0;
+  Bytes xmp;
+
+  // Takes in the segment APP<number>. Pillow parses some of these and gives up on a file whose
+  // metadata is malformed in certain ways; for all of those this throws Declined.
+  void read(int number, Bytes segment);
+
+  // Returns EXIF's number, from 1 (upright) to 8. Throws Declined if Pillow might find another.
+  int orientation() const;
+};
 
 constexpr int kBlockSide = 8;
 constexpr int kBlockSize = 64;
@@ -62,7 +78,7 @@ struct Header {
 
   bool is_progressive() const { return !scans.empty(); }
 
-  // Among the blocks of an MCU.
+  // Returns the number of a component's first block among the blocks of an MCU.
   int first_block_of(int component) const {
     int first = 0;
     for (int c = 0; c < component; ++c) first += components[c].block_count();

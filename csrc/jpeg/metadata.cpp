@@ -1,6 +1,5 @@
-#include "jpeg/metadata.h"
-
 #include "jpeg/cursor.h"
+#include "jpeg/header.h"
 
 namespace stoker::jpeg {
 namespace {

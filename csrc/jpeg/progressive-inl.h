@@ -27,22 +27,22 @@ class ScanDecoder {
   STOKER_INLINE void begin_unit() {
     if (until_restart_-- > 0) return;
     const std::vector<uint32_t>& restarts = reader_.data.restarts;
-    require_sound(restarts_ < restarts.size() && restarts[restarts_] == (at_.bit + 7) / 8);
+    require_valid(restarts_ < restarts.size() && restarts[restarts_] == (at_.bit + 7) / 8);
     at_ = {.bit = size_t{8} * restarts[restarts_++]};
     until_restart_ = reader_.scan->restart_interval - 1;
   }
 
-  STOKER_INLINE void check_inside() const { require_sound(at_.bit <= 8 * reader_.data.size); }
+  STOKER_INLINE void check_inside() const { require_valid(at_.bit <= 8 * reader_.data.size); }
 
   STOKER_INLINE void check_no_restart_is_left() const {
-    require_sound(restarts_ == reader_.data.restarts.size());
+    require_valid(restarts_ == reader_.data.restarts.size());
   }
 
   // `member` counts the scan's own components.
   STOKER_INLINE void start_dc(int member, int16_t* block) {
     const int size = next_symbol(reader_.codes[member]);
     const int dc = at_.dc[member] += size ? next_value(size) : 0;
-    require_sound(std::abs(dc) <= Checkpoint::kMaxDc);
+    require_valid(std::abs(dc) <= Checkpoint::kMaxDc);
     block[0] = static_cast<int16_t>(dc * (1 << low_bit_));
   }
 
@@ -58,7 +58,7 @@ class ScanDecoder {
       const int symbol = next_symbol(reader_.codes[0]), run = symbol >> 4, size = symbol & 15;
       place += run;
       if (size != 0) {
-        require_sound(place < places_.end && size + low_bit_ < 15);
+        require_valid(place < places_.end && size + low_bit_ < 15);
         block[place] = static_cast<int16_t>(next_value(size) * (1 << low_bit_));
         found |= uint64_t{1} << place;
       } else if (run != 15) {
@@ -82,7 +82,7 @@ class ScanDecoder {
         break;
       }
       const uint64_t zeros = without_lowest(ahead & ~known, run), reached = zeros ^ (zeros - 1);
-      require_sound(zeros != 0 && size <= 1);
+      require_valid(zeros != 0 && size <= 1);
       const int sign = 2 * static_cast<int>(next_bits(size)) - size;
       block[std::countr_zero(zeros)] = static_cast<int16_t>(sign * (1 << low_bit_));
       found |= size ? zeros & reached : 0;
@@ -108,7 +108,7 @@ class ScanDecoder {
     return symbol.value;
   }
 
-  // Of those read for the symbol before them.
+  // Takes the next bits from those that were read for the symbol before them.
   STOKER_INLINE uint64_t next_bits(int count) {
     const uint64_t taken = bits_ >> 1 >> (63 - count);
     bits_ <<= count;

@@ -11,7 +11,8 @@ namespace {
 constexpr int kFirstRestart = 0xD0;
 constexpr int kLastMarker = 0xD9;  // the end of the image
 
-// Copies up to the next 0xFF and drops that much from `coded`. False if no byte follows the 0xFF.
+// Copies up to the next 0xFF and drops that much from `coded`. Returns false if no byte follows the
+// 0xFF.
 bool copy_plain_bytes(Bytes& coded, uint8_t*& to) {
   const auto* found = static_cast<const uint8_t*>(std::memchr(coded.data(), 0xFF, coded.size()));
   const size_t count = found ? found - coded.data() : coded.size();

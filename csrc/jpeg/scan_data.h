@@ -14,7 +14,8 @@ constexpr size_t kMaxBlockBytes = 256;
 // Returns the end of the copy.
 uint8_t* unstuff(Bytes coded, uint8_t* to);
 
-// How many bytes come before the first marker that is no restart. Throws Declined if none does.
+// Returns how many bytes come before the first marker that is not a restart. Throws Declined if
+// none does.
 size_t coded_length(Bytes rest);
 
 // Throws Declined unless the image ends with the first marker.

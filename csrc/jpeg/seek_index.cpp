@@ -9,7 +9,7 @@ namespace stoker::jpeg {
 namespace {
 
 constexpr size_t kWrapBits = size_t{1} << Checkpoint::kPositionBits;
-constexpr size_t kMaxScanBytes = 256 << 20;  // The walk notes positions in 32 bits.
+constexpr size_t kMaxScanBytes = 256 << 20;  // The walk records positions in 32 bits.
 
 }  // namespace
 

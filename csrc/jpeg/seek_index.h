@@ -29,18 +29,18 @@ static_assert(sizeof(Checkpoint) == 8);
 
 // Checkpoints every few MCUs along every row, and one at the end of the scan.
 // A progressive file has one for each scan instead, at the start of every few rows.
-// That a file has an index also means that its whole scan was found to be sound.
+// That a file has an index also means that its whole scan was found to be valid.
 class SeekIndex {
  public:
   // The spacing, in MCUs, is the smallest whose index fits `max_bytes`; at worst one for each row.
   // It follows from the header and `max_bytes`, so it is not stored.
   void lay_out(const Header& header, size_t max_bytes);
 
-  // Walks a sequential file's whole scan. Throws Declined if it is not sound.
+  // Walks a sequential file's whole scan. Throws Declined if it is not valid.
   void build(const Header& header, const HuffmanTables& tables, const Kernels& kernels,
              ScanData& scratch);
 
-  // The stored form, to save or to load into.
+  // Returns the stored form, to save or to load into.
   std::span<uint8_t> bytes() {
     return {reinterpret_cast<uint8_t*>(checkpoints_.data()),
             checkpoints_.size() * sizeof(Checkpoint)};
@@ -48,21 +48,21 @@ class SeekIndex {
 
   int spacing() const { return spacing_; }
 
-  // The checkpoint at MCU `column * spacing()`. One column past a row's last is the next row's
-  // first.
+  // Returns the checkpoint at MCU `column * spacing()`. One column past a row's last is the next
+  // row's first.
   Checkpoint at(int row, int column) const { return checkpoints_[size_t(row) * columns_ + column]; }
 
   // Finds where the positions of a sequential file's checkpoints wrap around, for `bit_at`.
   void find_wraps(const Header& header);
 
-  // The whole position of `at(row, column)`.
+  // Returns the whole position of `at(row, column)`.
   size_t bit_at(int row, int column) const {
     const size_t index = size_t(row) * columns_ + column;
     const size_t wraps = std::ranges::upper_bound(wraps_, index) - wraps_.begin();
     return wraps << Checkpoint::kPositionBits | checkpoints_[index].bit;
   }
 
-  // Those of a progressive file at MCU row `group * spacing()`.
+  // Returns the checkpoints of a progressive file at MCU row `group * spacing()`.
   std::span<Checkpoint> of_scans(int group) {
     return std::span(checkpoints_).subspan(size_t(group) * columns_, columns_);
   }

@@ -1,6 +1,6 @@
 // Reading bits and symbols: shared by the walk and the decoders.
 
-// At least 57 bits of the stream from `bit` on, at the top of the result.
+// Returns at least 57 bits of the stream from `bit` on, at the top of the result.
 STOKER_INLINE uint64_t read_bits(const uint8_t* stream, size_t bit) {
   uint64_t bits;
   std::memcpy(&bits, stream + bit / 8, sizeof bits);
@@ -18,7 +18,7 @@ STOKER_INLINE uint32_t end_mask(const Entry& entry) {
   return static_cast<uint32_t>(entry.shift) >> 26;
 }
 
-STOKER_INLINE void require_sound(bool condition) {
+STOKER_INLINE void require_valid(bool condition) {
   if (!condition) [[unlikely]] {
     throw Declined{"damaged JPEG scan"};
   }
@@ -32,12 +32,12 @@ STOKER_INLINE bool starts_with_code(const Code& code, uint64_t bits) {
   return static_cast<int32_t>(bits >> (64 - kMaxCodeLength)) < code.limits[kMaxCodeLength];
 }
 
-// Throws Declined if the bits are no code.
+// Throws Declined if the bits are not a code.
 STOKER_INLINE CodeWord search_code(const Code& code, uint64_t bits) {
   const auto padded = static_cast<int32_t>(bits >> (64 - kMaxCodeLength));
   int length = 1;
   for (int n = 1; n <= kMaxCodeLength; ++n) length += padded >= code.limits[n];
-  require_sound(length <= kMaxCodeLength);
+  require_valid(length <= kMaxCodeLength);
   const int word = padded >> (kMaxCodeLength - length);
   return {word, length, code.symbols[word + code.offsets[length]]};
 }

@@ -1,4 +1,4 @@
-// Unpacks the blocks that packed_format.h describes.
+// Unpacks the blocks that is described above.
 
 // For each byte of a mask: the shuffle that puts its values into the high bytes of their words.
 alignas(16) constexpr auto kSpreads = [] {

@@ -1,6 +1,6 @@
-// The first visit to a file: one pass over the whole scan that checks it and notes checkpoints.
+// The first read of a file: one pass over the whole scan that checks it and writes checkpoints.
 
-// Passes over blocks one symbol after another, where no scout has been.
+// Passes over blocks one symbol after another, where no speculative decoder has a record.
 class Walker {
  public:
   STOKER_INLINE Walker(const HuffmanTables& tables, const uint8_t* stream, size_t bit)
@@ -17,7 +17,7 @@ class Walker {
       place = skip(component, HuffmanTables::kBody, place);
     }
     while (place < kBlockSize - 1) place = skip(component, HuffmanTables::kEnd, place);
-    require_sound(place < kBlockSize);
+    require_valid(place < kBlockSize);
   }
 
  private:
@@ -53,21 +53,21 @@ class Walker {
   uint64_t held_ = 0;
 };
 
-// Makes the note that a scout would have made of the MCU at `bit`.
+// Makes the record of the MCU at `bit`.
 __attribute__((noinline)) const uint32_t* walk_mcu(const Header& header,
                                                    const HuffmanTables& tables,
                                                    const uint8_t* stream, size_t bit,
-                                                   uint32_t* note) {
+                                                   uint32_t* record) {
   Walker walker(tables, stream, bit);
-  note[0] = static_cast<uint32_t>(bit);
+  record[0] = static_cast<uint32_t>(bit);
   for (int block = 0; block < header.mcu_blocks; ++block) {
     walker.skip_block(header.block_component[block]);
-    note[block + 1] = static_cast<uint32_t>(walker.bit());
+    record[block + 1] = static_cast<uint32_t>(walker.bit());
   }
-  return note;
+  return record;
 }
 
-// Of the block that starts with `bits`.
+// Returns the DC difference of the block that starts with `bits`.
 STOKER_INLINE int dc_difference(const HuffmanTables& tables, int component, uint64_t bits) {
   Entry entry = tables.look_up(tables.selector(component, HuffmanTables::kStart), bits);
   if (entry.shift == 0) [[unlikely]] {
@@ -79,12 +79,12 @@ STOKER_INLINE int dc_difference(const HuffmanTables& tables, int component, uint
 }
 
 STOKER_INLINE void add_dc_differences(const Header& header, const HuffmanTables& tables,
-                                      const uint8_t* stream, const uint32_t* note,
+                                      const uint8_t* stream, const uint32_t* record,
                                       std::array<int, kMaxComponents>& dc) {
   for (int block = 0; block < header.mcu_blocks; ++block) {
     const int component = header.block_component[block];
-    dc[component] += dc_difference(tables, component, read_bits(stream, note[block]));
-    require_sound(std::abs(dc[component]) <= Checkpoint::kMaxDc);
+    dc[component] += dc_difference(tables, component, read_bits(stream, record[block]));
+    require_valid(std::abs(dc[component]) <= Checkpoint::kMaxDc);
   }
 }
 
@@ -93,8 +93,8 @@ STOKER_INLINE void add_dc_differences(const Header& header, const HuffmanTables&
 void walk_scan(const Header& header, const HuffmanTables& tables, const ScanData& scan, int spacing,
                Checkpoint* checkpoints) {
   const uint8_t* stream = scan.bytes.data();
-  Notes notes(header, tables, scan);
-  uint32_t own_note[kMaxMcuBlocks + 1];
+  McuRecords found(header, tables, scan);
+  uint32_t own_record[kMaxMcuBlocks + 1];
   std::array<int, kMaxComponents> dc{};
   size_t bit = 0, restarts = 0;
   int until_restart = header.restart_interval ? header.restart_interval : INT32_MAX;
@@ -102,7 +102,7 @@ void walk_scan(const Header& header, const HuffmanTables& tables, const ScanData
     for (int column = 0, next_checkpoint = 0; column < header.mcus.width; ++column) {
       if (until_restart-- == 0) {
         bit = round_up<size_t>(bit, 8);
-        require_sound(restarts < scan.restarts.size() && scan.restarts[restarts++] == bit / 8);
+        require_valid(restarts < scan.restarts.size() && scan.restarts[restarts++] == bit / 8);
         dc = {};
         until_restart = header.restart_interval - 1;
       }
@@ -110,13 +110,13 @@ void walk_scan(const Header& header, const HuffmanTables& tables, const ScanData
         *checkpoints++ = {bit, dc[0], dc[1], dc[2]};
         next_checkpoint += spacing;
       }
-      const uint32_t* note = notes.at(bit);
-      if (!note) note = walk_mcu(header, tables, stream, bit, own_note);
-      add_dc_differences(header, tables, stream, note, dc);
-      bit = note[header.mcu_blocks];
-      require_sound(bit <= 8 * scan.size);
+      const uint32_t* record = found.at(bit);
+      if (!record) record = walk_mcu(header, tables, stream, bit, own_record);
+      add_dc_differences(header, tables, stream, record, dc);
+      bit = record[header.mcu_blocks];
+      require_valid(bit <= 8 * scan.size);
     }
   }
-  require_sound(restarts == scan.restarts.size());
+  require_valid(restarts == scan.restarts.size());
   *checkpoints = {bit, 0, 0, 0};
 }

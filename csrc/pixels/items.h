@@ -70,7 +70,7 @@ struct Native {
 
 }  // namespace items
 
-// Calls `function` with the one of those that `type` names.
+// Calls `function` with the struct in `items` that `type` names.
 template <class Function>
 auto with_items(ItemType type, Function function) {
   switch (type) {

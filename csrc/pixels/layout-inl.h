@@ -13,7 +13,8 @@ void mirror(const Image from, const Image to) {
   }
 }
 
-// It works in whole tiles, so both images must come from allocate_image, or be windows of such.
+// The transpose works in whole tiles, so both images must come from allocate_image, or be windows
+// of such.
 void transpose_image(Image from, Image to) {
   for (int c = 0; c < to.channels; ++c) {
     for (int y = 0; y < from.size.height; y += kTileSide) {
@@ -34,14 +35,15 @@ STOKER_INLINE void copy_vectors(const uint8_t* from, int count, uint8_t* to) {
   for (int x = 0; x < count; x += kVectorBytes) store(to + x, load(from + x));
 }
 
-// The columns of a crop that lie inside its picture, counted from the crop's left edge.
+// Returns the columns of a crop that lie inside its picture, counted from the crop's left edge.
 STOKER_INLINE Range inner_columns(const PaddedCrop& crop) {
   const Range picture{-crop.box.x.begin, crop.picture.width - crop.box.x.begin};
   const int width = crop.box.x.size();
   return {std::clamp(picture.begin, 0, width), std::clamp(picture.end, 0, width)};
 }
 
-// One vector's width of some rows. `from` is where it would start in the picture, if it has a part.
+// Crops one vector's width of some rows. `from` is where it would start in the picture, if it has a
+// part.
 STOKER_INLINE void crop_column(const Image from, Range inner, Colour fill, const Image to) {
   U8s place;
   for (int i = 0; i < kVectorBytes; ++i) place[i] = static_cast<uint8_t>(i);
@@ -59,7 +61,7 @@ void crop_filled(const Image from, const PaddedCrop crop, const Image to) {
   const Range columns = inner_columns(crop);
   const Box origin = crop.box.within(crop.window);
   for (int y = 0, count; y < to.size.height; y += count) {
-    // Up to a band of rows that are all inside the picture or all outside.
+    // Take up to a band of rows that are all inside the picture or all outside.
     const int row = crop.box.y.begin + y;
     const bool inside = row >= 0 && row < crop.picture.height;
     count = std::min({2 * kTileSide, to.size.height - y,

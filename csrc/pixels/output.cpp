@@ -8,7 +8,7 @@ namespace {
 
 constexpr size_t kTableItems = kRgb * 256;
 
-// Dividing by 255 (v1), multiplying by its reciprocal (v2), and no scaling.
+// These divide by 255 (v1), multiply by its reciprocal (v2), and do not scale.
 constexpr Formula::Scale kScales[] = {{0x1.01p-8f, 0x1.010102p-24f}, {1.f / 255, 0}, {1, 0}};
 
 template <Formula::Encoding kEncoding>

@@ -24,7 +24,8 @@ struct Formula {
     float high, low;
   };
 
-  // The bits of one item. The 16-bit encodings cut corners, which comparing with the table catches.
+  // Returns the bits of one item. The 16-bit encodings cut corners, which a check against the table
+  // catches.
   template <Encoding kEncoding>
   static STOKER_INLINE auto item(uint8_t level, Scale scale, float mean, float deviation) {
     const auto x = static_cast<float>(level);

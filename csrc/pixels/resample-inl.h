@@ -42,8 +42,8 @@ STOKER_INLINE void blend_lines(const uint8_t* from, ptrdiff_t stride, const TapP
   }
 }
 
-// For two weights whose low parts cancel, as they do when the weights sum to one. The low sum is
-// then a single product, and everything stays in words.
+// This is for two weights whose low parts cancel, as they do when the weights sum to one. The low
+// sum is then a single product, and everything stays in words.
 template <int kHalf>
 STOKER_INLINE Vec interpolate(Vec a, Vec b, TapPair weights) {
   const BytePairs pixels = pair_bytes<kHalf>(a, b);
@@ -87,7 +87,7 @@ void resample_rows(Image from, const Taps& taps, Image to) {
   resample_lines(from.data, from.row_stride, taps, length, to.data, to.row_stride);
 }
 
-// The top left corners of a strip's bands: 16 rows of one channel, which fill one lane when
+// Returns the top left corners of a strip's bands: 16 rows of one channel, which fill one lane when
 // transposed. Lanes beyond a short strip's last band repeat it.
 template <int kCount>
 STOKER_INLINE std::array<uint8_t*, kRgb * kLanes> bands_of(Image strip, int count) {

@@ -19,7 +19,7 @@ class Ray {
   STOKER_INLINE double u(int x) const { return m_[0] * (x + 0.5) + u_ + m_[2]; }
   STOKER_INLINE double v(int x) const { return m_[3] * (x + 0.5) + v_ + m_[5]; }
 
-  // The outputs that fall inside the input. Rounding keeps order, so they are one run.
+  // Returns the outputs that fall inside the input. Rounding keeps order, so they are one run.
   STOKER_INLINE Range inside(Size input, int width) const {
     Range run{0, width};
     constexpr int kLeap = 16;
@@ -49,7 +49,7 @@ class Ray {
   }
 
  private:
-  // A bit for each edge of the input that an output lies beyond.
+  // Returns a bit for each edge of the input that an output lies beyond.
   STOKER_INLINE int sides(Size input, int x) const {
     return (u(x) < 0) | (u(x) < input.width ? 0 : 2) | (v(x) < 0 ? 4 : 0) |
            (v(x) < input.height ? 0 : 8);
@@ -63,7 +63,7 @@ class Ray {
   const double u_, v_;
 };
 
-// Four neighbouring bytes for each sample, so that a tap costs a quarter of a load.
+// Loads four neighbouring bytes for each sample, so that a tap costs a quarter of a load.
 STOKER_INLINE void gather_quads(const uint8_t* from, const int32_t* offsets, int count,
                                 uint32_t* __restrict quads) {
   for (int i = 0; i < count; ++i) std::memcpy(quads + i, from + offsets[i], sizeof *quads);
@@ -106,7 +106,7 @@ STOKER_INLINE void sample_row(const uint8_t* from, const Samples& samples, int c
   for (int i = 0; i < count; ++i) to[i] = int(between<kTaps>(quads[i], samples.across[i]));
 }
 
-// A row of taps at a time: short loops keep more pixels in flight than one long one.
+// Works on a row of taps at a time, since short loops keep more pixels in flight than one long one.
 template <int kTaps>
 STOKER_INLINE void sample_square(const uint8_t* from, ptrdiff_t stride, const Samples& samples,
                                  int count, int32_t* __restrict to) {

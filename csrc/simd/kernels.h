@@ -76,7 +76,7 @@ struct Kernels {
   void (*mix_items)(ItemType, const void* partner, double share, size_t count, void* image);
 };
 
-// The instruction sets that this CPU runs, fastest first.
+// Returns the instruction sets that this CPU runs, fastest first.
 std::vector<std::string> instruction_sets();
 
 // Throws std::invalid_argument unless `name` is one of those.

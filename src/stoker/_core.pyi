@@ -27,6 +27,9 @@ def draw_uniform(places: _Indices, to: NDArray[np.float64], seed: int, epoch: in
 
 def python_seed(seed: int, epoch: int, position: int, use: int, /) -> int: ...
 
+def has_decoder(file: bytes, /) -> bool:
+    """Whether the file's leading bytes are those of a format that the core decodes."""
+
 class Record:
     """An op, or a struct inside one. It takes all its `fields`, and cannot be changed."""
 
@@ -146,17 +149,11 @@ class Renderer:
     def render_pixels(self, plan: Plan, seed: int, pixels: _Bytes, file: bytes, /) -> list[_Image]:
         """Returns the views of H x W x C pixels. `file` is empty, or the one just declined."""
 
-    def sealed_index(self, file: bytes, /) -> bytes: ...
     def index_to_store(self, file: bytes, /) -> bytes:
         """Returns the seek index for a pack to store beside a file. It may be empty."""
 
     def set_index_store(self, store: IndexStore, /) -> None: ...
     def take_counters(self) -> Counters: ...
-    @property
-    def declined(self) -> str:
-        """Why the last file that went to Pillow was declined."""
-
-Runner = Renderer
 
 class Mixing:
     """The draws for mixing one batch."""

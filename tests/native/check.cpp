@@ -11,8 +11,7 @@
 
 #include "base/random.h"
 #include "engine/renderer.h"
-#include "jpeg/progressive_bands.h"
-#include "jpeg/sequential_bands.h"
+#include "jpeg/file_bands.h"
 #include "jpeg/window_reader.h"
 #include "ops/table.h"
 

@@ -15,6 +15,7 @@ import numpy as np
 from stoker import _core
 from stoker._base.host import instruction_set
 from stoker._codecs import pillow
+from stoker._codecs.settings import pixel_limit
 from stoker._storage.cache.index import IndexLocation
 
 # Outside a loader the dataset is not known, so all share one index with room for this many files.
@@ -74,7 +75,7 @@ class RenderContext:
             self._unopened_index = None
         upright = self.decoding.exif_orientation
         views = self._renderer.render_file(
-            plan, seed, file, pillow.pixel_limit(), upright, cache_key
+            plan, seed, file, pixel_limit(), upright, cache_key
         )
         if views is not None:
             return Rendered(views, None)

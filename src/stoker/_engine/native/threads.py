@@ -237,7 +237,7 @@ class _Shared:
             self._leave_note(worker, batch, slot)
             return worker.supply_pixels(_checked_pixels(image), b"")
         if not worker.declined:
-            if image.startswith(pillow.JPEG_START):
+            if _core.has_decoder(image):
                 batch.encoded[slot] = image
                 self._leave_note(worker, batch, slot)
             if worker.supply_bytes(image):

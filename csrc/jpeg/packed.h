@@ -2,7 +2,9 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
+#include "jpeg/bands.h"
 #include "jpeg/header.h"
 
 // A JPEG's coefficients in a form that vectors can unpack, about twice the size of the file.
@@ -39,3 +41,39 @@ inline int tiles_across(const Header& header) {
 }
 
 }  // namespace stoker::jpeg::packed
+
+namespace stoker::jpeg {
+
+// Writes the form that is described above.
+class Packer {
+ public:
+  // The result lives until the next call, and may be read a vector past its end. Throws Declined.
+  Bytes pack(Bands& bands, int orientation);
+
+ private:
+  void add_tile(const Bands& bands, int row, int first_column);
+  uint8_t* make_room(size_t bytes);
+
+  std::vector<uint8_t> bytes_;
+  size_t size_ = 0;
+};
+
+// Bands from what a Packer has written, which is trusted.
+class PackedBands final : public Bands {
+ public:
+  explicit PackedBands(const Kernels& kernels) : Bands(own_header_, kernels) {}
+
+  // Returns the EXIF orientation.
+  int read(Bytes packed);
+
+ private:
+  Range widened(Range wanted) const override;
+  void fill(Range rows) override;
+
+  Bytes tiles_of(int row) const;
+
+  Header own_header_;
+  Bytes packed_;
+};
+
+}  // namespace stoker::jpeg
