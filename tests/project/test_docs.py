@@ -35,8 +35,8 @@ ON_A_CLUSTER = "ray.md"
 
 def blocks_of(page):
     found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-    assert {kind for kind, _ in found} <= {"python", "sh", "text"}
-    return [(kind, code) for kind, code in found if kind != "text"]
+    assert {kind for kind, _ in found} <= {"python", "sh", "text", "cpp"}
+    return [(kind, code) for kind, code in found if kind in ("python", "sh")]
 
 
 @pytest.fixture(scope="module")
