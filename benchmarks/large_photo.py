@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from torchvision import transforms as T
 
 import stoker
-from stoker._cli.synthetic import photo_like
+from stoker._cli.workloads import photo_like
 
 
 def write_photo(folder, progressive):

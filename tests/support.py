@@ -22,7 +22,7 @@ from PIL import Image
 from torchvision import transforms as T
 
 import stoker
-from stoker._cli.synthetic import photo_like
+from stoker._cli.workloads import photo_like
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"

@@ -19,7 +19,7 @@ from support import (
     write_photos,
 )
 
-from stoker._storage.cache.eviction import index_budget
+from stoker._storage.cache.folder import index_budget
 
 
 def run(root, **options):

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
 import stoker
-from stoker._sources import tars
+from stoker._sources import archives
 
 JPEG, OTHER = make_jpeg(16, 16), make_jpeg(16, 16, seed=1)
 
@@ -161,8 +161,8 @@ def test_one_shard_on_two_ranks(tmp_path):
 
 
 def test_a_shard_is_scanned_once_for_each_version(tmp_path, cache, monkeypatch):
-    members, scans = tars.members, []
-    monkeypatch.setattr(tars, "members", lambda file: scans.append(1) or members(file))
+    members, scans = archives.tar_members, []
+    monkeypatch.setattr(archives, "tar_members", lambda file: scans.append(1) or members(file))
     for label in range(3):
         path = w.write_tar(tmp_path / "x", {"a.jpg": JPEG, "a.cls": b"%d" % label}, "w:gz")
         os.utime(path, (0, 0))

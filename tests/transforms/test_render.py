@@ -16,7 +16,7 @@ import stoker
 from stoker import _core
 from stoker._base.stopwatch import NATIVE_STEPS, collected
 from stoker._codecs.pillow import RESAMPLING, DecodeOptions
-from stoker._storage.cache.index import IndexLocation
+from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.native import BLACK_BORDER, Normalising, View, ops, params
 from stoker._transforms.plan.plan import applied
 from stoker._transforms.plan.translate import python_plan

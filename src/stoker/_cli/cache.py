@@ -9,14 +9,14 @@ from stoker._base.limits import size_text
 from stoker._cli.report import Block, Columns, Report, counted
 from stoker._storage.cache import eviction
 from stoker._storage.cache.eviction import Entry
-from stoker._storage.cache.folder import cache_folder
+from stoker._storage.cache.folder import cache_folder, copy_budget, index_budget, table_budget
 from stoker._storage.cache.locks import held_names
 
 _PARTS = {
-    "index": ("Seek indexes", eviction.index_budget),
-    "tables": ("Listings and offsets", eviction.table_budget),
-    "copies": ("Copies of remote samples", eviction.copy_budget),
-    "unpacked": ("Unpacked containers", eviction.table_budget),
+    "index": ("Seek indexes", index_budget),
+    "tables": ("Listings and offsets", table_budget),
+    "copies": ("Copies of remote samples", copy_budget),
+    "unpacked": ("Unpacked containers", table_budget),
 }
 
 

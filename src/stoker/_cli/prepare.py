@@ -13,7 +13,7 @@ from stoker._cli.data import Request, Split
 from stoker._cli.report import Block, Columns, Report, counted
 from stoker._cli.survey import Decoded, decode_all, name_of, windows
 from stoker._sources.formats.coco import Coco, RemoteCoco
-from stoker._storage.cache.index import index_folder
+from stoker._storage.cache.folder import index_folder
 
 _COLUMNS = {
     "samples": "Samples",

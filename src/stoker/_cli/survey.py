@@ -19,7 +19,7 @@ from stoker._base.progress import progress
 from stoker._cli.data import Split, holds_images
 from stoker._codecs.pillow import open_image
 from stoker._sources.arrays import Arrays, targets_at
-from stoker._sources.serial import serial
+from stoker._sources.source import serial
 from stoker._sources.stored import Stored
 
 # So many samples are handled at a time, which bounds the memory and fits the page cache.

@@ -22,7 +22,7 @@ from stoker._sampling.order import BatchIndices, FixedSeeds, Order
 from stoker._sampling.streams import StreamOrder
 from stoker._sources.source_set import SourceSet
 from stoker._sources.unwrapping import Unwrapped
-from stoker._storage.cache.index import IndexLocation
+from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.matching import MatchAnchors
 from stoker._transforms.plan.mixing import MixPlan
 from stoker._transforms.plan.plan import Transform, TransformPlan

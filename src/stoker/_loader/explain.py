@@ -13,7 +13,7 @@ from stoker._sampling.user_sampler import SamplerOrder
 from stoker._sources.arrays import Arrays, NamedArrays
 from stoker._sources.source import Source
 from stoker._sources.stored import Stored
-from stoker._storage.cache.index import index_folder
+from stoker._storage.cache.folder import index_folder
 from stoker._transforms.plan.plan import Placement
 
 _ORDERS = {"sequence": "in sequence", "shuffle": "shuffled"}

@@ -13,6 +13,7 @@ from stoker._base.fields import Fields
 from stoker._base.host import instruction_set
 from stoker._base.names import full_name
 from stoker._base.tensors import streams_of
+from stoker._base.urls import protocol_of
 from stoker._codecs.pillow import DecodeOptions
 from stoker._engine.cache.settings import Cache
 from stoker._engine.detection import Collate
@@ -35,8 +36,7 @@ from stoker._sources.source import Source
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import has_own
 from stoker._sources.unwrapping import Leaf, Unwrapped, unwrap_dataset
-from stoker._storage.cache.index import IndexLocation
-from stoker._storage.location import protocol_of
+from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.fields import fixed_size, plan_with_fields
 from stoker._transforms.matching import MatchAnchors
 from stoker._transforms.ops.views import Views

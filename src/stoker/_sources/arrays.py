@@ -1,4 +1,4 @@
-"""Images of one size that are already in memory, or mapped into it."""
+"""Images of one size that are already in memory or mapped into it, and their pixel layouts."""
 
 import array
 import copy
@@ -194,3 +194,23 @@ def _as_targets(targets: Any) -> Sequence[Any] | np.ndarray | torch.Tensor:
     if values.ndim == 0:
         raise TypeError(f"targets must be a list, an array or a tensor, not {targets!r}")
     return values if values.dtype.kind in "biuf" else values.tolist()
+
+
+def as_bytes(values: Any) -> NDArray[np.uint8]:
+    """Converts an array to uint8. Raises ValueError if that would change a value."""
+    array = np.asarray(values)
+    if array.dtype == np.uint8:
+        return array
+    with np.errstate(invalid="ignore"):
+        pixels = array.astype(np.uint8)
+    if not np.array_equal(pixels, array):
+        raise ValueError(f"its {array.dtype} values are not all whole numbers from 0 to 255")
+    return pixels
+
+
+def as_rgb(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Converts H x W pixels, or H x W x C with one or three channels, to H x W x 3."""
+    planes = pixels[:, :, np.newaxis] if pixels.ndim == 2 else pixels
+    if planes.ndim != 3 or planes.shape[2] not in (1, 3):
+        raise ValueError(f"its pixels have the shape {pixels.shape}, with neither 1 nor 3 channels")
+    return planes if planes.shape[2] == 3 else planes.repeat(3, axis=2)

@@ -11,8 +11,7 @@ from stoker._base.errors import portable, transient_error
 from stoker._base.indices import Indices, checked_indices
 from stoker._sources.arrays import Arrays, rows_of
 from stoker._sources.index_map import IndexMap
-from stoker._sources.serial import SerialSource
-from stoker._sources.source import Record, Source
+from stoker._sources.source import Record, SerialSource, Source
 from stoker._sources.stored import RecordBatch, Stored
 
 

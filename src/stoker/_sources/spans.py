@@ -1,4 +1,4 @@
-"""Where in a container each sample is, and how one is taken out of it in Python."""
+"""Where in a container each sample is, how that is found, and how a sample is taken out."""
 
 import zlib
 from collections.abc import Sequence
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from stoker._base.strings import Strings
 from stoker._base.urls import redacted
-from stoker._sources import zips
+from stoker._sources import archives
+from stoker._storage.cache.tables import Table, Unpacked, unpacked_blob
+from stoker._storage.location import Location
 from stoker._storage.storage import Blob, Storage
 
 # The core's Span has the fields from "offset" to "framing", and says what they mean.
@@ -29,6 +31,9 @@ Spans = NDArray[np.void]
 
 BARE, ZIP_MEMBER, COMPRESSED_ZIP_MEMBER = range(3)
 WHOLE_FILE = -1
+IN_PLACE, UNPACKED = 0, 1  # the values of "file" that `find_or_unpack` gives
+
+_START = 64
 
 
 def make_spans(offsets: Any, lengths: Any, **others: Any) -> Spans:
@@ -124,9 +129,46 @@ class Contents:
 def unframed(data: bytes, span: np.void, file: object) -> bytes:
     """Takes the sample out of the bytes that its span covers, and checks its checksum."""
     if span["framing"] != BARE:
-        data = zips.member(data, int(span["size"]))
+        data = archives.zip_member(data, int(span["size"]))
     elif span["length"] >= 0:
         data = data[: span["size"]]
     if span["checksum"] >= 0 and zlib.crc32(data) != span["checksum"]:
         raise ValueError(f"its checksum is wrong, so {file} is damaged or has changed")
     return data
+
+
+def find_or_unpack(images: Sequence[bytes], raw: bytes, base: int, unpacked: Unpacked) -> Spans:
+    """Returns the images' spans. Those that are compressed in the file are added to `unpacked`.
+
+    `raw` is the part of the file from `base` on.
+    Each place is checked byte for byte, so this need not know how the format frames its values.
+    """
+    places: dict[bytes, tuple[int, int]] = {b"": (IN_PLACE, 0)}
+    at = 0
+    for image in images:
+        if image in places:
+            continue
+        if (found := _find(raw, image, at)) >= 0:
+            places[image], at = (IN_PLACE, base + found), found + len(image)
+        else:
+            places[image], raw = (UNPACKED, unpacked.add(image)), b""  # The rest is compressed too.
+    files, offsets = ([places[image][i] for image in images] for i in range(2))
+    return make_spans(offsets, list(map(len, images)), file=files)
+
+
+def contents_of(file: Location, table: Table, names: Strings) -> Contents:
+    blobs = [file.blob, unpacked_blob(table)]
+    return Contents(table["spans"], names, blobs, [f"{file}/", f"{file}/", ""])
+
+
+def how_read(tables: Sequence[Table]) -> str:
+    """Says how the files are read, for `explain`."""
+    if any(table["unpacked"] for table in tables):
+        return "compressed, so unpacked once into the cache"
+    return "read in place"
+
+
+def _find(raw: bytes, image: bytes, start: int) -> int:
+    """Searching for a long string starts with a pass over it, which the likely case can skip."""
+    guess = raw.find(image[:_START], start)
+    return guess if guess < 0 or raw.startswith(image, guess) else raw.find(image, start)

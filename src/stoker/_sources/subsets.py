@@ -11,12 +11,12 @@ from torch.utils.data import Dataset, random_split
 
 from stoker._codecs import pillow
 from stoker._sources.opening import opened_if_path
-from stoker._sources.serial import serial
 from stoker._sources.source import (
     Record,
     is_source,
     makes_own_samples,
     own_transform,
+    serial,
     with_own_transforms,
 )
 from stoker._sources.wrapped_coco import is_wrapped_coco

@@ -148,11 +148,3 @@ def _classes_in(split: str, read: Callable[[], Table | None], options: TreeOptio
         return []
     scan = scanner(tree)
     return layout.classes_of_split(split, scan, options, is_wrapper=lambda p: bool(scan(p).folders))
-
-
-def plain_path(name: str) -> str:
-    """Returns a member's path as it would be after unpacking: no leading slash, no `.` or `..`."""
-    if not name.startswith((".", "/")) and "/." not in name and "//" not in name:
-        return name
-    parts = [part for part in name.split("/") if part not in ("", ".", "..")]
-    return "/".join(parts) + "/" * (name.endswith("/") and bool(parts))

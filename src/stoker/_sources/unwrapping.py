@@ -20,8 +20,14 @@ from stoker._sources.arrays import Arrays, NamedArrays, targets_at
 from stoker._sources.formats.synthetic import Synthetic, fixed_form
 from stoker._sources.index_map import Cycled, IndexMap, Joined, Selected, Whole
 from stoker._sources.library_datasets import why_patched
-from stoker._sources.serial import SerialSource, serial
-from stoker._sources.source import Source, is_source, makes_own_samples, own_transform
+from stoker._sources.source import (
+    SerialSource,
+    Source,
+    is_source,
+    makes_own_samples,
+    own_transform,
+    serial,
+)
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import Part, Repeated

@@ -12,23 +12,12 @@ from functools import cached_property
 from typing import IO, Any
 
 from stoker._base.errors import NoImagesError, printable, reading
-from stoker._base.urls import authority_of, is_web, protocol_of, shown, unsigned, url_identity
+from stoker._base.urls import authority_of, is_web, protocol_of, shown, url_identity
 from stoker._storage.cache import tables
 from stoker._storage.cache.tables import unpacked_blob
 from stoker._storage.local import LOCAL, seconds_to_settle
 from stoker._storage.remote import RemoteStorage
 from stoker._storage.storage import Blob, Entry, Storage
-
-__all__ = [
-    "Location",
-    "is_hidden",
-    "is_web",
-    "protocol_of",
-    "shown",
-    "unpacked_blob",
-    "unsigned",
-    "url_identity",
-]
 
 _HEAD_BYTES = 1024
 _BINARY = re.compile(rb"[\0-\x08]")

@@ -16,7 +16,7 @@ from stoker import _core
 from stoker._base.host import instruction_set
 from stoker._codecs import pillow
 from stoker._codecs.settings import pixel_limit
-from stoker._storage.cache.index import IndexLocation
+from stoker._storage.cache.folder import IndexLocation
 
 # Outside a loader the dataset is not known, so all share one index with room for this many files.
 _SHARED_INDEX = IndexLocation("stoker.decode", 1 << 21)
@@ -74,9 +74,7 @@ class RenderContext:
             self._renderer.set_index_store(self._unopened_index.open(self.simd))
             self._unopened_index = None
         upright = self.decoding.exif_orientation
-        views = self._renderer.render_file(
-            plan, seed, file, pixel_limit(), upright, cache_key
-        )
+        views = self._renderer.render_file(plan, seed, file, pixel_limit(), upright, cache_key)
         if views is not None:
             return Rendered(views, None)
         image = pillow.decode_rgb(file, self.decoding)

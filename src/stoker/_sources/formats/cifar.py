@@ -28,11 +28,10 @@ from stoker._base.errors import (
     some_of,
     unreadable,
 )
-from stoker._sources import splits, tars, unpickling, zips
-from stoker._sources.arrays import NamedArrays
+from stoker._sources import archives, splits, unpickling
+from stoker._sources.arrays import NamedArrays, as_bytes
 from stoker._sources.classes import Classes, Labels, numbers_of_all, with_classes
 from stoker._sources.download import download as fetch
-from stoker._sources.pixels import as_bytes
 from stoker._sources.source import Record, Source, with_own_transforms
 from stoker._sources.splits import Splits
 from stoker._storage.location import Location
@@ -118,7 +117,7 @@ class Release:
         if location.members:
             return None
         if location.is_file:
-            if names := tars.first_names(location):
+            if names := archives.first_tar_names(location):
                 folders = {name.partition("/")[0] for name in names}
                 files = [posixpath.basename(name) for name in names]
                 is_ours = folders & set(self.names) or any(map(self._is_ours, files))
@@ -197,7 +196,7 @@ class Release:
         """Returns, for each file's name, a function that reads it."""
         if place.is_folder:
             return {child.name: child.read for child in place.children() if not child.is_folder}
-        if not tars.first_names(place):
+        if not archives.first_tar_names(place):
             beside = [place.parent / name for name in _META]
             return {file.name: file.read for file in [place, *beside] if file.is_file}
         with reading(place):
@@ -277,10 +276,14 @@ def _source(place: Location, parts: list[_Part], labels: Labels, classes: list[s
 def _unpacked(archive: bytes) -> dict[str, Any]:
     file = io.BytesIO(plain := decompressed(archive))
 
-    def content(member: tars.Member) -> bytes:
+    def content(member: archives.TarMember) -> bytes:
         return plain[member.offset : member.offset + member.size]
 
-    return {posixpath.basename(m.name): partial(content, m) for m in tars.members(file) if m.offset}
+    return {
+        posixpath.basename(m.name): partial(content, m)
+        for m in archives.tar_members(file)
+        if m.offset
+    }
 
 
 def _from_pickle(batch: Batch, kind: str) -> _Part:
@@ -353,7 +356,7 @@ def _numbers(names: Sequence[str]) -> list[int]:
 def read_batch(raw: bytes) -> Batch:
     """Unpickles a batch. The first cuda-convnet could gzip or zip one, under the same name."""
     if raw.startswith(b"PK\3\4"):
-        raw = zips.InMemory(raw).read("data")
+        raw = archives.ZipInMemory(raw).read("data")
     return unpickling.with_text_keys(unpickling.measured(decompressed(raw)))
 
 

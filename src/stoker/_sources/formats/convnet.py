@@ -21,13 +21,13 @@ from stoker._base.errors import (
     unreadable,
 )
 from stoker._base.strings import Rows, Strings
-from stoker._sources import shards, unpickling, verbatim
+from stoker._sources import shards, unpickling
 from stoker._sources.arrays import NamedArrays
 from stoker._sources.classes import Classes, Labels, with_classes
 from stoker._sources.container import Container
 from stoker._sources.formats import cifar
 from stoker._sources.formats.cifar import Batch
-from stoker._sources.spans import Contents
+from stoker._sources.spans import Contents, contents_of, find_or_unpack, how_read
 from stoker._sources.targets import Items
 from stoker._storage.cache import tables
 from stoker._storage.cache.tables import Table, Unpacked
@@ -291,7 +291,7 @@ def open(
     else:
         found = shards.scan_all(files, _table)
         contents = Contents.joined(list(map(_contents, files, found)))
-        remark = f"{len(view):,} cuda-convnet batches, {verbatim.access(found)}"
+        remark = f"{len(view):,} cuda-convnet batches, {how_read(found)}"
         targets, names = _targets(location, view, found, classes, target)
         source = ConvnetImages(location, contents, targets, names, remark=remark)
     source.batches = view
@@ -318,7 +318,7 @@ def _contents(file: Location, table: Table) -> Contents:
     with reading(file):
         if table["has_pixels"]:
             raise ValueError("it holds pixels, and the first batch holds image files")
-    return verbatim.contents_of(file, table, table["names"])
+    return contents_of(file, table, table["names"])
 
 
 def _table(file: Location) -> Table:
@@ -334,7 +334,7 @@ def _scan(file: Location, unpacked: Unpacked) -> Table:
         raise ValueError("its data has both image files and other values")
     return {
         "has_pixels": False,
-        "spans": verbatim.find_or_unpack(list(map(bytes, images)), raw, 0, unpacked),
+        "spans": find_or_unpack(list(map(bytes, images)), raw, 0, unpacked),
         "names": Strings.of(map(str, range(len(images)))),
         **_label_lists(batch.get("labels"), len(images)),
     }

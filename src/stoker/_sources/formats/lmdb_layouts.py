@@ -10,11 +10,11 @@ from stoker._base import limits
 from stoker._base.errors import import_extra, reading
 from stoker._base.strings import Strings
 from stoker._codecs import pillow
-from stoker._sources import lmdb_pages, trees, unpickling, zips
+from stoker._sources import archives, lmdb_pages, trees, unpickling
+from stoker._sources.arrays import as_bytes, as_rgb
 from stoker._sources.formats import packed
 from stoker._sources.layout import is_image
 from stoker._sources.lmdb_pages import Value
-from stoker._sources.pixels import as_bytes, as_rgb
 from stoker._sources.spans import make_spans
 from stoker._sources.targets import JsonColumn
 from stoker._storage.cache.tables import Table, Unpacked
@@ -89,7 +89,7 @@ def _saved_image_folder(state: Location) -> dict[str, Any]:
     """Reads what `torch.save` wrote: a zip file, or before torch 1.6 the fourth of five pickles."""
     with reading(state):
         if state.head.startswith(b"PK"):
-            archive = zips.InMemory(state.read())
+            archive = archives.ZipInMemory(state.read())
             names = [name for name in archive.names if name.endswith("/data.pkl")]
             data = archive.read(names[0] if names else "data.pkl")
         else:
@@ -164,7 +164,7 @@ def _class_folders(images: list[Value]) -> Table:
     shared = len(posixpath.commonprefix([folder + "/" for folder in folders]).rpartition("/")[0])
     if len(folders) == 1:  # Another split may show that the one folder is a class.
         shared = len(posixpath.dirname(*folders))
-    return trees.index_tree([trees.plain_path(path[shared:]) for path in paths])
+    return trees.index_tree([archives.plain_path(path[shared:]) for path in paths])
 
 
 def _is_image(data: bytes) -> bool:

@@ -20,10 +20,19 @@ from stoker._base.errors import (
 )
 from stoker._base.strings import Strings
 from stoker._base.urls import protocol_of, unsigned
-from stoker._sources import columns, labels, shards, verbatim
+from stoker._sources import columns, labels, shards
 from stoker._sources.classes import Classes
 from stoker._sources.container import Container
-from stoker._sources.spans import WHOLE_FILE, Contents, LooseFiles, Spans, make_spans
+from stoker._sources.spans import (
+    WHOLE_FILE,
+    Contents,
+    LooseFiles,
+    Spans,
+    contents_of,
+    find_or_unpack,
+    how_read,
+    make_spans,
+)
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
 from stoker._storage.storage import Blob, Stream
@@ -69,7 +78,7 @@ def open(
                 raise unreadable(location, "its rows name both URLs and local files")
             loose = dataclasses.replace(loose, storage=location.storage_for(paths))
             contents = dataclasses.replace(contents, loose=loose)
-    remark = f"{len(files):,} Parquet file(s), {verbatim.access(tables)}"
+    remark = f"{len(files):,} Parquet file(s), {how_read(tables)}"
     return Parquet(location, contents, targets, names, remark=remark)
 
 
@@ -78,7 +87,7 @@ def _images_table(file: Location, column: str) -> Table:
 
 
 def _contents(file: Location, table: Table) -> Contents:
-    contents = verbatim.contents_of(file, table, table["names"])
+    contents = contents_of(file, table, table["names"])
     if not len(table["paths"]):
         return contents
     paths = table["paths"].texts(range(len(table["paths"])))
@@ -118,7 +127,7 @@ def _scan(file: Location, column: str, unpacked: Unpacked) -> Table:
             cells = [cell for batch in batches for cell in batch[column].to_pylist()]
         cells = [cell if isinstance(cell, dict) else {"bytes": cell} for cell in cells]
         base, raw = max(stream.reads, key=lambda read: len(read[1]), default=(0, b""))
-        spans = verbatim.find_or_unpack([c["bytes"] or b"" for c in cells], raw, base, unpacked)
+        spans = find_or_unpack([c["bytes"] or b"" for c in cells], raw, base, unpacked)
         spans["name"] += len(names)
         names += _names(cells, spans, len(names), paths)
         parts.append(spans)

@@ -12,12 +12,12 @@ import numpy as np
 
 from stoker._base.errors import ChoiceNeeded, printable, some_of
 from stoker._base.strings import Strings
-from stoker._sources import layout, shards, splits, tars, trees, verbatim
+from stoker._sources import archives, layout, shards, splits, trees
 from stoker._sources.classes import Classes
 from stoker._sources.container import Container
 from stoker._sources.formats import webdataset, webdataset_keys
 from stoker._sources.layout import LabelSource, Numbered, TreeOptions
-from stoker._sources.spans import Contents, make_spans
+from stoker._sources.spans import Contents, how_read, make_spans
 from stoker._sources.splits import Splits
 from stoker._storage.cache.tables import Table, Unpacked, unpacked_blob
 from stoker._storage.location import Location
@@ -29,7 +29,7 @@ _CLASS_NAME = re.compile(r"(n|class[-_ ]?)\d+", re.IGNORECASE)  # n01440764 is a
 
 
 def detect(location: Location) -> bool:
-    return shards.are_shards(location, _ENDINGS, tars.first_names)
+    return shards.are_shards(location, _ENDINGS, archives.first_tar_names)
 
 
 def open(
@@ -89,7 +89,7 @@ def open_shards(
     if classes is None and labels is None:
         others = shards.other_splits(location, _ENDINGS, split)
     options = webdataset.Options(image, target, classes, labels == "none", allow_missing)
-    remark = f"{len(found):,} WebDataset shard(s), {verbatim.access([s.table for s in found])}"
+    remark = f"{len(found):,} WebDataset shard(s), {how_read([s.table for s in found])}"
     return webdataset.samples(location, found, options, others.deferred(_shards), remark)
 
 
@@ -125,7 +125,7 @@ def _open_tree(
     )
     contents = Contents.joined(list(map(_all_members, files, tables)))
     contents = dataclasses.replace(contents, spans=contents.spans[rows])
-    remark = "; ".join(filter(None, [f"tar, {verbatim.access(tables)}", found.remark()]))
+    remark = "; ".join(filter(None, [f"tar, {how_read(tables)}", found.remark()]))
     return Container(place, contents, labels, found.classes, remark=remark)
 
 
@@ -245,8 +245,8 @@ def _table(file: Location) -> Table:
 
 def _scan(location: Location, unpacked: Unpacked) -> Table:
     members, numbers = [], []
-    with tars.plain_tar(location, unpacked) as file:
-        for member in tars.members(file):
+    with archives.plain_tar(location, unpacked) as file:
+        for member in archives.tar_members(file):
             members.append(member)
             numbers.append(webdataset_keys.number_in(member, partial(_content, file, member)))
     names = [member.name for member in members]
@@ -272,6 +272,6 @@ def _tree_facts(table: Table, names: list[str]) -> Table:
     return {"is_tree": is_tree or is_crowded, "is_crowded": is_crowded}
 
 
-def _content(file: IO[bytes], member: tars.Member) -> bytes:
+def _content(file: IO[bytes], member: archives.TarMember) -> bytes:
     file.seek(member.offset)
     return file.read(member.size)

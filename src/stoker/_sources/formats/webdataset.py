@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 
 from stoker._base import limits
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, some_of, unreadable
-from stoker._sources import unpickling, zips
+from stoker._sources import archives, unpickling
 from stoker._sources.classes import Classes, LazyClassesContainer, numbers_of_all, with_classes
 from stoker._sources.container import Container
 from stoker._sources.formats.webdataset_keys import (
@@ -309,7 +309,7 @@ def _array(data: bytes) -> np.ndarray:
 
 
 def _arrays(data: bytes) -> dict[str, Any]:
-    archive = zips.InMemory(data)
+    archive = archives.ZipInMemory(data)
     return {name.removesuffix(".npy"): _array(archive.read(name)) for name in archive.names}
 
 

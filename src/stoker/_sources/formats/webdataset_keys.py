@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker._sources.archives import TarMember
 from stoker._sources.layout import is_image
-from stoker._sources.tars import Member
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import is_hidden
 
@@ -36,14 +36,14 @@ class _Keyed(NamedTuple):
     field: str
 
 
-def number_in(member: Member, read: Callable[[], bytes]) -> int:
+def number_in(member: TarMember, read: Callable[[], bytes]) -> int:
     """Returns the label that a member holds. Reading it now lets the core read the images alone."""
     could_be = 0 < member.size < 19 and ending(member.name.lower()) in NUMBERS
     match = re.fullmatch(rb"\s*-?\d+\s*", read()) if could_be else None
     return int(match[0] if match else NO_NUMBER)
 
 
-def group(members: Sequence[Member]) -> Table:
+def group(members: Sequence[TarMember]) -> Table:
     """Returns the number of each member's sample and of its field, or -1 if it is in no sample."""
     found = list(_keyed_at_first_dot(members))
     table = _grouped(members, dotted := list(_with_dotted_keys(found)))
@@ -57,7 +57,7 @@ def at_first_dot(table: Table) -> Table:
     return table | {name: table.get(f"first dot {name}", table[name]) for name in _GROUPING}
 
 
-def _grouped(members: Sequence[Member], keyed: Iterable[_Keyed]) -> Table:
+def _grouped(members: Sequence[TarMember], keyed: Iterable[_Keyed]) -> Table:
     """Members that complete an earlier sample join it, since `tar` adds files in no order."""
     samples, kinds = np.full((2, len(members)), -1, np.int32)
     fields: dict[str, int] = {}
@@ -118,7 +118,7 @@ def _share_with(table: Table, wants: Callable[[str], bool]) -> float:
     return int(having.sum()) / max(len(images), 1)
 
 
-def _keyed_at_first_dot(members: Sequence[Member]) -> Iterator[_Keyed]:
+def _keyed_at_first_dot(members: Sequence[TarMember]) -> Iterator[_Keyed]:
     for row, member in enumerate(members):
         folder, slash, base = member.name.rpartition("/")
         stem, _, field = base.partition(".")

@@ -8,7 +8,7 @@ import numpy as np
 
 from stoker._base.errors import unreadable
 from stoker._base.strings import Strings
-from stoker._sources import splits, trees, zips
+from stoker._sources import archives, splits, trees
 from stoker._sources.classes import Classes
 from stoker._sources.container import Container
 from stoker._sources.layout import LabelSource, Numbered, TreeOptions
@@ -53,14 +53,14 @@ def _scan(location: Location, _: Unpacked) -> Table:
             members, end = archive.infolist(), archive.start_dir
     except zipfile.BadZipFile as error:
         raise unreadable(location, f"the zip file is cut off or damaged ({error})") from error
-    names = [trees.plain_path(_name(member)) for member in members]
+    names = [archives.plain_path(_name(member)) for member in members]
     offsets = np.array([member.header_offset for member in members], np.int64)
     # Only a member's own header says how long that is, so a span reaches to the next member.
     starts = np.append(np.unique(offsets), max(end, offsets.max(initial=0) + 1))
     lengths = starts[np.searchsorted(starts, offsets, side="right")] - offsets
     spans = make_spans(
         offsets,
-        np.minimum(lengths, list(map(zips.most_bytes, members))),
+        np.minimum(lengths, list(map(archives.zip_span_bound, members))),
         size=[member.file_size for member in members],
         checksum=[member.CRC for member in members],
         framing=[ZIP_MEMBER if _is_stored(m) else COMPRESSED_ZIP_MEMBER for m in members],

@@ -25,8 +25,7 @@ from stoker._sources.opening import opened_if_path
 from stoker._sources.packing import comparing
 from stoker._sources.packing.database import Database
 from stoker._sources.packing.samples import Reader, Sample
-from stoker._sources.serial import serial
-from stoker._sources.source import Source, is_source
+from stoker._sources.source import Source, is_source, serial
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import SampleList, Stored
 from stoker._sources.targets import stays_whole

@@ -16,7 +16,7 @@ from stoker import _core
 from stoker._base.errors import sample_error
 from stoker._base.host import instruction_set
 from stoker._codecs import pillow
-from stoker._sources.pixels import as_rgb
+from stoker._sources.arrays import as_rgb
 from stoker._sources.source_set import Locations, SourceSet
 
 # The source is likely on a network, where reads mostly wait.

@@ -8,12 +8,14 @@ import weakref
 from typing import Any
 
 from stoker._storage.cache import checksummed
-from stoker._storage.cache.eviction import copy_budget, entries_in, make_room, size_of
+from stoker._storage.cache.eviction import entries_in, make_room
 from stoker._storage.cache.folder import (
+    copy_budget,
     file_name,
     make_folder,
     open_private,
     private_folder,
+    size_of,
     spare_disk,
 )
 from stoker._storage.cache.locks import Hold, held_names

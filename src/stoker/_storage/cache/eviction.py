@@ -1,4 +1,4 @@
-"""What the cache folder holds, the budgets of its parts, and how room is made within them."""
+"""What the cache folder holds, and how room is made within the budgets of its parts."""
 
 import contextlib
 import fcntl
@@ -10,11 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stoker._base.limits import budget
-from stoker._storage.cache.folder import spare_disk
+from stoker._storage.cache.folder import size_of, spare_disk
 from stoker._storage.cache.locks import held_names
-
-TABLE_BUDGET = "STOKER_TABLE_BUDGET"
 
 # The files of each part, with those of earlier releases. Nothing else is ever counted or deleted.
 _HASH = "[0-9a-f]{16}"
@@ -30,21 +27,6 @@ _NAMES = {
 _WORTH_CHECKING = 1 << 16
 
 
-def index_budget() -> int:
-    """Returns the bytes for all seek indexes. ImageNet's training set needs about 5 GB."""
-    return budget("STOKER_INDEX_BUDGET", "20GB")
-
-
-def copy_budget() -> int:
-    """Returns the bytes for all copies of remote samples."""
-    return budget("STOKER_COPY_BUDGET", "50GB")
-
-
-def table_budget() -> int:
-    """Returns the bytes for all tables and unpacked containers."""
-    return budget(TABLE_BUDGET, "100GB")
-
-
 class Entry(NamedTuple):
     """The files that are stored for one dataset or container, and are deleted together."""
 
@@ -56,16 +38,6 @@ class Entry(NamedTuple):
     @property
     def has_unpacked_data(self) -> bool:
         return any(".unpacked" in os.path.basename(path) for path in self.paths)
-
-
-def size_of(path: str) -> int:
-    """Returns the bytes in a file, or in all files below a folder."""
-    total = 0
-    below = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
-    for file in below if os.path.isdir(path) else [path]:
-        with contextlib.suppress(FileNotFoundError):
-            total += os.lstat(file).st_size
-    return total
 
 
 def entries_in(folder: str, measure: Callable[[str], int] = size_of) -> list[Entry]:

@@ -1,15 +1,22 @@
-"""Where the cache folder is, and how it is kept private to its user."""
+"""The cache folder: where it and its parts are, their budgets, and how it is kept private."""
 
 import contextlib
 import functools
+import glob
 import hashlib
 import os
 import re
 import shutil
 import stat
 import tempfile
+from typing import NamedTuple
 
 import platformdirs
+
+from stoker import _core
+from stoker._base.limits import budget
+
+TABLE_BUDGET = "STOKER_TABLE_BUDGET"
 
 _PARTS = ("index", "tables", "copies", "shared", "leases")
 # STOKER_CACHE_DIR may name a folder that also has the user's own files. Only these names are ours.
@@ -61,6 +68,31 @@ def open_private(path: str, flags: int) -> int:
     with contextlib.suppress(OSError):
         os.fchmod(descriptor, 0o600)
     return descriptor
+
+
+def index_budget() -> int:
+    """Returns the bytes for all seek indexes. ImageNet's training set needs about 5 GB."""
+    return budget("STOKER_INDEX_BUDGET", "20GB")
+
+
+def copy_budget() -> int:
+    """Returns the bytes for all copies of remote samples."""
+    return budget("STOKER_COPY_BUDGET", "50GB")
+
+
+def table_budget() -> int:
+    """Returns the bytes for all tables and unpacked containers."""
+    return budget(TABLE_BUDGET, "100GB")
+
+
+def size_of(path: str) -> int:
+    """Returns the bytes in a file, or in all files below a folder."""
+    total = 0
+    below = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
+    for file in below if os.path.isdir(path) else [path]:
+        with contextlib.suppress(FileNotFoundError):
+            total += os.lstat(file).st_size
+    return total
 
 
 def spare_disk(folder: str) -> int:
@@ -122,3 +154,22 @@ def _restrict(path: str) -> bool:
 @functools.cache
 def _temporary() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="stoker-")
+
+
+def index_folder() -> str:
+    return cache_folder("index")
+
+
+class IndexLocation(NamedTuple):
+    """Names an index file. Indexes are found by content, so two datasets may safely share one."""
+
+    identity: str
+    samples: int
+
+    def open(self, simd: str) -> _core.IndexStore:
+        stem = os.path.join(private_folder("index"), file_name(self.identity))
+        return _core.IndexStore(simd, stem, self.samples, index_budget())
+
+    def stored_bytes(self) -> int:
+        stem = os.path.join(index_folder(), file_name(self.identity))
+        return sum(map(size_of, glob.glob(f"{glob.escape(stem)}-*")))

@@ -23,11 +23,14 @@ from stoker._base.errors import DataError, cause_of, printable
 from stoker._base.strings import Strings
 from stoker._storage.cache import checksummed, eviction
 from stoker._storage.cache.folder import (
+    TABLE_BUDGET,
     cache_folder,
     file_name,
     open_private,
     private_folder,
+    size_of,
     spare_disk,
+    table_budget,
     writable_folder,
 )
 from stoker._storage.cache.locks import Hold, exclusive
@@ -186,7 +189,7 @@ def _current(stem: str, verify: bool) -> Table | None:
     if not (size := table.get("unpacked")):
         return table | {"unpacked": None}
     path, hold = stem + ".unpacked", Hold(os.path.basename(stem))
-    if eviction.size_of(path) != checksummed.stored_size(size):
+    if size_of(path) != checksummed.stored_size(size):
         with contextlib.suppress(OSError):
             os.remove(path)
         return None
@@ -303,14 +306,14 @@ class _Budget:
             is_needed: The dataset cannot be read without them, so the default budget gives way.
             starts: They are the first of a file.
         """
-        (folder, name), limit = os.path.split(stem), eviction.table_budget()
+        (folder, name), limit = os.path.split(stem), table_budget()
         with self._lock:
             self._files -= starts
             is_granted = self._granted_for == (folder, limit) and self._files >= 0
             if not is_granted or size > min(self._bytes, spare_disk(folder)):
                 wanted = max(size, min(_MAX_ALLOWANCE, limit // 256))
                 entries = eviction.without_dead_tables(eviction.entries_in(folder), name)
-                gives_way = is_needed and not os.environ.get(eviction.TABLE_BUDGET)
+                gives_way = is_needed and not os.environ.get(TABLE_BUDGET)
                 is_possible = size <= limit or gives_way
                 room = eviction.make_room(folder, entries, limit, wanted if is_possible else 0)
                 self._granted_for, self._files = (folder, limit), len(entries) // 16
@@ -318,7 +321,7 @@ class _Budget:
             if size > spare_disk(folder):
                 raise OSError(errno.ENOSPC, "the disk is nearly full")
             if size > self._bytes:
-                raise _OverBudget(f"the data in use exceeds {eviction.TABLE_BUDGET}")
+                raise _OverBudget(f"the data in use exceeds {TABLE_BUDGET}")
             self._bytes -= size
 
 

@@ -1,31 +1,46 @@
-"""Lists the members of a tar file, and checks that it is whole."""
+"""Reads the members of tar and zip files, and checks what their headers claim."""
 
+import bz2
 import contextlib
 import io
+import lzma
 import posixpath
+import struct
 import tarfile
+import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from stoker._sources.trees import plain_path
+from stoker._base import limits
 from stoker._storage.cache.tables import Unpacked
 from stoker._storage.location import Location
 from stoker._storage.storage import cut_off, first_bytes, is_compressed, pieces
 
 _CHUNK = _MAX_HEADER = 1 << 20
 _HEADER_TYPES = (b"x", b"X", b"g", b"L", b"K")  # pax's, and GNU's long names
+_ZIP_HEADER = struct.Struct("<4s2xHH16xHH")
+_UNKNOWN_SIZE = b"\xff" * 8
 
 
-class Member(NamedTuple):
+class TarMember(NamedTuple):
     name: str  # A folder's ends in a slash.
     offset: int
     size: int
 
 
-_NOTHING = Member("", 0, 0)
+_NOTHING = TarMember("", 0, 0)
 
 
-def first_names(location: Location) -> list[str]:
+def plain_path(name: str) -> str:
+    """Returns a member's path as it would be after unpacking: no leading slash, no `.` or `..`."""
+    if not name.startswith((".", "/")) and "/." not in name and "//" not in name:
+        return name
+    parts = [part for part in name.split("/") if part not in ("", ".", "..")]
+    return "/".join(parts) + "/" * (name.endswith("/") and bool(parts))
+
+
+def first_tar_names(location: Location) -> list[str]:
     """Returns the names of the first members, or none if it is no plain or compressed tar file."""
     head, names = first_bytes(location.blob, 1 << 14) if location.is_file else b"", []
     with contextlib.suppress(tarfile.TarError, ValueError):
@@ -44,11 +59,11 @@ def plain_tar(location: Location, unpacked: Unpacked) -> IO[bytes]:
     return unpacked.reopened()
 
 
-def members(file: IO[bytes]) -> Iterator[Member]:
+def tar_members(file: IO[bytes]) -> Iterator[TarMember]:
     """Yields the members. A link has the bytes of its target, and symbolic links come last."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
-    known: dict[str, Member] = {}
+    known: dict[str, TarMember] = {}
     name, links = None, {}
     with _opened(file) as archive:
         while info := _next(archive, name):
@@ -58,10 +73,10 @@ def members(file: IO[bytes]) -> Iterator[Member]:
             if info.isreg() and info.offset_data + info.size > size:
                 raise ValueError(f"in {name!r}, {cut_off(size, info.offset_data + info.size)}")
             if info.isreg():
-                yield (member := Member(name, info.offset_data, info.size))
+                yield (member := TarMember(name, info.offset_data, info.size))
                 known[name] = member
             elif info.isdir():
-                yield Member(name and name + "/", 0, 0)
+                yield TarMember(name and name + "/", 0, 0)
             elif info.islnk():
                 yield known.get(_link_target(info), _NOTHING)._replace(name=name)
             elif info.issym():
@@ -111,3 +126,45 @@ def _check_end(file: IO[bytes], end: int, last: str | None) -> None:
         if chunk.strip(b"\0"):
             raise ValueError(f"the header after {last!r} is damaged, or another archive follows")
         chunk = file.read(_CHUNK)
+
+
+def zip_member(data: bytes, size: int) -> bytes:
+    """Decompresses a member. `data` starts with its header, and the caller checks the checksum."""
+    magic, flags, method, *lengths = _ZIP_HEADER.unpack_from(data.ljust(_ZIP_HEADER.size))
+    if magic != b"PK\3\4":
+        raise ValueError("its header is missing, so the zip file is damaged or has changed")
+    if flags & 1:
+        raise ValueError("it is encrypted")
+    body = data[_ZIP_HEADER.size + sum(lengths) :]
+    # zipfile would unpack all that these two hold, and cut it to size afterwards.
+    if method == zipfile.ZIP_BZIP2:
+        return bz2.BZ2Decompressor().decompress(body, size)
+    if method == zipfile.ZIP_LZMA:
+        alone = body[4:9] + _UNKNOWN_SIZE + body[9:]
+        return lzma.LZMADecompressor(lzma.FORMAT_ALONE).decompress(alone, size)
+    info = zipfile.ZipInfo()
+    info.compress_type, info.compress_size, info.file_size = method, len(body), size
+    return zipfile.ZipExtFile(io.BytesIO(body), "r", info).read(size)
+
+
+class ZipInMemory:
+    """A zip file in memory, whose members together stay within the limit on unpacking."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._archive = zipfile.ZipFile(io.BytesIO(data))
+        self._room = limits.Unpacking(len(data))
+        self.names = self._archive.namelist()
+
+    def read(self, name: str) -> bytes:
+        info = self._archive.getinfo(name)
+        self._room.spend(info.file_size)
+        span = self._data[info.header_offset : info.header_offset + zip_span_bound(info)]
+        if zlib.crc32(content := zip_member(span, info.file_size)) != info.CRC:
+            raise ValueError(f"the checksum of {name!r} is wrong")
+        return content
+
+
+def zip_span_bound(info: zipfile.ZipInfo) -> int:
+    """Returns the most that a member can take with its header, whose length is not listed."""
+    return _ZIP_HEADER.size + 2 * 0xFFFF + info.compress_size
