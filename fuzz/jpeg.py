@@ -102,7 +102,7 @@ def check(data):
             return "declined"
         whole = None
     expected = _pillows(data, upright)
-    pillow.jpeg_info(
+    pillow.header_info(
         io.BytesIO(data), pillow.DecodeOptions(exif_orientation=upright)
     )  # for Python steps
     assert whole is None or np.array_equal(whole, expected), "the image is not Pillow's"

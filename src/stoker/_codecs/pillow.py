@@ -9,9 +9,6 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from stoker._codecs import settings, wide
 from stoker._codecs.file_length import check_length
-from stoker._codecs.settings import pixel_limit as pixel_limit
-
-JPEG_START = b"\xff\xd8\xff"
 
 _RELEASE = tuple(int(part) for part in PIL.__version__.split(".")[:2])
 
@@ -80,9 +77,9 @@ def _load(image: ImageFile.ImageFile, decoding: DecodeOptions) -> ImageFile.Imag
     return image
 
 
-def jpeg_info(file: str | bytes | IO[bytes], decoding: DecodeOptions) -> dict[Any, Any]:
+def header_info(file: str | bytes | IO[bytes], decoding: DecodeOptions) -> dict[Any, Any]:
     """Returns what `Image.info` would be after `load_image`, but reads only the headers."""
-    with Image.open(file, formats=["JPEG"]) as image:
+    with Image.open(file) as image:
         if not decoding.exif_orientation:
             return image.info
         blank = Image.new("L", (1, 1))

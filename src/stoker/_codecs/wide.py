@@ -50,6 +50,7 @@ def to_rgb(
 
     Raises ValueError for a wide image whose range is neither given nor settled by the file.
     """
+    pixels: NDArray[np.uint8] | None
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         pixels = _grey_to_bytes(image, tiles, value_range)
     else:
@@ -198,10 +199,12 @@ def _scaled_as_declared(values: NDArray[Any], declared: _Declared | None) -> NDA
 def _scaled(values: NDArray[Any], value_range: ValueRange) -> NDArray[np.uint8]:
     """Cuts the range into 256 equal steps. Values outside it are clipped, and NaN becomes 0."""
     if value_range == _SIXTEEN_BITS and values.dtype.kind == "u" and values.dtype.itemsize == 2:
-        return (values >> 8).astype(np.uint8)
+        return np.asarray(values >> 8, np.uint8)
     low, high = value_range
     levels = values.astype(np.float64)
     levels -= low
     levels *= 256
     levels /= high - low
-    return np.nan_to_num(levels.clip(0, 255, out=levels), copy=False).astype(np.uint8)
+    levels.clip(0, 255, out=levels)
+    np.nan_to_num(levels, copy=False)
+    return levels.astype(np.uint8)

@@ -60,7 +60,7 @@ def _render(plan: TransformPlan, compiled: _core.Plan, file: bytes) -> Rendered:
     seed = draw_seed(plan.program.is_random) if plan.steps else 0
     rendered = context.render_file(file, compiled, seed)
     if rendered.info is None and plan.has_python_steps and plan.shows_pil_images:
-        return rendered._replace(info=pillow.jpeg_info(io.BytesIO(file), context.decoding))
+        return rendered._replace(info=pillow.header_info(io.BytesIO(file), context.decoding))
     return rendered
 
 

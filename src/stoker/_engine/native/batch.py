@@ -116,10 +116,10 @@ class NativeBatch:
         if slot in self.infos:
             return self.infos[slot]
         if slot in self.encoded:
-            return pillow.jpeg_info(io.BytesIO(self.encoded[slot]), decoding)
+            return pillow.header_info(io.BytesIO(self.encoded[slot]), decoding)
         source, row = self.locations.place(slot)
         if isinstance(source, RecordBatch) and source.has_all_targets:
-            return pillow.jpeg_info(source.image_file(row), decoding)
+            return pillow.header_info(source.image_file(row), decoding)
         return {}
 
     def orientation(self, slot: int, decoding: pillow.DecodeOptions) -> int:

@@ -16,7 +16,7 @@ from torchvision import tv_tensors
 
 from stoker._base.errors import import_extra
 from stoker._base.strings import Rows, Strings
-from stoker._codecs import pillow
+from stoker._codecs.settings import pixel_limit
 from stoker._sources.targets import JsonColumn
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
@@ -272,7 +272,7 @@ def _mask(shape: Any, height: int, width: int) -> np.ndarray:
 
 def _check_shape(shape: Any, height: int, width: int) -> None:
     """Checks a segmentation, since pycocotools trusts it, and a bad one can kill the process."""
-    if min(height, width) <= 0 or height * width > min(pillow.pixel_limit(), 1 << 31):
+    if min(height, width) <= 0 or height * width > min(pixel_limit(), 1 << 31):
         raise ValueError(f"its image cannot be {width} x {height}")
     if isinstance(shape, list):
         for polygon in shape:

@@ -15,7 +15,7 @@ from PIL import Image
 from stoker import _core
 from stoker._base.errors import sample_error
 from stoker._base.host import instruction_set
-from stoker._codecs import pillow
+from stoker._codecs.settings import pixel_limit
 from stoker._sources.arrays import as_rgb
 from stoker._sources.source_set import Locations, SourceSet
 
@@ -75,9 +75,7 @@ class Reader:
 
     def _renderer(self) -> _core.Renderer:
         if not hasattr(self._this_thread, "renderer"):
-            self._this_thread.renderer = _core.Renderer(
-                instruction_set(), None, pillow.pixel_limit()
-            )
+            self._this_thread.renderer = _core.Renderer(instruction_set(), None, pixel_limit())
         renderer: _core.Renderer = self._this_thread.renderer
         return renderer
 
