@@ -1,6 +1,7 @@
 import functools
 import gc
 import http.server
+import os
 import tempfile
 import threading
 from pathlib import Path
@@ -10,6 +11,8 @@ import servers
 import support
 
 from stoker import _core
+
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # It would ask PyPI for a newer release on import.
 
 
 def pytest_collection_finish():

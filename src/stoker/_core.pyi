@@ -26,7 +26,6 @@ def draw_uniform(places: _Indices, to: NDArray[np.float64], seed: int, epoch: in
     """Writes the number in [0, 1) that an epoch has at each place."""
 
 def python_seed(seed: int, epoch: int, position: int, use: int, /) -> int: ...
-
 def has_decoder(file: bytes, /) -> bool:
     """Whether the file's leading bytes are those of a format that the core decodes."""
 

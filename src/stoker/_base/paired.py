@@ -36,7 +36,7 @@ _V1_CONTAINERS = (v1.RandomApply, v1.RandomChoice, v1.RandomOrder)
 _V2_CONTAINERS = (v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
 _IMAGE_TYPES = (Image.Image, tv_tensors.Image, tv_tensors.Video, np.ndarray)
 # The fields of a COCO target that have a row for each box.
-_PER_BOX = ("labels", "iscrowd", "area", "visibility", "keypoints")
+PER_BOX = ("labels", "iscrowd", "area", "visibility", "keypoints")
 _WAYS_OUT = (
     "Use torchvision's v2 transform, or a function that takes and returns (image, target). If it "
     "moves no pixels, say so with `lambda image, target: (step(image), target)`"
@@ -173,4 +173,4 @@ class _PerBoxFields:
         target = pair[1]
         if not (isinstance(target, dict) and isinstance(target.get("iscrowd"), torch.Tensor)):
             return self._default(pair)
-        return [target[name] for name in _PER_BOX if isinstance(target.get(name), torch.Tensor)]
+        return [target[name] for name in PER_BOX if isinstance(target.get(name), torch.Tensor)]

@@ -15,6 +15,8 @@ from stoker import _core
 from stoker._base.fields import Fields, Motion, Move, StepTraits, fields_in, map_fields, on_canvas
 from stoker._base.names import step_name
 from stoker._base.paired import TARGET_ONLY, PairedStep, needs_target, parts_of, takes_target
+from stoker._base.stopwatch import timed
+from stoker._transforms.albumentations.step import AlbumentationsStep
 from stoker._transforms.native import Op, Size
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.native_run import NativeRun
@@ -93,7 +95,9 @@ def fixed_size(steps: Sequence[Transform]) -> Size | None:
     """Returns the size that the steps give to every image, or None if there may be several."""
     size = None
     for step in steps:
-        if not (is_value_step(step) or isinstance(step, TARGET_ONLY)):
+        if isinstance(step, AlbumentationsStep):
+            size = step.output_size(size)
+        elif not (is_value_step(step) or isinstance(step, TARGET_ONLY)):
             op = _op_for(step, InputSpec.pil_image())
             size = op.output_size(size) if op else None
     return size
@@ -131,7 +135,12 @@ def apply_python_steps(plan: TransformPlan, image: Any, target: Any) -> tuple[An
         done = len(plan.native_steps) if isinstance(plan, FieldPlan) else 0
         image, target = applied(map(_paired, plan.steps[done:]), (image, target))
     else:
-        image = applied(plan.rest, image)
+        for step in plan.rest:
+            # albumentations also moves plain arrays and lists, which are no fields.
+            if isinstance(step, AlbumentationsStep):
+                image, target = timed(step_name(step), step, image, target)
+            else:
+                image = applied([step], image)
     return image, target
 
 

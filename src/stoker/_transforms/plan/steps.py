@@ -12,6 +12,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from stoker._base.names import full_name, step_name
+from stoker._transforms.albumentations.step import AlbumentationsStep, is_albumentations
 from stoker._transforms.native import Op, ops
 from stoker._transforms.plan import settings, timm, torchvision
 from stoker._transforms.plan.input_spec import InputSpec
@@ -59,6 +60,8 @@ def flatten(transform: Any) -> Iterator[Transform]:
         yield from flatten(list(transform.transforms))
     elif full_name(type(transform)) == _WEIGHTS_PRESET and is_untouched(transform):
         yield from _preset_steps(transform)
+    elif is_albumentations(transform):
+        yield AlbumentationsStep(transform)
     elif callable(transform):
         yield transform
     else:
@@ -110,6 +113,8 @@ def to_op(step: Any, spec: InputSpec) -> Op:
         raise NotNative("it has hooks or replaced methods; without them it would be native")
     if translator := _translator(kind):
         return translator(step, spec)
+    if isinstance(step, AlbumentationsStep):
+        raise NotNative(step.remark())
     if is_normalize(step):
         raise NotNative("its mean or std is not one number for each channel")
     if _is_fork_kind(kind):
@@ -198,7 +203,7 @@ def step_identity(step: Transform) -> Any:
     has to keep it alive.
     """
     if not is_known(type(step)):
-        return id(step)
+        return id(step.pipeline if isinstance(step, AlbumentationsStep) else step)
     file = io.BytesIO()
     try:
         _SettingsPickler(file).dump(step)
