@@ -128,6 +128,12 @@ struct FieldReader {
     for (size_t i = 0; i < to.size(); ++i) read(items[i], to[i]);
   }
 
+  static void read(nb::handle from, std::vector<uint8_t>& to) {
+    if (!nb::isinstance<nb::bytes>(from)) throw nb::cast_error();
+    const auto* const bytes = reinterpret_cast<const uint8_t*>(PyBytes_AS_STRING(from.ptr()));
+    to.assign(bytes, bytes + PyBytes_GET_SIZE(from.ptr()));
+  }
+
   template <class T, size_t kCount>
   static void read(nb::handle from, std::array<T, kCount>& to) {
     const nb::tuple items = sequence(from);

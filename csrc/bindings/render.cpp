@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <atomic>
 
@@ -46,6 +47,13 @@ void make_plan(Plan* plan, nb::handle shared, nb::handle views) {
   new (plan) Plan(std::move(made));
 }
 
+// An image file whose headers have been read.
+struct OpenFile : FileInfo {
+  nb::bytes bytes;
+  CacheKey cache_key;
+  bool counted = false;  // Its hit or miss of the index and of the cache has been counted.
+};
+
 // A Renderer for Python to call, one image at a time.
 class CallerRenderer {
  public:
@@ -62,9 +70,10 @@ class CallerRenderer {
   nb::object render_file(const Plan& plan, uint64_t seed, const nb::bytes& file, int64_t max_pixels,
                          bool upright, Key key) {
     const InUse in_use(busy_);
+    open_file_.reset();
     renderer_.set_max_pixels(max_pixels);
     renderer_.clock().start(kRead);
-    const CacheKey cache_key = key ? CacheKey{key->first, key->second} : CacheKey{};
+    const CacheKey cache_key = to_cache_key(key);
     ImageSource source{.encoded = {to_bytes(file)}};
     return render(plan, seed, [&] {
       uint64_t version;
@@ -81,13 +90,68 @@ class CallerRenderer {
     const InUse in_use(busy_);
     renderer_.clock().start(kAugment, false);
     const ImageSource source{.encoded = {to_bytes(file)}, .pixels = to_view(pixels)};
-    if (source.encoded.file.empty()) renderer_.cache().cancel();
+    source.encoded.file.empty() ? renderer_.cache().cancel() : open_file_.reset();
     return render(plan, seed, [&] { return source; });
+  }
+
+  // Returns an OpenFile, or None if the file is left to Pillow.
+  nb::object open_file(const nb::bytes& bytes, int64_t max_pixels, Key key) {
+    const InUse in_use(busy_);
+    open_file_.reset();
+    renderer_.set_max_pixels(max_pixels);
+    renderer_.clock().start(kRead);
+    FileInfo info;
+    // Headers take less time than it can take to get the GIL back.
+    if (!succeeds([&] { info = renderer_.open_file(to_bytes(bytes)); })) return nb::none();
+    is_checked_ = false;
+    return open_file_ = nb::cast(OpenFile{info, bytes, to_cache_key(key)});
+  }
+
+  bool check(nb::handle_t<OpenFile> file) {
+    const InUse in_use(busy_);
+    if (open_file_.is(file) && is_checked_) return true;
+    return with_checked_file(file, [] {});
+  }
+
+  // Returns the views, or None if the file is left to Pillow.
+  nb::object render_open(const Plan& plan, uint64_t seed, nb::handle_t<OpenFile> file) {
+    const InUse in_use(busy_);
+    std::vector<OwnedImage> images;
+    const bool rendered = with_checked_file(
+        file, [&] { images = copy_views(renderer_.render_open_file(plan, {seed, 0, 0}), plan); });
+    return rendered ? to_list(std::move(images), plan) : nb::none();
+  }
+
+  // `source` is an OpenFile or an array. Returns false if the file is left to Pillow.
+  bool render_into(nb::handle source, nb::handle ops, const Output& output, uintptr_t address,
+                   size_t bytes) {
+    const InUse in_use(busy_);
+    const Plan plan{{}, {{read_ops(ops), output.format}}};
+    const auto write = [&](PlanRunner& result) {
+      const size_t needed = output.format->image_bytes(result.size(0));
+      if (bytes != needed) {
+        throw std::invalid_argument("the result has " + std::to_string(needed) +
+                                    " bytes, and the buffer " + std::to_string(bytes));
+      }
+      renderer_.clock().enter(kOutput);
+      result.write(0, *output.format, reinterpret_cast<void*>(address));
+    };
+    if (nb::isinstance<OpenFile>(source))
+      return with_checked_file(source, [&] { write(renderer_.render_open_file(plan, {})); });
+    const auto pixels = nb::cast<Pixels>(source, false);
+    const ImageSource image{.pixels = to_view(pixels)};
+    renderer_.clock().start(kAugment, false);
+    renderer_.cache().cancel();
+    return succeeds([&] {
+      const ReleasedGil release;
+      write(renderer_.render(image, plan, {}));
+    });
   }
 
   // The result is empty if the file is declined, or gets no index.
   nb::bytes index_to_store(const nb::bytes& encoded) {
     const InUse in_use(busy_);
+    open_file_.reset();
     const Bytes file = to_bytes(encoded);
     std::vector<uint8_t> index;
     try {
@@ -108,6 +172,8 @@ class CallerRenderer {
     return renderer_.take_counters();
   }
 
+  const char* declined() const { return declined_; }
+
  private:
   // The scratch memory is used without the GIL, so a second thread would corrupt it.
   struct InUse {
@@ -119,20 +185,67 @@ class CallerRenderer {
     std::atomic<bool>& busy;
   };
 
+  static CacheKey to_cache_key(Key key) {
+    return key ? CacheKey{key->first, key->second} : CacheKey{};
+  }
+
+  // Runs `work` and stops the clock. Returns false if a file was declined.
+  template <class Work>
+  bool succeeds(Work work) {
+    struct StopClock {
+      StageClock& clock;
+      ~StopClock() { clock.stop(); }
+    } const stop{renderer_.clock()};
+    try {
+      work();
+    } catch (const Declined& declined) {
+      declined_ = declined.reason;
+      return false;
+    }
+    return true;
+  }
+
+  // Runs `work` without the GIL, once `object` is the renderer's open file and has been checked.
+  template <class Work>
+  bool with_checked_file(nb::handle object, Work work) {
+    OpenFile& file = nb::cast<OpenFile&>(object);
+    const bool is_open = open_file_.is(object), is_checked = is_open && is_checked_;
+    const bool counts = !std::exchange(file.counted, true);
+    const Bytes bytes = to_bytes(file.bytes);
+    open_file_.reset();  // After a failure, the decoder has to start again.
+    renderer_.clock().start(kRead);
+    is_checked_ = succeeds([&] {
+      const ReleasedGil release;
+      if (!is_open) {
+        renderer_.set_max_pixels(int64_t{file.size.width} * file.size.height);
+        renderer_.open_file(bytes);
+      }
+      if (!is_checked) renderer_.check_open_file(file.cache_key, counts);
+      work();
+    });
+    if (is_checked_) open_file_ = nb::borrow(object);
+    return is_checked_;
+  }
+
   template <class FindSource>
   nb::object render(const Plan& plan, uint64_t seed, FindSource find_source) {
     std::vector<OwnedImage> images;
-    try {
+    const bool rendered = succeeds([&] {
       const ReleasedGil release;
-      PlanRunner& result = renderer_.render(find_source(), plan, {seed, 0, 0});
-      renderer_.clock().enter(kOutput);
-      for (size_t view = 0; view < plan.views.size(); ++view)
-        images.push_back(result.copy_out(view, *plan.views[view].output));
-      renderer_.clock().stop();
-    } catch (const Declined&) {
-      renderer_.clock().stop();
-      return nb::none();
-    }
+      images = copy_views(renderer_.render(find_source(), plan, {seed, 0, 0}), plan);
+    });
+    return rendered ? to_list(std::move(images), plan) : nb::none();
+  }
+
+  std::vector<OwnedImage> copy_views(PlanRunner& result, const Plan& plan) {
+    renderer_.clock().enter(kOutput);
+    std::vector<OwnedImage> images;
+    for (size_t view = 0; view < plan.views.size(); ++view)
+      images.push_back(result.copy_out(view, *plan.views[view].output));
+    return images;
+  }
+
+  static nb::object to_list(std::vector<OwnedImage> images, const Plan& plan) {
     nb::list views;
     for (size_t view = 0; view < images.size(); ++view)
       views.append(to_python(std::move(images[view]), *plan.views[view].output));
@@ -140,8 +253,24 @@ class CallerRenderer {
   }
 
   Renderer renderer_;
+  nb::object open_file_;  // The OpenFile that the renderer has open, if any.
+  bool is_checked_ = false;
+  const char* declined_ = "";
   std::atomic<bool> busy_ = false;
 };
+
+// `from` and `to` may be the same.
+void normalize(const std::string& simd, uintptr_t from, uintptr_t to, size_t pixels, int channels,
+               bool channels_last, const std::vector<float>& mean,
+               const std::vector<float>& deviation) {
+  if (channels < 1 || channels > 4 || std::ssize(mean) != channels ||
+      std::ssize(deviation) != channels)
+    throw std::invalid_argument("expected a mean and a deviation for each of 1 to 4 channels");
+  const Kernels& kernels = kernels_for(simd);
+  const ReleasedGil release;
+  kernels.normalize_floats(reinterpret_cast<const float*>(from), pixels, channels_last, mean,
+                           deviation, reinterpret_cast<float*>(to));
+}
 
 }  // namespace
 
@@ -169,15 +298,29 @@ void bind_rendering(nb::module_& module) {
       .def_ro("cache_hits", &Counters::cache_hits)
       .def_ro("cache_misses", &Counters::cache_misses)
       .def_prop_ro("stage_seconds", &stage_seconds);
+  nb::class_<OpenFile>(module, "OpenFile")
+      .def_ro("data", &OpenFile::bytes)
+      .def_prop_ro("width", [](const OpenFile& file) { return file.size.width; })
+      .def_prop_ro("height", [](const OpenFile& file) { return file.size.height; })
+      .def_ro("channels", &OpenFile::channels)
+      .def_ro("has_metadata", &OpenFile::has_metadata)
+      .def_ro("orientation", &OpenFile::orientation);
+  module.def("normalize", &normalize);
   nb::class_<CallerRenderer>(module, "Renderer")
       .def(nb::init<std::string, IndexStore*, int64_t, CacheStore*, int>(), "simd"_a,
            "index_store"_a.none(), "max_pixels"_a, "cache"_a.none() = nb::none(), "level"_a = 0,
            nb::keep_alive<1, 3>(), nb::keep_alive<1, 5>())
       .def("render_file", &CallerRenderer::render_file)
       .def("render_pixels", &CallerRenderer::render_pixels)
+      .def("open_file", &CallerRenderer::open_file, "file"_a, "max_pixels"_a,
+           "cache_key"_a.none() = nb::none())
+      .def("check", &CallerRenderer::check)
+      .def("render_open", &CallerRenderer::render_open)
+      .def("render_into", &CallerRenderer::render_into)
       .def("index_to_store", &CallerRenderer::index_to_store)
       .def("set_index_store", &CallerRenderer::set_index_store, nb::keep_alive<1, 2>())
-      .def("take_counters", &CallerRenderer::take_counters);
+      .def("take_counters", &CallerRenderer::take_counters)
+      .def_prop_ro("declined", &CallerRenderer::declined);
 }
 
 }  // namespace stoker

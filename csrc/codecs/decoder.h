@@ -35,6 +35,14 @@ struct ImageInfo {
   int orientation = 1;  // EXIF's number, from 1 (upright) to 8.
 };
 
+// What a file's headers say, for code that has to answer as Pillow's `Image.open` would.
+struct FileInfo {
+  Size size;
+  int channels;       // 1 for Pillow's mode L, or 3 for RGB.
+  bool has_metadata;  // It has EXIF or XMP data.
+  int orientation;    // EXIF's number, or 0 if only Pillow can tell.
+};
+
 // What one thread's decoders work with. It outlives them.
 struct DecoderContext {
   const Kernels& kernels;
@@ -70,6 +78,11 @@ class Decoder {
   virtual RowReader& rows(Box window) = 0;
 
   // The rest is optional.
+
+  // These two let a lazy image stand for the open file. The first needs only the headers. The
+  // second declines the file unless Pillow would decode all of it without an error.
+  virtual FileInfo describe() const { throw Declined{"no lazy images of this format"}; }
+  virtual void check() { describe(); }
 
   // Whether it checks `Encoded::checksum` itself. If not, the renderer does so on every read.
   virtual bool verifies_checksum() const { return false; }

@@ -42,6 +42,20 @@ class JpegDecoder final : public Decoder {
     return reader_;
   }
 
+  FileInfo describe() const override {
+    const jpeg::Metadata& metadata = header_.metadata;
+    if (metadata.has_more_pictures) throw Declined{"JPEG with several pictures"};
+    const bool has_metadata = metadata.exif_segments > 0 || metadata.xmp.data();
+    FileInfo info{header_.size, header_.component_count, has_metadata, 0};
+    try {
+      info.orientation = metadata.orientation();
+    } catch (const Declined&) {
+    }
+    return info;
+  }
+
+  void check() override { bands(); }
+
   bool verifies_checksum() const override { return true; }
 
   Bytes repack() override {

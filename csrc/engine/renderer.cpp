@@ -77,6 +77,47 @@ void Renderer::render_pixels(const PixelView& pixels, const Plan& plan, SampleKe
   runner_.run(rows);
 }
 
+FileInfo Renderer::open_file(Bytes file) {
+  const int number = Decoders::choose(file);
+  open_file_ = {file, number, open(decoders_[number], {file}, false), {}};
+  return decoders_[number].describe();
+}
+
+void Renderer::check_open_file(CacheKey key, bool counted) {
+  const Counters before = counters_;
+  auto& [file, number, info, pixels] = open_file_;
+  Decoder& decoder = decoders_[number];
+  uint64_t version;
+  const std::optional<CacheEntry> entry = look_up(key, {}, version);
+  if (entry && entry->form == CacheEntry::kPixels) {
+    pixels = entry->pixels();
+  } else if (entry && entry->form == CacheEntry::kRepacked && entry->decoder == number) {
+    info = decoder.open_repacked(entry->data);
+  } else if (cache_.wants_pixels(info.size, info.channels, true)) {
+    pixels = PixelView::of(cache_pixels(decoder.rows(Box::whole(info.size)), info.size));
+  } else {
+    decoder.check();
+    const bool repacks = cache_.wants(CacheEntry::kRepacked, file.size());
+    const Bytes repacked = repacks ? decoder.repack() : Bytes();
+    clock_.enter(kCache);
+    if (!repacked.empty()) cache_.store_repacked(repacked, number);
+    if (cache_.wants(CacheEntry::kFile, file.size())) cache_.store_file({file});
+  }
+  cache_.cancel();
+  if (!counted) counters_ = before;
+}
+
+PlanRunner& Renderer::render_open_file(const Plan& plan, SampleKey key) {
+  const auto& [file, number, info, pixels] = open_file_;
+  if (pixels.data) {
+    render_pixels(pixels, plan, key);
+  } else {
+    clock_.enter(kResize);
+    runner_.run(decoders_[number].rows(runner_.prepare(plan, key, info.size)));
+  }
+  return runner_;
+}
+
 // Reads a whole image, stores it in the cache, and returns it.
 Image Renderer::cache_pixels(RowReader& rows, Size size) {
   const Image image = allocate_image(whole_image_, size, rows.channels());

@@ -38,6 +38,17 @@ class Renderer {
   // std::invalid_argument if an op does not fit the image.
   PlanRunner& render(const ImageSource& source, const Plan& plan, SampleKey key);
 
+  // These split `render` into stages, for a file that may be rendered several times or never. Each
+  // needs the one before it, and any other use of a file or of the cache in between undoes them.
+  // All may throw Declined.
+
+  // Reads the headers. The bytes must stay valid while the file is open.
+  FileInfo open_file(Bytes file);
+  // Makes sure that the whole file is sound, by the cache, by its seek index or by reading it, and
+  // stores it in the cache. A file that is opened again is not `counted` again.
+  void check_open_file(CacheKey key, bool counted);
+  PlanRunner& render_open_file(const Plan& plan, SampleKey key);
+
   // Returns what a pack may store beside the file to make its first read quick. Throws Declined.
   std::vector<uint8_t> index_to_store(Bytes file);
 
@@ -66,6 +77,13 @@ class Renderer {
   UprightReader upright_reader_;
   Buffer<uint8_t> whole_image_;
   PlanRunner runner_;
+
+  struct OpenFile {
+    Bytes bytes;
+    int decoder;
+    ImageInfo info;
+    PixelView pixels;  // They have data if the cache holds the file decoded.
+  } open_file_{};
 };
 
 }  // namespace stoker

@@ -17,6 +17,7 @@ struct Metadata {
   Bytes exif;
   int exif_segments = 0;
   Bytes xmp;
+  bool has_more_pictures = false;  // It has an MPF segment, so Pillow may open it as an MPO file.
 
   // Takes in the segment APP<number>. Pillow parses some of these and gives up on a file whose
   // metadata is malformed in certain ways; for all of those this throws Declined.

@@ -85,6 +85,8 @@ void Metadata::read(int number, Bytes segment) {
     xmp = fields.rest();
   } else if (number == 2 && fields.skip("ICC_PROFILE\0"sv)) {
     fields.take(2);
+  } else if (number == 2 && fields.skip("MPF\0"sv)) {
+    has_more_pictures = true;
   } else if (number == 13 && fields.skip("Photoshop 3.0\0"sv)) {
     check_photoshop(fields);
   } else if (number == 14 && fields.skip("Adobe")) {

@@ -1,70 +1,22 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 #include <vector>
 
+#include "pixels/blur.h"
 #include "plan/step_builder.h"
-#include "simd/vectorised.h"
 
 // The two Gaussian blurs: Pillow's, which is built from box blurs, and torchvision's.
 
 namespace stoker::ops {
-
-struct BlurScratch {
-  Buffer<uint8_t> first, second;
-  Buffer<uint32_t> sums;
-  Buffer<float> lines;
-};
-
-// One vertical pass of Pillow's box blur. The fraction of the radius weighs in the two rows just
-// outside the box, and edges repeat. `sums` has room for a line.
-STOKER_INLINE void box_blur_down(Image from, float radius, uint32_t* __restrict sums, Image to) {
-  const int whole = static_cast<int>(radius), width = from.size.width, last = from.size.height - 1;
-  const auto weight = static_cast<uint32_t>((1 << 24) / (radius * 2 + 1));
-  const uint32_t outer_weight = ((1 << 24) - (whole * 2 + 1) * weight) / 2;
-  for (int c = 0; c < from.channels; ++c) {
-    std::fill_n(sums, width, 0);
-    for (int y = -whole - 1; y < whole; ++y) {
-      const uint8_t* const line = from.line(std::clamp(y, 0, last), c);
-      for (int x = 0; x < width; ++x) sums[x] += line[x];
-    }
-    for (int y = 0; y <= last; ++y) {
-      const uint8_t* const before = from.line(std::max(y - whole - 1, 0), c);
-      const uint8_t* const entering = from.line(std::min(y + whole, last), c);
-      const uint8_t* const after = from.line(std::min(y + whole + 1, last), c);
-      uint8_t* const __restrict line = to.line(y, c);
-      for (int x = 0; x < width; ++x) {
-        sums[x] += entering[x] - before[x];
-        line[x] = (sums[x] * weight + (before[x] + after[x]) * outer_weight + (1 << 23)) >> 24;
-      }
-    }
-  }
-}
 
 // Pillow's GaussianBlur, which is three box blurs along each axis. Adjust and the policies add it.
 struct BoxBlurStep {
   double sigma;
 
   void apply(Canvas& canvas, StepState&) const {
-    const Kernels& kernels = canvas.kernels();
-    BlurScratch& scratch = canvas.scratch<BlurScratch>();
-    const Image image = canvas.pixels();
-    const Image turned = allocate_image(scratch.first, image.size.transposed(), image.channels);
-    kernels.transpose_image(image, turned);
-    const Image across = blur_columns(kernels, turned, scratch);
-    const Image upright = allocate_image(scratch.first, image.size, image.channels);
-    kernels.transpose_image(across, upright);
-    copy_image(blur_columns(kernels, upright, scratch), image);
-  }
-
-  // `from` is in the first buffer and is overwritten. The result is in the second.
-  Image blur_columns(const Kernels& kernels, Image from, BlurScratch& scratch) const {
-    const Image to = allocate_image(scratch.second, from.size, from.channels);
-    uint32_t* const sums = scratch.sums.reserve(from.size.width);
-    run_vectorised<box_blur_down>(kernels, from, radius(), sums, to);
-    run_vectorised<box_blur_down>(kernels, to, radius(), sums, from);
-    run_vectorised<box_blur_down>(kernels, from, radius(), sums, to);
-    return to;
+    canvas.kernels().box_blur(BoxFilter(radius()), canvas.pixels(), canvas.scratch<BlurScratch>());
   }
 
   // Returns the radius of a box whose three passes have this deviation (Gwosdek and others, 2011).
@@ -78,33 +30,20 @@ struct BoxBlurStep {
   }
 };
 
-// weights[i] is for the taps at a distance of i, on both sides.
-template <class T>
-STOKER_INLINE void convolve(const T* centre, ptrdiff_t step, std::span<const float> weights,
-                            int count, float* __restrict to) {
-  for (int x = 0; x < count; ++x) to[x] = weights[0] * centre[x];
-  for (ptrdiff_t i = 1; i < std::ssize(weights); ++i) {
-    const T *before = centre - i * step, *after = centre + i * step;
-    const float weight = weights[i];
-    for (int x = 0; x < count; ++x) to[x] += weight * (before[x] + after[x]);
-  }
+// Convolves the canvas in place, with a mirrored border that is as wide as half of `taps`.
+inline void convolve_mirrored(Canvas& canvas, const Convolution& convolution, Size taps) {
+  BlurScratch& scratch = canvas.scratch<BlurScratch>();
+  const Image image = canvas.pixels();
+  const auto crop =
+      PaddedCrop::around(image.size, taps.width / 2, taps.height / 2, {Padding::kReflect});
+  const Image padded = allocate_image(scratch.first, crop.box.size(), image.channels);
+  canvas.kernels().crop_padded(image, crop, padded);
+  canvas.kernels().convolve(padded, convolution, scratch, image);
 }
 
-// `from` is larger than `to` by the reach of the weights on every side.
-STOKER_INLINE void convolve_image(Image from, std::span<const float> across,
-                                  std::span<const float> down, Buffer<float>* scratch, Image to) {
-  const int padded_width = round_up(from.size.width, kMaxVector / 2), width = to.size.width;
-  float* const columns = scratch->reserve(size_t(padded_width) + width);
-  float* const values = columns + padded_width;
-  for (int y = 0; y < to.size.height; ++y) {
-    for (int c = 0; c < to.channels; ++c) {
-      convolve(from.line(y + int(down.size()) - 1, c), from.row_stride, down, padded_width,
-               columns);
-      convolve(columns + across.size() - 1, 1, across, width, values);
-      uint8_t* const __restrict line = to.line(y, c);
-      for (int x = 0; x < width; ++x) line[x] = clip_to_level(int(std::nearbyint(values[x])));
-    }
-  }
+inline void require_room_to_mirror(const StepBuilder& steps, Size taps) {
+  if (taps.width / 2 >= steps.size().width || taps.height / 2 >= steps.size().height)
+    steps.refuse("the blur's kernel is too large for");
 }
 
 // torchvision's blur, but one axis at a time. torch sums the whole square in an order that depends
@@ -114,15 +53,9 @@ struct GaussianBlurStep {
   double sigma;
 
   void apply(Canvas& canvas, StepState&) const {
-    BlurScratch& scratch = canvas.scratch<BlurScratch>();
-    const Image image = canvas.pixels();
     const std::vector<float> across = weights(kernel.width), down = weights(kernel.height);
-    const auto crop = PaddedCrop::around(image.size, int(across.size()) - 1, int(down.size()) - 1,
-                                         {Padding::kReflect});
-    const Image padded = allocate_image(scratch.first, crop.box.size(), image.channels);
-    canvas.kernels().crop_padded(image, crop, padded);
-    run_vectorised<convolve_image>(canvas.kernels(), padded, std::span(across), std::span(down),
-                                   &scratch.lines, image);
+    convolve_mirrored(canvas, {across, down},
+                      {2 * int(across.size()) - 1, 2 * int(down.size()) - 1});
   }
 
   // Returns the weights from the centre outwards, without those too small to show in a float sum.
@@ -153,13 +86,78 @@ struct GaussianBlur {
   }
 
   void draw(StepBuilder& steps) const {
-    if (kernel.width / 2 >= steps.size().width || kernel.height / 2 >= steps.size().height)
-      steps.refuse("the blur's kernel is too large for");
+    require_room_to_mirror(steps, kernel);
     Random random = steps.next_random();
     const double drawn = uniform_float(sigma, random);
     if (steps.is_tracing()) steps.trace(kName, {{"sigma", drawn}});
     steps.add(GaussianBlurStep{kernel, drawn});
   }
+};
+
+// Blurs with the given weights, which are torch's own for each axis, and a mirrored border.
+//
+// Each weight of the rectangle is the product of two of them, and the taps are added row by row
+// with fused multiply-adds. That is torch's result bit for bit wherever its conv2d adds in that
+// order, which depends on its build and on the CPU. The caller has to find that out.
+struct Convolve {
+  std::vector<float> across, down;
+  STOKER_FIELDS(Convolve, across, down)
+
+  Traits traits() const { return {}; }
+
+  void draw(StepBuilder& steps) const {
+    if (!is_blur(across) || !is_blur(down))
+      steps.refuse(
+          "only an odd number of symmetric weights, at most 255 and summing to one, can blur");
+    require_room_to_mirror(steps, taps());
+    steps.add(ConvolveStep{this});
+  }
+
+  Size taps() const { return {int(across.size()), int(down.size())}; }
+
+  static bool is_blur(const std::vector<float>& weights) {
+    const auto is_close = [](float a, float b) { return std::abs(a - b) <= 1e-5f * a + 1e-9f; };
+    return weights.size() % 2 == 1 && weights.size() < 256 &&
+           std::equal(weights.begin(), weights.end(), weights.rbegin(), is_close) &&
+           std::ranges::all_of(
+               weights, [](float weight) { return weight >= 0; }) &&
+           std::abs(std::accumulate(weights.begin(), weights.end(), 0.0) - 1) < 1e-4;
+  }
+
+  struct ConvolveStep {
+    const Convolve* op;
+
+    void apply(Canvas& canvas, StepState&) const {
+      // The most that one operation can round a value below 256 by.
+      constexpr double kRounding = 0x1p-17;
+      const std::vector<float> across = outwards(op->across), down = outwards(op->down);
+      const auto [width, height] = op->taps();
+      std::vector<float> rectangle;
+      rectangle.reserve(size_t(width) * height);
+      // One axis at a time, each pair of taps is added, multiplied and added again.
+      double error = 3 * kRounding * double(across.size() + down.size());
+      for (int y = 0; y < height; ++y) {
+        for (int x = 0; x < width; ++x) {
+          const double weight = rectangle.emplace_back(op->down[y] * op->across[x]);
+          const double used = weight_at(down, y - height / 2) * weight_at(across, x - width / 2);
+          error += 255 * std::abs(weight - used) + std::min(kRounding, 255 * weight);
+        }
+      }
+      const auto bound = static_cast<float>(error * 1.01);
+      convolve_mirrored(canvas, {across, down, rectangle, op->taps(), bound}, op->taps());
+    }
+
+    // Returns the weights from the centre outwards, without those too small to be worth a tap.
+    static std::vector<float> outwards(const std::vector<float>& weights) {
+      std::vector<float> half(weights.begin() + weights.size() / 2, weights.end());
+      while (half.size() > 1 && half.back() < 0x1p-22f) half.pop_back();
+      return half;
+    }
+
+    static double weight_at(const std::vector<float>& half, int offset) {
+      return std::abs(offset) < std::ssize(half) ? half[std::abs(offset)] : 0;
+    }
+  };
 };
 
 }  // namespace stoker::ops

@@ -244,6 +244,34 @@ struct Adjust {
   }
 };
 
+// Pillow's `point`: it maps levels through 256 entries for all channels, or 256 for each of three.
+struct PointTable {
+  std::vector<uint8_t> table;
+  STOKER_FIELDS(PointTable, table)
+
+  Traits traits() const { return {}; }
+
+  void draw(StepBuilder& steps) const {
+    if (table.size() != 256 && table.size() != kRgb * 256)
+      steps.refuse("only a table of 256 or 768 levels can be applied to");
+    steps.add(TableStep{table});
+  }
+
+  struct TableStep {
+    Bytes table;
+
+    std::optional<Box> input_window(StepState& step) const { return step.output_window; }
+
+    void apply(Canvas& canvas, StepState&) const {
+      LevelMap map;
+      for (size_t c = 0; c < kRgb; ++c)
+        std::copy_n(&table[256 * c % table.size()], 256, map[c].begin());
+      if (map[0] != map[1] || map[0] != map[2]) canvas.rgb_pixels();
+      canvas.map_levels(map);
+    }
+  };
+};
+
 struct ColorJitter {
   std::optional<Interval> brightness, contrast, saturation, hue;
   Reference reference;

@@ -17,9 +17,9 @@ namespace ops {
 // The list of all ops. Each becomes a class of the same name in stoker._core.ops.
 using Table = std::variant<
     // blur.h
-    GaussianBlur,
+    GaussianBlur, Convolve,
     // colour.h
-    Adjust, ColorJitter,
+    Adjust, ColorJitter, PointTable,
     // containers.h
     RandomApply, RandomChoice, RandomOrder,
     // crops.h
@@ -31,7 +31,7 @@ using Table = std::variant<
     // resizes.h
     Resize, ResizeShorterSide, RandomResizedCrop, ResizeKeepRatio, ResizeToSequence,
     // warps.h
-    Affine, Rotate, RandomRotation, RandomAffine>;
+    Transpose, Affine, Rotate, RandomRotation, RandomAffine>;
 
 }  // namespace ops
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/crops.h"
 #include "pixels/warper.h"
 #include "plan/step_builder.h"
 
@@ -20,13 +21,16 @@ struct WarpStep {
   }
 };
 
+inline void record_warp(StepBuilder& steps, const Warp& warp, Size output) {
+  if (!steps.is_recording_moves()) return;
+  steps.record_move("warp", output,
+                    {{"matrix", TraceValue::list(warp.matrix)},
+                     {"filter", name_of(warp.filter)},
+                     {"origin", warp.arithmetic == Arithmetic::kPillow ? "corner" : "centre"}});
+}
+
 inline void add_warp(StepBuilder& steps, const Warp& warp, Size output) {
-  if (steps.is_recording_moves()) {
-    steps.record_move("warp", output,
-                      {{"matrix", TraceValue::list(warp.matrix)},
-                       {"filter", name_of(warp.filter)},
-                       {"origin", warp.arithmetic == Arithmetic::kPillow ? "corner" : "centre"}});
-  }
+  record_warp(steps, warp, output);
   steps.add(WarpStep{warp}, output);
 }
 
@@ -80,6 +84,46 @@ struct AffineParameters {
 
 constexpr Traits kFixedWarp{.moves_pixels = true, .warps = true};
 constexpr Traits kRandomWarp{.is_random = true, .moves_pixels = true, .warps = true};
+
+// Swaps rows and columns.
+struct TransposeStep {
+  std::optional<Box> input_window(StepState& step) const {
+    return Box{step.output_window.y, step.output_window.x};
+  }
+
+  void apply(Canvas& canvas, StepState&) const {
+    const Image from = canvas.pixels();
+    canvas.kernels().transpose_image(from, canvas.new_pixels(from.size.transposed()));
+  }
+};
+
+// Pillow's `transpose`: a flip, a quarter turn, or both.
+struct Transpose {
+  int method;  // The value of Pillow's Image.Transpose, from 0 to 6.
+  STOKER_FIELDS(Transpose, method)
+
+  Orientation orientation() const {
+    constexpr int kExifNumbers[] = {2, 4, 8, 3, 6, 5, 7};
+    return Orientation::of(kExifNumbers[std::clamp(method, 0, 6)]);
+  }
+
+  Traits traits() const { return {.moves_pixels = true, .warps = orientation().transposed}; }
+
+  MaybeSize output_size(MaybeSize input) const {
+    return input ? MaybeSize(orientation().upright(*input)) : input;
+  }
+
+  void draw(StepBuilder& steps) const {
+    if (method < 0 || method > 6) steps.refuse("only a method from 0 to 6 can transpose");
+    const auto [transposed, mirrored, upside_down] = orientation();
+    if (transposed) {
+      record_warp(steps, {{0, 1, 0, 1, 0, 0}, Filter::kNearest, {}}, steps.size().transposed());
+      steps.add(TransposeStep{}, steps.size().transposed());
+    }
+    if (mirrored) Flip{true, {}}.draw(steps);
+    if (upside_down) Flip{false, {}}.draw(steps);
+  }
+};
 
 // Pillow's `transform` with the given affine matrix, which maps the output to the input.
 struct Affine {

@@ -122,6 +122,17 @@ STOKER_INLINE void split_channels(const uint8_t* __restrict rgb, int count, uint
   }
 }
 
+// The same for pixels of four bytes, which is how Pillow keeps RGB.
+STOKER_INLINE void split_padded_channels(const uint8_t* __restrict rgbx, int count,
+                                         uint8_t* __restrict red, uint8_t* __restrict green,
+                                         uint8_t* __restrict blue) {
+  for (ptrdiff_t x = 0; x < count; ++x) {
+    red[x] = rgbx[4 * x];
+    green[x] = rgbx[4 * x + 1];
+    blue[x] = rgbx[4 * x + 2];
+  }
+}
+
 STOKER_INLINE void join_channels(const uint8_t* red, ptrdiff_t line_stride, int count,
                                  uint8_t* __restrict rgb) {
   const uint8_t *green = red + line_stride, *blue = green + line_stride;
@@ -149,8 +160,8 @@ void read_pixels(const PixelView& view, int left, int top, const Image to) {
   constexpr int kRowsAhead = 6;
   const PixelView from = view;
   const int width = to.size.width, rounded = round_up(width, kVectorBytes);
-  const bool packed =
-      from.channels == kRgb && from.column_stride == kRgb && from.channel_stride == 1;
+  const bool packed = from.channels == kRgb && from.channel_stride == 1 &&
+                      (from.column_stride == kRgb || from.column_stride == kRgb + 1);
   for (int y = 0; y < to.size.height; ++y) {
     fetch_row(from, left, top + y + kRowsAhead, width);
     const uint8_t* const row = from.at(left, top + y);
@@ -158,7 +169,10 @@ void read_pixels(const PixelView& view, int left, int top, const Image to) {
                             from.column_stride * (from.size.width - left - rounded);
     const bool has_room = from.row_stride > 0 && spare >= 0;
     if (packed) {
-      split_channels(row, has_room ? rounded : width, to.line(y, 0), to.line(y, 1), to.line(y, 2));
+      const int count = has_room ? rounded : width;
+      uint8_t *red = to.line(y, 0), *green = to.line(y, 1), *blue = to.line(y, 2);
+      from.column_stride == kRgb ? split_channels(row, count, red, green, blue)
+                                 : split_padded_channels(row, count, red, green, blue);
       continue;
     }
     for (int c = 0; c < to.channels; ++c) {

@@ -138,6 +138,32 @@ void write_output(Image from, const OutputFormat& format, void* to) {
   }
 }
 
+// Normalises values whose means and deviations repeat as those given do.
+void normalize_run(const float* from, size_t count, std::span<const float> mean,
+                   std::span<const float> deviation, float* to) {
+  constexpr size_t kPeriod = 12 * kVectorFloats;  // A whole number of pixels of 1 to 4 channels.
+  float means[kPeriod], deviations[kPeriod];
+  for (size_t i = 0; i < kPeriod; ++i) {
+    means[i] = mean[i % mean.size()];
+    deviations[i] = deviation[i % mean.size()];
+  }
+  for (; count >= kPeriod; count -= kPeriod, from += kPeriod, to += kPeriod) {
+    for (size_t i = 0; i < kPeriod; i += kVectorFloats) {
+      const Floats centred = load_floats(from + i) - load_floats(means + i);
+      store(to + i, Vec(centred / load_floats(deviations + i)));
+    }
+  }
+  for (size_t i = 0; i < count; ++i) to[i] = (from[i] - means[i]) / deviations[i];
+}
+
+// torchvision's `normalize` in one pass, for 1 to 4 channels. `from` and `to` may be the same.
+void normalize_floats(const float* from, size_t pixels, bool channels_last,
+                      std::span<const float> mean, std::span<const float> deviation, float* to) {
+  if (channels_last) return normalize_run(from, pixels * mean.size(), mean, deviation, to);
+  for (size_t c = 0; c < mean.size(); ++c, from += pixels, to += pixels)
+    normalize_run(from, pixels, mean.subspan(c, 1), deviation.subspan(c, 1), to);
+}
+
 template <class Items>
 void mix_items_as(const void* partner, double share, size_t count, void* image) {
   using Stored = typename Items::Stored;

@@ -21,6 +21,7 @@
 #include "jpeg/scan_data.h"
 #include "jpeg/seek_index.h"
 #include "pixels/adjustment.h"
+#include "pixels/blur.h"
 #include "pixels/border.h"
 #include "pixels/output.h"
 #include "pixels/taps.h"

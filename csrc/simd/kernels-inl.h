@@ -21,6 +21,7 @@ using namespace jpeg;
 #include "pixels/layout-inl.h"
 #include "pixels/enhance-inl.h"
 #include "pixels/hue-inl.h"
+#include "pixels/blur-inl.h"
 #include "pixels/warp-inl.h"
 #include "pixels/grid_sample-inl.h"
 #include "pixels/output-inl.h"
@@ -55,9 +56,12 @@ extern const Kernels kKernels{
     .saturate = saturate,
     .sharpen = sharpen,
     .turn_hue = turn_hue,
+    .box_blur = box_blur,
+    .convolve = convolve,
     .warp_smoothly = warp_smoothly,
     .warp_as_tensor = warp_as_tensor,
     .write_output = write_output,
+    .normalize_floats = normalize_floats,
     .normal_noise = normal_noise,
     .mix_items = mix_items,
 };

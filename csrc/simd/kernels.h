@@ -12,6 +12,9 @@
 namespace stoker {
 
 class Taps;
+struct BlurScratch;
+struct BoxFilter;
+struct Convolution;
 struct OutputFormat;
 struct PaddedCrop;
 struct Warp;
@@ -68,10 +71,16 @@ struct Kernels {
   void (*sharpen)(Image from, double factor, Arithmetic, Image to);
   void (*turn_hue)(double turns, Arithmetic, Image);
 
+  void (*box_blur)(BoxFilter, Image, BlurScratch&);
+  void (*convolve)(Image from, const Convolution&, BlurScratch&, Image to);
+
   void (*warp_smoothly)(Image from, const Warp&, Image to);
   void (*warp_as_tensor)(Image from, const Warp&, Image to);
 
   void (*write_output)(Image from, const OutputFormat&, void* to);
+  void (*normalize_floats)(const float* from, size_t pixels, bool channels_last,
+                           std::span<const float> mean, std::span<const float> deviation,
+                           float* to);
   void (*normal_noise)(uint64_t key, uint32_t first, int count, float* to);
   void (*mix_items)(ItemType, const void* partner, double share, size_t count, void* image);
 };

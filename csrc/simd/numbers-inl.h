@@ -6,6 +6,11 @@ using U16s = uint16_t __attribute__((vector_size(kVectorBytes)));
 using I32s = int32_t __attribute__((vector_size(kVectorBytes)));
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 
+constexpr int kVectorWords = kVectorBytes / 2;
+constexpr int kVectorFloats = kVectorBytes / 4;
+
+STOKER_INLINE Floats load_floats(const float* from) { return Floats(load(from)); }
+
 template <class T>
 STOKER_INLINE T larger(T a, T b) {
   return a > b ? a : b;

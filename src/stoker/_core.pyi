@@ -122,6 +122,29 @@ class Counters:
     cache_misses: int
     stage_seconds: dict[str, float]
 
+class OpenFile:
+    """A JPEG file whose headers have been read. Pillow would open it as a `JpegImageFile`."""
+
+    data: bytes
+    width: int
+    height: int
+    channels: int
+    has_metadata: bool  # whether it has EXIF or XMP data
+    orientation: int  # EXIF's number, or 0 if only Pillow can tell
+
+def normalize(
+    simd: str,
+    source: int,
+    destination: int,
+    pixels: int,
+    channels: int,
+    channels_last: bool,
+    mean: Sequence[float],
+    std: Sequence[float],
+    /,
+) -> None:
+    """Normalises the float32 image at one address into another, which may be the same."""
+
 class Renderer:
     """Renders single images on the caller's thread. `_transforms.render` wraps it."""
 
@@ -147,6 +170,36 @@ class Renderer:
 
     def render_pixels(self, plan: Plan, seed: int, pixels: _Bytes, file: bytes, /) -> list[_Image]:
         """Returns the views of H x W x C pixels. `file` is empty, or the one just declined."""
+
+    def open_file(
+        self, file: bytes, max_pixels: int, cache_key: tuple[int, int] | None = None
+    ) -> OpenFile | None:
+        """Reads a file's headers. Returns None if it has to be opened by Pillow."""
+
+    def check(self, file: OpenFile, /) -> bool:
+        """Returns whether the whole file is sound. It indexes and caches it, if that is due."""
+
+    def render_open(self, plan: Plan, seed: int, file: OpenFile, /) -> list[_Image] | None:
+        """Returns the views of an open file, or None if it has to be decoded by Pillow."""
+
+    @property
+    def declined(self) -> str:
+        """Why the last file that went to Pillow was declined."""
+
+    def render_into(
+        self,
+        source: OpenFile | _Bytes,
+        ops: Sequence[Op],
+        output: Output,
+        address: int,
+        size: int,
+        /,
+    ) -> bool:
+        """Runs ops on a file, as it is stored, or on H x W x C pixels, and writes the result.
+
+        The caller keeps the `size` bytes at `address` alive. Returns False, having written nothing,
+        if the file has to be decoded by Pillow. The last file to be used is not checked again.
+        """
 
     def index_to_store(self, file: bytes, /) -> bytes:
         """Returns the seek index for a pack to store beside a file. It may be empty."""
