@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from stoker import _core
 from stoker._base.host import instruction_set
@@ -21,6 +22,7 @@ from stoker._storage.cache.folder import IndexLocation
 # Outside a loader the dataset is not known, so all share one index with room for this many files.
 _SHARED_INDEX = IndexLocation("stoker.decode", 1 << 21)
 _DEFAULT_DECODING = pillow.DecodeOptions()
+_NO_LIMIT = 1 << 62
 
 RenderedView = tuple[np.ndarray, int, int]  # its bytes, height and width
 
@@ -57,6 +59,9 @@ class RenderContext:
         self._unopened_index = index if isinstance(index, IndexLocation) else None
         store = None if isinstance(index, IndexLocation) else index
         self._renderer = _core.Renderer(self.simd, store, 0, cache, cache_level)
+        self.check = self._renderer.check
+        self.render_open = self._renderer.render_open
+        self.render_into = self._renderer.render_into
 
     def render_file(
         self,
@@ -70,9 +75,7 @@ class RenderContext:
         A file that the core's decoders decline is decoded by Pillow, whose errors pass through.
         `cache_key` is the file's number in the cache, and a tag that changes when the file does.
         """
-        if self._unopened_index:
-            self._renderer.set_index_store(self._unopened_index.open(self.simd))
-            self._unopened_index = None
+        self._open_index()
         upright = self.decoding.exif_orientation
         views = self._renderer.render_file(plan, seed, file, pixel_limit(), upright, cache_key)
         if views is not None:
@@ -86,6 +89,29 @@ class RenderContext:
     ) -> list[RenderedView]:
         """Runs a plan on H x W x C bytes of one or three channels, in any layout."""
         return self._renderer.render_pixels(plan, seed, pixels, b"")
+
+    def open_file(
+        self, file: bytes, cache_key: tuple[int, int] | None = None
+    ) -> _core.OpenFile | None:
+        """Reads the headers of a JPEG file, for `check` and `render_into`.
+
+        Returns None if the file is left to Pillow, as it is if Pillow would warn of its size.
+        """
+        self._open_index()
+        limit = Image.MAX_IMAGE_PIXELS
+        return self._renderer.open_file(
+            file, _NO_LIMIT if limit is None else int(min(limit, _NO_LIMIT)), cache_key
+        )
+
+    @property
+    def declined(self) -> str:
+        """Why the last file that was left to Pillow was declined."""
+        return self._renderer.declined
+
+    def _open_index(self) -> None:
+        if self._unopened_index:
+            self._renderer.set_index_store(self._unopened_index.open(self.simd))
+            self._unopened_index = None
 
     def take_counters(self) -> _core.Counters:
         """Returns the index and cache counts and the stage times since the last call."""

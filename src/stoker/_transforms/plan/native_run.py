@@ -14,6 +14,7 @@ from PIL import Image
 from stoker._base.names import step_name
 from stoker._base.seeding import draw_seed
 from stoker._base.stopwatch import NATIVE_STEPS, timed
+from stoker._transforms.lazy.image import render_plan
 from stoker._transforms.native import NativeGraph, Normalising, Op, View
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.plan import ImageType, NotNative, Placement, Transform, applied
@@ -104,10 +105,12 @@ class CompiledRun:
         return timed(NATIVE_STEPS, self._render, image)
 
     def _render(self, image: Image.Image) -> Any:
-        pixels = np.asarray(image).reshape(image.height, image.width, -1)
         seed = draw_seed(self._graph.is_random) if self._view.ops else 0
-        (rendered,) = current_context().render_pixels(pixels, self._plan, seed)
-        result = self._image_type.image(self._view, *rendered)
+        views = render_plan(image, self._plan, seed)
+        if views is None:
+            pixels = np.asarray(image).reshape(image.height, image.width, -1)
+            views = current_context().render_pixels(pixels, self._plan, seed)
+        result = self._image_type.image(self._view, *views[0])
         if self._image_type is ImageType.PIL:
             result.info = image.info.copy()
         return result

@@ -1,0 +1,358 @@
+"""The calls of Pillow that are recorded.
+
+Each function has the signature of the call that it records. It returns None unless it is sure of
+the result, and Pillow's own code then runs. That includes every call that Pillow would refuse, so
+errors are always Pillow's own.
+"""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageColor, ImageEnhance, ImageFilter, ImageOps
+
+from stoker._codecs.pillow import RESAMPLING
+from stoker._transforms.lazy.image import derive, fits, image_of, node_of, note_taken
+from stoker._transforms.lazy.recipe import CHANNELS, Node
+from stoker._transforms.lazy.state import thread
+from stoker._transforms.native import BLACK_BORDER, Op, ops, params
+
+Result = Image.Image | None
+
+_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+_RESIZE_KINDS = {number: f"{name} resize" for number, name in _FILTERS.items()}
+_WARP_FILTERS = (0, 2, 3)
+_REFERENCES = {mode: params.Reference("v1", False, mode == "L") for mode in CHANNELS}
+_INTEGERS = (int, np.integer)
+_NUMBERS = (int, float, np.integer, np.floating)
+_SEQUENCES = (tuple, list)
+
+# Replaying goes through the class, whose hooks are inert meanwhile.
+_Image = Image.Image
+
+
+def is_number(value: Any, limit: float = 1e6) -> bool:
+    return isinstance(value, _NUMBERS) and -limit < value < limit
+
+
+def _size(size: Any) -> tuple[int, int] | None:
+    if not isinstance(size, _SEQUENCES) or len(size) != 2:
+        return None
+    width, height = size
+    if isinstance(width, _INTEGERS) and isinstance(height, _INTEGERS):
+        size = int(width), int(height)
+        return size if fits(*size) else None
+    return None
+
+
+def adjustment(effect: str, value: float, mode: str) -> Op:
+    return ops.Adjust("", None, effect, value, _REFERENCES[mode])
+
+
+GREY = adjustment("Grayscale", 0, "RGB")
+
+
+def copy(image: Image.Image) -> Result:
+    node = node_of(image)
+    return node and image_of(node, image)
+
+
+def convert(
+    image: Image.Image,
+    mode: Any = None,
+    matrix: Any = None,
+    dither: Any = None,
+    palette: Any = 0,
+    colors: Any = 256,
+) -> Result:
+    if matrix is not None or dither is not None or mode not in (None, "RGB", "L"):
+        return None
+    node = node_of(image)
+    if node is None or mode is None or mode == node.mode:
+        return node and image_of(node, image)
+    op = GREY if mode == "L" else None  # The core widens a grey image when it has to.
+    return derive(node, image, f"convert to {mode}", op, (_Image.convert, mode), mode=mode)
+
+
+def crop(image: Image.Image, box: Any = None) -> Result:
+    if box is None:
+        return copy(image)
+    if not isinstance(box, _SEQUENCES) or len(box) != 4:
+        return None
+    left, top, right, bottom = box
+    if not type(left) is type(top) is type(right) is type(bottom) is int:
+        if not all(map(is_number, box)):
+            return None
+        left, top, right, bottom = (int(round(value)) for value in box)  # noqa: RUF046
+    width, height = right - left, bottom - top
+    limit = Image.MAX_IMAGE_PIXELS
+    if (
+        not fits(width, height)
+        or abs(left) + abs(top) > 1e6
+        or (limit is not None and width * height > limit)
+    ):
+        return None
+    node = node_of(image)
+    if node is None:
+        return None
+    op = ops.Crop(top, left, (height, width), BLACK_BORDER)
+    replay = _Image.crop, (left, top, right, bottom)
+    return derive(node, image, "crop", op, replay, (width, height))
+
+
+def resize(
+    image: Image.Image, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
+) -> Result:
+    resample = 3 if resample is None else resample
+    size = _size(size)
+    if size is None or reducing_gap is not None or box is not None:
+        return None
+    if not isinstance(resample, int) or resample not in _FILTERS:
+        return None
+    if size == image.size:
+        return copy(image)
+    node = node_of(image, or_snapshot=resample != 0)
+    if node is None:
+        return None
+    op = ops.Resize((size[1], size[0]), _FILTERS[resample], RESAMPLING)
+    return derive(node, image, _RESIZE_KINDS[resample], op, (_Image.resize, size, resample), size)
+
+
+@cache
+def _transposition(method: int) -> tuple[str, Op, tuple[Any, ...]]:
+    return Image.Transpose(method).name, ops.Transpose(int(method)), (_Image.transpose, method)
+
+
+def transpose(image: Image.Image, method: Any) -> Result:
+    node = node_of(image) if isinstance(method, int) and 0 <= method <= 6 else None
+    if node is None:
+        return None
+    size = node.size if method in (0, 1, 3) else node.size[::-1]
+    return derive(node, image, *_transposition(method), size)
+
+
+def _colour(fill: Any, mode: str) -> tuple[int, ...] | None:
+    """Returns the three levels that `Image.new` fills with, or None for an unusual colour."""
+    if isinstance(fill, str):
+        try:
+            fill = ImageColor.getcolor(fill, mode)
+        except ValueError:
+            return None
+    if type(fill) is int and 0 <= fill <= 255:
+        return (fill, fill, fill) if mode == "L" else (fill, 0, 0)
+    if type(fill) is not tuple or len(fill) != CHANNELS.get(mode):
+        return None
+    if not all(type(level) is int and 0 <= level <= 255 for level in fill):
+        return None
+    return fill * 3 if mode == "L" else fill
+
+
+def transform(
+    image: Image.Image,
+    size: Any,
+    method: Any,
+    data: Any = None,
+    resample: Any = 0,
+    fill: Any = 1,
+    fillcolor: Any = None,
+) -> Result:
+    """Records an affine transform. `rotate` works out its matrix and then comes here."""
+    if not isinstance(method, int) or method != Image.Transform.AFFINE:
+        return None
+    if not isinstance(data, _SEQUENCES) or len(data) != 6 or not all(map(is_number, data)):
+        return None
+    size, colour = _size(size), _colour(0 if fillcolor is None else fillcolor, image.mode)
+    if not size or not colour or not isinstance(resample, int) or resample not in _WARP_FILTERS:
+        return None
+    node = node_of(image, or_snapshot=resample != 0)
+    if node is None:
+        return None
+    matrix, name = tuple(map(float, data)), _FILTERS[resample]
+    op = ops.Affine(matrix, (size[1], size[0]), name, colour)
+    replay = _Image.transform, size, method, matrix, resample, 1, fillcolor
+    return derive(node, image, f"{name} affine transform", op, replay, size)
+
+
+def point(image: Image.Image, lut: Any, mode: Any = None) -> Result:
+    node = node_of(image) if mode is None else None
+    if node is None or isinstance(lut, Image.ImagePointHandler):
+        return None
+    if callable(lut):
+        # The function may draw random numbers, so it must be called no more often than by Pillow.
+        return image.point([lut(level) for level in range(256)] * CHANNELS[node.mode])
+    if not isinstance(lut, _SEQUENCES) or len(lut) != 256 * CHANNELS[node.mode]:
+        return None
+    try:
+        table = bytes(lut)
+    except (TypeError, ValueError):
+        if not all(map(is_number, lut)):
+            return None
+        table = bytes(min(max(round(level), 0), 255) for level in lut)
+    return derive(node, image, "point", ops.PointTable(table), (_Image.point, tuple(lut)))
+
+
+def gaussian_filter(image: Image.Image, filter: Any) -> Result:
+    if type(filter) is not ImageFilter.GaussianBlur:
+        return None
+    radius = filter.radius
+    if not isinstance(radius, (int, float)) or not 0 < radius < 1000:
+        return None
+    node = node_of(image, or_snapshot=True)
+    if node is None:
+        return None
+    op = adjustment("GaussianBlur", radius, node.mode)
+    return derive(node, image, "GaussianBlur", op, (_blur, radius))
+
+
+def _blur(image: Image.Image, radius: float) -> Image.Image:
+    return image.filter(ImageFilter.GaussianBlur(radius))
+
+
+def fromarray(obj: Any, mode: Any = None) -> Result:
+    # The image of a two-dimensional array shares its memory, so only RGB can be recorded.
+    if type(obj) is not np.ndarray or obj.dtype != np.uint8 or obj.shape[2:] != (3,):
+        return None
+    if mode is not None or thread.lazy is None or not fits(obj.shape[1], obj.shape[0]):
+        return None
+    note_taken(thread.lazy, obj.nbytes)
+    return image_of(Node.of_array(thread.lazy, obj.copy()))
+
+
+# ImageEnhance
+
+ENHANCERS = ("Brightness", "Contrast", "Color", "Sharpness")
+_KEEP_INFO = ("Color", "Sharpness")
+
+
+def enhanced(image: Image.Image, name: str, factor: Any) -> Result:
+    """Records `ImageEnhance.<name>(image).enhance(factor)`."""
+    node = node_of(image, or_snapshot=True) if is_number(factor, 1000) else None
+    return node and _enhanced(node, image if name in _KEEP_INFO else None, name, float(factor))
+
+
+def _enhanced(node: Node, info_from: Result, name: str, factor: float) -> Image.Image:
+    op = adjustment(name, factor, node.mode)
+    return derive(node, info_from, name, op, (_enhance, name, factor))
+
+
+def _enhance(image: Image.Image, name: str, factor: float) -> Image.Image:
+    result: Image.Image = getattr(ImageEnhance, name)(image).enhance(factor)
+    return result
+
+
+def enhancer_init(name: str, original: Callable[..., None]) -> Callable[..., None]:
+    """Returns an enhancer's `__init__` that makes its `degenerate`, the image at 0, lazy too."""
+
+    def init(self: Any, image: Any) -> None:
+        is_recorded = thread.lazy is not None and (name != "Color" or image.mode != "L")
+        degenerate = enhanced(image, name, 0) if is_recorded else None
+        if degenerate is None:
+            return original(self, image)
+        self.image, self.degenerate = image, degenerate
+        if name == "Color":
+            self.intermediate_mode = "L"
+
+    return init
+
+
+def blend(im1: Any, im2: Any, alpha: Any) -> Result:
+    """Records the blend with which an enhancer goes from its `degenerate` towards its image."""
+    base = node_of(im1) if is_number(alpha, 1000) else None
+    if base is None or base.parent is None or base.replay != (_enhance, base.kind, 0):
+        return None
+    source = base.parent
+    node = node_of(im2, or_snapshot=source.parent is None and source.file is None)
+    if node is not source and (node is None or not _is_same_snapshot(node, source)):
+        return None
+    return _enhanced(source, im1, base.kind, float(alpha))
+
+
+def _is_same_snapshot(one: Node, other: Node) -> bool:
+    if one.parent or other.parent or one.pixels is None or other.pixels is None:
+        return False
+    if one.pixels.base is None or other.pixels.base is None or one.file or other.file:
+        return False
+    return np.array_equal(one.pixels.base, other.pixels.base)  # Whole buffers compare faster.
+
+
+# ImageOps. Those that are not here only call methods that are recorded.
+
+
+@lru_cache(1024)
+def _fixed_adjustment(effect: str, value: float) -> Op:
+    return adjustment(effect, value, "RGB")
+
+
+def solarize(image: Image.Image, threshold: Any = 128) -> Result:
+    node = node_of(image) if isinstance(threshold, (int, float)) and is_number(threshold) else None
+    if node is None:
+        return None
+    op = _fixed_adjustment("Solarize", threshold)
+    return derive(node, image, "solarize", op, (ImageOps.solarize, threshold))
+
+
+def posterize(image: Image.Image, bits: Any) -> Result:
+    node = node_of(image) if type(bits) is int and 1 <= bits <= 8 else None
+    if node is None:
+        return None
+    op = _fixed_adjustment("Posterize", bits)
+    return derive(node, image, "posterize", op, (ImageOps.posterize, bits))
+
+
+def invert(image: Image.Image) -> Result:
+    node = node_of(image)
+    return node and derive(
+        node, image, "invert", _fixed_adjustment("Invert", 0), (ImageOps.invert,)
+    )
+
+
+def autocontrast(image: Image.Image) -> Result:
+    node, op = node_of(image, or_snapshot=True), _fixed_adjustment("AutoContrast", 0)
+    return node and derive(node, image, "autocontrast", op, (ImageOps.autocontrast,))
+
+
+def equalize(image: Image.Image) -> Result:
+    node, op = node_of(image, or_snapshot=True), _fixed_adjustment("Equalize", 0)
+    return node and derive(node, image, "equalize", op, (ImageOps.equalize,))
+
+
+def margins_of(border: Any) -> tuple[int, ...] | None:
+    """Returns the left, top, right and bottom of a border, if none is negative."""
+    sides = border if isinstance(border, tuple) else (border,) * 4
+    if len(sides) in (2, 4) and all(isinstance(n, _INTEGERS) and n >= 0 for n in sides):
+        return tuple(map(int, sides)) * (4 // len(sides))
+    return None
+
+
+def padded(
+    image: Image.Image, margins: tuple[int, ...], border: Any, replay: tuple[Any, ...]
+) -> Result:
+    left, top, right, bottom = margins
+    size = image.width + left + right, image.height + top + bottom
+    node = node_of(image) if fits(*size) else None
+    if node is None:
+        return None
+    return derive(node, None, f"{border.mode} padding", ops.Pad(margins, border), replay, size)
+
+
+def expand(image: Image.Image, border: Any = 0, fill: Any = 0) -> Result:
+    margins, colour = margins_of(border), _colour(fill, image.mode)
+    if margins is None or colour is None:
+        return None
+    replay = ImageOps.expand, margins, fill
+    return padded(image, margins, params.Border("constant", colour), replay)
+
+
+def pad(
+    image: Image.Image, size: Any, method: Any = 3, color: Any = None, centering: Any = (0.5, 0.5)
+) -> Result:
+    if type(size) is not tuple or _size(size) is None or node_of(image) is None:
+        return None
+    resized = ImageOps.contain(image, size, method)
+    if resized.size == size:
+        return resized
+    across, down = size[0] - resized.width, size[1] - resized.height
+    left = round(across * max(0, min(centering[0], 1)))
+    top = round(down * max(0, min(centering[1], 1)))
+    return expand(resized, (left, top, across - left, down - top), 0 if color is None else color)

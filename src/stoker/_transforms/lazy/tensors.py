@@ -1,0 +1,257 @@
+"""Conversion of an image to a tensor, and normalising, in the pass that makes its pixels.
+
+Any chain of casts, scaling and normalising gives one value for each of a channel's 256 levels. The
+table of those values is made by running the user's own transforms on an image of all levels, so
+the values are torchvision's whatever its arithmetic is.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.modules import module as torch_module
+
+from stoker import _core
+from stoker._transforms.lazy import recipe
+from stoker._transforms.lazy.image import node_of
+from stoker._transforms.lazy.recipe import CHANNELS, Node
+from stoker._transforms.lazy.state import Unrecorded, thread
+from stoker._transforms.native import Normalising, Table, View
+
+Steps = Sequence[Callable[[Any], Any]]
+
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_MAX_FORMS = 256
+
+# The methods through which a subclass can change what a transform of torchvision does.
+_BEHAVIOUR = {
+    *("__call__", "__getattr__", "__getattribute__", "forward", "transform", "make_params"),
+    *("check_inputs", "_call_kernel", "_needs_transform_list", "_transformed_types"),
+    "_generate_value",
+}
+
+
+@cache
+def library_class(cls: type) -> str:
+    """Returns a name such as "v2.Normalize" for a class that behaves as that one does, or ""."""
+    overridden: set[str] = set()
+    for base in cls.__mro__:
+        if base.__module__.startswith("torchvision.transforms."):
+            is_v2 = ".v2." in base.__module__
+            # v2 gives every subclass a `get_params`, but never calls it.
+            if overridden & _BEHAVIOUR or ("get_params" in overridden and not is_v2):
+                return ""
+            return f"{'v2' if is_v2 else 'v1'}.{base.__name__}"
+        if base.__module__ == "timm.data.transforms" and base.__name__.startswith("Maybe"):
+            return "" if overridden & _BEHAVIOUR else f"timm.{base.__name__}"
+        overridden.update(vars(base))
+    return ""
+
+
+def is_unmodified(transform: Any) -> bool:
+    """Returns whether an instance has none of its class's methods replaced."""
+    fields = transform.__dict__
+    return _BEHAVIOUR.isdisjoint(fields) and "get_params" not in fields
+
+
+_TO_TENSOR = {
+    *("v1.ToTensor", "v1.PILToTensor", "v2.ToTensor", "v2.PILToTensor", "v2.ToImage"),
+    *("timm.MaybeToTensor", "timm.MaybePILToTensor"),
+}
+
+
+def _per_channel(values: Any) -> tuple[float, ...] | None:
+    if isinstance(values, (torch.Tensor, np.ndarray)):
+        values = values.tolist() if not getattr(values, "requires_grad", False) else None
+    if isinstance(values, (int, float)):
+        return (values,)
+    if isinstance(values, (tuple, list)) and len(values) in (1, 3):
+        is_flat = isinstance(values[0], (int, float)) and isinstance(values[-1], (int, float))
+        return tuple(values) if is_flat else None
+    return None
+
+
+def _settings(transform: Any, name: str) -> Hashable | None:
+    """Returns all that decides what a transform makes of each level, or None if it is not such."""
+    if not name or not is_unmodified(transform):
+        return None
+    fields = transform.__dict__
+    if fields.get("_forward_hooks") or fields.get("_forward_pre_hooks"):
+        return None
+    if name in _TO_TENSOR or name == "v2.ToPureTensor":
+        return name
+    if name[3:] == "Normalize":
+        mean, std = _per_channel(transform.mean), _per_channel(transform.std)
+        return mean and std and (name, mean, std, transform.inplace)
+    if name[3:] in ("ToDtype", "ConvertImageDtype") and transform.dtype in _FLOATS:
+        return name, transform.dtype, fields.get("scale")
+    return None
+
+
+class Form(NamedTuple):
+    """The tensor that some steps make of an image."""
+
+    kind: str  # for the run-time check
+    output: _core.Output
+    dtype: torch.dtype
+    channels_last: bool
+    subclass: Any  # None for a plain tensor
+
+
+_forms: dict[Hashable, Form | None] = {}
+
+
+def _find_form(steps: Steps, mode: str, kind: str) -> Form | None:
+    channels = CHANNELS[mode]
+    try:
+        with Unrecorded():
+            levels = Image.frombytes("L", (16, 16), bytes(range(256)))
+            result = _apply(steps, levels.convert(mode))
+    except Exception:  # The steps raise it again on the real image.
+        return None
+    values = result.as_subclass(torch.Tensor)
+    if values.shape != (channels, 16, 16) or values.device.type != "cpu":
+        return None
+    channels_last = values.stride(0) == 1
+    table = None
+    if values.dtype != torch.uint8:
+        guess = Normalising()
+        for step in steps:
+            if library_class(type(step)).endswith(".Normalize"):
+                numbers = (_per_channel(getattr(step, name)) or () for name in ("mean", "std"))
+                guess = Normalising(*((each * 3)[:3] for each in numbers))
+        items = values.expand(3, 16, 16).contiguous().view(torch.uint8)
+        table = Table(items.numpy().tobytes(), guess)
+    output = View((), channels, values.dtype, table, Normalising(), channels_last).output()
+    subclass = None if type(result) is torch.Tensor else type(result)
+    return Form(f"{kind} of {mode}", output, values.dtype, channels_last, subclass)
+
+
+def _apply(steps: Steps, value: Any) -> Any:
+    for step in steps:
+        value = step(value)
+    return value
+
+
+def _convert(image: Any, steps: Steps, settings: Hashable) -> torch.Tensor | None:
+    """Returns what `steps` make of an image, or None if they have to be run."""
+    node = node_of(image, or_snapshot=True)
+    if node is None or torch._C._is_torch_function_mode_enabled():
+        return None
+    key = settings, node.mode, torch.get_default_dtype()
+    try:
+        form = _forms[key]
+    except KeyError:
+        if len(_forms) >= _MAX_FORMS:
+            _forms.clear()
+        names = (getattr(step, "__name__", type(step).__name__) for step in steps)
+        form = _forms[key] = _find_form(steps, node.mode, " and ".join(names))
+    return form and _render(node, form, steps)
+
+
+def _render(node: Node, form: Form, steps: Steps) -> torch.Tensor | None:
+    (width, height), channels = node.size, CHANNELS[node.mode]
+    shape, allocate = (channels, height, width), node.lazy.allocate
+    tensor = allocate(shape, form.dtype, form.channels_last) if allocate else None
+    if tensor is None:
+        strides = (
+            (1, width * channels, channels) if form.channels_last else (height * width, width, 1)
+        )
+        tensor = torch.empty_strided(shape, strides, dtype=form.dtype)
+    if not recipe.render(node, form.output, tensor.data_ptr(), tensor.nbytes):
+        return None
+    if recipe.needs_check(node, form.kind):
+        with Unrecorded():
+            expected: torch.Tensor = _apply(steps, recipe.replay(node))
+        is_equal = _is_same(tensor, expected)
+        recipe.record_check(node, form.kind, is_equal)
+        if not is_equal:
+            return expected
+    return tensor if form.subclass is None else tensor.as_subclass(form.subclass)
+
+
+def _is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    return torch.equal(one.flatten().view(torch.uint8), other.flatten().view(torch.uint8))
+
+
+def to_tensor(original: Callable[[Any], torch.Tensor], pic: Any) -> torch.Tensor | None:
+    """Stands in for `to_tensor` or `pil_to_tensor`."""
+    return _convert(pic, (original,), original)
+
+
+def run_in_order(transforms: Any, value: Any) -> tuple[Any] | None:
+    """Runs the transforms of a Compose, with those that make the tensor joined into one pass."""
+    if type(transforms) not in (list, tuple) or not isinstance(value, Image.Image):
+        return None
+    position = 0
+    while position < len(transforms):
+        transform = transforms[position]
+        if library_class(type(transform)) in _TO_TENSOR and isinstance(value, Image.Image):
+            settings = _leading_settings(transforms[position:])
+            end = position + len(settings)
+            tensor = _convert(value, transforms[position:end], settings) if settings else None
+            if tensor is not None:
+                value, position = tensor, end
+                continue
+        value = transform(value)
+        position += 1
+    return (value,)
+
+
+def _leading_settings(transforms: Sequence[Any]) -> tuple[Hashable, ...]:
+    if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+        return ()
+    found = []
+    for transform in transforms:
+        settings = _settings(transform, library_class(type(transform)))
+        if settings is None:
+            break
+        found.append(settings)
+    return tuple(found)
+
+
+def normalize(
+    original: Callable[..., torch.Tensor], image: Any, mean: Any, std: Any, inplace: Any = False
+) -> torch.Tensor | None:
+    """Normalises a tensor that already exists in one pass, where torchvision takes up to three."""
+    lazy = thread.lazy
+    if lazy is None or inplace or type(image) is not torch.Tensor or image.ndim != 3:
+        return None
+    if image.dtype is not torch.float32 or not image.is_cpu or image.requires_grad:
+        return None
+    if image.layout is not torch.strided or image.is_neg() or not image.numel():
+        return None
+    means, stds = _per_channel(mean), _per_channel(std)
+    channels, height, width = shape = image.shape
+    if not means or not stds or not len(means) == len(stds) == channels:
+        return None
+    if not all(1e-30 < abs(value) < 1e30 for value in stds):
+        return None
+    channels_last = not image.is_contiguous()
+    if channels_last and image.stride() != (1, width * channels, channels):
+        return None
+    result = lazy.allocate(tuple(shape), image.dtype, channels_last) if lazy.allocate else None
+    if result is None:
+        result = torch.empty_like(image)
+    _core.normalize(
+        lazy.context.simd,
+        image.data_ptr(),
+        result.data_ptr(),
+        height * width,
+        channels,
+        channels_last,
+        means,
+        stds,
+    )
+    if original.__module__ not in lazy.checked_kinds:
+        expected = original(image, mean, std)
+        if not _is_same(result.nan_to_num(), expected.nan_to_num()):
+            lazy.turn_off("normalize")
+            return expected
+        lazy.checked_kinds.add(original.__module__)
+    return result

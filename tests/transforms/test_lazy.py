@@ -1,0 +1,323 @@
+"""What lazy images promise besides equal pixels, which test_lazy_programs.py covers."""
+
+import gc
+import io
+import itertools
+import pickle
+import random
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import field_recipes
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageEnhance, ImageFile, ImageFilter, ImageOps
+from PIL.JpegImagePlugin import JpegImageFile
+from support import encode, make_jpeg, noise
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+from stoker._codecs import pillow
+from stoker._transforms.lazy import LazyImages, transforms
+from stoker._transforms.lazy import image as lazy_image
+from stoker._transforms.lazy import pillow as recorded
+from stoker._transforms.render import RenderContext
+
+PHOTO = make_jpeg(120, 90)
+NORMALIZE = v1.Normalize((0.5, 0.4, 0.3), (0.2, 0.3, 0.4))
+
+
+@pytest.fixture
+def lazy():
+    made = LazyImages(RenderContext())
+    if made.turned_off:
+        pytest.skip(made.turned_off)
+    return made
+
+
+@pytest.fixture
+def renders(lazy):
+    """The source and the ops of each job that the core gets."""
+    jobs, render_into = [], lazy.context.render_into
+
+    def spy(source, ops, *rest):
+        jobs.append(("pixels" if isinstance(source, np.ndarray) else "file", len(ops)))
+        return render_into(source, ops, *rest)
+
+    lazy.context.render_into = spy
+    return jobs
+
+
+def photo():
+    return Image.open(io.BytesIO(PHOTO))
+
+
+def is_lazy(image):
+    return "_im" not in vars(image)
+
+
+def seed(number):
+    random.seed(number)
+    torch.default_generator.manual_seed(number)
+
+
+def tensors_in(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [torch.as_tensor(value)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if name.startswith("d") else [])
+        for name in field_recipes.PILLOW_RECIPES
+    ],
+)
+def test_recipes_stay_lazy_and_give_the_same_bytes(name, lazy, photos, tmp_path):
+    samples = [(str(path), 0) for path in sorted(photos.glob("*/*"))[:4]]
+    dataset = (
+        field_recipes.RECIPES[name].build(field_recipes.Files(photos, samples, tmp_path)).dataset
+    )
+    for number, index in enumerate([*range(4)] * 2):
+        seed(number)
+        expected = tensors_in(dataset[index]), torch.get_rng_state(), random.getstate()
+        seed(number)
+        with lazy:
+            actual = tensors_in(dataset[index])
+        assert all(itertools.starmap(torch.equal, zip(actual, expected[0], strict=True)))
+        assert torch.equal(torch.get_rng_state(), expected[1])
+        assert random.getstate() == expected[2]
+    counts = lazy.take_counts()
+    assert (counts.opened, counts.stayed_lazy, counts.turned_off) == (8, 8, "")
+    assert -1 not in lazy.shortcut_checks.values()
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [v1.ToTensor(), NORMALIZE],
+        [v2.ToImage(), v2.ToDtype(torch.float16, scale=True), v2.Normalize([0.5], [0.5])],
+    ],
+)
+def test_a_whole_transform_is_one_job(steps, lazy, renders):
+    class Mine(v1.Compose):
+        def __call__(self, image):
+            return super().__call__(ImageOps.exif_transpose(image).convert("RGB"))
+
+    transform = Mine([lambda image: image.crop((5, 5, 50, 60)).resize((32, 32)), *steps])
+    with lazy:
+        result = transform(photo())
+    assert renders == [("file", 2)]
+    assert torch.equal(result, transform(photo()))
+
+
+def test_views_share_one_decoding(lazy, renders):
+    with lazy:
+        for _ in range(2):
+            renders.clear()
+            image = photo()
+            for side in (20, 30, 40):
+                np.array(image.resize((side, side)))
+        del image
+    assert renders == [("file", 0), *[("pixels", 1)] * 3]
+
+
+def test_small_crops_of_a_large_file_are_decoded_apart(lazy, renders):
+    with lazy:
+        image = photo()
+        for left in (0, 40, 80):
+            np.array(image.crop((left, 0, left + 16, 16)))
+        del image
+    assert renders == [("file", 1)] * 3
+
+
+def test_an_image_that_is_already_decoded_is_copied_when_a_call_is_recorded(lazy):
+    pixels = noise(40, 30)
+    expected = Image.fromarray(pixels).resize((20, 20)).tobytes()
+    with lazy:
+        png, wrapped = Image.open(io.BytesIO(encode(pixels, "PNG"))), Image.fromarray(pixels)
+        results = [png.resize((20, 20)), wrapped.resize((20, 20))]
+        png.paste(0, (0, 0, 40, 30))
+        pixels[:] = 0
+        assert all(map(is_lazy, results))
+        assert [result.tobytes() for result in results] == [expected] * 2
+    assert lazy.take_counts().not_jpeg == 1
+
+
+def test_a_truncated_file_fails_where_pillow_fails(lazy, monkeypatch):
+    cut = PHOTO[:-200]
+    with lazy:
+        image = Image.open(io.BytesIO(cut))
+        with pytest.raises(OSError, match="truncated"):
+            image.convert("RGB")
+        monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+        allowed = Image.open(io.BytesIO(cut)).convert("RGB")
+    assert allowed == Image.open(io.BytesIO(cut)).convert("RGB")
+
+
+def test_pillows_limit_on_pixels_holds(lazy, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    with lazy, pytest.raises(Image.DecompressionBombError):
+        photo()
+
+
+def test_code_that_only_reads_headers_stops_reading_whole_files(lazy):
+    files = [io.BytesIO(PHOTO) for _ in range(6)]
+    with lazy:
+        assert {Image.open(file).size for file in files} == {(120, 90)}
+        assert files[-1].tell() < len(PHOTO) // 2
+        assert is_lazy(photo().convert("RGB"))
+
+
+def test_a_lazy_image_has_pillows_own_class(lazy):
+    with lazy:
+        opened = photo()
+        assert (type(opened), type(opened.convert("L"))) == (JpegImageFile, Image.Image)
+        assert is_lazy(opened)
+
+
+def test_a_kept_image_becomes_ordinary_and_lets_go_of_the_file(lazy):
+    with lazy:
+        kept = photo().resize((8, 8))
+        file = weakref.ref(kept._node.file)
+        sent = pickle.dumps(photo().resize((8, 8)))
+    gc.collect()
+    assert file() is None
+    assert vars(kept).keys() == vars(Image.new("L", (1, 1))).keys()
+    assert kept == pickle.loads(sent) == photo().resize((8, 8))
+
+
+def test_images_that_pile_up_in_one_block_get_their_pixels(lazy, monkeypatch):
+    monkeypatch.setattr(lazy_image, "_MAX_BYTES_TAKEN", 2 * len(PHOTO))
+    with lazy:
+        kept = [photo().resize((8, 8)) for _ in range(20)]
+        assert 0 < sum(map(is_lazy, kept)) <= 6
+
+
+def test_other_threads_get_plain_pillow_and_can_use_a_lazy_image(lazy):
+    with ThreadPoolExecutor(1) as pool, lazy:
+        assert not pool.submit(lambda: is_lazy(photo().convert("RGB"))).result()
+        image = photo().resize((30, 30)).filter(ImageFilter.GaussianBlur(1))
+        handed = pool.submit(lambda: image.rotate(90).tobytes()).result()
+    assert (
+        handed == photo().resize((30, 30)).filter(ImageFilter.GaussianBlur(1)).rotate(90).tobytes()
+    )
+
+
+def test_the_libraries_are_untouched_afterwards(lazy):
+    owners = [Image, Image.Image, ImageFile.ImageFile, ImageOps, ImageEnhance.Color]
+    owners += [v1.Compose, v1.Resize, v1.functional, v1._functional_pil, v2.Transform, v2.Compose]
+
+    def everything():
+        kernels = v2.functional._utils._KERNEL_REGISTRY.values()
+        return [*(dict(vars(owner)) for owner in owners), Image.OPEN["JPEG"], *map(dict, kernels)]
+
+    photo().convert("RGB").resize((5, 5))
+    before = everything()
+    with pytest.raises(ZeroDivisionError), lazy:  # noqa: PT012
+        photo().load()
+        assert everything() != before
+        raise ZeroDivisionError
+    assert everything() == before
+
+
+def test_transforms_can_be_scripted_while_the_hooks_are_in(lazy):
+    with lazy:
+        tensor = v1.ToTensor()(photo())
+        assert torch.equal(torch.jit.script(NORMALIZE)(tensor), NORMALIZE(tensor))
+
+
+def test_what_a_program_overrides_or_hooks_is_still_called(lazy):
+    class Corner(v1.RandomResizedCrop):
+        @staticmethod
+        def get_params(*_):
+            return 0, 0, 10, 10
+
+    class Doubled(v1.ToTensor):
+        def __call__(self, image):
+            return 2 * super().__call__(image)
+
+    watched = v1.Normalize([0.5], [0.5])
+    watched.register_forward_hook(lambda module, inputs, output: output + 1)
+    lazy.shortcut_checks[Corner] = 0
+    for steps in [Corner(8), Doubled(), NORMALIZE], [v1.ToTensor(), watched]:
+        with lazy:
+            actual = v1.Compose(steps)(photo())
+        assert torch.equal(actual, v1.Compose(steps)(photo()))
+
+
+def test_a_normalize_may_be_changed_between_samples(lazy):
+    transform = v1.Compose([v1.ToTensor(), v1.Normalize([0.5, 0.5, 0.5], [1, 1, 1])])
+    for mean in np.linspace(0, 1, 8).tolist():
+        transform.transforms[1].mean[1] = mean
+        with lazy:
+            actual = transform(photo())
+        assert torch.equal(actual, transform(photo()))
+
+
+@pytest.mark.parametrize("finish", [np.array, v1.ToTensor()])
+def test_a_difference_gives_pillows_result_and_turns_laziness_off(finish, lazy, monkeypatch):
+    monkeypatch.setitem(recorded._FILTERS, Image.LANCZOS, "box")
+    with lazy:
+        for _ in range(10):  # The first results are past, so only the new kind of call is checked.
+            finish(photo().resize((30, 30)))
+        waiting = photo().resize((20, 20), Image.LANCZOS)
+        with pytest.warns(RuntimeWarning, match="turned lazy images off.*lanczos resize"):
+            result = finish(photo().resize((30, 30), Image.LANCZOS))
+        assert not is_lazy(photo().convert("RGB"))
+    assert np.array_equal(result, finish(photo().resize((30, 30), Image.LANCZOS)))
+    assert waiting == photo().resize((20, 20), Image.LANCZOS)
+    assert "lanczos resize" in lazy.take_counts().turned_off
+
+
+def test_a_shortcut_that_draws_differently_is_never_used(lazy, monkeypatch):
+    monkeypatch.setattr(transforms.Draws, "below", lambda self, end: 0)
+    crop = v1.RandomResizedCrop(16)
+    seed(0)
+    with lazy:
+        actual = [crop(photo()) for _ in range(10)]
+    seed(0)
+    assert actual == [crop(photo()) for _ in range(10)]
+
+
+def test_a_call_that_forces_the_pixels_is_reported_with_its_line(lazy):
+    def load():
+        photo().convert("RGB").split()
+
+    with lazy:
+        load()
+        np.array(photo())
+        np.array(photo().resize((9, 9)))
+    counts = lazy.take_counts()
+    assert (counts.opened, counts.stayed_lazy) == (3, 1)
+    first, second = counts.forced
+    assert first[:3] == ("Image.split", __file__, load.__code__.co_firstlineno + 1)
+    assert second.call == "numpy.array"
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("upright", [False, True])
+def test_a_stored_file_becomes_the_image_that_pillow_would_give(orientation, upright, lazy):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    options = pillow.DecodeOptions(exif_orientation=upright)
+    for file in make_jpeg(40, 24, exif=tags), make_jpeg(40, 24, "grey", exif=tags):
+        with lazy:
+            image = lazy.image(file, options)
+            assert is_lazy(image)
+        expected = pillow.rgb_image(file, options)
+        assert (image.size, image.info) == (expected.size, expected.info)
+        assert image.tobytes() == expected.tobytes()
+
+
+def test_a_tensor_is_written_where_the_worker_asks(lazy):
+    batch = torch.zeros(2, 3, 90, 120)
+    lazy.allocate = lambda *_: batch[1]
+    for convert in v1.Compose([v1.ToTensor(), NORMALIZE]), v1.ToTensor():
+        with lazy:
+            convert(photo())
+        assert torch.equal(batch[1], convert(photo()))
