@@ -201,7 +201,7 @@ def test_a_budget_that_was_set_is_never_exceeded(tmp_path, cache, monkeypatch):
 
 
 def test_the_default_budget_gives_way_only_to_open_datasets(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr("stoker._storage.cache.table_budget", lambda: 1000)
+    monkeypatch.setattr("stoker._storage.cache.tables.table_budget", lambda: 1000)
     sources = [stoker.open(write_tree(tmp_path / name)) for name in "ab"]
     assert len(unpacked(cache)) == len(sources)
     del sources
