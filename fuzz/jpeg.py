@@ -9,10 +9,10 @@ import zlib
 
 import numpy as np
 from PIL import ExifTags, Image
-from stoker._cli.workloads import photo_like
 
 from fuzz.core import INSTRUCTION_SETS, WHOLE, Declined, empty_shelf, plan_of, render
 from fuzz.odd_jpegs import odd_jpeg, segment
+from stoker._cli.workloads import photo_like
 from stoker._codecs import pillow
 from stoker._transforms.native import BLACK_BORDER, ops
 

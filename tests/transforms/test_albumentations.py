@@ -11,7 +11,7 @@ import torch
 from albumentations.pytorch import ToTensorV2
 from coco_data import KEYS, wrapped, write_coco
 from PIL import Image
-from support import make_jpeg, noise
+from support import make_jpeg, noise, plain
 from torch.testing import assert_close
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
@@ -19,6 +19,8 @@ from torchvision.transforms import v2
 
 import stoker
 from stoker._transforms.albumentations.step import AlbumentationsStep
+from stoker._transforms.lazy import LazyImages
+from stoker._transforms.render import RenderContext
 
 WIDTH, HEIGHT = 80, 64
 FILE = make_jpeg(WIDTH, HEIGHT, noisy=True)
@@ -156,7 +158,7 @@ def test_fields_equal_albumentations_own_results(count):
         "roads": tv_tensors.Mask(mask > 99),
         "masks": tv_tensors.Mask(torch.zeros(count, HEIGHT, WIDTH, dtype=torch.uint8)),
     } | {name: torch.from_numpy(values) for name, values in labels.items()}
-    plain = {
+    arrays = {
         "bboxes": CORNERS[:count],
         "keypoints": points[:, ::-1],
         "mask": np.int32(mask),
@@ -165,7 +167,7 @@ def test_fields_equal_albumentations_own_results(count):
     step = AlbumentationsStep(pipeline)
     for seed in SEEDS:
         expected = seeded(pipeline, seed)(
-            image=np.array(photo()), roads=np.uint8(mask > 99), **plain
+            image=np.array(photo()), roads=np.uint8(mask > 99), **arrays
         )
         seeded(pipeline, seed)
         image, moved = step(photo(), target)
@@ -227,6 +229,34 @@ def test_no_part_of_a_target_is_left_behind(pipeline, target, message):
 )
 def test_the_size_of_the_results_is_known_where_it_is_fixed(steps, size):
     assert AlbumentationsStep(A.Compose(steps)).output_size(None) == size
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [A.Normalize()],
+        [A.Normalize(0.5, 0.25)],
+        [A.Normalize((0, 1, 2), (3, 4, 5), max_pixel_value=1)],
+        [A.Normalize(p=0.5)],
+        [A.Normalize(normalization="min_max")],
+        [A.ToFloat(), A.Normalize(max_pixel_value=1)],
+    ],
+    ids=range(6),
+)
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_lazy_images_change_no_result(ending, mode):
+    pipeline = with_boxes(A.RandomResizedCrop((24, 27)), *ending, ToTensorV2())
+    target = {"bboxes": CORNERS, "labels": np.arange(3), "mask": noise(WIDTH, HEIGHT)[..., 0]}
+
+    def results():
+        step = AlbumentationsStep(seeded(pipeline, 0))
+        pairs = [step(photo().convert(mode), target) for _ in SEEDS]
+        return plain(pairs), [image.stride() for image, _ in pairs if len(image) > 1]
+
+    with LazyImages(RenderContext()) as lazy:
+        found = results()
+    assert found == results()
+    assert (lazy.counts.stayed_lazy, lazy.turned_off) == (len(SEEDS), "")
 
 
 def crop_and_flip():

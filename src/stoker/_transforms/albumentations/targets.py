@@ -16,6 +16,7 @@ from torchvision.transforms.v2.functional import convert_bounding_box_format
 
 from stoker._base.fields import fields_in, like
 from stoker._base.paired import PER_BOX
+from stoker._transforms.albumentations.pipeline import changed_copy
 from stoker._transforms.native import Size
 
 _Format = tv_tensors.BoundingBoxFormat
@@ -35,13 +36,6 @@ _SCALARS = (int, float, str, type(None), np.generic)
 _ARRAYS = (np.ndarray, torch.Tensor, Image.Image)
 
 _Result = dict[str, Any]
-
-
-def changed_copy(original: Any, **attributes: Any) -> Any:
-    """Returns a shallow copy with other attributes. It shares the original's generators."""
-    copy = object.__new__(type(original))
-    vars(copy).update(vars(original), **attributes)
-    return copy
 
 
 class Arguments:

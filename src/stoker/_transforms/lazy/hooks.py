@@ -13,7 +13,15 @@ from typing import Any
 
 from PIL import Image, ImageEnhance, ImageFile, ImageOps, JpegImagePlugin
 
-from stoker._transforms.lazy import image, pillow, tensors, torchvision, transforms
+from stoker._transforms.lazy import (
+    albumentations,
+    image,
+    opencv,
+    pillow,
+    tensors,
+    torchvision,
+    transforms,
+)
 from stoker._transforms.lazy.state import thread
 
 _ABSENT: Any = object()
@@ -74,7 +82,7 @@ def _library_function(owner: Any, name: Any) -> Function | None:
     """Returns what is there, unless it is missing or the program has replaced it with its own."""
     function: Function | None = (owner if isinstance(owner, dict) else vars(owner)).get(name)
     module = getattr(function, "__globals__", {}).get("__name__", "")
-    return function if module.startswith(("PIL.", "torchvision.")) else None
+    return function if module.startswith(("PIL.", "torchvision.", "albumentations.")) else None
 
 
 def _recording(
@@ -191,6 +199,17 @@ def _v2_hooks() -> Iterator[Hook]:
         yield from _recording(cls, "forward", transforms.forward, takes_original=True)
 
 
+def _opencv_hooks() -> Iterator[Hook]:
+    cv2 = sys.modules["cv2"]
+    for name, replacement in opencv.replacements(cv2).items():
+        yield Hook(cv2, name, replacement)
+
+
+def _albumentations_hooks() -> Iterator[Hook]:
+    compose = sys.modules["albumentations"].Compose
+    yield from _recording(compose, "__call__", albumentations.call_compose, takes_original=True)
+
+
 Group = Callable[[], Iterator[Hook]]
 
 # The module that must have been imported for each group of hooks, and whether it waits for the
@@ -200,6 +219,8 @@ _GROUPS: list[tuple[str, bool, Group]] = [
     ("PIL", True, _pillow_hooks),
     ("torchvision.transforms", True, _v1_hooks),
     ("torchvision.transforms.v2", True, _v2_hooks),
+    ("cv2", False, _opencv_hooks),
+    ("albumentations", False, _albumentations_hooks),
 ]
 
 

@@ -41,6 +41,8 @@ class LazyCounts:
         default_factory=list
     )  # why Pillow got files from `LazyImages.image`
     turned_off: str = ""  # why lazy images are off, if they are
+    # The calls of cv2.imread and cv2.imdecode, by whether the core decoded the file.
+    opencv_calls: Counter[bool] = field(default_factory=Counter)
 
     @property
     def stayed_lazy(self) -> int:
@@ -53,6 +55,7 @@ class LazyCounts:
             self.forced + other.forced,
             self.declined + other.declined,
             self.turned_off or other.turned_off,
+            self.opencv_calls + other.opencv_calls,
         )
 
 

@@ -12,7 +12,8 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from stoker._base.names import full_name, step_name
-from stoker._transforms.albumentations.step import AlbumentationsStep, is_albumentations
+from stoker._transforms.albumentations.pipeline import is_albumentations
+from stoker._transforms.albumentations.step import AlbumentationsStep
 from stoker._transforms.native import Op, ops
 from stoker._transforms.plan import settings, timm, torchvision
 from stoker._transforms.plan.input_spec import InputSpec
