@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/crops.h"
+#include "ops/warps.h"
 #include "pixels/resizer.h"
 
 // Resizes, with or without a random crop before them.
@@ -10,12 +11,13 @@
 namespace stoker::ops {
 
 struct ResizeStep {
+  ResizeAxis across, down;
   Filter filter;
   Resampling resampling;
 
   std::optional<Box> input_window(StepState& step) const {
-    return step.scratch.get<Resizer>().prepare(*step.kernels, step.input, step.output, filter,
-                                               resampling, step.output_window);
+    return step.scratch.get<Resizer>().prepare(*step.kernels, across, down, filter, resampling,
+                                               step.output_window);
   }
 
   void apply(Canvas& canvas, StepState& step) const {
@@ -26,7 +28,9 @@ struct ResizeStep {
 inline void add_resize(StepBuilder& steps, Size to, Filter filter, Resampling resampling) {
   if (to == steps.size()) return;
   if (steps.is_recording_moves()) steps.record_move("resize", to, {{"filter", name_of(filter)}});
-  steps.add(ResizeStep{filter, resampling}, to);
+  const auto across = ResizeAxis::whole(steps.size().width, to.width);
+  const auto down = ResizeAxis::whole(steps.size().height, to.height);
+  steps.add(ResizeStep{across, down, filter, resampling}, to);
 }
 
 inline void trace_resize(StepBuilder& steps, Size to, Filter filter) {
@@ -73,6 +77,32 @@ struct Resize {
   Traits traits() const { return {.moves_pixels = true}; }
   MaybeSize output_size(MaybeSize) const { return size; }
   void draw(StepBuilder& steps) const { add_resize(steps, size, filter, resampling); }
+};
+
+// Pillow's `resize` with a `box`. Unlike after a crop, the filter takes in pixels beside the box.
+struct ResizeBox {
+  Size size;
+  std::array<float, 4> box;  // Left, top, right and bottom.
+  Filter filter;
+  Resampling resampling;  // It must be one of Pillow's.
+  STOKER_FIELDS(ResizeBox, size, box, filter, resampling)
+
+  Traits traits() const { return {.moves_pixels = true, .warps = true}; }
+  MaybeSize output_size(MaybeSize) const { return size; }
+
+  void draw(StepBuilder& steps) const {
+    const auto [left, top, right, bottom] = box;
+    const auto [width, height] = steps.size();
+    if (resampling >= Resampling::kTorch) steps.refuse("only Pillow can resize a box of");
+    if (!(left >= 0 && left < right && double{right} <= width) ||
+        !(top >= 0 && top < bottom && double{bottom} <= height))
+      steps.refuse("the box to resize is empty or reaches outside");
+    const ResizeAxis across{width, size.width, left, right - left};
+    const ResizeAxis down{height, size.height, top, bottom - top};
+    if (!across.changes() && !down.changes()) return;
+    record_warp(steps, {{across.scale(), 0, left, 0, down.scale(), top}, filter, {}}, size);
+    steps.add(ResizeStep{across, down, filter, resampling}, size);
+  }
 };
 
 // Keeps the aspect ratio. With no `side`, the longer side becomes `max_side`.

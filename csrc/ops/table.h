@@ -29,7 +29,7 @@ using Table = std::variant<
     // policies.h
     RandAugment, AutoAugment, AugMix,
     // resizes.h
-    Resize, ResizeShorterSide, RandomResizedCrop, ResizeKeepRatio, ResizeToSequence,
+    Resize, ResizeBox, ResizeShorterSide, RandomResizedCrop, ResizeKeepRatio, ResizeToSequence,
     // warps.h
     Transpose, Affine, Rotate, RandomRotation, RandomAffine>;
 

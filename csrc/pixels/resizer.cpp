@@ -8,31 +8,31 @@ constexpr int64_t kBandBytes = 4 << 20;
 
 // Pixels are rounded between the passes, so their order shows in the result. It depends on the
 // sizes of the whole images, not on the window.
-bool resizes_height_first(Resampling resampling, Size from, Size to) {
-  const int rows_saved = from.height - to.height, columns_saved = from.width - to.width;
+bool resizes_height_first(Resampling resampling, ResizeAxis across, ResizeAxis down) {
+  const int rows_saved = down.from - down.to, columns_saved = across.from - across.to;
   if (rows_saved <= 0) return false;
-  if (resampling == Resampling::kPillow12_2) return from.height > int64_t{100} * from.width;
+  if (resampling == Resampling::kPillow12_2) return down.from > int64_t{100} * across.from;
   return resampling == Resampling::kPillow13 && rows_saved > 2 * columns_saved;
 }
 
 }  // namespace
 
-Box Resizer::prepare(const Kernels& kernels, Size from, Size to, Filter filter,
+Box Resizer::prepare(const Kernels& kernels, ResizeAxis across, ResizeAxis down, Filter filter,
                      Resampling resampling, Box window) {
   kernels_ = &kernels;
   filter_ = filter;
   resampling_ = resampling;
-  from_ = from;
-  to_ = to;
+  across_ = across;
+  down_ = down;
   window_ = window;
 
   Box needed = window;
-  if (from.width != to.width) {
-    kernels.compute_taps(filter, resampling, from.width, to.width, window.x, column_taps_);
+  if (across.changes()) {
+    kernels.compute_taps(filter, resampling, across, window.x, column_taps_);
     needed.x = column_taps_.inputs;
   }
-  if (from.height != to.height) {
-    kernels.compute_taps(filter, resampling, from.height, to.height, window.y, row_taps_);
+  if (down.changes()) {
+    kernels.compute_taps(filter, resampling, down, window.y, row_taps_);
     needed.y = row_taps_.inputs;
   }
   input_size_ = needed.size();
@@ -40,11 +40,11 @@ Box Resizer::prepare(const Kernels& kernels, Size from, Size to, Filter filter,
 }
 
 Image Resizer::run(RowReader& input, StageClock& clock) {
-  if (from_.width == to_.width) return read_and_resample_rows(input, clock);
-  if (resizes_height_first(resampling_, from_, to_))
+  if (!across_.changes()) return read_and_resample_rows(input, clock);
+  if (resizes_height_first(resampling_, across_, down_))
     return resample_columns(read_and_resample_rows(input, clock));
   const Image image = read_and_resample_columns(input, clock);
-  return from_.height == to_.height ? image : resample_rows(image);
+  return down_.changes() ? resample_rows(image) : image;
 }
 
 // Works a strip at a time, so that full-width pixels stay in the cache.
@@ -73,8 +73,7 @@ Image Resizer::read_and_resample_rows(RowReader& input, StageClock& clock) {
   for (int y = 0, turn = 0; y < height; y += band_height, turn ^= 1) {
     const int count = std::min(band_height, height - y), first = window_.y.begin + y;
     if (count < height) {
-      kernels_->compute_taps(filter_, resampling_, from_.height, to_.height, {first, first + count},
-                             row_taps_);
+      kernels_->compute_taps(filter_, resampling_, down_, {first, first + count}, row_taps_);
     }
     // A filter that does not antialias passes over rows, which must still be read.
     row_taps_.inputs.begin = std::min(row_taps_.inputs.begin, next_row);

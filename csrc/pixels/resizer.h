@@ -10,9 +10,9 @@ namespace stoker {
 // Computes a window of a resized image. The input is streamed, so a large one is never held whole.
 class Resizer {
  public:
-  // The sizes must differ. Returns the part of the input that `window` of the output depends on.
-  Box prepare(const Kernels& kernels, Size from, Size to, Filter filter, Resampling resampling,
-              Box window);
+  // An axis must change. Returns the part of the input that `window` of the output depends on.
+  Box prepare(const Kernels& kernels, ResizeAxis across, ResizeAxis down, Filter filter,
+              Resampling resampling, Box window);
 
   // Reads that part from `input`. The result lives until the next call.
   Image run(RowReader& input, StageClock& clock);
@@ -26,8 +26,7 @@ class Resizer {
   const Kernels* kernels_ = nullptr;
   Filter filter_ = Filter::kBilinear;
   Resampling resampling_ = Resampling::kPillow13;
-  Size from_;
-  Size to_;
+  ResizeAxis across_{}, down_{};
   Box window_;
   Size input_size_;
   Taps column_taps_;

@@ -9,6 +9,17 @@ STOKER_INLINE double sinc(double x) {
   return x == 0 ? 1 : std::sin(x) / x;
 }
 
+// Lanczos's filter to within 1e-13, by a Taylor series that vectorises, as std::sin does not. With
+// t = pi x / 3 and s = sin(t) / t, the triple-angle formula makes it s^2 (1 - 4/3 t^2 s^2).
+STOKER_INLINE double estimated_lanczos(double x) {
+  constexpr double kThird = std::numbers::pi / 3;
+  const double square = x * x * (kThird * kThird);
+  double s = 1;
+  STOKER_UNROLL
+  for (int n = 26; n > 0; n -= 2) s = 1 - s * (square * (1. / (n * (n + 1))));
+  return square < 9 * kThird * kThird ? s * s * (1 - 4. / 3 * square * s * s) : 0;
+}
+
 template <Filter kFilter>
 STOKER_INLINE double filter_weight(double x) {
   if (kFilter == Filter::kBox) return x > -0.5 && x <= 0.5 ? 1 : 0;
@@ -31,6 +42,7 @@ constexpr double filter_radius(Filter filter) {
 
 struct Axis {
   int inputs;
+  double start;
   double scale;
   double support;
   double inverse_stretch;
@@ -43,12 +55,12 @@ struct TapGroup {
   double* weights;  // max_taps rows of kTapGroup, in units of 2^-22
 };
 
-template <Filter kFilter>
+template <double (*kWeight)(double)>
 STOKER_INLINE void weigh_group(const Axis axis, int first_output, TapGroup& group) {
   double centre[kTapGroup], total[kTapGroup] = {};
   double* const __restrict weights = group.weights;
   for (int i = 0; i < kTapGroup; ++i) {
-    centre[i] = (first_output + i + 0.5) * axis.scale;
+    centre[i] = axis.start + (first_output + i + 0.5) * axis.scale;
     const int first = static_cast<int>(centre[i] - axis.support + 0.5);
     const int end = static_cast<int>(centre[i] + axis.support + 0.5);
     group.first[i] = first < 0 ? 0 : first;
@@ -57,7 +69,7 @@ STOKER_INLINE void weigh_group(const Axis axis, int first_output, TapGroup& grou
   for (int tap = 0; tap < axis.max_taps; ++tap) {
     for (int i = 0; i < kTapGroup; ++i) {
       const double distance = (group.first[i] + tap - centre[i] + 0.5) * axis.inverse_stretch;
-      const double weight = filter_weight<kFilter>(distance);
+      const double weight = kWeight(distance);
       total[i] += weights[tap * kTapGroup + i] = tap < group.count[i] ? weight : 0;
     }
   }
@@ -69,14 +81,31 @@ STOKER_INLINE void weigh_group(const Axis axis, int first_output, TapGroup& grou
   }
 }
 
+// Whether an error far larger than that of `estimated_lanczos` would truncate all weights alike.
+STOKER_INLINE bool is_settled(const double* weights, int count) {
+  int doubts = 0;
+  for (int i = 0; i < count; ++i)
+    doubts += static_cast<int>(weights[i] - 1e-5) != static_cast<int>(weights[i] + 1e-5);
+  return doubts == 0;
+}
+
+template <Filter kFilter>
+STOKER_INLINE void weigh_as_pillow(const Axis& axis, int first_output, TapGroup& group) {
+  if constexpr (kFilter == Filter::kLanczos) {
+    weigh_group<estimated_lanczos>(axis, first_output, group);
+    if (is_settled(group.weights, axis.max_taps * kTapGroup)) return;
+  }
+  weigh_group<filter_weight<kFilter>>(axis, first_output, group);
+}
+
 STOKER_INLINE TapPair split_weights(int a, int b) {
   return {{static_cast<int16_t>(a), static_cast<int16_t>(b)},
           ByteWeights((a + 32768) >> 16, (b + 32768) >> 16)};
 }
 
 template <Filter kFilter>
-void pillow_taps(int from, int to, Range window, Taps& taps) {
-  const double scale = static_cast<double>(from) / to, stretch = std::max(scale, 1.0);
+void pillow_taps(const ResizeAxis& resize, Range window, Taps& taps) {
+  const double scale = resize.scale(), stretch = std::max(scale, 1.0);
   const double support = filter_radius(kFilter) * stretch;
   // One more than the width of the support, for rounding errors at its two ends.
   const int max_taps = round_up(static_cast<int>(2 * support) + 1, 2);
@@ -84,9 +113,10 @@ void pillow_taps(int from, int to, Range window, Taps& taps) {
   taps.outputs.resize(window.size());
   taps.pairs.resize(size_t(window.size()) * (max_taps / 2));
   TapGroup group{.first = {}, .count = {}, .weights = taps.scratch.data()};
+  const Axis axis{resize.from, resize.start, scale, support, 1 / stretch, max_taps};
   TapPair* pair = taps.pairs.data();
   for (int done = 0; done < window.size(); done += kTapGroup) {
-    weigh_group<kFilter>({from, scale, support, 1 / stretch, max_taps}, window.begin + done, group);
+    weigh_as_pillow<kFilter>(axis, window.begin + done, group);
     for (int i = 0; i < std::min(kTapGroup, window.size() - done); ++i) {
       for (int tap = 0; tap < max_taps; tap += 2) {
         const double* weight = group.weights + tap * kTapGroup + i;
@@ -102,15 +132,15 @@ void pillow_taps(int from, int to, Range window, Taps& taps) {
 }
 
 // Each output copies one input. torch multiplies in single precision, and Pillow adds up its steps.
-void nearest_taps(bool as_torch, int from, int to, Range window, Taps& taps) {
+void nearest_taps(bool as_torch, const ResizeAxis& axis, Range window, Taps& taps) {
   taps.outputs.clear();
   taps.pairs.assign(window.size(), split_weights(1 << kWeightBits, 0));
-  const double step = static_cast<double>(from) / to;
-  const float torch_step = static_cast<float>(from) / to;
-  double position = step / 2;
+  const double step = axis.scale();
+  const float torch_step = static_cast<float>(axis.from) / axis.to;
+  double position = axis.start + step / 2;
   for (int i = 0; i < window.end; ++i, position += step) {
     const int input = as_torch ? static_cast<int>(i * torch_step) : static_cast<int>(position);
-    if (i >= window.begin) taps.outputs.push_back({std::min(input, from - 1), 1});
+    if (i >= window.begin) taps.outputs.push_back({std::min(input, axis.from - 1), 1});
   }
   taps.inputs = {taps.outputs.front().first, taps.outputs.back().first + 1};
 }
@@ -206,23 +236,23 @@ void torch_taps(TorchAxis axis, int to, Range window, Taps& taps) {
   }
 }
 
-// Computes the weights that take `from` pixels to `to`, for the outputs in `window`.
-void compute_taps(Filter filter, Resampling resampling, int from, int to, Range window,
+// Computes the weights for the outputs in `window`. torch resizes only whole axes.
+void compute_taps(Filter filter, Resampling resampling, const ResizeAxis& axis, Range window,
                   Taps& taps) {
   const bool antialias = resampling != Resampling::kTorchNoAntialias;
   const bool as_torch = resampling == Resampling::kTorch || !antialias;
-  if (filter == Filter::kNearest) return nearest_taps(as_torch, from, to, window, taps);
-  if (as_torch) return torch_taps({filter, antialias, from, to}, to, window, taps);
+  if (filter == Filter::kNearest) return nearest_taps(as_torch, axis, window, taps);
+  if (as_torch) return torch_taps({filter, antialias, axis.from, axis.to}, axis.to, window, taps);
   switch (filter) {
     case Filter::kBicubic:
-      return pillow_taps<Filter::kBicubic>(from, to, window, taps);
+      return pillow_taps<Filter::kBicubic>(axis, window, taps);
     case Filter::kBox:
-      return pillow_taps<Filter::kBox>(from, to, window, taps);
+      return pillow_taps<Filter::kBox>(axis, window, taps);
     case Filter::kHamming:
-      return pillow_taps<Filter::kHamming>(from, to, window, taps);
+      return pillow_taps<Filter::kHamming>(axis, window, taps);
     case Filter::kLanczos:
-      return pillow_taps<Filter::kLanczos>(from, to, window, taps);
+      return pillow_taps<Filter::kLanczos>(axis, window, taps);
     default:
-      return pillow_taps<Filter::kBilinear>(from, to, window, taps);
+      return pillow_taps<Filter::kBilinear>(axis, window, taps);
   }
 }

@@ -17,6 +17,16 @@ enum class Resampling { kPillow10, kPillow12_2, kPillow13, kTorch, kTorchNoAntia
 STOKER_ENUM_NAMES(Resampling, "pillow-10", "pillow-12.2", "pillow-13", "torch",
                   "torch-no-antialias")
 
+// One axis of a resize. A stretch of the `from` input pixels, usually all of them, becomes `to`.
+struct ResizeAxis {
+  int from, to;
+  double start, length;  // The stretch. A filter also takes in the pixels beside it.
+
+  static ResizeAxis whole(int from, int to) { return {from, to, 0, double(from)}; }
+  double scale() const { return length / to; }
+  bool changes() const { return from != to || start != 0 || length != from; }
+};
+
 constexpr int kWeightBits = 22;  // fractional bits of a weight
 
 // Two neighbouring weights. Pillow's have 22 fractional bits, too many for a word, so each is split

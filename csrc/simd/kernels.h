@@ -17,6 +17,7 @@ struct BoxFilter;
 struct Convolution;
 struct OutputFormat;
 struct PaddedCrop;
+struct ResizeAxis;
 struct Warp;
 enum class Filter;
 enum class ItemType;
@@ -56,7 +57,7 @@ struct Kernels {
                         uint8_t* to);
   void (*ycc_to_rgb)(const uint8_t* y, const uint8_t* cb, const uint8_t* cr, Image row);
 
-  void (*compute_taps)(Filter, Resampling, int from, int to, Range window, Taps&);
+  void (*compute_taps)(Filter, Resampling, const ResizeAxis&, Range window, Taps&);
   void (*resample_rows)(Image from, const Taps&, Image to);
   void (*resample_columns)(Image from, const Taps&, Image to, Buffer<uint8_t>& scratch);
   void (*mirror)(Image from, Image to);

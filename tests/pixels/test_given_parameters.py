@@ -8,6 +8,7 @@ from support import noise
 from torchvision.transforms import functional as F
 
 from stoker import _core
+from stoker._codecs.pillow import RESAMPLING
 from stoker._transforms.native import BLACK_BORDER, Normalising, View, ops, params
 
 SIZES = [(1, 1), (2, 5), (15, 3), (16, 16), (17, 33), (63, 7), (64, 2), (65, 40), (131, 19)]
@@ -79,6 +80,32 @@ def test_a_point_table_is_pillows(simd):
         check(simd, grey, [one, three], grey.point(table[:256]).convert("RGB").point(table))
 
 
+@pytest.mark.parametrize("name", ["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"])
+def test_resizing_a_box_is_pillows(simd, name):
+    random, resample = np.random.default_rng(0), Image.Resampling[name.upper()]
+    for width, height in [*SIZES, (2, 300)] * 12:
+        image = picture(width, height, random.choice(["RGB", "L"]))
+        # Edges are anywhere, or on whole or half pixels, or those of the image.
+        edges = np.sort(random.uniform(0, (width, height), (2, 2)), axis=0)
+        step = random.choice([1e-9, 0.5, 1, 1000], (2, 2))
+        low, high = np.floor(edges / step) * step, np.ceil(edges / step) * step
+        box = (*low[0].tolist(), *np.minimum(high[1], (width, height)).tolist())
+        size = tuple(int(random.choice([side, *random.integers(1, 70, 3)])) for side in image.size)
+        op = ops.ResizeBox(size[::-1], box, name, RESAMPLING)
+        expected = image.resize(size, resample, box)
+        check(simd, image, [op], expected)
+        corner = (size[0] // 2, size[1] // 3, *size)
+        check(simd, image, [op, crop(*corner)], expected.crop(corner))
+
+
+def test_estimated_lanczos_weights_round_as_pillows_do(simd):
+    """Among this many weights, several are too close to a rounding boundary for the estimate."""
+    image = picture(4001, 16)
+    for width in range(1500, 9000, 301):
+        op = ops.Resize((16, width), "lanczos", RESAMPLING)
+        check(simd, image, [op], image.resize((width, 16), Image.LANCZOS))
+
+
 def gaussian(taps, sigma):
     density = torch.exp(-0.5 * (torch.arange(taps) - taps // 2).div(sigma).square())
     return (density / density.sum()).numpy()
@@ -119,6 +146,9 @@ def test_a_convolution_is_torchvisions_blur_on_x86(simd):
 @pytest.mark.parametrize(
     ("op", "reason"),
     [
+        (ops.ResizeBox((4, 4), (0, 0, 4.5, 4), "box", RESAMPLING), "reaches outside"),
+        (ops.ResizeBox((4, 4), (0, 0, float("nan"), 4), "box", RESAMPLING), "is empty"),
+        (ops.ResizeBox((4, 4), (0, 0, 3, 3), "bilinear", "torch"), "only Pillow"),
         (ops.Transpose(7), "from 0 to 6"),
         (ops.PointTable(bytes(255)), "256 or 768"),
         (ops.Convolve([0.5, 0.5], [1]), "odd number"),
