@@ -12,8 +12,8 @@ from stoker._base.errors import DataError, add_note
 from stoker._base.fields import fields_in
 from stoker._engine.detection import Collate
 from stoker._engine.plan import OutputOptions
-from stoker._transforms.plan.inline import NativeIfPil
-from stoker._transforms.plan.levels import cast_floats
+from stoker._transforms.plan.input_spec import cast_floats
+from stoker._transforms.plan.native_run import NativeIfPil
 
 _pil_to_tensor = NativeIfPil([PILToTensor()])
 

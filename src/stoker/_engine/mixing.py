@@ -10,8 +10,7 @@ from stoker._base.stopwatch import timed
 from stoker._base.tensors import bytes_of, copy_to
 from stoker._engine.plan import BatchSpec
 from stoker._sampling.order import BatchIndices
-from stoker._transforms.native.mixing import Mix
-from stoker._transforms.native.op import Size
+from stoker._transforms.native import Mix, Size
 from stoker._transforms.plan.mixing import MixPlan
 
 MIXABLE = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)

@@ -33,7 +33,7 @@ def explain_plan(
         "index": [f"in {folder}, {kept}"] if spec.index else [],
         "cache": [_cache(plan, plan.cache)] if plan.cache else [],
         "transform": list(_steps(spec)),
-        "mix": [_placement(plan.mix.verdict)] if plan.mix else [],
+        "mix": [_placement(plan.mix.placement)] if plan.mix else [],
         "errors": [] if spec.on_error == "raise" else [f"{spec.on_error} bad samples"],
         "output": [_output(plan)],
         "device": list(_device(plan)),

@@ -39,7 +39,7 @@ from stoker._sources.unwrapping import Leaf, Unwrapped, unwrap_dataset
 from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.fields import fixed_size, plan_with_fields
 from stoker._transforms.matching import MatchAnchors
-from stoker._transforms.ops.views import Views
+from stoker._transforms.ops import Views
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.mixing import MixPlan
 from stoker._transforms.plan.plan import ImageType, TransformPlan
@@ -232,8 +232,10 @@ def _with_floats_left(plans: tuple[TransformPlan, ...]) -> tuple[TransformPlan, 
 
 
 def _batch_shape(plan: TransformPlan) -> Any:
-    views = zip(plan.program.views, plan.tails, strict=True)
-    kinds = tuple((view.channels, view.dtype, tail.form is ImageType.PIL) for view, tail in views)
+    views = zip(plan.program.views, plan.view_steps, strict=True)
+    kinds = tuple(
+        (view.channels, view.dtype, python.image_type is ImageType.PIL) for view, python in views
+    )
     return plan.stacked_sizes and (plan.stacked_sizes, kinds, plan.forks, plan.joins_views)
 
 
@@ -310,7 +312,7 @@ def _check_plan(plan: ExecutionPlan) -> None:
             _check_mixable(own)
     if spec.fixed_seeds is None:
         return
-    if any(getattr(op, "splits", 0) > 1 for own in spec.plans for op in own.program.all_ops):
+    if any(own.program.needs_batch_slot for own in spec.plans):
         raise ValueError(
             "erasing with splits depends on the place in the batch, so its results cannot be "
             "kept; use the cache level 'decoded'"

@@ -13,7 +13,7 @@ from stoker._engine.mixing import draw_mixing, mixed_size
 from stoker._engine.plan import ExecutionPlan
 from stoker._sampling.order import BatchIndices
 from stoker._sources.source import Record
-from stoker._transforms.native.op import Draw, Size
+from stoker._transforms.native import Draw, Size
 
 
 class Trace(NamedTuple):

@@ -15,8 +15,7 @@ from stoker._sampling.index_sampler import size_of
 from stoker._sources.arrays import Arrays
 from stoker._sources.stored import Stored
 from stoker._sources.unwrapping import Leaf, Unwrapped
-from stoker._transforms.plan.identity import step_identity
-from stoker._transforms.plan.steps import flatten
+from stoker._transforms.plan.steps import flatten, step_identity
 
 # The layout of the records. With the release, it keeps a stored file from being misread.
 _LAYOUT = 2

@@ -14,8 +14,8 @@ from stoker._base.tensors import copy_to
 from stoker._engine.device.nesting import FieldNames, fields_of, like, with_fields
 from stoker._engine.device.transfer import Transfer, checked_device, checked_fields, for_any_mode
 from stoker._engine.prefetcher import Prefetcher
+from stoker._transforms import ops
 from stoker._transforms.floats import looked_up
-from stoker._transforms.ops import erasing
 
 _IMAGE_NAMES = ("image", "images", "img", "pixel_values", "input", "inputs", "x")
 _PASSED_ON = ("sampler", "batch_sampler", "dataset", "batch_size", "drop_last", "set_epoch")
@@ -49,7 +49,7 @@ def prefetch(
     if dtype is not None and not dtype.is_floating_point:
         raise ValueError(f"dtype must be a float type, not {dtype}")
     if isinstance(erase, float | int):
-        erase = erasing.RandomErasing(erase) if erase else None
+        erase = ops.RandomErasing(erase) if erase else None
     conversion = _Conversion(
         _numbers("mean", mean), _numbers("std", std), erase, dtype, channels_last
     )

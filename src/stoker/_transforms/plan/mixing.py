@@ -59,7 +59,7 @@ class MixPlan:
     original: Any  # It is called on (images, labels) if there is no `native`.
     native: Mix | None
     labels: SoftLabels
-    verdict: Placement
+    placement: Placement
 
 
 def plan_mix(mix: Any, enabled: bool) -> MixPlan | None:

@@ -58,7 +58,7 @@ class Placement:
 class PythonSteps:
     """The steps that are left for Python to apply to one view."""
 
-    form: ImageType  # the type of image that the first step expects
+    image_type: ImageType  # the type that the first step expects
     steps: tuple[Transform, ...]
 
 
@@ -70,7 +70,7 @@ class TransformPlan:
     program: NativeGraph
     # The size of each view, if samples go straight into the batch and not through Python.
     stacked_sizes: tuple[Size, ...] | None
-    tails: tuple[PythonSteps, ...]  # one for each view
+    view_steps: tuple[PythonSteps, ...]  # one for each view
     forks: bool  # A sample's image is then a tuple of its views.
     rest: tuple[Transform, ...]  # applied to that image, after the steps of each view
     joins_views: bool  # The batch has them one after another in one tensor, as timm's splits.
@@ -78,18 +78,18 @@ class TransformPlan:
 
     @property
     def has_python_steps(self) -> bool:
-        return bool(self.rest) or any(tail.steps for tail in self.tails)
+        return bool(self.rest) or any(python.steps for python in self.view_steps)
 
     @property
     def shows_pil_images(self) -> bool:
-        return any(tail.form is ImageType.PIL for tail in self.tails)
+        return any(python.image_type is ImageType.PIL for python in self.view_steps)
 
     def image(self, views: Iterable[tuple[np.ndarray, int, int]], info: dict[Any, Any]) -> Any:
         """Turns the core's views into the input of `rest`. PIL images get `info` from Pillow."""
         images = []
-        for view, tail, rendered in zip(self.program.views, self.tails, views, strict=True):
-            image = tail.form.image(view, *rendered)
-            if tail.form is ImageType.PIL:
+        for view, python, rendered in zip(self.program.views, self.view_steps, views, strict=True):
+            image = python.image_type.image(view, *rendered)
+            if python.image_type is ImageType.PIL:
                 image.info = info.copy()
-            images.append(applied(tail.steps, image))
+            images.append(applied(python.steps, image))
         return tuple(images) if self.forks else images[0]

@@ -66,7 +66,7 @@ def make_plan(
         steps=tuple(steps),
         program=NativeGraph(split.shared, tuple(views)),
         stacked_sizes=tuple(size for size in sizes if size) if stacked else None,
-        tails=tuple(
+        view_steps=tuple(
             PythonSteps(run.spec.table.image_type, python.steps) for run, python in split.views
         ),
         forks=split.forks,

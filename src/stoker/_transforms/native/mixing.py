@@ -1,3 +1,0 @@
-from stoker._transforms.native import Mix
-
-__all__ = ["Mix"]

@@ -1,3 +1,0 @@
-from stoker._transforms.native import Draw, Op, Size
-
-__all__ = ["Draw", "Op", "Size"]

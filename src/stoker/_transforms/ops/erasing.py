@@ -1,3 +1,0 @@
-from stoker._transforms.ops import RandomErasing
-
-__all__ = ["RandomErasing"]

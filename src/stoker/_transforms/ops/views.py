@@ -1,3 +1,0 @@
-from stoker._transforms.ops import Views
-
-__all__ = ["Views"]

@@ -1,3 +1,0 @@
-from stoker._transforms.plan.native_run import NativeIfPil
-
-__all__ = ["NativeIfPil"]
