@@ -243,7 +243,6 @@ def test_what_a_program_overrides_or_hooks_is_still_called(lazy):
 
     watched = v1.Normalize([0.5], [0.5])
     watched.register_forward_hook(lambda module, inputs, output: output + 1)
-    lazy.shortcut_checks[Corner] = 0
     for steps in [Corner(8), Doubled(), NORMALIZE], [v1.ToTensor(), watched]:
         with lazy:
             actual = v1.Compose(steps)(photo())

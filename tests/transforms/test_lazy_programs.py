@@ -214,7 +214,15 @@ class Program:
             "FiveCrop": lambda: T.FiveCrop(min(image.size) // 2 + 1),
             "timm": lambda: timm.data.rand_augment_transform("rand-m9-n3-mstd0.5-inc1", {}),
         }
-        return {name: lambda make=make: make()(image) for name, make in makers.items()}
+
+        def nested(depth=0):
+            steps = [one(*makers.values())() for _ in range(self.rng.randint(1, 3))]
+            if depth < 2:
+                steps.insert(one(0, 1), one(nested, lambda _: ImageOps.mirror)(depth + 1))
+            return T.RandomApply(steps, 0.7) if depth and one(False, True) else T.Compose(steps)
+
+        composed = {f"Compose {number}": nested for number in range(8)}
+        return {name: lambda make=make: make()(image) for name, make in (makers | composed).items()}
 
     def to_tensor(self, image):
         one = self.one

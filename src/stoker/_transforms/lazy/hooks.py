@@ -135,19 +135,21 @@ def _pillow_hooks() -> Iterator[Hook]:
             yield Hook(cls, "__init__", _named_as(pillow.enhancer_init(name, original), original))
 
 
-_ADJUSTMENTS = ("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_sharpness")
+# v2 has registered these functions of v1 themselves, so v1's hooks do not reach its calls.
+_ON_PIL = ("adjust_contrast", "adjust_saturation", "adjust_sharpness", "adjust_hue", "pad")
 
 
-def _compose(cls: Any, name: str) -> Iterator[Hook]:
+def _container(cls: Any, name: str, is_random: bool) -> Iterator[Hook]:
+    """Yields the hook of a Compose or a RandomApply, whose result may be anything, even None."""
     original = _library_function(cls, name)
     if original is None:
         return
 
     def call(self: Any, *inputs: Any, **named: Any) -> Any:
-        if thread.lazy is not None and len(inputs) == 1 and not named:
-            result = tensors.run_in_order(self.transforms, inputs[0])
-            if result is not None:
-                return result[0]
+        if len(inputs) == 1 and not named and (run := transforms.start(inputs[0])) is not None:
+            applies = transforms.checked_decision(original, self, run) if is_random else True
+            if applies is not None and run.apply(self.transforms if applies else ()):
+                return run.result()
         return original(self, *inputs, **named)
 
     yield Hook(cls, name, _named_as(call, original))
@@ -158,17 +160,15 @@ def _v1_hooks() -> Iterator[Hook]:
     from torchvision.transforms import _functional_pil as on_pil
     from torchvision.transforms import _functional_tensor as on_tensor
 
-    for name in _ADJUSTMENTS:
+    for name in (*_ON_PIL, "adjust_brightness", "to_grayscale"):
         yield from _recording(on_pil, name, getattr(torchvision, name))
-    for name in ("adjust_hue", "to_grayscale", "pad"):
-        yield from _recording(on_pil, name, getattr(torchvision, name), takes_original=True)
-    blur = partial(torchvision.gaussian_blur, torchvision.v1_weights)
-    yield from _recording(v1.functional, "gaussian_blur", blur, takes_original=True)
+    yield from _recording(v1.functional, "gaussian_blur", partial(torchvision.gaussian_blur, "v1"))
     for name in ("to_tensor", "pil_to_tensor"):
         yield from _recording(v1.functional, name, tensors.to_tensor, takes_original=True)
     yield from _recording(on_tensor, "normalize", tensors.normalize, takes_original=True)
-    yield from _compose(v1.Compose, "__call__")
-    for name in transforms.SHORTCUTS:
+    yield from _container(v1.Compose, "__call__", is_random=False)
+    yield from _container(v1.RandomApply, "forward", is_random=True)
+    for name in transforms.NAMES:
         yield from _recording(getattr(v1, name), "forward", transforms.forward, takes_original=True)
 
 
@@ -180,21 +180,17 @@ def _v2_hooks() -> Iterator[Hook]:
     def kernels(name: str) -> Any:
         return functional._utils._KERNEL_REGISTRY[getattr(functional, name)]
 
-    # v2 has registered these functions of v1 themselves, so v1's hooks do not reach them.
-    for name in _ADJUSTMENTS[1:]:
+    for name in _ON_PIL:
         yield from _recording(kernels(name), Image.Image, getattr(torchvision, name))
-    for name, record in {
-        "adjust_hue": torchvision.adjust_hue,
-        "pad": torchvision.pad,
-        "gaussian_blur": partial(torchvision.gaussian_blur, torchvision.v2_weights),
-    }.items():
-        yield from _recording(kernels(name), Image.Image, record, takes_original=True)
+    blur = partial(torchvision.gaussian_blur, "v2")
+    yield from _recording(kernels("gaussian_blur"), Image.Image, blur)
     yield from _recording(
         kernels("normalize"), torch.Tensor, tensors.normalize, takes_original=True
     )
     for module in (functional, functional._type_conversion):
         yield from _recording(module, "pil_to_tensor", tensors.to_tensor, takes_original=True)
-    yield from _compose(v2.Compose, "forward")
+    yield from _container(v2.Compose, "forward", is_random=False)
+    yield from _container(v2.RandomApply, "forward", is_random=True)
     for cls in (v2.Transform, v2._transform._RandomApplyTransform):
         yield from _recording(cls, "forward", transforms.forward, takes_original=True)
 

@@ -22,12 +22,10 @@ from PIL.JpegImagePlugin import JpegImageFile
 from stoker import _core
 from stoker._transforms.lazy.recipe import CHANNELS, JpegFile, Node, packed_pixels
 from stoker._transforms.lazy.state import Unrecorded, WorkerState, thread
-from stoker._transforms.native import Op
 from stoker._transforms.render import RenderedView
 
 # What `Image.__init__` sets. With any other set, this module does not know the installed Pillow.
 ATTRIBUTES = {"_im", "_mode", "_size", "palette", "info", "_readonly", "_exif"}
-_DECODING = {mode: f"decoding a JPEG file to {mode}" for mode in CHANNELS}
 _MAX_TRACKED = 1 << 17
 _MAX_BYTES_TAKEN = 1 << 27
 
@@ -56,20 +54,9 @@ def image_of(node: Node, info_from: Image.Image | None = None) -> Image.Image:
     return image
 
 
-def derive(
-    parent: Node,
-    info_from: Image.Image | None,
-    kind: str,
-    op: Op | None,
-    replay: tuple[Any, ...],
-    size: tuple[int, int] | None = None,
-    mode: str | None = None,
-) -> Image.Image:
-    """Returns the lazy result of one more call. `Node` describes the arguments."""
-    node = Node(
-        parent.lazy, kind, mode or parent.mode, size or parent.size, parent.file, parent, op, replay
-    )
-    return image_of(node, info_from)
+def result_of(node: Node, source: Image.Image) -> Image.Image:
+    """Returns the lazy image of a node whose calls were made on `source`."""
+    return image_of(node, source if node.keeps_info else None)
 
 
 def node_of(image: Any, or_snapshot: bool = False) -> Node | None:
@@ -191,7 +178,7 @@ def _load_lazily(image: JpegImageFile, lazy: WorkerState) -> bool:
     lazy.counts.opened += 1
     if fields["_exclusive_fp"]:
         fp.close()
-    node = Node(lazy, _DECODING[mode], mode, size, file)
+    node = Node.of_file(lazy, file)
     fields.update(_node=node, tile=[], _readonly=0, fp=None, map=None)
     del fields["_im"]
     if "_jpeg" not in fields:
@@ -268,7 +255,8 @@ def array_interface(image: Image.Image) -> dict[str, Any] | None:
     if node.is_whole_file() and not (node.file and node.file.pixels_asked_for):
         count_forced(node, "numpy.array")
     pixels = packed_pixels(node)
-    return {"version": 3, "data": pixels.tobytes(), "shape": pixels.shape, "typestr": "|u1"}
+    data = pixels.data.toreadonly()  # As with Pillow's bytes, `numpy.asarray` cannot be written to.
+    return {"version": 3, "data": data, "shape": pixels.shape, "typestr": "|u1"}
 
 
 def render_plan(image: Image.Image, plan: _core.Plan, seed: int) -> list[RenderedView] | None:

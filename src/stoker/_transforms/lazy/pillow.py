@@ -6,14 +6,14 @@ errors are always Pillow's own.
 """
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageColor, ImageEnhance, ImageFilter, ImageOps
 
 from stoker._codecs.pillow import RESAMPLING
-from stoker._transforms.lazy.image import derive, fits, image_of, node_of, note_taken
+from stoker._transforms.lazy.image import fits, image_of, node_of, note_taken, result_of
 from stoker._transforms.lazy.recipe import CHANNELS, Node
 from stoker._transforms.lazy.state import thread
 from stoker._transforms.native import BLACK_BORDER, Op, ops, params
@@ -44,6 +44,22 @@ def _size(size: Any) -> tuple[int, int] | None:
         size = int(width), int(height)
         return size if fits(*size) else None
     return None
+
+
+def derive(
+    parent: Node,
+    info_from: Result,
+    kind: str,
+    op: Op | None,
+    replay: tuple[Any, ...],
+    size: tuple[int, int] | None = None,
+    mode: str | None = None,
+) -> Image.Image:
+    """Returns the lazy result of one more call, which `Node` describes."""
+    node = Node(parent.lazy, parent.mode, parent.size, parent.file, parent)
+    node.add(kind, op, replay)
+    node.size, node.mode = size or node.size, mode or node.mode
+    return image_of(node, info_from)
 
 
 def adjustment(effect: str, value: float, mode: str) -> Op:
@@ -96,9 +112,16 @@ def crop(image: Image.Image, box: Any = None) -> Result:
     node = node_of(image)
     if node is None:
         return None
+    add_crop(node := node.child(), left, top, width, height)
+    return image_of(node, image)
+
+
+def add_crop(node: Node, left: int, top: int, width: int, height: int) -> None:
+    if not node.ops:
+        node.window = width * height
     op = ops.Crop(top, left, (height, width), BLACK_BORDER)
-    replay = _Image.crop, (left, top, right, bottom)
-    return derive(node, image, "crop", op, replay, (width, height))
+    node.add("crop", op, (_Image.crop, (left, top, left + width, top + height)))
+    node.size = width, height
 
 
 def resize(
@@ -115,13 +138,22 @@ def resize(
     node = node_of(image, or_snapshot=resample != 0)
     if node is None:
         return None
-    op = ops.Resize((size[1], size[0]), _FILTERS[resample], RESAMPLING)
-    return derive(node, image, _RESIZE_KINDS[resample], op, (_Image.resize, size, resample), size)
+    add_resize(node := node.child(), size, resample)
+    return image_of(node, image)
 
 
-@cache
-def _transposition(method: int) -> tuple[str, Op, tuple[Any, ...]]:
-    return Image.Transpose(method).name, ops.Transpose(int(method)), (_Image.transpose, method)
+def add_resize(node: Node, size: tuple[int, int], resample: int) -> None:
+    if size != node.size:
+        op = ops.Resize((size[1], size[0]), _FILTERS[resample], RESAMPLING)
+        node.add(_RESIZE_KINDS[resample], op, (_Image.resize, size, resample))
+        node.size = size
+
+
+# The arguments of `Node.add` for each method.
+TRANSPOSITIONS = [
+    (method.name, ops.Transpose(int(method)), (_Image.transpose, method))
+    for method in sorted(Image.Transpose)
+]
 
 
 def transpose(image: Image.Image, method: Any) -> Result:
@@ -129,7 +161,7 @@ def transpose(image: Image.Image, method: Any) -> Result:
     if node is None:
         return None
     size = node.size if method in (0, 1, 3) else node.size[::-1]
-    return derive(node, image, *_transposition(method), size)
+    return derive(node, image, *TRANSPOSITIONS[method], size)
 
 
 def _colour(fill: Any, mode: str) -> tuple[int, ...] | None:
@@ -228,12 +260,17 @@ _KEEP_INFO = ("Color", "Sharpness")
 def enhanced(image: Image.Image, name: str, factor: Any) -> Result:
     """Records `ImageEnhance.<name>(image).enhance(factor)`."""
     node = node_of(image, or_snapshot=True) if is_number(factor, 1000) else None
-    return node and _enhanced(node, image if name in _KEEP_INFO else None, name, float(factor))
+    if node is None:
+        return None
+    add_enhancement(node := node.child(), name, float(factor))
+    return result_of(node, image)
 
 
-def _enhanced(node: Node, info_from: Result, name: str, factor: float) -> Image.Image:
-    op = adjustment(name, factor, node.mode)
-    return derive(node, info_from, name, op, (_enhance, name, factor))
+def add_enhancement(node: Node, name: str, factor: float) -> None:
+    op = ops.Adjust("", None, name, factor, _REFERENCES[node.mode])
+    node.add(name, op, (_enhance, name, factor))
+    if name not in _KEEP_INFO:
+        node.keeps_info = False
 
 
 def _enhance(image: Image.Image, name: str, factor: float) -> Image.Image:
@@ -259,13 +296,14 @@ def enhancer_init(name: str, original: Callable[..., None]) -> Callable[..., Non
 def blend(im1: Any, im2: Any, alpha: Any) -> Result:
     """Records the blend with which an enhancer goes from its `degenerate` towards its image."""
     base = node_of(im1) if is_number(alpha, 1000) else None
-    if base is None or base.parent is None or base.replay != (_enhance, base.kind, 0):
+    if base is None or base.parent is None or base.replays != [(_enhance, base.kinds[0], 0)]:
         return None
     source = base.parent
     node = node_of(im2, or_snapshot=source.parent is None and source.file is None)
     if node is not source and (node is None or not _is_same_snapshot(node, source)):
         return None
-    return _enhanced(source, im1, base.kind, float(alpha))
+    add_enhancement(result := source.child(), base.kinds[0], float(alpha))
+    return image_of(result, im1)
 
 
 def _is_same_snapshot(one: Node, other: Node) -> bool:
@@ -288,8 +326,12 @@ def solarize(image: Image.Image, threshold: Any = 128) -> Result:
     node = node_of(image) if isinstance(threshold, (int, float)) and is_number(threshold) else None
     if node is None:
         return None
-    op = _fixed_adjustment("Solarize", threshold)
-    return derive(node, image, "solarize", op, (ImageOps.solarize, threshold))
+    add_solarize(node := node.child(), threshold)
+    return image_of(node, image)
+
+
+def add_solarize(node: Node, threshold: float) -> None:
+    node.add("solarize", _fixed_adjustment("Solarize", threshold), (ImageOps.solarize, threshold))
 
 
 def posterize(image: Image.Image, bits: Any) -> Result:

@@ -1,7 +1,7 @@
 """Recorded calls, and the two ways to get their pixels: from the core, and from Pillow.
 
-A recipe is a `Node` and the chain of its parents, back to a JPEG file or an array. What a node
-stands for never changes, so any number of images can share one.
+A recipe is a `Node` and the chain of its parents, back to a JPEG file or an array. Once an image
+has a node, what the node stands for never changes, so images can share nodes.
 """
 
 import io
@@ -24,6 +24,7 @@ def byte_output(mode: str, channels_last: bool) -> _core.Output:
     return View((), CHANNELS[mode], torch.uint8, None, Normalising(), channels_last).output()
 
 
+_DECODING = {mode: f"decoding a JPEG file to {mode}" for mode in CHANNELS}
 _PLANAR = {mode: byte_output(mode, False) for mode in CHANNELS}
 _PACKED = {mode: byte_output(mode, True) for mode in CHANNELS}
 
@@ -46,54 +47,72 @@ class JpegFile:
 
 
 class Node:
-    """An image of mode "RGB" or "L": a file, an array, or the result of a call on another node.
+    """An image of mode "RGB" or "L": a file, an array, or the result of calls on another node.
 
     Attributes:
-        kind: The name of the call. The run-time check covers each kind the first time it is met.
-        op: The core's form of the call, or None if the core has nothing to do.
-        replay: A function and its further arguments, which make the call in Pillow.
         file: The file at the start of the chain, if there is one.
         pixels: H x W x C bytes, for an array or for a result that several others share.
+        kinds: The name of each call. The run-time check covers each the first time it is met.
+        ops: The core's form of the calls. Some need none.
+        replays: For each call, a function and its further arguments, which make it in Pillow.
+        keeps_info: Whether the calls pass `Image.info` on.
+        window: The number of the parent's pixels that are needed, or more.
     """
 
     __slots__ = (
-        "file", "kind", "lazy", "mode", "op", "parent", "pixels", "replay", "size", "was_rendered",
+        "file", "keeps_info", "kinds", "lazy", "mode", "ops", "parent", "pixels", "replays", "size",
+        "was_rendered", "window",
     )  # fmt: skip
 
     def __init__(
         self,
         lazy: WorkerState,
-        kind: str,
         mode: str,
         size: tuple[int, int],
         file: JpegFile | None,
         parent: "Node | None" = None,
-        op: Op | None = None,
-        replay: tuple[Any, ...] = (),
     ) -> None:
         self.lazy = lazy
-        self.kind = kind
         self.mode = mode
         self.size = size
         self.file = file
         self.parent = parent
-        self.op = op
-        self.replay = replay
+        self.kinds: list[str] = []
+        self.ops: list[Op] = []
+        self.replays: list[tuple[Any, ...]] = []
+        self.keeps_info = True
+        self.window = size[0] * size[1]
         self.pixels: np.ndarray | None = None
         self.was_rendered = False
+
+    @classmethod
+    def of_file(cls, lazy: WorkerState, file: JpegFile) -> "Node":
+        node = cls(lazy, file.mode, file.size, file)
+        node.kinds.append(_DECODING[file.mode])
+        return node
 
     @classmethod
     def of_array(cls, lazy: WorkerState, pixels: np.ndarray) -> "Node":
         """Returns a node for H x W x C bytes, which nothing else may change."""
         height, width, channels = pixels.shape
-        mode = "L" if channels == 1 else "RGB"
-        node = cls(lazy, f"reading {mode} pixels", mode, (width, height), None)
+        node = cls(lazy, "L" if channels == 1 else "RGB", (width, height), None)
+        node.kinds.append(f"reading {node.mode} pixels")
         node.pixels = pixels
         return node
 
+    def child(self) -> "Node":
+        """Returns a node that goes on from this one. Add its calls before an image gets it."""
+        return Node(self.lazy, self.mode, self.size, self.file, self)
+
+    def add(self, kind: str, op: Op | None, replay: tuple[Any, ...]) -> None:
+        self.kinds.append(kind)
+        self.replays.append(replay)
+        if op is not None:
+            self.ops.append(op)
+
     def is_whole_file(self) -> bool:
         """Returns whether these are all the pixels of a file, unchanged."""
-        return self.file is not None and all(link.op is None for link in self.chain())
+        return self.file is not None and not any(link.ops for link in self.chain())
 
     def chain(self) -> list["Node"]:
         """Returns the nodes from the file or array to this one."""
@@ -105,7 +124,7 @@ class Node:
 
 def replay(node: Node) -> Image.Image:
     """Makes a node's image with Pillow and torchvision alone. Any thread may call it."""
-    first, *calls = node.chain()
+    first, *links = node.chain()
     image: Image.Image
     with Unrecorded():
         if first.file is not None:
@@ -114,9 +133,9 @@ def replay(node: Node) -> Image.Image:
         else:
             assert first.pixels is not None
             image = Image.frombytes(first.mode, first.size, first.pixels.tobytes())
-        for call in calls:
-            function, *arguments = call.replay
-            image = function(image, *arguments)
+        for link in links:
+            for function, *arguments in link.replays:
+                image = function(image, *arguments)
     return image
 
 
@@ -125,19 +144,15 @@ def render(node: Node, output: _core.Output, address: int, size: int) -> bool:
     lazy = node.lazy
     if thread.renders_for is not lazy:
         return False
-    ops = []
-    first = last = node
+    ops: list[Op] = []
+    first, window = node, node.size[0] * node.size[1]
     while first.pixels is None and first.parent is not None and not first.was_rendered:
         first.was_rendered = True
-        if first.op is not None:
-            ops.append(first.op)
-            last = first
+        if first.ops:
+            ops[:0], window = first.ops, first.window
         first = first.parent
-    ops.reverse()
-    if first.parent is None and first.file is not None:
-        is_shared = _is_worth_decoding_whole(first, last if last.kind == "crop" else first)
-    else:
-        is_shared = True  # An earlier result came through this node too.
+    # If that stopped short of the file, an earlier result came through the same node.
+    is_shared = first.parent is not None or _is_worth_decoding_whole(first, window)
     try:
         if is_shared and first.pixels is None and not _keep_pixels(first):
             return False
@@ -153,32 +168,31 @@ def _source(node: Node) -> np.ndarray | _core.OpenFile:
     return node.file.opened
 
 
-def _is_worth_decoding_whole(first: Node, window: Node) -> bool:
+def _is_worth_decoding_whole(first: Node, window: int) -> bool:
     """Returns whether the views of a file cover more than its area, or probably will."""
     lazy, file = first.lazy, first.file
-    assert file is not None
-    area = first.size[0] * first.size[1]
+    if file is None:
+        return False
     is_first_view = not file.pixels_asked_for
-    file.pixels_asked_for += window.size[0] * window.size[1]
+    file.pixels_asked_for += window
     if is_first_view:
         expected, lazy.last_file_was_shared = lazy.last_file_was_shared, False
         return expected
-    lazy.last_file_was_shared = file.pixels_asked_for > area
+    lazy.last_file_was_shared = file.pixels_asked_for > first.window
     return lazy.last_file_was_shared
 
 
 def _keep_pixels(node: Node) -> bool:
     """Renders a node once, for all the results that go on from it."""
-    ops = []
+    ops: list[Op] = []
     first = node
     while first.pixels is None and first.parent is not None:
-        if first.op is not None:
-            ops.append(first.op)
+        ops[:0] = first.ops
         first = first.parent
     width, height = node.size
     planes = np.empty((CHANNELS[node.mode], height, width), np.uint8)
     if not node.lazy.context.render_into(
-        _source(first), ops[::-1], _PLANAR[node.mode], planes.ctypes.data, planes.nbytes
+        _source(first), ops, _PLANAR[node.mode], planes.ctypes.data, planes.nbytes
     ):
         return False
     node.lazy.bytes_taken += planes.nbytes
@@ -192,7 +206,7 @@ def needs_check(node: Node, output_kind: str) -> bool:
     if node.lazy.results_to_check > 0 or output_kind not in checked:
         return True
     link: Node | None = node
-    while link is not None and link.kind in checked:
+    while link is not None and checked.issuperset(link.kinds):
         link = link.parent
     return link is not None
 
@@ -200,7 +214,7 @@ def needs_check(node: Node, output_kind: str) -> bool:
 def record_check(node: Node, output_kind: str, is_equal: bool) -> None:
     """Notes how a result of the core compared with the replay of the same calls."""
     lazy = node.lazy
-    kinds = [*(link.kind for link in node.chain()), output_kind]
+    kinds = [*(kind for link in node.chain() for kind in link.kinds), output_kind]
     if is_equal:
         lazy.results_to_check -= 1
         lazy.checked_kinds.update(kinds)

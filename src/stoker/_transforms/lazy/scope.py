@@ -11,7 +11,7 @@ import PIL
 from PIL import Image
 
 from stoker._codecs import pillow
-from stoker._transforms.lazy import hooks, image
+from stoker._transforms.lazy import hooks, image, torchvision
 from stoker._transforms.lazy.recipe import Node
 from stoker._transforms.lazy.state import CacheKey, LazyCounts, Unrecorded, WorkerState, thread
 from stoker._transforms.render import RenderContext
@@ -57,6 +57,7 @@ class LazyImages(WorkerState):
         read_file: Callable[[IO[bytes]], bytes] | None = None,
     ) -> None:
         super().__init__(context, cache_key, read_file)
+        torchvision.library_class.cache_clear()  # The program may have patched a class since.
         self.turned_off = _unsupported_pillow()
         self._owns_process = owns_process
         self._depth = 0

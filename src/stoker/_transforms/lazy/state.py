@@ -1,5 +1,6 @@
 """What a worker knows about its lazy images, and which worker the calling thread belongs to."""
 
+import io
 import os
 import sys
 import threading
@@ -81,6 +82,7 @@ class WorkerState:
         self.left_to_pillow: Callable[[], Image.Image | None] = lambda: None  # the last such file
         self.results_to_check = 4
         self.checked_kinds: set[str] = set()
+        self.shortcuts: dict[type, Any] = {}  # those that have passed their checks, or else None
         self.shortcut_checks: dict[type, int] = {}  # how many remain for each class of transform
         self.draws: Any = None  # a `transforms.Draws`, once one is needed
         self.warnings_raise = False
@@ -121,6 +123,12 @@ class WorkerState:
 
 
 def _read_whole(file: IO[bytes]) -> bytes:
+    if type(file) is io.BufferedReader and type(file.raw) is io.FileIO:
+        # This takes fewer system calls than `read`, and one copy less.
+        descriptor = file.fileno()
+        size = os.fstat(descriptor).st_size
+        if size and len(data := os.pread(descriptor, size, 0)) == size:
+            return data
     file.seek(0)
     return file.read()
 

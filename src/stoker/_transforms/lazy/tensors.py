@@ -6,88 +6,65 @@ the values are torchvision's whatever its arithmetic is.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.nn.modules import module as torch_module
 
 from stoker import _core
 from stoker._transforms.lazy import recipe
 from stoker._transforms.lazy.image import node_of
 from stoker._transforms.lazy.recipe import CHANNELS, Node
 from stoker._transforms.lazy.state import Unrecorded, thread
+from stoker._transforms.lazy.torchvision import OVERRIDES, library_class
 from stoker._transforms.native import Normalising, Table, View
 
 Steps = Sequence[Callable[[Any], Any]]
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_PLAIN_NUMBERS = {int, float, np.float64}
 _MAX_FORMS = 256
 
-# The methods through which a subclass can change what a transform of torchvision does.
-_BEHAVIOUR = {
-    *("__call__", "__getattr__", "__getattribute__", "forward", "transform", "make_params"),
-    *("check_inputs", "_call_kernel", "_needs_transform_list", "_transformed_types"),
-    "_generate_value",
-}
-
-
-@cache
-def library_class(cls: type) -> str:
-    """Returns a name such as "v2.Normalize" for a class that behaves as that one does, or ""."""
-    overridden: set[str] = set()
-    for base in cls.__mro__:
-        if base.__module__.startswith("torchvision.transforms."):
-            is_v2 = ".v2." in base.__module__
-            # v2 gives every subclass a `get_params`, but never calls it.
-            if overridden & _BEHAVIOUR or ("get_params" in overridden and not is_v2):
-                return ""
-            return f"{'v2' if is_v2 else 'v1'}.{base.__name__}"
-        if base.__module__ == "timm.data.transforms" and base.__name__.startswith("Maybe"):
-            return "" if overridden & _BEHAVIOUR else f"timm.{base.__name__}"
-        overridden.update(vars(base))
-    return ""
-
-
-def is_unmodified(transform: Any) -> bool:
-    """Returns whether an instance has none of its class's methods replaced."""
-    fields = transform.__dict__
-    return _BEHAVIOUR.isdisjoint(fields) and "get_params" not in fields
-
-
-_TO_TENSOR = {
+TO_TENSOR = {
     *("v1.ToTensor", "v1.PILToTensor", "v2.ToTensor", "v2.PILToTensor", "v2.ToImage"),
     *("timm.MaybeToTensor", "timm.MaybePILToTensor"),
 }
 
 
+def is_plain(transform: Any) -> bool:
+    """Returns whether a transform has no hooks, and none of its class's methods replaced."""
+    fields = transform.__dict__
+    if fields.get("_forward_hooks") or fields.get("_forward_pre_hooks"):
+        return False
+    is_disjoint: bool = fields.keys().isdisjoint(OVERRIDES)
+    return is_disjoint
+
+
 def _per_channel(values: Any) -> tuple[float, ...] | None:
-    if isinstance(values, (torch.Tensor, np.ndarray)):
-        values = values.tolist() if not getattr(values, "requires_grad", False) else None
-    if isinstance(values, (int, float)):
-        return (values,)
-    if isinstance(values, (tuple, list)) and len(values) in (1, 3):
-        is_flat = isinstance(values[0], (int, float)) and isinstance(values[-1], (int, float))
-        return tuple(values) if is_flat else None
+    if type(values) is not tuple and type(values) is not list:
+        if isinstance(values, (int, float)):
+            return (values,)
+        if not isinstance(values, (torch.Tensor, np.ndarray)) or values.ndim != 1:
+            return None
+        values = () if getattr(values, "requires_grad", False) else values.tolist()
+    if len(values) in (1, 3) and _PLAIN_NUMBERS.issuperset(map(type, values)):
+        return tuple(values)
     return None
 
 
-def _settings(transform: Any, name: str) -> Hashable | None:
+def _settings(transform: Any) -> Hashable | None:
     """Returns all that decides what a transform makes of each level, or None if it is not such."""
-    if not name or not is_unmodified(transform):
+    name = library_class(type(transform))
+    if not name or not is_plain(transform):
         return None
-    fields = transform.__dict__
-    if fields.get("_forward_hooks") or fields.get("_forward_pre_hooks"):
-        return None
-    if name in _TO_TENSOR or name == "v2.ToPureTensor":
+    if name in TO_TENSOR or name == "v2.ToPureTensor":
         return name
-    if name[3:] == "Normalize":
+    if name in ("v1.Normalize", "v2.Normalize"):
         mean, std = _per_channel(transform.mean), _per_channel(transform.std)
         return mean and std and (name, mean, std, transform.inplace)
     if name[3:] in ("ToDtype", "ConvertImageDtype") and transform.dtype in _FLOATS:
-        return name, transform.dtype, fields.get("scale")
+        return name, transform.dtype, transform.__dict__.get("scale")
     return None
 
 
@@ -136,11 +113,8 @@ def _apply(steps: Steps, value: Any) -> Any:
     return value
 
 
-def _convert(image: Any, steps: Steps, settings: Hashable) -> torch.Tensor | None:
+def _convert(node: Node, steps: Steps, settings: Hashable) -> torch.Tensor | None:
     """Returns what `steps` make of an image, or None if they have to be run."""
-    node = node_of(image, or_snapshot=True)
-    if node is None or torch._C._is_torch_function_mode_enabled():
-        return None
     key = settings, node.mode, torch.get_default_dtype()
     try:
         form = _forms[key]
@@ -181,38 +155,19 @@ def _is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 def to_tensor(original: Callable[[Any], torch.Tensor], pic: Any) -> torch.Tensor | None:
     """Stands in for `to_tensor` or `pil_to_tensor`."""
-    return _convert(pic, (original,), original)
+    node = None if torch._C._is_torch_function_mode_enabled() else node_of(pic, or_snapshot=True)
+    return node and _convert(node, (original,), original)
 
 
-def run_in_order(transforms: Any, value: Any) -> tuple[Any] | None:
-    """Runs the transforms of a Compose, with those that make the tensor joined into one pass."""
-    if type(transforms) not in (list, tuple) or not isinstance(value, Image.Image):
-        return None
-    position = 0
-    while position < len(transforms):
-        transform = transforms[position]
-        if library_class(type(transform)) in _TO_TENSOR and isinstance(value, Image.Image):
-            settings = _leading_settings(transforms[position:])
-            end = position + len(settings)
-            tensor = _convert(value, transforms[position:end], settings) if settings else None
-            if tensor is not None:
-                value, position = tensor, end
-                continue
-        value = transform(value)
-        position += 1
-    return (value,)
-
-
-def _leading_settings(transforms: Sequence[Any]) -> tuple[Hashable, ...]:
-    if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
-        return ()
+def convert(node: Node, transforms: Steps) -> tuple[torch.Tensor | None, int]:
+    """Makes the tensor with as many of the transforms as can be joined, and says how many."""
     found = []
     for transform in transforms:
-        settings = _settings(transform, library_class(type(transform)))
+        settings = _settings(transform)
         if settings is None:
             break
         found.append(settings)
-    return tuple(found)
+    return _convert(node, transforms[: len(found)], tuple(found)), len(found)
 
 
 def normalize(

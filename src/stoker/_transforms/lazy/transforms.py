@@ -1,26 +1,29 @@
-"""Shortcuts through torchvision's most used transforms, for one PIL image.
+"""Runs a Compose on a lazy image, with shortcuts through torchvision's most used transforms.
 
-With the pixel work deferred, most of a transform's time goes into making one-element tensors and
-into dispatch. A shortcut takes the same numbers from torch's generator, with the same functions,
-but into tensors that it reuses, and then makes the calls that the transform would end up making.
+With the pixel work deferred, most of a transform's time goes into dispatch and into making
+one-element tensors. A shortcut takes the same numbers from torch's generator, with the same
+functions but into tensors that it reuses, and adds its calls straight to the recipe.
 
-A shortcut returns None, before it draws anything, for settings that it does not cover. The first
-few results of each are compared with the transform's own.
+A shortcut returns False, before it draws anything, for settings that it does not cover. It is used
+only once its first few results have been found equal to the transform's own.
 """
 
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn.modules import module as torch_module
 
-from stoker._transforms.lazy.image import node_of
-from stoker._transforms.lazy.pillow import Result
+from stoker._transforms.lazy import pillow, tensors, torchvision
+from stoker._transforms.lazy.image import fits, node_of, result_of
+from stoker._transforms.lazy.recipe import Node
 from stoker._transforms.lazy.state import WorkerState, thread
-from stoker._transforms.lazy.tensors import is_unmodified, library_class
+from stoker._transforms.lazy.torchvision import library_class
 
 _CHECKS = 6
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
@@ -55,10 +58,6 @@ class Draws:
         self._random(0, end)
         return self._integer[0]
 
-    def chance(self, probability: float) -> bool:
-        self._uniform()
-        return self._real[0] < _as_float32(probability)
-
     def order_of_four(self) -> list[int]:
         self._permute()
         return self._order.tolist()
@@ -87,20 +86,101 @@ def _is_pair(value: Any, kind: Any = (int, float)) -> bool:
     return isinstance(value[0], kind) and isinstance(value[1], kind)
 
 
-def _resized(image: Image.Image, size: tuple[int, int], resample: int) -> Image.Image:
-    return image if image.size == size else image.resize(size, resample)
+class Run:
+    """One value on its way through transforms.
+
+    Attributes:
+        value: What the last transform that was really called returned.
+        node: The calls that shortcuts have made on that image since, if there are any.
+    """
+
+    __slots__ = ("draws", "lazy", "node", "value")
+
+    def __init__(self, lazy: WorkerState, value: Any, draws: Draws) -> None:
+        self.lazy, self.value, self.draws = lazy, value, draws
+        self.node: Node | None = None
+
+    def recording(self, loads: bool = False) -> Node | None:
+        """Returns the node to add calls to, or None unless the value is a lazy image.
+
+        A file that is still open counts only for a transform that `loads` it whatever it draws.
+        """
+        if self.node is None and isinstance(image := self.value, Image.Image):
+            parent = node_of(image) if loads or "_im" not in image.__dict__ else None
+            self.node = parent and parent.child()
+        return self.node
+
+    def result(self) -> Any:
+        if self.node is not None and self.node.kinds:
+            self.value = result_of(self.node, self.value)
+        self.node = None
+        return self.value
+
+    def apply(self, transforms: Any) -> bool:
+        """Applies transforms in turn. Returns False, doing nothing, unless they are a list."""
+        if type(transforms) is not list and type(transforms) is not tuple:
+            return False
+        shortcuts, position = self.lazy.shortcuts, 0
+        while position < len(transforms):
+            transform = transforms[position]
+            try:
+                shortcut = shortcuts[type(transform)]
+            except KeyError:
+                shortcut = _meet(self.lazy, type(transform))
+            if shortcut is not None and tensors.is_plain(transform):
+                if shortcut is tensors.convert:
+                    if count := self._make_tensor(transforms[position:]):
+                        position += count
+                        continue
+                elif shortcut(transform, self):
+                    position += 1
+                    continue
+            self.value = transform(self.result())
+            position += 1
+        return True
+
+    def _make_tensor(self, transforms: Any) -> int:
+        node = self.node or node_of(self.value, or_snapshot=True)
+        if node is None:
+            return 0
+        tensor, count = tensors.convert(node, transforms)
+        if tensor is None:
+            return 0
+        self.value, self.node = tensor, None
+        return count
 
 
-def _random_resized_crop(transform: Any, image: Image.Image, draws: Draws) -> Result:
+def start(value: Any) -> Run | None:
+    """Returns a run for a PIL image, unless the program has changed what torch does."""
+    lazy = thread.lazy
+    if lazy is None or not isinstance(value, Image.Image):
+        return None
+    if torch.get_default_dtype() is not torch.float32 or torch._C._is_torch_function_mode_enabled():
+        return None
+    if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+        return None
+    if lazy.draws is None:
+        lazy.draws = Draws()
+    return Run(lazy, value, lazy.draws)
+
+
+def _random_resized_crop(transform: Any, run: Run) -> bool:
     size, scale, ratio = transform.size, transform.scale, transform.ratio
     resample = _filter(transform.interpolation)
     if resample is None or transform.antialias is False:
-        return None
-    if not (_is_pair(size, int) and _is_pair(scale) and _is_pair(ratio)):
-        return None
+        return False
+    if not (_is_pair(size, int) and _is_pair(scale) and _is_pair(ratio) and fits(*size)):
+        return False
+    if not 0.1 < ratio[0] <= ratio[1] < 10:  # Otherwise the crop could be empty.
+        return False
+    node, draws = run.recording(loads=True), run.draws
+    if node is None:
+        return False
     stored = transform.__dict__.get("_log_ratio")  # v2 works it out in advance.
     low, high = _logarithms(*ratio) if stored is None else stored.tolist()
-    full_width, full_height = image.size
+    full_width, full_height = node.size
+    if min(full_width, full_height) < 6:
+        return False
     for _ in range(10):
         area = full_height * full_width * draws.uniform(*scale)
         aspect = draws.exp_of_uniform(low, high)
@@ -111,138 +191,245 @@ def _random_resized_crop(transform: Any, image: Image.Image, draws: Draws) -> Re
             break
     else:
         width, height = full_width, full_height
-        if full_width / full_height < min(ratio):
-            height = round(width / min(ratio))
-        elif full_width / full_height > max(ratio):
-            width = round(height * max(ratio))
+        if full_width / full_height < ratio[0]:
+            height = round(width / ratio[0])
+        elif full_width / full_height > ratio[1]:
+            width = round(height * ratio[1])
         top, left = (full_height - height) // 2, (full_width - width) // 2
-    window = image.crop((left, top, left + width, top + height))
-    return _resized(window, (size[1], size[0]), resample)
+    pillow.add_crop(node, left, top, width, height)
+    pillow.add_resize(node, (size[1], size[0]), resample)
+    return True
 
 
-def _resize(transform: Any, image: Image.Image, draws: Draws) -> Result:
-    size, resample = transform.size, _filter(transform.interpolation)
+def _resize(transform: Any, run: Run) -> bool:
+    size, resample, node = transform.size, _filter(transform.interpolation), run.recording()
     if resample is None or transform.antialias is False or transform.max_size is not None:
-        return None
-    if _is_pair(size, int):
-        return _resized(image, (size[1], size[0]), resample)
+        return False
+    if node is None:
+        return False
     side = size[0] if isinstance(size, (tuple, list)) and len(size) == 1 else size
-    if type(side) is not int:
+    if _is_pair(size, int):
+        height, width = size
+    elif type(side) is not int:
+        return False
+    elif node.size[0] <= node.size[1]:
+        width, height = side, int(side * node.size[1] / node.size[0])
+    else:
+        width, height = int(side * node.size[0] / node.size[1]), side
+    if not fits(width, height):
+        return False
+    pillow.add_resize(node, (width, height), resample)
+    return True
+
+
+def _room_to_crop(transform: Any, run: Run) -> tuple[Node, int, int] | None:
+    """Returns the node and how much wider and higher it is than the crop, if that lies inside."""
+    node = run.recording() if _is_pair(transform.size, int) and fits(*transform.size) else None
+    if node is None:
         return None
-    width, height = image.size
-    if width <= height:
-        return _resized(image, (side, int(side * height / width)), resample)
-    return _resized(image, (int(side * width / height), side), resample)
+    across, down = node.size[0] - transform.size[1], node.size[1] - transform.size[0]
+    return (node, across, down) if across >= 0 and down >= 0 else None
 
 
-def _center_crop(transform: Any, image: Image.Image, draws: Draws) -> Result:
-    if not _is_pair(transform.size, int):
-        return None
-    (height, width), (full_width, full_height) = transform.size, image.size
-    if width > full_width or height > full_height:
-        return None
-    left, top = round((full_width - width) / 2), round((full_height - height) / 2)
-    return image.crop((left, top, left + width, top + height))
+def _center_crop(transform: Any, run: Run) -> bool:
+    if (room := _room_to_crop(transform, run)) is None:
+        return False
+    node, across, down = room
+    pillow.add_crop(node, round(across / 2), round(down / 2), transform.size[1], transform.size[0])
+    return True
 
 
-def _flip(method: Image.Transpose, transform: Any, image: Image.Image, draws: Draws) -> Result:
-    if not isinstance(transform.p, (int, float)):
-        return None
-    return image.transpose(method) if draws.chance(transform.p) else image
+def _random_crop(version: str, transform: Any, run: Run) -> bool:
+    if transform.padding is not None or (room := _room_to_crop(transform, run)) is None:
+        return False
+    node, across, down = room
+    if not across and not down:
+        return False
+    # v1 draws for a side that has no room too.
+    top = run.draws.below(down + 1) if down or version == "v1" else 0
+    left = run.draws.below(across + 1) if across or version == "v1" else 0
+    pillow.add_crop(node, left, top, transform.size[1], transform.size[0])
+    return True
 
 
-@lru_cache(1)
-def _on_pil() -> Any:
-    from torchvision.transforms import _functional_pil
-
-    return _functional_pil
-
-
-_JITTERS = ("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue")
+def _flip(method: int, transform: Any, run: Run) -> bool:
+    node = run.recording() if isinstance(transform.p, (int, float)) else None
+    if node is not None and run.draws.uniform(0, 1) < _as_float32(transform.p):
+        node.add(*pillow.TRANSPOSITIONS[method])
+    return node is not None
 
 
-def _color_jitter(transform: Any, image: Image.Image, draws: Draws) -> Result:
+_JITTERS = ("Brightness", "Contrast", "Color")
+
+
+def _color_jitter(transform: Any, run: Run) -> bool:
     ranges = transform.brightness, transform.contrast, transform.saturation, transform.hue
-    order = draws.order_of_four()
-    factors = [None if each is None else draws.uniform(each[0], each[1]) for each in ranges]
-    functions = _on_pil()
+    node = run.recording()
+    if node is None or not _are_jitter_ranges(*ranges):
+        return False
+    order, uniform = run.draws.order_of_four(), run.draws.uniform
+    factors = [each and uniform(*each) for each in ranges]
     for index in order:
-        if factors[index] is not None:
-            image = getattr(functions, _JITTERS[index])(image, factors[index])
-    return image
+        if (factor := factors[index]) is None:
+            continue
+        if index < 3:
+            pillow.add_enhancement(node, _JITTERS[index], factor)
+        elif node.mode == "RGB":
+            torchvision.add_hue(node, factor)
+    return True
 
 
-def _random_grayscale(transform: Any, image: Image.Image, draws: Draws) -> Result:
-    if image.mode != "RGB" or not isinstance(transform.p, (int, float)):
-        return None
-    return _on_pil().to_grayscale(image, 3) if draws.chance(transform.p) else image
+def _are_jitter_ranges(brightness: Any, contrast: Any, saturation: Any, hue: Any) -> bool:
+    for each in brightness, contrast, saturation:
+        if each is not None and not (len(each) == 2 and 0 <= each[0] <= each[1] < 1000):
+            return False
+    return hue is None or (len(hue) == 2 and -0.5 <= hue[0] <= hue[1] <= 0.5)
 
 
-Shortcut = Callable[[Any, Image.Image, Draws], Result]
-SHORTCUTS: dict[str, Shortcut] = {
-    "RandomResizedCrop": _random_resized_crop,
-    "Resize": _resize,
-    "CenterCrop": _center_crop,
-    "RandomHorizontalFlip": partial(_flip, Image.Transpose.FLIP_LEFT_RIGHT),
-    "RandomVerticalFlip": partial(_flip, Image.Transpose.FLIP_TOP_BOTTOM),
-    "ColorJitter": _color_jitter,
-    "RandomGrayscale": _random_grayscale,
+def _random_grayscale(transform: Any, run: Run) -> bool:
+    node = run.recording() if isinstance(transform.p, (int, float)) else None
+    if node is None or node.mode != "RGB":
+        return False
+    if run.draws.uniform(0, 1) < _as_float32(transform.p):
+        torchvision.add_three_greys(node)
+    return True
+
+
+def _random_solarize(version: str, transform: Any, run: Run) -> bool:
+    chance, threshold = transform.p, transform.threshold
+    node = run.recording() if _is_pair((chance, threshold)) and 0 <= threshold <= 256 else None
+    if node is None:
+        return False
+    if run.draws.uniform(0, 1) < (chance if version == "v1" else _as_float32(chance)):
+        pillow.add_solarize(node, threshold)
+    return True
+
+
+def _gaussian_blur(version: str, transform: Any, run: Run) -> bool:
+    node, taps = run.recording(), transform.kernel_size
+    if node is None or not torchvision.are_sigmas(transform.sigma):
+        return False
+    if not torchvision.can_blur(taps, node.mode, node.size):
+        return False
+    sigma = run.draws.uniform(*transform.sigma)
+    torchvision.add_blur(node, version, taps, (sigma, sigma))
+    return True
+
+
+def _random_apply(version: str, transform: Any, run: Run) -> bool:
+    if type(transform.transforms) not in (list, tuple) or not isinstance(transform.p, (int, float)):
+        return False
+    drawn, chance = run.draws.uniform(0, 1), _as_float32(transform.p)
+    if drawn < chance or (drawn == chance and version == "v1"):
+        run.apply(transform.transforms)
+    return True
+
+
+def _compose(transform: Any, run: Run) -> bool:
+    return run.apply(transform.transforms)
+
+
+Shortcut = Callable[[Any, Run], bool]
+
+
+def _shortcuts(version: str) -> dict[str, Shortcut]:
+    return {
+        "RandomResizedCrop": _random_resized_crop,
+        "Resize": _resize,
+        "CenterCrop": _center_crop,
+        "RandomCrop": partial(_random_crop, version),
+        "RandomHorizontalFlip": partial(_flip, Image.Transpose.FLIP_LEFT_RIGHT),
+        "RandomVerticalFlip": partial(_flip, Image.Transpose.FLIP_TOP_BOTTOM),
+        "ColorJitter": _color_jitter,
+        "RandomGrayscale": _random_grayscale,
+        "RandomSolarize": partial(_random_solarize, version),
+        "GaussianBlur": partial(_gaussian_blur, version),
+        "RandomApply": partial(_random_apply, version),
+    }
+
+
+NAMES = tuple(name for name in _shortcuts("v1") if name != "RandomApply")
+_SHORTCUTS = {
+    f"{version}.{name}": shortcut
+    for version in ("v1", "v2")
+    for name, shortcut in _shortcuts(version).items()
 }
 
 
-@lru_cache(1024)
-def _shortcut_for(cls: type) -> Shortcut | None:
-    return SHORTCUTS.get(library_class(cls)[3:])
+def _meet(lazy: WorkerState, cls: type) -> Any:
+    """Notes a class of transform that is new to the worker, and returns its shortcut for now."""
+    if len(lazy.shortcuts) > 1024:  # The program makes classes as it goes.
+        lazy.shortcuts.clear()
+        lazy.shortcut_checks.clear()
+    name = library_class(cls)
+    if name in _SHORTCUTS:
+        lazy.shortcut_checks[cls] = _CHECKS
+    is_compose = name in ("v1.Compose", "v2.Compose")
+    shortcut = _compose if is_compose else tensors.convert if name in tensors.TO_TENSOR else None
+    lazy.shortcuts[cls] = shortcut
+    return shortcut
 
 
-def forward(original: Callable[..., Any], transform: Any, image: Any, /) -> Result:
+def forward(original: Callable[..., Any], transform: Any, image: Any, /) -> Any:
     """Stands in for the `forward` of a transform, or of a base class of transforms."""
-    lazy, cls = thread.lazy, type(transform)
-    shortcut = _shortcut_for(cls)
-    if shortcut is None or lazy is None or not isinstance(image, Image.Image):
+    cls = type(transform)
+    shortcut = _SHORTCUTS.get(library_class(cls))
+    run = start(image) if shortcut and tensors.is_plain(transform) else None
+    if shortcut is None or run is None:
         return None
-    if not is_unmodified(transform) or torch.get_default_dtype() is not torch.float32:
-        return None
-    if torch._C._is_torch_function_mode_enabled():  # Tensors may then be made on another device.
-        return None
-    remaining = lazy.shortcut_checks.get(cls, _CHECKS)
-    if remaining:
-        return _compared(lazy, shortcut, original, transform, image) if remaining > 0 else None
-    if lazy.draws is None:
-        lazy.draws = Draws()
-    return shortcut(transform, image, lazy.draws)
+    if cls not in run.lazy.shortcuts:
+        _meet(run.lazy, cls)
+    if run.lazy.shortcut_checks[cls] > 0:
+        return _compared(shortcut, original, transform, run)
+    is_usable = run.lazy.shortcuts[cls] is not None
+    return run.result() if is_usable and shortcut(transform, run) else None
 
 
-def _compared(
-    lazy: WorkerState,
-    shortcut: Shortcut,
-    original: Callable[..., Any],
-    transform: Any,
-    image: Image.Image,
-) -> Any:
-    """Returns the transform's own result. If the shortcut's differs, it is never used."""
-    generator = torch.Generator()
+def _compared(shortcut: Shortcut, original: Callable[..., Any], transform: Any, run: Run) -> Any:
+    """Returns the transform's own result, and tries the shortcut with a copy of the generator."""
+    image, generator = run.value, torch.Generator()
     generator.set_state(torch.get_rng_state())
     expected = original(transform, image)
-    result = shortcut(transform, image, Draws(generator))
-    if result is None:
-        return expected
-    cls = type(transform)
-    has_drawn_alike = torch.equal(generator.get_state(), torch.get_rng_state())
-    if not has_drawn_alike or (result is image) != (expected is image):
-        lazy.shortcut_checks[cls] = -1
-    elif result is not image:
-        remaining = lazy.shortcut_checks.get(cls, _CHECKS)
-        lazy.shortcut_checks[cls] = remaining - 1 if _is_same_image(result, expected) else -1
+    run.draws = Draws(generator)
+    if shortcut(transform, run):
+        result = run.result()
+        is_same = (result is image) == (expected is image)
+        is_same = is_same and torch.equal(generator.get_state(), torch.get_rng_state())
+        if not is_same or result is not image:
+            _note_check(run.lazy, type(transform), is_same and _has_same_calls(result, expected))
     return expected
 
 
-def _is_same_image(one: Image.Image, other: Any) -> bool:
-    if not isinstance(other, Image.Image) or (one.mode, one.size) != (other.mode, other.size):
+def _has_same_calls(result: Image.Image, expected: Any) -> bool:
+    nodes = node_of(result), node_of(expected)
+    if nodes[0] is None or nodes[1] is None:
         return False
-    nodes = node_of(one), node_of(other)
-    if nodes[0] is not None and nodes[1] is not None:
-        chain, other_chain = nodes[0].chain(), nodes[1].chain()
-        if chain[0] is other_chain[0]:
-            return [node.op for node in chain] == [node.op for node in other_chain]
-    return bool(np.asarray(one).tobytes() == np.asarray(other).tobytes())
+    ours, theirs = ([op for link in node.chain() for op in link.ops] for node in nodes if node)
+    return ours == theirs and (result.mode, result.info) == (expected.mode, expected.info)
+
+
+def _note_check(lazy: WorkerState, cls: type, is_same: bool) -> None:
+    lazy.shortcut_checks[cls] = lazy.shortcut_checks[cls] - 1 if is_same else -1
+    if lazy.shortcut_checks[cls] == 0:
+        lazy.shortcuts[cls] = _SHORTCUTS[library_class(cls)]
+
+
+def checked_decision(original: Callable[..., Any], transform: Any, run: Run) -> bool | None:
+    """Returns whether a RandomApply applies, or None once its shortcut needs no more checks.
+
+    Its transforms are the user's and may run only once, so the two are compared on a marker.
+    """
+    cls = type(transform)
+    if cls not in run.lazy.shortcuts:
+        _meet(run.lazy, cls)
+    if run.lazy.shortcut_checks.get(cls, 0) <= 0 or type(transform.transforms) not in (list, tuple):
+        return None
+    generator = torch.Generator()
+    generator.set_state(torch.get_rng_state())
+    marking = SimpleNamespace(p=transform.p, transforms=[lambda _: True])
+    applies: bool = original(marking, False)
+    trial = Run(run.lazy, False, Draws(generator))
+    if _SHORTCUTS[library_class(cls)](marking, trial):
+        is_same = torch.equal(generator.get_state(), torch.get_rng_state())
+        _note_check(run.lazy, cls, is_same and trial.result() == applies)
+    return applies
