@@ -5,21 +5,13 @@ object that has no pixels yet, only a recipe for them. When pixels are needed, t
 through the core at once. A call that is not recorded makes the pixels and carries on in Pillow, so
 the set of recorded calls affects only the speed.
 
-    state        the calling thread's worker, and the counts that it reports
-    recipe       recorded calls; rendering them, replaying them in Pillow, and comparing the two
-    image        how a PIL image holds a recipe, and how it becomes an ordinary image again
-    pillow       the recorded calls of Pillow
-    torchvision  the recorded functions of torchvision
-    tensors      conversion to a tensor and normalising, in the same pass
-    transforms   Compose and the most used transforms, with the same draws and less dispatch
-    hooks        every attribute that is replaced, and putting them in and taking them out
-    scope        `LazyImages`, the block
     state           the calling thread's worker, and the counts that it reports
     recipe          recorded calls; rendering them, replaying them in Pillow, and comparing the two
     image           how a PIL image holds a recipe, and how it becomes an ordinary image again
     pillow          the recorded calls of Pillow
     torchvision     the recorded functions of torchvision
     tensors         conversion to a tensor and normalising, in the same pass
+    transforms      Compose and the most used transforms, with the same draws and less dispatch
     opencv          cv2.imread and cv2.imdecode, with the core's JPEG decoder
     albumentations  Normalize and ToTensorV2, in one pass
     hooks           every attribute that is replaced, and putting them in and taking them out

@@ -129,10 +129,15 @@ def resize(
 ) -> Result:
     resample = 3 if resample is None else resample
     size = _size(size)
-    if size is None or reducing_gap is not None or box is not None:
+    if size is None or not isinstance(resample, int) or resample not in _FILTERS:
         return None
-    if not isinstance(resample, int) or resample not in _FILTERS:
-        return None
+    if reducing_gap is not None:
+        # It changes nothing unless the image is to shrink by twice that much.
+        shrinking = max(image.width / size[0], image.height / size[1])
+        if not is_number(reducing_gap) or reducing_gap < 1 or shrinking / reducing_gap > 1.999:
+            return None
+    if box is not None and not (type(box) is tuple and box == (0, 0, *image.size)):
+        return _resize_box(image, size, resample, box)
     if size == image.size:
         return copy(image)
     node = node_of(image, or_snapshot=resample != 0)
@@ -140,6 +145,20 @@ def resize(
         return None
     add_resize(node := node.child(), size, resample)
     return image_of(node, image)
+
+
+def _resize_box(image: Image.Image, size: tuple[int, int], resample: int, box: Any) -> Result:
+    if not isinstance(box, _SEQUENCES) or len(box) != 4 or not all(map(is_number, box)):
+        return None
+    left, top, right, bottom = edges = np.array(box, np.float32).tolist()  # as Pillow holds them
+    if not (0 <= left < right <= image.width and 0 <= top < bottom <= image.height):
+        return None
+    node = node_of(image, or_snapshot=resample != 0)
+    if node is None:
+        return None
+    op = ops.ResizeBox((size[1], size[0]), edges, _FILTERS[resample], RESAMPLING)
+    replay = _Image.resize, size, resample, list(box)
+    return derive(node, image, f"{_RESIZE_KINDS[resample]} of a box", op, replay, size)
 
 
 def add_resize(node: Node, size: tuple[int, int], resample: int) -> None:
@@ -166,6 +185,8 @@ def transpose(image: Image.Image, method: Any) -> Result:
 
 def _colour(fill: Any, mode: str) -> tuple[int, ...] | None:
     """Returns the three levels that `Image.new` fills with, or None for an unusual colour."""
+    if mode not in CHANNELS:
+        return None
     if isinstance(fill, str):
         try:
             fill = ImageColor.getcolor(fill, mode)
@@ -173,7 +194,7 @@ def _colour(fill: Any, mode: str) -> tuple[int, ...] | None:
             return None
     if type(fill) is int and 0 <= fill <= 255:
         return (fill, fill, fill) if mode == "L" else (fill, 0, 0)
-    if type(fill) is not tuple or len(fill) != CHANNELS.get(mode):
+    if type(fill) is not tuple or len(fill) != CHANNELS[mode]:
         return None
     if not all(type(level) is int and 0 <= level <= 255 for level in fill):
         return None
@@ -197,7 +218,8 @@ def transform(
     size, colour = _size(size), _colour(0 if fillcolor is None else fillcolor, image.mode)
     if not size or not colour or not isinstance(resample, int) or resample not in _WARP_FILTERS:
         return None
-    node = node_of(image, or_snapshot=resample != 0)
+    # Pillow copies `info` before it loads the image, and loading some formats adds to it.
+    node = node_of(image, or_snapshot=resample != 0 and vars(image).get("_im") is not None)
     if node is None:
         return None
     matrix, name = tuple(map(float, data)), _FILTERS[resample]
@@ -282,8 +304,8 @@ def enhancer_init(name: str, original: Callable[..., None]) -> Callable[..., Non
     """Returns an enhancer's `__init__` that makes its `degenerate`, the image at 0, lazy too."""
 
     def init(self: Any, image: Any) -> None:
-        is_recorded = thread.lazy is not None and (name != "Color" or image.mode != "L")
-        degenerate = enhanced(image, name, 0) if is_recorded else None
+        is_own_degenerate = name == "Color" and getattr(image, "mode", None) == "L"
+        degenerate = None if is_own_degenerate else enhanced(image, name, 0)
         if degenerate is None:
             return original(self, image)
         self.image, self.degenerate = image, degenerate
@@ -349,7 +371,9 @@ def invert(image: Image.Image) -> Result:
     )
 
 
-def autocontrast(image: Image.Image) -> Result:
+def autocontrast(image: Image.Image, cutoff: Any = 0) -> Result:
+    if cutoff:
+        return None
     node, op = node_of(image, or_snapshot=True), _fixed_adjustment("AutoContrast", 0)
     return node and derive(node, image, "autocontrast", op, (ImageOps.autocontrast,))
 
@@ -379,7 +403,7 @@ def padded(
 
 
 def expand(image: Image.Image, border: Any = 0, fill: Any = 0) -> Result:
-    margins, colour = margins_of(border), _colour(fill, image.mode)
+    margins, colour = margins_of(border), _colour(fill, getattr(image, "mode", ""))
     if margins is None or colour is None:
         return None
     replay = ImageOps.expand, margins, fill

@@ -138,7 +138,7 @@ _GENERAL_ADVICE = "crop and resize before this call, so that it needs fewer pixe
 _ADVICE = {
     "numpy.array": "crop, resize and flip the PIL image first, and convert it to an array last",
     "Image.thumbnail": "use resize() or ImageOps.contain(), whose pixels differ slightly",
-    "Image.resize": "leave out reducing_gap, and use one of the six classic filters",
+    "Image.resize": "leave out reducing_gap, and use a filter from NEAREST to LANCZOS",
     "Image.reduce": "use resize() with Image.BOX, whose pixels can differ slightly",
     "Image.convert": 'convert only to "RGB" or "L"',
     "Image.filter": "use ImageFilter.GaussianBlur with one radius, or filter after resizing",

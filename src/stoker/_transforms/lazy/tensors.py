@@ -183,8 +183,9 @@ def normalize(
         return None
     means, stds = _per_channel(mean), _per_channel(std)
     channels, height, width = shape = image.shape
-    if not means or not stds or not len(means) == len(stds) == channels:
+    if not means or not stds or channels not in (1, 3) or max(len(means), len(stds)) > channels:
         return None
+    means, stds = (means * 3)[:channels], (stds * 3)[:channels]
     if not all(1e-30 < abs(value) < 1e30 for value in stds):
         return None
     channels_last = not image.is_contiguous()

@@ -36,14 +36,13 @@ class Draws:
         def drawing(function: Callable[..., Any]) -> Callable[..., Any]:
             return function if generator is None else partial(function, generator=generator)
 
-        real, integer, order = np.zeros(1, np.float32), np.zeros(1, np.int64), np.zeros(4, np.int64)
-        self._real, self._integer, self._order = real.data, integer.data, order.data
+        real, integer = np.zeros(1, np.float32), np.zeros(1, np.int64)
+        self._real, self._integer = real.data, integer.data
         with torch.inference_mode(False):
             real_tensor = torch.from_numpy(real)
             self._uniform = drawing(real_tensor.uniform_)
             self._exp = real_tensor.exp_
             self._random = drawing(torch.from_numpy(integer).random_)
-            self._permute = partial(drawing(torch.randperm), 4, out=torch.from_numpy(order))
 
     def uniform(self, low: float, high: float) -> float:
         self._uniform(low, high)
@@ -59,8 +58,12 @@ class Draws:
         return self._integer[0]
 
     def order_of_four(self) -> list[int]:
-        self._permute()
-        return self._order.tolist()
+        """Returns `torch.randperm(4)`, which takes longer than its three draws."""
+        order = [0, 1, 2, 3]
+        for place in range(3):
+            other = place + self.below(4 - place)
+            order[place], order[other] = order[other], order[place]
+        return order
 
 
 @lru_cache(256)
