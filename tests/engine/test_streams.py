@@ -131,8 +131,9 @@ def test_an_endless_stream():
 
 def test_a_state_that_would_lose_samples_is_refused():
     loader = stoker.Loader(Stateful(), 2)
-    next(iter(loader))
+    next(batches := iter(loader))
     state = loader.state_dict()
+    batches.close()
     with pytest.raises(ValueError, match="same num_workers"):
         stoker.Loader(Stateful(), 2, num_workers=2).load_state_dict(state)
     state["streams"]["rank"] = 1

@@ -94,9 +94,9 @@ def test_a_generator_that_is_seeded_again_repeats_the_shuffle_and_resumes():
     first, second = ids(loader), ids(loader)
     loader.generator.manual_seed(1)
     assert [ids(loader), ids(loader)] == [first, second] != [first, first]
-    next(iter(loader))
+    next(batches := iter(loader))
     (other := make()).load_state_dict(loader.state_dict())
-    assert ids(other) == ids(loader)[4:]
+    assert ids(other) == ids(batches)
 
 
 def test_timeout_without_workers_is_refused():

@@ -196,8 +196,9 @@ def test_an_adaptive_size_goes_back_only_to_one_that_the_rule_allows(grown_from)
 def test_a_streams_state_that_nothing_can_load():
     from fuzz.states import Stream
 
-    next(iter(loader := stoker.Loader(Stream(), 2)))
+    next(batches := iter(loader := stoker.Loader(Stream(), 2)))
     (state := loader.state_dict())["streams"]["each"][0]["iterator"] = [1]
+    batches.close()
     loader.load_state_dict(state)
     with pytest.raises(ValueError, match="from other data"):
         list(loader)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
+from torchvision import transforms as T
 
 import stoker
 from stoker._base.seeding import HeldGenerators, StreamGenerators
@@ -139,6 +140,17 @@ def test_a_loader_gives_the_same_new_numbers_at_any_worker_count():
 
     assert two_epochs(None) == two_epochs(2)
     assert len(set(two_epochs(0))) == 16
+
+
+def test_a_streams_transform_is_found_under_any_name():
+    class Stream(IterableDataset):
+        def __init__(self):
+            self.pipeline = T.Compose([random.Random(0).gauss])
+
+        def __iter__(self):
+            return iter(())
+
+    assert len(HeldGenerators(Stream())) == 1
 
 
 def test_workers_that_shuffle_and_then_shard_a_stream_lose_no_row():

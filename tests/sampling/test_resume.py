@@ -11,8 +11,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CROP_AND_FLIP, examples, frozen, photo_loader, write_photos
+from support import CROP_AND_FLIP, examples, frozen, ids, photo_loader, write_photos
 from torchvision.datasets import ImageFolder
+from tqdm import tqdm
 
 import stoker
 
@@ -271,37 +272,71 @@ def shuffled():
     return stoker.Loader(range(12), 4, True, seed=0)
 
 
+def peek_and_keep_the_iterator(loader):
+    next(batches := iter(loader))
+    return batches
+
+
+PEEKS = {
+    "once": lambda loader: next(iter(loader)),
+    "often": lambda loader: [next(iter(loader)) for _ in range(4)],
+    "kept": peek_and_keep_the_iterator,
+    "enumerate": lambda loader: next(enumerate(loader)),
+    "tqdm": lambda loader: next(iter(tqdm(loader, disable=True))),
+    "prefetch": lambda loader: next(iter(stoker.prefetch(loader, "cpu"))),
+}
+
+
+@pytest.mark.parametrize("kind", PEEKS)
 @pytest.mark.parametrize("peek_at", ["start", "load", "between epochs", "inside an epoch"])
-@pytest.mark.parametrize("stop", [2, 3, 4])
-def test_a_peek_changes_nothing_in_the_documented_loop(peek_at, stop):
+def test_a_peek_changes_nothing_in_the_documented_loop(peek_at, kind):
     def run(state=None, stop=None, peek_at=None):
-        loader, seen = shuffled(), []
+        loader, seen, kept = shuffled(), [], []
         if state:
             loader.load_state_dict(state)
         if peek_at == ("load" if state else "start"):
-            next(iter(loader))
+            kept.append(PEEKS[kind](loader))
         for _ in range(loader.epoch, 3):
             for step, batch in enumerate(loader):
                 seen.append(batch.tolist())
                 if peek_at == "inside an epoch" and step == 0:
-                    next(iter(loader))
+                    kept.append(PEEKS[kind](loader))
                 if len(seen) == stop:
-                    return seen, loader.state_dict()
+                    return seen, through_json(loader)
             if peek_at == "between epochs":
-                next(iter(loader))
+                kept.append(PEEKS[kind](loader))
         return seen, None
 
-    first, state = run(None, stop, peek_at)
-    assert first + run(state, None, peek_at)[0] == run()[0]
+    for stop in (1, 3, 4):
+        first, state = run(None, stop, peek_at)
+        assert first + run(state, None, peek_at)[0] == run()[0]
 
 
-def test_repeated_peeks_and_two_iterators_at_once_give_new_batches():
+@pytest.mark.parametrize("kind", [kind for kind in PEEKS if kind != "kept"])
+def test_a_state_that_is_saved_after_a_peek_does_not_count_it(kind):
+    loader, resumed, unbroken = shuffled(), shuffled(), shuffled()
+    list(loader), list(unbroken), PEEKS[kind](loader)
+    resumed.load_state_dict(through_json(loader))
+    assert (resumed.epoch, ids(resumed)) == (1, ids(unbroken))
+
+
+def test_a_program_that_trains_on_peeks_gets_new_batches():
+    def peek(loader):
+        return tuple(next(iter(loader)).tolist())
+
+    loader, resumed = shuffled(), shuffled()
+    assert len({peek(loader) for _ in range(5)}) == 4
+    resumed.load_state_dict(through_json(loader))
+    assert peek(resumed) == peek(loader)
     loader = shuffled()
-    assert len({tuple(next(iter(loader)).tolist()) for _ in range(5)}) == 4
+    assert len({peek(loader) for _ in range(3) for _ in loader}) == 9
+
+
+def test_two_iterators_at_once_run_different_epochs():
     loader = shuffled()
     assert all(a.tolist() != b.tolist() for a, b in zip(loader, loader, strict=True))
-    loader = shuffled()
-    assert len({tuple(next(iter(loader)).tolist()) for _ in loader}) == 3
+    first, second = iter(loader), iter(loader)
+    assert all(next(first).tolist() != next(second).tolist() for _ in range(3))
 
 
 class Stream(torch.utils.data.IterableDataset):
@@ -316,6 +351,20 @@ def test_a_state_from_a_streams_last_batch_adds_no_epoch():
     state, loader = after(stoker.Loader(Stream(range(6)), 2), 3), stoker.Loader(Stream(range(6)), 2)
     loader.load_state_dict(state)
     assert [len(list(loader)) for _ in range(loader.epoch, 2)] == [0, 3]
+
+
+def test_an_interrupt_in_a_streams_batch_hook_loses_no_batch():
+    interrupts = [KeyboardInterrupt]
+
+    def hook(batch):
+        if batch[0] == 2 and interrupts:
+            raise interrupts.pop()
+        return batch
+
+    batches, seen = iter(stoker.Loader(Stream(range(6)), 2, batch_hook=hook)), []
+    with pytest.raises(KeyboardInterrupt):
+        seen.extend(batches)
+    assert torch.cat([*seen, *batches]).tolist() == list(range(6))
 
 
 @pytest.mark.parametrize("kind", [int, str, lambda n: {"image": torch.full((3, 4, 4), n / 7)}])

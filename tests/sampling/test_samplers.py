@@ -183,7 +183,7 @@ def test_a_loaded_position_is_in_the_samplers_epoch(calls_set_epoch):
         stoker.Loader(DATA, 5, sampler=DistributedSampler(DATA, 2, 1)) for _ in range(2)
     )
     first.set_epoch(3)
-    next(iter(first))
+    list(itertools.islice(first, 1))
     second.load_state_dict(first.state_dict())
     if calls_set_epoch:
         second.sampler.set_epoch(3)
@@ -221,11 +221,11 @@ def test_ranks_with_their_own_samplers_draw_differently_and_have_one_state(photo
 
 def test_a_samplers_state_cannot_be_resharded_inside_an_epoch():
     two, three = (stoker.Loader(DATA, 2, sampler=DistributedSampler(DATA, n, 0)) for n in (2, 3))
-    next(iter(two))
+    next(batches := iter(two))
     for other in (three, stoker.Loader(DATA, 2)):
         with pytest.raises(ValueError, match="sampler on each of 2 ranks"):
             other.load_state_dict(two.state_dict())
-    list(two)
+    list(batches)
     three.load_state_dict(two.state_dict())
     assert three.epoch == 1
 
@@ -236,22 +236,66 @@ def test_another_ranks_sampler_generator_is_refused_inside_an_epoch():
         sampler.rank, sampler.world_size = rank, 2
         return stoker.Loader(DATA, 2, sampler=sampler)
 
-    next(iter(first := make(0)))
+    list(itertools.islice(first := make(0), 1))
     with pytest.raises(ValueError, match="a state on each rank"):
         make(1).load_state_dict(first.state_dict())
 
 
-def test_a_sampler_that_never_repeats_itself_cannot_resume_inside_an_epoch():
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_sampler_that_never_repeats_itself_cannot_resume_inside_an_epoch(ranks):
     class Unseeded:
+        rank, world_size = 0, ranks
+
         def __iter__(self):
             return iter(np.random.default_rng().permutation(24).tolist())
 
-    next(iter(loader := stoker.Loader(DATA, 2, sampler=Unseeded())))
+    list(itertools.islice(loader := stoker.Loader(DATA, 4, sampler=Unseeded()), 2))
     loader.load_state_dict(loader.state_dict())
-    with pytest.raises(RuntimeError, match="another order each time"):
+    with pytest.raises(RuntimeError, match="did not give the same order"):
         list(loader)
     loader.set_epoch(1)
     assert sorted(ids(loader)) == list(DATA)
+
+
+class Counting:
+    """Goes on to another order after each pass, with no call from outside."""
+
+    epoch = 0
+
+    def __iter__(self):
+        yield from np.random.default_rng(self.epoch).permutation(24).tolist()
+        self.epoch += 1
+
+
+class CountingAtTheStart(Counting):
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter(np.random.default_rng(self.epoch).permutation(24).tolist())
+
+
+def test_a_sampler_whose_order_is_not_restored_cannot_resume_inside_an_epoch():
+    first, second = (stoker.Loader(DATA, 2, sampler=Counting()) for _ in range(2))
+    list(first), list(itertools.islice(first, 3))
+    second.load_state_dict(first.state_dict())
+    second.load_state_dict(second.state_dict())
+    with pytest.raises(RuntimeError, match="did not give the same order"):
+        list(second)
+
+
+@pytest.mark.parametrize("stop", [2, 4, None])
+def test_a_sampler_that_counts_its_own_epochs_resumes_and_does_not_move_the_loader(stop):
+    first, second, unbroken = (
+        stoker.Loader(DATA, 6, sampler=CountingAtTheStart()) for _ in range(3)
+    )
+    next(iter(first)), next(iter(unbroken))
+    seen = ids(first) + ids(itertools.islice(first, stop))
+    second.load_state_dict(first.state_dict())
+    seen += [index for _ in range(second.epoch, 3) for index in ids(second)]
+    assert seen == [index for _ in range(unbroken.epoch, 3) for index in ids(unbroken)]
+    assert len(seen) == 72
 
 
 @pytest.mark.parametrize("kind", ["random", "weighted", "lazy", "ragged"])

@@ -390,3 +390,9 @@ def test_stokers_datasets_give_the_same_samples_by_indexing(photos, kind, wrap):
     dataset = dataset or stoker.open(kind, length=3)
     dataset.transform, dataset.target_transform = CROP.transforms, lambda label: -label
     assert_as_dataloader(wrap(dataset), 0, 2)
+
+
+def test_a_part_transforms_samples_that_have_no_target():
+    part = stoker.split([torch.ones(3, 2)] * 2, [2])[0]
+    part.transform = torch.neg
+    assert part[0].tolist() == next(iter(stoker.Loader(part)))[0].tolist() == [[-1, -1]] * 3

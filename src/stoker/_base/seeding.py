@@ -226,6 +226,7 @@ def _as_json(states: Any) -> str:
 
 
 _MAX_SAVED_BYTES = 1 << 26
+_TRANSFORM_PACKAGES = ("albumentations", "imgaug", "monai", "timm", "torchvision")
 _GENERATOR_TYPES = (
     random.Random,
     np.random.Generator,
@@ -247,19 +248,26 @@ def _find_generators(roots: Sequence[Any]) -> tuple[list[Reference], list[Any]]:
 
 
 def _in_transforms_of(streams: list[Any], without: list[Reference]) -> list[Reference]:
-    """Finds the generators in attributes such as `transform` and `augment`, at any depth."""
+    """Finds the generators in a stream's transforms, at any depth."""
     holders = list(walk(streams, lambda value: not _is_generator(value)))
-    transforms = [r.value for r in holders if "transform" in r.name or "aug" in r.name]
+    transforms = [r.value for r in holders if _is_transform(r.name, r.value)]
     own = [
         Reference(value, name, 0)
         for holder in holders
         if is_a(holder.value, IterableDataset)
         for name, value in attributes(holder.value)
-        if "transform" not in name and "aug" not in name
+        if not _is_transform(name, value)
     ]
     taken = {id(reference.value) for reference in _generators_among([*own, *without])}
     inside = walk([transforms], lambda v: not (_is_generator(v) or is_a(v, IterableDataset)))
     return [r._replace(path=~r.path) for r in _generators_among(inside) if id(r.value) not in taken]
+
+
+def _is_transform(name: str, value: Any) -> bool:
+    """Whether an attribute is named like a transform, or is of a library's class for them."""
+    packages = {str(base.__module__).partition(".")[0] for base in type(value).__mro__}
+    is_librarys = is_a(value, torch.nn.Module) or not packages.isdisjoint(_TRANSFORM_PACKAGES)
+    return "transform" in name or "aug" in name or (is_librarys and callable(value))
 
 
 def _generators_among(references: Iterable[Reference]) -> list[Reference]:

@@ -93,6 +93,8 @@ class StreamTasks:
     def restart(self) -> None:
         self._pass_number = next(_passes)
         self._opened: set[int] = set()
+        # The positions after the latest result. An interrupt before it is passed on voids them.
+        self._completed = self._positions
 
     def addressed(self, task: StreamTask) -> StreamTask:
         start = None if task.worker in self._opened else self._positions[task.worker]
@@ -103,16 +105,16 @@ class StreamTasks:
         self, task: StreamTask, result: BatchResult
     ) -> tuple[BatchIndices, Delivery] | None:
         assert result.stream is not None
-        before, self._positions[task.worker] = self._positions[task.worker], result.stream
+        self._completed = positions = [*self._positions]
+        before, positions[task.worker] = positions[task.worker], result.stream
         if result.is_skipped:
             return None
-        turn = (task.worker + 1) % len(self._positions)
-        state = StreamState(self._rank, turn, tuple(self._positions))
-        reached = sum(position.samples for position in self._positions)
+        state = StreamState(self._rank, (task.worker + 1) % len(positions), tuple(positions))
+        reached = sum(position.samples for position in positions)
         return task.step(before.samples), Delivery(result, reached, state)
 
     def passed(self, task: StreamTask) -> None:
-        pass
+        self._positions = self._completed
 
 
 class StreamFetcher:

@@ -7,8 +7,6 @@ import torch
 
 from stoker._loader.loader import ARGUMENTS, Loader
 
-_END = object()
-
 
 class PreparedLoader:
     """Wraps a Loader as Accelerate wraps a DataLoader. Other attributes are the Loader's."""
@@ -41,8 +39,7 @@ class PreparedLoader:
         gradient_state._add_dataloader(self)
         try:
             batches = iter(self.loader)
-            # With a `for` statement here, a peek at this wrapper would count as an epoch.
-            while (batch := next(batches, _END)) is not _END:
+            for batch in batches:
                 self.end_of_dataloader = batches.is_last
                 yield (
                     send_to_device(batch, self._accelerator.device, self.pin_memory)

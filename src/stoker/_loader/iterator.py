@@ -1,6 +1,7 @@
 """What a loader and its iterators share, and the iterator over one epoch."""
 
 import dis
+import inspect
 import sys
 import time
 import weakref
@@ -19,7 +20,7 @@ from stoker._loader.lightning import LightningLink
 from stoker._loader.metrics import Metrics
 from stoker._loader.planning import LoaderOptions, plan_epoch
 from stoker._sampling.index_sampler import IndexSampler
-from stoker._sampling.state import Position
+from stoker._sampling.state import Position, Progress
 from stoker._sampling.streams import Carried
 from stoker._sources.fingerprint import Digests, Fingerprint, take_digests, take_fingerprint
 from stoker._sources.source import is_source
@@ -148,12 +149,9 @@ class LoaderIterator:
         self._sampler_state = state.sampler.state
         self._pipeline: Epoch | _ClosedEpoch | None = None
         self._checks: EpochChecks | None = None
-        self._token = object()  # Stands for this iterator without keeping it alive.
-        weakref.finalize(self, self._sampler_state.drop, self._token).atexit = False
-        self._at = Position()
-        self._is_for_loop = False
-        self._resumed = False
-        self._begun = False
+        self._number: int | None = None  # The sampler's state gives it one at its first batch.
+        self._progress = Progress(Position(), Position())
+        self._is_peek = False
         self._closed = False
         self._last_delivery = 0.0
 
@@ -165,10 +163,11 @@ class LoaderIterator:
 
     def __next__(self) -> Any:
         asked = time.perf_counter()
-        if not self._begun:
-            self._is_for_loop = _is_in_for_statement(sys._getframe().f_back)
-        elif self._was_named_late():
-            self._begin()
+        if self._number is None:
+            self._is_peek = _is_called_by_next(sys._getframe().f_back)
+        elif self._is_peek:
+            self._is_peek = False
+            self._sampler_state.go_on(self._number, self._progress)
         while True:
             with stopwatch.collected() as python_seconds:
                 delivery = self._next_delivery(asked)
@@ -178,10 +177,7 @@ class LoaderIterator:
             self._take(delivery)
             if not delivery.result.is_skipped:
                 return self._hand_over(delivery, asked)
-        if self._resumed and not self._begun:
-            self._begin()  # A resumed epoch with nothing left still has to end.
-        assert self._pipeline is not None
-        self._sampler_state.end(self._token, self._at.epoch, self._pipeline.carried)
+        self._end()
         raise StopIteration
 
     @property
@@ -199,7 +195,7 @@ class LoaderIterator:
 
     def _next_delivery(self, now: float) -> Delivery | None:
         pipeline = self._pipeline or self._start(now)
-        if pipeline.is_finished and (self._begun or self._closed):
+        if pipeline.is_finished and (self._number is not None or self._closed):
             return None
         if self._closed or isinstance(pipeline, _ClosedEpoch):
             raise RuntimeError("the loader was closed in the middle of this epoch")
@@ -208,7 +204,7 @@ class LoaderIterator:
                 delivery = pipeline.next()
         except StopIteration as error:
             raise RuntimeError("a transform or dataset raised StopIteration") from error
-        is_empty = delivery is None and not self._begun
+        is_empty = delivery is None and self._number is None
         if is_empty and self._sampler_state.pass_over_loaded_epoch(pipeline.carried):
             self._pipeline = None
             return self._next_delivery(now)
@@ -220,14 +216,13 @@ class LoaderIterator:
         state.sampler.prepare_epoch()
         state.forget_fingerprints()  # The user's dataset may have been edited.
         plan = state.plan()
-        epoch, position, streams = self._sampler_state.next_start()
-        self._at = Position(epoch, position, streams)
+        epoch, position, streams, _ = start = self._sampler_state.next_start(self._is_peek)
+        self._progress = Progress(start, start)
         pipeline = state.engine.start_epoch(
             plan, self._sampler_state.seed, epoch, position, streams
         )
         self._pipeline = pipeline
         self._checks = EpochChecks(state.sampler, plan, epoch, position)
-        self._resumed = position > 0
         self._last_delivery = now
         state.metrics.start_epoch(plan, pipeline.parallelism)
         state.iterators.add(self)
@@ -240,10 +235,25 @@ class LoaderIterator:
         except BaseException:
             self.close()
             raise
-        if is_first := not self._begun:
-            self._begin()
-        before, self._at = self._at, Position(self._at.epoch, delivery.reached, delivery.streams)
-        self._sampler_state.deliver(self._token, before, self._at, is_first)
+        before, latest = self._progress
+        if self._number is None:
+            self._number = self._sampler_state.begin(latest, self._is_peek)
+            weakref.finalize(self, self._sampler_state.drop, self._number).atexit = False
+        # A peek keeps its start, also if it has had to pass over batches that were skipped.
+        after = Position(latest.epoch, delivery.reached, delivery.streams)
+        self._progress = Progress(before if self._is_peek else latest, after)
+        self._sampler_state.deliver(self._number, self._progress)
+
+    def _end(self) -> None:
+        assert self._pipeline is not None
+        state, latest = self._sampler_state, self._progress.after
+        if self._number is None and latest.samples:  # A resumed epoch had nothing left.
+            self._number = state.begin(latest, is_peek=False)
+        elif self._number is not None and self._is_peek:  # All of its samples were skipped.
+            state.go_on(self._number, self._progress)
+        self._is_peek = False
+        if self._number is not None:
+            state.end(self._number, self._pipeline.carried)
 
     def _hand_over(self, delivery: Delivery, asked: float) -> Any:
         state, now = self._state, time.perf_counter()
@@ -254,22 +264,30 @@ class LoaderIterator:
             state.sampler.warn_once(advice)
         return delivery.result.batch
 
-    def _was_named_late(self) -> bool:
-        """If there is no length, Lightning fetches a batch and only then calls set_epoch."""
-        state = self._sampler_state
-        if not state.epoch_was_set or state.epoch != self._at.epoch:
-            return False
-        try:
-            len(self)
-        except TypeError:
-            return True
+
+def _is_called_by_next(frame: FrameType | None) -> bool:
+    """Whether the line of code that asks for the batch names `next`, as `next(iter(loader))` does.
+
+    Nothing else tells a peek from a loop that is left after one batch, which counts as an epoch.
+    Generators such as tqdm's, and stoker's own wrappers, ask on behalf of their callers.
+    """
+    while frame is not None:
+        if not str(frame.f_globals.get("__name__")).startswith("stoker."):
+            if _line_names_next(frame):
+                return True
+            if not frame.f_code.co_flags & inspect.CO_GENERATOR:
+                break
+        frame = frame.f_back
+    return False
+
+
+def _line_names_next(frame: FrameType) -> bool:
+    code, names = frame.f_code, {"next", "__next__"}
+    if names.isdisjoint(code.co_names):
         return False
-
-    def _begin(self) -> None:
-        self._begun = True
-        self._sampler_state.begin(self._token, self._is_for_loop)
-
-
-def _is_in_for_statement(frame: FrameType | None) -> bool:
-    """Whether a `for` statement is asking for the batch. That is an epoch, and never a peek."""
-    return frame is not None and frame.f_code.co_code[frame.f_lasti] == dis.opmap["FOR_ITER"]
+    spans = [range(start, end) for start, end, line in code.co_lines() if line == frame.f_lineno]
+    return any(
+        each.opcode in dis.hasname and each.argval in names
+        for each in dis.get_instructions(code)
+        if any(each.offset in span for span in spans)
+    )

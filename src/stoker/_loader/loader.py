@@ -244,7 +244,11 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
     def state_dict(self) -> dict[str, Any]:
         """Returns the position after the latest batch. It fits JSON, and serves all ranks."""
         sampler, current = self._index_sampler, self._index_sampler.current_state()
-        at = current.before_last_batch if self._state.lightning.holds_a_batch else current.at
+        at = (
+            current.progress.before
+            if self._state.lightning.holds_a_batch
+            else current.progress.after
+        )
         fingerprint, digests = self._state.fingerprints()
         users, size_controller = sampler.user_sampler, sampler.size_controller
         return State(
@@ -259,6 +263,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
             sizes=size_controller.to_dict() if size_controller else None,
             sampler=users.saved(at.epoch, at.samples, sampler.rank) if users else None,
             seeded_in_epoch=sampler.seeded_in_epoch,
+            peeks=current.peeks_to_save,
         ).to_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -287,6 +292,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
                 sampler.size_controller.load(sizes)
             raise
         sampler.seeded_in_epoch = saved.seeded_in_epoch
+        sampler.state.peeks = saved.peeks or sampler.state.peeks
         self._state.forget_fingerprints()
 
     def batch_at(self, epoch: int, step: int) -> Any:

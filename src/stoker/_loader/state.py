@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stoker._sampling.state import Peeks
 from stoker._sampling.streams import StreamPosition, StreamState
 from stoker._sampling.user_sampler import SavedSampler, Snapshot
 from stoker._sources.fingerprint import Digests, Fingerprint
@@ -26,6 +27,7 @@ class State:
     digests: Digests | None = None
     sampler: SavedSampler | None = None
     seeded_in_epoch: int = 0
+    peeks: Peeks | None = None
 
     def to_dict(self) -> dict[str, Any]:
         optional = {
@@ -33,6 +35,7 @@ class State:
             "digests": self.digests and any(self.digests) and list(self.digests),
             "sampler": self.sampler and _stored_sampler(self.sampler),
             "seeded_in_epoch": self.seeded_in_epoch,
+            "peeks": self.peeks and self.peeks._asdict(),
         }
         return {
             "version": VERSION,
@@ -79,6 +82,7 @@ class State:
             digests=_read_digests(stored) if "digests" in stored else None,
             sampler=_read_sampler(stored["sampler"]) if "sampler" in stored else None,
             seeded_in_epoch=_optional_number(stored, "seeded_in_epoch") or 0,
+            peeks=_read_peeks(stored["peeks"]) if "peeks" in stored else None,
         )
 
     def check_fits(self, data: Fingerprint, shuffle: bool, order: str) -> None:
@@ -126,8 +130,14 @@ def _read_digests(stored: Mapping[str, Any]) -> Digests:
     return Digests(*digests)
 
 
+def _read_peeks(stored: Mapping[str, Any]) -> Peeks:
+    return Peeks(*(_number(stored, key, below=1 << 62) for key in Peeks._fields))
+
+
 def _stored_sampler(sampler: SavedSampler) -> dict[str, Any]:
     stored: dict[str, Any] = {"epoch": sampler.start.epoch}
+    optional = {"next_epoch": sampler.next_epoch, "checksum": sampler.checksum}
+    stored |= {key: value for key, value in optional.items() if value is not None}
     if sampler.generators is not None:
         stored["generators"] = {
             "start": sampler.start.generators,
@@ -140,13 +150,18 @@ def _stored_sampler(sampler: SavedSampler) -> dict[str, Any]:
 
 def _read_sampler(stored: Mapping[str, Any]) -> SavedSampler:
     epoch = _field(stored, "epoch", int, type(None))
+    saved = SavedSampler(
+        Snapshot(epoch, None),
+        next_epoch=_optional_number(stored, "next_epoch"),
+        checksum=_optional_number(stored, "checksum"),
+    )
     if (generators := stored.get("generators")) is None:
-        return SavedSampler(Snapshot(epoch, None), None, None, None)
-    return SavedSampler(
-        Snapshot(epoch, _field(generators, "start", str, type(None))),
-        _field(generators, "now", str),
-        _field(generators, "origin", int),
-        _field(generators, "rank", int),
+        return saved
+    return saved._replace(
+        start=Snapshot(epoch, _field(generators, "start", str, type(None))),
+        generators=_field(generators, "now", str),
+        origin=_field(generators, "origin", int),
+        rank=_field(generators, "rank", int),
     )
 
 

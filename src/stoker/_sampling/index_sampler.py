@@ -157,7 +157,7 @@ class IndexSampler:
         return self.state.seed
 
     def current_state(self) -> SamplerState:
-        # During an epoch, the sampler may be moving itself on to the next one.
+        # During an epoch, a call of the sampler's set_epoch is meant for the next one.
         if not self.state.is_iterating:
             self.follow_sampler()
         return self.state
@@ -192,7 +192,7 @@ class IndexSampler:
     ) -> None:
         is_over = self.order().is_over(position)
         if self.user_sampler and sampler:
-            self.user_sampler.load(sampler, epoch, position > 0 and not is_over, self.rank)
+            self.user_sampler.load(sampler, epoch, position, is_over, self.rank)
         if self.rank_check and self._shares_seed:
             self.rank_check.publish("seed", seed)
         self._shares_seed = False
@@ -249,11 +249,12 @@ class IndexSampler:
 
     def use_generator(self, generator: torch.Generator | None) -> None:
         """Draws a new seed for the next epoch, as DataLoader does from a new `generator`."""
-        if self.state.next_start()[1]:
+        if self.state.next_start().samples:
             raise ValueError("the generator cannot be changed while an epoch is being resumed")
         self.generator = generator
         self.state.seed = draw_loader_seed(generator)
-        self.seeded_in_epoch = self.state.next_start()[0]
+        self.state.forget_peeks()
+        self.seeded_in_epoch = self.state.next_start().epoch
 
     def place_to_compare(self, epoch: int, position: int, checksum: int) -> str | None:
         """Describes what has to be equal on all ranks in an epoch, or None if nothing has to be."""
@@ -302,7 +303,7 @@ class IndexSampler:
         fresh = torch.Generator(generator.device).manual_seed(generator.initial_seed())
         if not torch.equal(fresh.get_state(), generator.get_state()):
             return
-        if self.state.next_start()[1]:  # The rest of an epoch needs the seed that it began with.
+        if self.state.next_start().samples:  # The rest of an epoch needs its seed.
             draw_loader_seed(generator)
         else:
             self.use_generator(generator)

@@ -23,188 +23,179 @@ class Position(NamedTuple):
     streams_are_live: bool = False  # The dataset's copies are already in those states.
 
 
+class Progress(NamedTuple):
+    """The positions before and after the batch that was delivered last."""
+
+    before: Position
+    after: Position
+
+
+class Peeks(NamedTuple):
+    """What it takes to give new batches to a program that peeks again and again."""
+
+    in_a_row: int = 0
+    last_epoch: int = 0  # The highest epoch that a peek has taken its batch from.
+
+
 class Phase(enum.Enum):
     READY = "the next iterator starts at the position"
     EPOCH_SET = "the same, and set_epoch has chosen the position"
     LOADED = "a state has been loaded; if its epoch proves to be over, the next one follows"
     LOADED_AT_END = "a state from an epoch's last batch has been loaded; the next epoch follows"
     PINNED = "a state has been loaded, and its epoch is asked for even if nothing is left of it"
-    FIRST_BATCH = "next() has taken one batch from an iterator, which may prove to be a peek"
     RUNNING = "an iterator is delivering an epoch"
-    PEEKED = "an iterator was dropped after one batch; the next one starts where that one did"
     LEFT = "an iterator was dropped before its end; the next one starts the next epoch"
-
-
-class Event(enum.Enum):
-    LOAD = enum.auto()
-    LOAD_AT_END = enum.auto()
-    SET_EPOCH = enum.auto()
-    SET_SAME_EPOCH = enum.auto()
-    SHOW_EPOCH = enum.auto()
-    BEGIN = enum.auto()
-    BEGIN_FOR_LOOP = enum.auto()
-    DELIVER_MORE = enum.auto()
-    PEEK = enum.auto()
-    LEAVE = enum.auto()
-    END = enum.auto()
-
-
-# The phase that an event leads to, by the phase before it. None stands for every other phase, and
-# a phase that has no entry stays as it is.
-_TRANSITIONS: dict[Event, dict[Phase | None, Phase]] = {
-    Event.LOAD: {None: Phase.LOADED},
-    Event.LOAD_AT_END: {None: Phase.LOADED_AT_END},
-    Event.SET_EPOCH: {None: Phase.EPOCH_SET},
-    Event.SET_SAME_EPOCH: {
-        Phase.LOADED: Phase.PINNED,
-        Phase.LOADED_AT_END: Phase.PINNED,
-        Phase.PINNED: Phase.PINNED,
-        None: Phase.EPOCH_SET,
-    },
-    Event.SHOW_EPOCH: {Phase.LOADED: Phase.PINNED},
-    Event.BEGIN: {None: Phase.FIRST_BATCH},
-    Event.BEGIN_FOR_LOOP: {None: Phase.RUNNING},
-    Event.DELIVER_MORE: {Phase.FIRST_BATCH: Phase.RUNNING},
-    Event.PEEK: {Phase.FIRST_BATCH: Phase.PEEKED},
-    Event.LEAVE: {Phase.FIRST_BATCH: Phase.LEFT, Phase.RUNNING: Phase.LEFT},
-    Event.END: {None: Phase.READY},
-}
-_ITERATING = (Phase.FIRST_BATCH, Phase.RUNNING)
-
-
-class _Snapshot(NamedTuple):
-    phase: Phase
-    at: Position
-    iterator: object
 
 
 class SamplerState:
     """The seed and the position of a loader.
 
-    Iterators are known by tokens. Only the newest one that has delivered moves the position.
+    Iterators are numbered at their first batch, and only the newest one moves the position.
 
-    An iterator that is dropped after one call of `next` is a peek, and uses up no epoch. Further
-    peeks in a row do move on, so that a program that trains on them gets new batches.
+    An iterator whose first batch was asked for with `next` is a peek, and moves nothing, until it
+    is asked for a second. Since it may become an epoch, it starts where an epoch would. Only if
+    that would repeat batches again and again does it take its batch from a later epoch.
     """
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
         self.phase = Phase.READY
-        self.at = Position()
-        self.before_last_batch = self.at
-        self._iterator: object = None
-        self._before_iterator = _Snapshot(self.phase, self.at, None)
-        self._peeks = 0  # in a row, between epochs
-        self._inner_peeks = 0  # since the running epoch began
+        self.peeks = Peeks()
+        self._progress = Progress(Position(), Position())
+        self._iterators = 0
+        self._newest = 0  # This iterator moves the position, and older ones no longer can.
+        self._open_peeks: dict[int, Progress] = {}  # Those whose iterators are still alive.
 
     @property
     def epoch(self) -> int:
-        return self.at.epoch
-
-    @property
-    def position(self) -> int:
-        return self.at.samples
-
-    @property
-    def streams(self) -> StreamState | None:
-        return self.at.streams
+        return self._progress.after.epoch
 
     @property
     def current_epoch(self) -> int:
         """The epoch of the latest iterator if that has not ended, or else of the next one."""
+        if peek := self._peek_at_next_start():
+            return peek.after.epoch
         return self.epoch + (self.phase is Phase.LOADED_AT_END)
 
     @property
+    def progress(self) -> Progress:
+        """What a checkpoint records. A peek counts as long as its iterator can still go on."""
+        return self._peek_at_next_start() or self._progress
+
+    @property
+    def peeks_to_save(self) -> Peeks | None:
+        return self.peeks if self.peeks.last_epoch > self.next_start().epoch else None
+
+    @property
     def is_iterating(self) -> bool:
-        return self.phase in _ITERATING
+        return self.phase is Phase.RUNNING
 
     @property
     def epoch_was_set(self) -> bool:
         return self.phase in (Phase.EPOCH_SET, Phase.PINNED)
 
     def show_epoch(self) -> int:
-        """Returns `current_epoch` for the user, who may count the epochs that are left from it."""
-        self._apply(Event.SHOW_EPOCH)
+        """Returns `current_epoch` for the user, who may count the epochs that are left from it.
+
+        Whether a loaded epoch of a stream has anything left shows only when the stream is read.
+        Once the user has been told that epoch, the next loop has to be that epoch, even if empty.
+        """
+        if self.phase is Phase.LOADED:
+            self.phase = Phase.PINNED
         return self.current_epoch
 
-    def next_start(self) -> tuple[int, int, StreamState | None]:
-        """Returns the epoch, the position and the streams at which an iterator would start now."""
-        phase, at, _ = self._without_peek()
-        if phase in (*_ITERATING, Phase.LEFT, Phase.LOADED_AT_END):
-            return at.epoch + 1 + self._inner_peeks * (phase in _ITERATING), 0, None
-        return at.epoch, at.samples, None if at.streams_are_live else at.streams
+    def next_start(self, is_peek: bool = False) -> Position:
+        """Returns the position at which an iterator would start now."""
+        start = self._progress.after
+        if self.phase in (Phase.RUNNING, Phase.LEFT, Phase.LOADED_AT_END):
+            start = Position(start.epoch + 1)
+        if is_peek and self.is_iterating:
+            return Position(max(start.epoch, self.peeks.last_epoch + 1))
+        if is_peek and (self._open_peeks or self.peeks.in_a_row > 1):
+            return Position(max(start.epoch, self.peeks.last_epoch) + 1)
+        return Position(
+            start.epoch, start.samples, None if start.streams_are_live else start.streams
+        )
 
     def set_epoch(self, epoch: SupportsIndex) -> None:
         number = checked_epoch(epoch)
-        self.phase, self.at, _ = self._without_peek()
-        self._apply(Event.SET_SAME_EPOCH if number == self.epoch else Event.SET_EPOCH)
-        self._move_to(self.at if self.phase is Phase.PINNED else Position(number))
+        if number < self.epoch:
+            self.forget_peeks()
+        is_loaded = self.phase in (Phase.LOADED, Phase.LOADED_AT_END, Phase.PINNED)
+        if is_loaded and number == self.epoch:
+            self._move_to(self._progress.after, Phase.PINNED)
+        else:
+            self._move_to(Position(number), Phase.EPOCH_SET)
 
     def load(
         self, seed: int, epoch: int, position: int, streams: StreamState | None, is_over: bool
     ) -> None:
         self.seed = seed
-        self._apply(Event.LOAD_AT_END if position > 0 and is_over else Event.LOAD)
-        self._move_to(Position(epoch, position, streams))
+        self.forget_peeks()
+        phase = Phase.LOADED_AT_END if position > 0 and is_over else Phase.LOADED
+        self._move_to(Position(epoch, position, streams), phase)
+
+    def forget_peeks(self) -> None:
+        self.peeks, self._open_peeks = Peeks(), {}
 
     def pass_over_loaded_epoch(self, carried: Carried) -> bool:
         """Moves on from a loaded epoch that has nothing left. Returns False if that is pinned."""
-        phase, at, _ = self._without_peek()
-        if phase is not Phase.LOADED or at.samples == 0:
+        if self.phase is not Phase.LOADED or self._progress.after.samples == 0:
             return False
-        self._apply(Event.END)
-        self._move_to(Position(at.epoch + 1, 0, *carried))
+        self._move_to(Position(self.epoch + 1, 0, *carried), Phase.READY)
         return True
 
-    def begin(self, iterator: object, is_for_loop: bool) -> None:
-        """Notes that an iterator is about to deliver its first batch."""
-        phase, at, outer = self._without_peek()
-        # The dataset's copies are about to leave their states, and would have to be put back.
-        self._before_iterator = _Snapshot(phase, at._replace(streams_are_live=False), outer)
-        self._iterator = iterator
-        self._apply(Event.BEGIN_FOR_LOOP if is_for_loop else Event.BEGIN)
+    def begin(self, start: Position, is_peek: bool) -> int:
+        """Returns the number of an iterator that is about to deliver its first batch."""
+        number = self._new_number()
+        if not is_peek:
+            self._run(number, Progress(start, start))
+            return number
+        self._open_peeks[number] = Progress(start, start)
+        in_a_row, last_epoch = self.peeks
+        self.peeks = Peeks(in_a_row + (not self.is_iterating), max(last_epoch, start.epoch))
+        # The dataset's copies are leaving their states, and will have to be put back.
+        before, after = self._progress
+        self._progress = Progress(before, after._replace(streams_are_live=False))
+        return number
 
-    def deliver(self, iterator: object, before: Position, after: Position, is_first: bool) -> None:
-        if iterator is not self._iterator:
-            return
-        if not is_first:
-            self._apply(Event.DELIVER_MORE)
-        if self.phase is Phase.RUNNING:
-            self._peeks = 0
-        self.before_last_batch, self.at = before, after
+    def go_on(self, iterator: int, progress: Progress) -> None:
+        """Makes an epoch of a peek that is asked for a second batch."""
+        # Lightning may fetch a batch, and only then call set_epoch with that batch's epoch.
+        was_set_to_it = self.epoch_was_set and progress.before[:2] == self.next_start()[:2]
+        if iterator > self._newest or was_set_to_it:
+            self._run(iterator, progress)
 
-    def end(self, iterator: object, epoch: int, carried: Carried) -> None:
+    def deliver(self, iterator: int, progress: Progress) -> None:
+        if iterator in self._open_peeks:
+            self._open_peeks[iterator] = progress
+        elif iterator == self._newest:
+            self._progress = progress
+
+    def end(self, iterator: int, carried: Carried) -> None:
         """Notes that an iterator has reached the end of its epoch."""
-        if iterator is self._iterator:
-            self._apply(Event.END)
-            self._move_to(Position(epoch + 1, 0, *carried))
+        if iterator == self._newest:
+            self._move_to(Position(self.epoch + 1, 0, *carried), Phase.READY)
 
-    def drop(self, iterator: object) -> None:
+    def drop(self, iterator: int) -> None:
         """Notes that an iterator will deliver no more."""
-        if iterator is self._before_iterator.iterator:
-            self._before_iterator = self._before_iterator._replace(phase=Phase.LEFT, iterator=None)
-        if iterator is not self._iterator:
-            return
-        self._iterator = None
-        if self.phase is not Phase.FIRST_BATCH:
-            self._apply(Event.LEAVE)
-            return
-        if self._before_iterator.phase in _ITERATING:  # It was a peek inside another epoch.
-            self.phase, self.at, self._iterator = self._before_iterator
-            self._inner_peeks += 1
-        else:
-            self._apply(Event.LEAVE if self._peeks else Event.PEEK)
-            self._peeks += 1
+        self._open_peeks.pop(iterator, None)
+        if iterator == self._newest:
+            self.phase = Phase.LEFT
 
-    def _without_peek(self) -> _Snapshot:
-        if self.phase is Phase.PEEKED:
-            return self._before_iterator
-        return _Snapshot(self.phase, self.at, self._iterator)
+    def _peek_at_next_start(self) -> Progress | None:
+        peeks = () if self.is_iterating else list(self._open_peeks.values())
+        return next((peek for peek in peeks if peek.after.epoch == self.next_start().epoch), None)
 
-    def _apply(self, event: Event) -> None:
-        targets = _TRANSITIONS[event]
-        self.phase = targets.get(self.phase, targets.get(None, self.phase))
+    def _new_number(self) -> int:
+        self._iterators += 1
+        return self._iterators
 
-    def _move_to(self, position: Position) -> None:
-        self.at = self.before_last_batch = position
-        self._iterator, self._peeks, self._inner_peeks = None, 0, 0
+    def _run(self, iterator: int, progress: Progress) -> None:
+        self.phase, self._progress, self._newest = Phase.RUNNING, progress, iterator
+        self.peeks = self.peeks._replace(in_a_row=0)
+        self._open_peeks = {n: peek for n, peek in list(self._open_peeks.items()) if n > iterator}
+
+    def _move_to(self, position: Position, phase: Phase) -> None:
+        self._run(self._new_number(), Progress(position, position))
+        self.phase = phase

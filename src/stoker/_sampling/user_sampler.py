@@ -24,6 +24,7 @@ from stoker._base.seeding import (
 from stoker._sampling.group import RankCheck, group_ranks
 from stoker._sampling.order import REPLACEMENTS, BatchIndices, Ranks, Sharding, Share
 from stoker._sampling.state import SamplerState
+from stoker._sampling.streams import add_to_checksum
 
 _MAX_NESTING = 4
 _RECORDED_EPOCHS = 256
@@ -37,6 +38,11 @@ _RANK_AND_SIZE = (
 # Their samplers have a rank only if they shard by it.
 _SHARDING_PACKAGES = ("torch", "torchvision", "timm", "accelerate", "transformers")
 _TIMM_PADDING = "timm.data.distributed_sampler.OrderedDistributedSampler"
+_NOT_REPEATED = (
+    "the sampler did not give the same order again, so resuming inside this epoch would lose some "
+    "samples and repeat others. Derive its order from its set_epoch or from the global generators, "
+    "or start a new epoch with loader.set_epoch(loader.epoch + 1)"
+)
 
 
 def is_weighted(sampler: Any) -> bool:
@@ -55,9 +61,11 @@ class SavedSampler(NamedTuple):
     """A sampler's part of the loader's state."""
 
     start: Snapshot  # from the start of the state's epoch
-    generators: str | None  # as they are now
-    origin: int | None  # a checksum of the generators as they were when the loader was made
-    rank: int | None
+    generators: str | None = None  # as they are now
+    origin: int | None = None  # a checksum of the generators as they were when the loader was made
+    rank: int | None = None
+    next_epoch: int | None = None  # only for a sampler that counts its epochs by itself
+    checksum: int | None = None  # of the epoch's first items, unless each rank has its own
 
 
 class UserSampler:
@@ -80,7 +88,10 @@ class UserSampler:
         self._epoch_seen: int | None = 0
         self._starts: dict[int, Snapshot] = {}  # by the loader's epoch
         self._loaded: Snapshot | None = None  # until the next epoch starts
-        self._is_visiting = False
+        self._is_replaying = False  # True while it is at another epoch, for `at_epoch`.
+        self._counts_epochs = False  # It has changed its epoch by itself.
+        self._checksums: dict[int, list[int]] = {}  # by epoch, after each of its first items
+        self._loaded_checksums: dict[tuple[int, int], int | None] = {}  # by epoch and position
         self._origin = self._snapshot().generators
 
     @property
@@ -151,18 +162,27 @@ class UserSampler:
     def saved(self, epoch: int, position: int, rank: int) -> SavedSampler:
         now = self._snapshot()
         start = self._starts.get(epoch, now) if position else now._replace(generators=None)
+        checksums = self._checksums.get(epoch, [])[:position]
+        loaded = self.loaded_checksum(epoch, position)
+        saved = SavedSampler(
+            start,
+            next_epoch=now.epoch if self._counts_epochs else None,
+            checksum=checksums[-1] if checksums and loaded is None else loaded,
+        )
         if now.generators is None:
-            return SavedSampler(start, None, None, None)
-        return SavedSampler(start, now.generators, _checksum(self._origin), rank)
+            return saved
+        return saved._replace(generators=now.generators, origin=_checksum(self._origin), rank=rank)
 
-    def load(self, saved: SavedSampler, epoch: int, is_inside_epoch: bool, rank: int) -> None:
+    def load(
+        self, saved: SavedSampler, epoch: int, position: int, is_over: bool, rank: int
+    ) -> None:
         """Raises ValueError, and changes nothing, if the sampler cannot continue from there."""
         start = saved.start
         if saved.generators is not None:
             if saved.rank == rank or saved.origin == _checksum(self._origin):
                 for generators in filter(None, (start.generators, saved.generators)):
                     load_generators(self.sampler, self._dataset, generators)
-            elif is_inside_epoch:
+            elif position and not is_over:
                 raise ValueError(
                     f"the state holds the generator of rank {saved.rank}'s sampler, and rank "
                     f"{rank}'s is seeded differently; save and load a state on each rank, or "
@@ -170,39 +190,69 @@ class UserSampler:
                 )
             else:
                 start = start._replace(generators=None)
+        if saved.next_epoch is not None:
+            self.set_epoch(saved.next_epoch)
+            self._counts_epochs = True
         self._starts, self._loaded, self._epoch_seen = {epoch: start}, start, self.epoch
+        self._checksums, self._loaded_checksums = {}, {(epoch, position): saved.checksum}
 
     def prepare(self, epoch: int, position: int) -> None:
         """Records how the sampler starts an epoch, or restores that to go on from a position."""
-        if self._is_visiting:
+        if self._is_replaying:
             return
         self._loaded = None
         if position and epoch in self._starts:
             self._restore(self._starts[epoch])
             return
+        self._loaded_checksums = {
+            at: c for at, c in self._loaded_checksums.items() if at[0] != epoch
+        }
         self._starts.pop(epoch, None)
         self._starts[epoch] = self._snapshot()
         if len(self._starts) > _RECORDED_EPOCHS:
             del self._starts[next(iter(self._starts))]
 
+    def loaded_checksum(self, epoch: int, position: int) -> int | None:
+        """Returns the checksum that came with a state of this position, if there is one."""
+        return self._loaded_checksums.get((epoch, position))
+
+    def new_checksums(self, epoch: int) -> list[int]:
+        """Returns the list in which a run of the sampler records checksums of its first items."""
+        checksums: list[int] = []
+        if not self._is_replaying:
+            kept = {n: each for n, each in self._checksums.items() if n in self._starts}
+            self._checksums = kept | {epoch: checksums}
+        return checksums
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Keeps a change that the sampler makes to its own epoch from being taken as the user's."""
+        before = self.epoch
+        try:
+            yield
+        finally:
+            if (after := self.epoch) != before:
+                self._counts_epochs = True
+                self._epoch_seen = after if self._epoch_seen == before else self._epoch_seen
+
     @property
     def is_resuming(self) -> bool:
-        return self._loaded is not None and not self._is_visiting
+        return self._loaded is not None and not self._is_replaying
 
     @contextlib.contextmanager
     def at_epoch(self, epoch: int) -> Iterator[None]:
         """Puts the sampler at the start of one of the loader's epochs, and afterwards back."""
         before, seen, told = self._snapshot(), self._epoch_seen, self._epoch_told
         self._restore(self._start_of(epoch, before))
-        self._is_visiting = True
+        self._is_replaying = True
         try:
             yield
         finally:
             self._restore(before)
-            self._is_visiting, self._epoch_seen, self._epoch_told = False, seen, told
+            self._is_replaying, self._epoch_seen, self._epoch_told = False, seen, told
 
     def _start_of(self, epoch: int, now: Snapshot) -> Snapshot:
-        upcoming, position, _ = self._state.next_start()
+        upcoming, position, *_ = self._state.next_start()
         is_next = epoch == upcoming and not position
         is_hidden = bool(self._with_epochs) and now.epoch is None
         if epoch in self._starts and not (is_next or is_hidden):
@@ -260,10 +310,13 @@ class SamplerOrder:
         return self.sharding.share(position, self._size) is None
 
     def steps(self, seed: int, epoch: int, position: int) -> Iterator[BatchIndices]:
-        if position and self.sampler.is_resuming:
+        is_alone = self.own_ranks == 1  # Otherwise one rank's state has to serve the others too.
+        expected = self.sampler.loaded_checksum(epoch, position) if is_alone else None
+        if position and self.sampler.is_resuming and expected is None:
             self._check_repeatable(seed, epoch)
         self.sampler.prepare(epoch, position)
-        return self._steps(seed, epoch, position)
+        checksums = self.sampler.new_checksums(epoch) if is_alone else []
+        return self._steps(seed, epoch, position, checksums, expected)
 
     def steps_as_it_stands(self, seed: int, epoch: int) -> Iterator[BatchIndices]:
         """Runs the sampler for someone other than the loader, and records nothing."""
@@ -278,10 +331,21 @@ class SamplerOrder:
             raise IndexError(f"there is no step {step} in the sampler's epoch {epoch}")
         return found
 
-    def _steps(self, seed: int, epoch: int, position: int) -> Iterator[BatchIndices]:
+    def _steps(
+        self,
+        seed: int,
+        epoch: int,
+        position: int,
+        checksums: list[int] | None = None,
+        expected: int | None = None,
+    ) -> Iterator[BatchIndices]:
+        """It adds to `checksums` for its first items, and raises if one is not as `expected`."""
         items = self._items(seed, epoch)
+        items.checksums = [] if checksums is None else checksums
         replacements = items.indices_ahead(REPLACEMENTS) if self.finds_replacements else []
         items.drop(position)
+        if expected is not None and items.checksums[-1:] != [expected]:
+            raise RuntimeError(_NOT_REPEATED)
         real, own_seed = self.sampler.real_samples(), seed_for_rank(seed, self.own_rank)
         # Whether a step has to shrink shows in the next few items.
         while share := self.sharding.share(0, items.fill(self.sharding.whole + self._ranks_ahead)):
@@ -336,11 +400,7 @@ class SamplerOrder:
                 items = _Items(self.sampler, seed)
                 checksums.add(items.checksum(items.fill(_COMPARED_ITEMS)))
         if len(checksums) > 1:
-            raise RuntimeError(
-                "the sampler gives another order each time it starts, so resuming inside an epoch "
-                "would lose some samples and repeat others. Derive its order from its set_epoch "
-                "or from the global generators, or call loader.set_epoch to start a new epoch"
-            )
+            raise RuntimeError(_NOT_REPEATED)
 
     @cached_property
     def _size(self) -> int | None:
@@ -358,9 +418,11 @@ class _Items:
     """A window on what a sampler yields. The sampler runs with global generators of its own."""
 
     def __init__(self, sampler: UserSampler, seed: int) -> None:
+        self.checksums: list[int] = []  # of the items dropped so far, after each of the first few
+        self._sampler = sampler
         self._are_batches = sampler.gives_batches
         self.generators = PrivateGenerators(seed, torch_only=sampler.is_torchs_own)
-        with self.generators.in_place():
+        with self.generators.in_place(), sampler.running():
             # A batch sampler may hand out the same list again.
             self._items = map(list, sampler.sampler) if self._are_batches else iter(sampler.sampler)
         self._window: list[Any] = []
@@ -369,15 +431,17 @@ class _Items:
     def fill(self, count: int) -> int:
         """Returns how many of the next `count` items there are."""
         if len(self._window) < count:
-            with self.generators.in_place():
+            with self.generators.in_place(), self._sampler.running():
                 self._window += islice(self._items, count - len(self._window))
         return min(len(self._window), count)
 
     def drop(self, count: int) -> None:
+        for item in self._window[: self.fill(min(count, _COMPARED_ITEMS - len(self.checksums)))]:
+            self.checksums.append(add_to_checksum(sum(self.checksums[-1:]), item, 0))
         dropped, self._window = self._window[:count], self._window[count:]
         self._samples_before += self._count_samples(dropped)
         if count > len(dropped):
-            with self.generators.in_place():
+            with self.generators.in_place(), self._sampler.running():
                 self._samples_before += self._count_samples(
                     islice(self._items, count - len(dropped))
                 )

@@ -43,6 +43,10 @@ class Derived(Dataset[Any]):
         sample = _sample_of(self.dataset, self._inner(index))
         if self.transform is None and self.target_transform is None:
             return sample
+        if not isinstance(sample, tuple | list):
+            if self.target_transform is not None:
+                raise ValueError("the samples have no target for target_transform")
+            return with_own_transforms(self, sample, None)[0]
         image, target, *others = sample
         return (*with_own_transforms(self, image, target), *others)
 

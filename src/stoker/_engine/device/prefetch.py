@@ -80,6 +80,12 @@ class Prefetched:
     def __iter__(self) -> Iterator[Any]:
         self._delivered = {}
         sender = _Sender(self._batches, self._transfer, self._conversion)
+        if (first := sender.next()) is None:
+            return
+        # Nothing is fetched ahead of the first batch, so that a peek takes only that one.
+        arrivals = [first.arrival()]
+        del first  # This frame must not keep the batch's memory for the whole epoch.
+        yield arrivals.pop()
         prefetcher = Prefetcher(sender, lambda sent: partial(_arrived, sent), depth=1)
         while arrived := prefetcher.next():
             batch, self._delivered = arrived
