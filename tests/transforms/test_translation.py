@@ -54,7 +54,7 @@ IN_PYTHON = {
     "depends on the CPU; move it": [CROP, v2.ToImage(), v2.RandomRotation((20, 20))],
     "may exceed 256 x 256": [T.Resize((300, 300)), v2.ToImage(), v2.ColorJitter(contrast=(2, 2))],
     "no level becomes": [CROP, T.ToTensor(), T.Pad(2, fill=0.3)],
-    "only at the end": [CROP, T.ToTensor(), T.RandomErasing(0), T.RandomHorizontalFlip(1)],
+    "only as the last step": [CROP, T.ToTensor(), T.RandomErasing(0), T.RandomHorizontalFlip(1)],
     "for its <lambda>": [CROP, T.RandomApply([lambda x: x.rotate(5)], 1), T.ToTensor()],
     "always happens": [CROP, T.RandomApply([T.ToTensor()], 1)],
     "number of channels": [CROP, T.RandomChoice([T.Grayscale()]), T.ToTensor()],
