@@ -25,10 +25,10 @@ LABEL_COLUMNS = (
     *("label", "labels", "class", "target", "cls", "category"),
     *("class_id", "class_name", "label_id", "label_name", "category_id", "category_name"),
 )
-_CAPTION_COLUMNS = ("caption", "text", "txt", "description", "prompt")
+CAPTION_COLUMNS = ("caption", "text", "txt", "description", "prompt")
 _SPLIT_COLUMNS = ("split", "subset", "partition")
 _ROW_ID = re.compile(r"((image|img|sample|row|file)_?)?(id|uu?id|key|index|idx|no)|_index_level_0_")
-_MANY_ROWS = 20  # So many rows with no two labels alike would be strange.
+_FEW_ROWS = 20  # In a longer list, some label would recur.
 
 is_whole = re.compile(r"[-+]?\d{1,18}").fullmatch
 is_number = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
@@ -42,6 +42,7 @@ class Table:
     names: list[str]  # empty where a column has no name
     count: int = 0
     cells: Callable[[int], Iterable[Any]] = lambda column: ()
+    image: int = 0  # the column of the images
     lines: Sequence[int] = ()  # the line of each row, if the table is from a text file
     separator: str = ""  # set if the cells are bare text, and have no types of their own
     class_names: Mapping[int, list[str]] = field(default_factory=dict)  # by column
@@ -65,98 +66,18 @@ class Table:
             return asked % len(self.names)
         exact = [at for at, name in enumerate(self.names) if name == asked]
         if len(found := exact or self.named([normalised(str(asked))])) != 1:
-            what = f"has {'more than one' if found else 'no'} column {asked!r}; it has"
-            raise ChoiceNeeded(f"{printable(self.place)} {what} {self.shown()}")
+            what = f"has {'more than one' if found else 'no'} column {asked!r}"
+            every = self.shown(range(len(self.names)))
+            raise ChoiceNeeded(f"{printable(self.place)} {what}; it has {every}")
         return found[0]
 
-    def headings(self, columns: Iterable[int]) -> list[str]:
-        return [self.names[at] or str(at) for at in columns]
-
-    def shown(self, columns: Iterable[int] | None = None) -> str:
-        columns = range(len(self.names)) if columns is None else columns
+    def shown(self, columns: Iterable[int]) -> str:
         return some_of(repr(self.names[at] or at) for at in columns)
 
 
 def normalised(name: str) -> str:
     """Spells `File Name`, `file-name` and `FileName` as `file_name`."""
     return re.sub(r"[\s_-]+|(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
-
-
-def image_column(
-    table: Table, asked: str | int | None, found: Mapping[int, Collection[str]]
-) -> int:
-    """Chooses the image column. `found` has the cells that are known to be images, by column."""
-    if asked is not None:
-        return table.column(asked)
-    # Small numbers may happen to name files too, and other files may be listed beside the images.
-    unlikely = table.named(LABEL_COLUMNS) + _index_column(table)
-    likely = [at for at in found if at not in unlikely] or list(found)
-    likely = [at for at in likely if any(map(is_image, found[at]))] or likely
-    if usual := [
-        at for at in table.named(IMAGE_COLUMNS) if at in likely and at not in table.named(["id"])
-    ]:
-        return usual[0]
-    most = max(len(found[at]) for at in likely)
-    likely = [
-        at
-        for at in likely
-        if len(found[at]) == most or (2 * len(found[at]) > most and all(map(is_image, found[at])))
-    ]
-    if len(likely) > 1:
-        raise ChoiceNeeded(f"{printable(table.place)}: pass image= one of {table.shown(likely)}")
-    return likely[0]
-
-
-def label_column(table: Table, image: int) -> tuple[int | None, dict[str, int] | None]:
-    """Chooses the label column, and gives each class name's label if another column has that."""
-    usual = [at for at in table.named(LABEL_COLUMNS) if at != image]
-    declared = [at for at in usual if at in table.class_names] or list(table.class_names)
-    named = declared or usual or [at for at in table.named(_CAPTION_COLUMNS) if at != image][:1]
-    # A column named `id` whose values recur may hold identities, which are classes.
-    recurring = (at for at in _id_columns(table) if len(set(table.texts(at))) < table.count)
-    if not (others := named or other_columns(table, image) or [c for c in recurring if c != image]):
-        return None, None
-    choices = named or list(islice((c for c in others if not _may_hold_ids(table, c, image)), 3))
-    if len(choices) == 1:
-        return choices[0], None
-    for names, numbers in permutations(choices) if len(choices) == 2 else ():
-        pairs = set(zip(table.texts(names), table.texts(numbers), strict=True))
-        labels = {name: int(n) for name, n in pairs if n.isdecimal() and not is_number(name)}
-        counted = sorted(set(labels.values()))
-        are_counted = counted in [list(range(first, first + len(pairs))) for first in (0, 1)]
-        if are_counted or (usual and len(counted) == len(pairs)):
-            return names, labels
-    raise ChoiceNeeded(
-        f"{printable(table.place)}: it is not clear which column holds the labels; pass target= "
-        f"one of the columns {table.shown(others)}, a list of them, or target=[] for no labels"
-    )
-
-
-def other_columns(table: Table, image: int) -> list[int]:
-    """Returns the columns that hold something other than the images, the splits or row ids."""
-    others = set(range(len(table.names))) - {image, *_split_columns(table), *_id_columns(table)}
-    return [at for at in sorted(others) if not table.separator or any(table.cells(at))]
-
-
-def rows_of_split(table: Table, target: Target, split: str | None) -> NDArray[np.intp] | None:
-    """Returns the rows that `split` selects, or None for all rows."""
-    columns = [at for at in _split_columns(table) if str(target) not in (str(at), table.names[at])]
-    cells = table.texts(columns[0]) if columns else []
-    if split is not None:
-        name = splits.pick(table.place, split, sorted(set(cells)))
-        return np.flatnonzero([cell == name for cell in cells])
-    if len(set(cells)) > 1:
-        raise splits.needed(table.place, sorted(set(cells)))
-    return None
-
-
-def is_prose(name: str, texts: list[str]) -> bool:
-    """Whether a column holds captions, by its name or because its rows are different sentences."""
-    if (name := normalised(name)).rpartition("_")[2] in (*_CAPTION_COLUMNS, "comment"):
-        return not name.startswith(LABEL_COLUMNS)
-    some = [] if name in LABEL_COLUMNS else texts[:: len(texts) // 1000 + 1]
-    words = sum(word.isalpha() for text in some for word in text.split())
-    return words >= 4 * len(some) and 2 * len(set(some)) > len(some)
 
 
 def as_text(value: Any) -> str:
@@ -166,14 +87,102 @@ def as_text(value: Any) -> str:
     return json.dumps(value) if isinstance(value, list | dict) else str(value)
 
 
+def image_column(
+    table: Table, asked: str | int | None, found: Mapping[int, Collection[str]]
+) -> int:
+    """Chooses the image column. `found` has the different files that each column names."""
+    if asked is not None:
+        return table.column(asked)
+    # Labels and row numbers may happen to name files too, and other files may be listed as well.
+    unlikely = table.named(LABEL_COLUMNS) + _index_column(table)
+    likely = [at for at in found if at not in unlikely] or list(found)
+    with_extension = [at for at in likely if any(map(is_image, found[at]))]
+    likely = with_extension or likely
+    for column in table.named(name for name in IMAGE_COLUMNS if name != "id"):
+        if column in likely:
+            return column
+    most = max(len(found[at]) for at in likely)
+    enough = most // 2 + 1 if with_extension else most
+    if len(rivals := [at for at in likely if len(found[at]) >= enough]) > 1:
+        raise ChoiceNeeded(f"{printable(table.place)}: pass image= one of {table.shown(rivals)}")
+    return rivals[0]
+
+
+def label_column(table: Table) -> tuple[int | None, dict[str, int] | None]:
+    """Chooses the label column, and gives each class name's label if another column has that."""
+    usual = [at for at in table.named(LABEL_COLUMNS) if at != table.image]
+    declared = [at for at in usual if at in table.class_names] or list(table.class_names)
+    captions = [at for at in table.named(CAPTION_COLUMNS) if at != table.image]
+    choices = others = declared or usual or captions[:1]
+    if not choices:
+        others = other_columns(table) or _recurring_ids(table)
+        choices = list(islice((at for at in others if not _may_hold_ids(table, at)), 3))
+    if not others:
+        return None, None
+    if len(choices) == 1:
+        return choices[0], None
+    for names, numbers in permutations(choices) if len(choices) == 2 else ():
+        if numbering := _numbering(table, names, numbers, may_have_gaps=bool(usual)):
+            return names, numbering
+    raise ChoiceNeeded(
+        f"{printable(table.place)}: it is not clear which column holds the labels; pass target= "
+        f"one of the columns {table.shown(others)}, a list of them, target='folder' for the "
+        "images' folder names, or target=[] for no labels"
+    )
+
+
+def other_columns(table: Table) -> list[int]:
+    """Returns the columns that hold something other than the images, the splits or row ids."""
+    known = {table.image, *_split_columns(table), *_id_columns(table)}
+    others = [at for at in range(len(table.names)) if at not in known]
+    return [at for at in others if not table.separator or any(table.cells(at))]
+
+
+def rows_of_split(table: Table, target: Target, split: str | None) -> NDArray[np.intp] | None:
+    """Returns the rows that `split` selects, or None for all rows."""
+    columns = [at for at in _split_columns(table) if str(target) not in (str(at), table.names[at])]
+    cells = table.texts(columns[0]) if columns else []
+    names = sorted(set(cells))
+    if split is None and len(names) > 1:
+        raise splits.needed(table.place, names)
+    if split is None:
+        return None
+    name = splits.pick(table.place, split, names)
+    return np.flatnonzero([cell == name for cell in cells])
+
+
+def holds_captions(name: str, texts: list[str]) -> bool:
+    """Whether a column holds captions, by its name or because its rows are different sentences."""
+    if (name := normalised(name)).rpartition("_")[2] in (*CAPTION_COLUMNS, "comment"):
+        return not name.startswith(LABEL_COLUMNS)
+    some = [] if name in LABEL_COLUMNS else texts[:: len(texts) // 1000 + 1]
+    words = sum(word.isalpha() for text in some for word in text.split())
+    return words >= 4 * len(some) and 2 * len(set(some)) > len(some)
+
+
+def _numbering(table: Table, names: int, numbers: int, may_have_gaps: bool) -> dict[str, int]:
+    """Returns each name's number, if one column numbers the names in another from 0 or 1."""
+    pairs = set(zip(table.texts(names), table.texts(numbers), strict=True))
+    labels = {name: int(n) for name, n in pairs if n.isdecimal() and not is_number(name)}
+    if len(set(labels.values())) != len(pairs):
+        return {}
+    lowest, highest = min(labels.values()), max(labels.values())
+    return labels if may_have_gaps or (lowest <= 1 and highest - lowest < len(pairs)) else {}
+
+
 def _index_column(table: Table) -> list[int]:
-    """pandas writes its index as a first column with no name."""
+    """Finds pandas' index, which is a first column with no name."""
     return [0] if any(table.names) and table.names[0] in ("", "Unnamed: 0") else []
 
 
 def _id_columns(table: Table) -> list[int]:
     named = [at for at, name in enumerate(table.names) if _ROW_ID.fullmatch(normalised(name))]
-    return _index_column(table) + named
+    return [at for at in _index_column(table) + named if at != table.image]
+
+
+def _recurring_ids(table: Table) -> list[int]:
+    """Finds the id columns whose values recur, since those may be identities, which are classes."""
+    return [at for at in _id_columns(table) if len(set(table.texts(at))) < table.count]
 
 
 def _split_columns(table: Table) -> list[int]:
@@ -185,18 +194,25 @@ def _split_columns(table: Table) -> list[int]:
     return [at for at in found if len(table.names) > 2 or len(set(table.cells(at))) > 1]
 
 
-def _may_hold_ids(table: Table, column: int, image: int) -> bool:
+def _may_hold_ids(table: Table, column: int) -> bool:
+    """Whether a column is named like ids, names other files, or has no value twice."""
     name, texts = normalised(table.names[column]), table.texts(column)
     first = next(filter(None, texts), "")
     is_named = column in _id_columns(table) or _ROW_ID.fullmatch(name.rpartition("_")[2])
     if is_named or is_image(first) or "://" in first:
         return True
-    if not 1 < len(set(texts)) == table.count or is_prose(name, texts):
+    if not 1 < len(set(texts)) == table.count or holds_captions(name, texts):
         return False
-    if not all(map(is_whole, texts)) and all(is_number(t.replace(",", ".")) for t in texts if t):
+    are_whole = all(map(is_whole, texts))
+    if not are_whole and all(is_number(text.replace(",", ".")) for text in texts if text):
         return False
-    if table.count > _MANY_ROWS or re.fullmatch(r"[-\da-fA-F]{16,}", first):
+    if table.count > _FEW_ROWS or re.fullmatch(r"[-\da-fA-F]{16,}", first):
         return True
-    if all(map(is_whole, texts)):
-        return column < image and texts == sorted(texts, key=int)
-    return column < image and all(re.search(r"\d", text) for text in texts)
+    # In a short list the labels may all differ too, so the values have to look like ids.
+    if not name and column > table.image:
+        return False
+    if not are_whole:
+        return all(re.fullmatch(r"[\w.-]*\d[\w.-]*", text) for text in texts)
+    numbers = list(map(int, texts))
+    may_count_rows = numbers == sorted(numbers) and (numbers[0] > 0 or column < table.image)
+    return may_count_rows or max(numbers) >= 1000

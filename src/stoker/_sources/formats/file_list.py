@@ -6,7 +6,7 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -15,13 +15,15 @@ import numpy as np
 from stoker._base.errors import NoImagesError, reading, unreadable
 from stoker._base.strings import Strings
 from stoker._base.urls import protocol_of, unsigned
-from stoker._sources import columns, labels, splits
+from stoker._sources import columns, splits
 from stoker._sources.classes import Classes
+from stoker._sources.columns import Table
 from stoker._sources.container import Column, Container, taken
-from stoker._sources.formats.text_table import read
+from stoker._sources.formats import json_lines, text_table
 from stoker._sources.layout import IMAGE_ENDINGS, is_image
 from stoker._sources.spans import Contents, LooseFiles
 from stoker._sources.stored import FilePath, FileSource, StoredDataset
+from stoker._sources.table_targets import read_targets
 from stoker._sources.targets import Selected
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike
@@ -81,47 +83,73 @@ def open(
     suffix: str = "",
     encoding: str | None = None,
 ) -> FileList | Container:
-    def read_other_split(file: Location) -> tuple[columns.Table, int]:
-        text = _text(file, encoding)
-        with reading(file), contextlib.suppress(NoImagesError):
-            return read(file, text, _roots(file, root, suffix), image)[:2]
-        # Only its labels are wanted, and its images may be elsewhere, or absent.
-        if is_image(str(next(iter(table.cells(column))))):
-            return read(file, text, [is_image], image)[:2]
-        any_id = [lambda cell: cell not in table.names and not cell.startswith("#")]
-        return read(file, text, any_id, table.names[column] or column, table.separator)[:2]
+    folders = _folders(location, root, suffix)
+    table, folder = _read(location, encoding, folders, image)
+    paths = Strings.of(chain.from_iterable(folder.paths(table)))
+    rows = columns.rows_of_split(table, target, split)
 
-    roots = _roots(location, root, suffix)
-    with reading(location):
-        table, column, folder = read(location, _text(location, encoding), roots, image)
-        paths = Strings.of(chain.from_iterable(folder.paths(table, column)))
-    others = labels.OtherSplits(lambda: splits.siblings(location), read_other_split)
-    targets, names = labels.read_targets(table, column, target, multi_label, classes, others)
-    if (rows := columns.rows_of_split(table, target, split)) is not None:
+    def read_other_split(file: Location) -> Table:
+        with contextlib.suppress(NoImagesError):
+            return _read(file, encoding, _folders(file, root, suffix), image)[0]
+        return _read_without_images(file, encoding, image, like=table)
+
+    def find_splits() -> splits.Splits[Callable[[], Table]]:
+        return splits.siblings(location).deferred(read_other_split)
+
+    targets, names = read_targets(table, target, multi_label, classes, find_splits)
+    if rows is not None:
         paths, targets = Strings.of(paths.take(rows)), Selected(targets, rows)
-
     if folder.location and not folder.location.is_remote:
         return FileList(folder.location.path, paths, targets, names)
-    every = np.arange(len(paths))
-    if folder.location:
-        files = LooseFiles(folder.location.storage, folder.location.path, paths)
-        contents = Contents.of_loose_files(f"{str(folder.location).rstrip('/')}/", files, every)
-    else:
-        urls = paths.texts(every)
-        contents = Contents.of_loose_files(
-            "", LooseFiles(location.storage_for(urls), "", paths), every
-        )
-        contents = dataclasses.replace(contents, names=Strings.of(map(unsigned, urls)))
+    contents = _remote_contents(location, folder.location, paths)
     return Container(location, contents, targets, names, remark="from a list")
 
 
-def _text(location: Location, encoding: str | None) -> str:
+def _read(
+    file: Location,
+    encoding: str | None,
+    folders: Sequence[text_table.Folder],
+    image: str | int | None,
+    separators: str = text_table.SEPARATORS,
+) -> tuple[Table, text_table.Folder]:
+    lines = _lines(file, encoding)
+    with reading(file):
+        if json_lines.detect(lines):
+            return json_lines.read(file, lines, folders, image)
+        return text_table.read(file, lines, folders, image, separators)
+
+
+def _read_without_images(
+    file: Location, encoding: str | None, image: str | int | None, like: Table
+) -> Table:
+    """Reads another split for its labels. The opened split shows what its image names are like."""
+    if is_image(str(next(iter(like.cells(like.image))))):
+        return _read(file, encoding, [is_image], image)[0]
+
+    def is_id(cell: str) -> bool:
+        return cell not in like.names and not cell.startswith(text_table.COMMENTS)
+
+    return _read(file, encoding, [is_id], like.names[like.image] or like.image, like.separator)[0]
+
+
+def _lines(file: Location, encoding: str | None) -> list[str]:
     try:
-        text = location.read().decode(encoding or json.detect_encoding(location.head))
+        text = file.read().decode(encoding or json.detect_encoding(file.head))
     except (UnicodeError, LookupError) as error:
         why = f"{error}; pass encoding= the code page that it was saved in, such as 'cp1252'"
-        raise unreadable(location, why) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").strip("\ufeff\x1a")
+        raise unreadable(file, why) from None
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    return text.strip("\ufeff\x1a").split("\n")
+
+
+def _remote_contents(file: Location, folder: Location | None, paths: Strings) -> Contents:
+    every = np.arange(len(paths))
+    if folder:
+        files = LooseFiles(folder.storage, folder.path, paths)
+        return Contents.of_loose_files(f"{str(folder).rstrip('/')}/", files, every)
+    urls = paths.texts(every)
+    contents = Contents.of_loose_files("", LooseFiles(file.storage_for(urls), "", paths), every)
+    return dataclasses.replace(contents, names=Strings.of(map(unsigned, urls)))
 
 
 @dataclasses.dataclass
@@ -131,7 +159,7 @@ class _Folder:
     location: Location | None
     suffix: str
     leading: str = ""  # "/" for paths that only look absolute, as those of Places365 do
-    _asked: dict[str, Location] = dataclasses.field(default_factory=dict)
+    _answers: dict[str, bool] = dataclasses.field(default_factory=dict)
 
     def __call__(self, cell: str) -> bool:
         """Whether the cell names a file here."""
@@ -139,24 +167,33 @@ class _Folder:
             return not self.location and bool(_is_url(cell))
         if not self.location.is_remote:
             return os.path.isfile(os.path.join(self.location.path, self._path(cell)))
-        file = self._asked.setdefault(cell, self.location / self._path(cell))
         # A cell with a separator in it is most likely a whole row, and is not worth a request.
-        return (is_image(cell) or not re.search(r"[\s,;|]", cell)) and file.is_file
+        if cell not in self._answers and (is_image(cell) or not re.search(r"[\s,;|]", cell)):
+            self._answers[cell] = False
+            with splits.unless_out_of_reach():  # A bucket may answer 403 for a missing file.
+                self._answers[cell] = (self.location / self._path(cell)).is_file
+        return self._answers.get(cell, False)
 
-    def paths(self, table: columns.Table, column: int) -> Iterator[list[str]]:
+    def paths(self, table: Table) -> Iterator[list[str]]:
         """Yields the paths in chunks, since one check of a chunk is far cheaper than many."""
-        cells, first = iter(table.cells(column)), 0
-        while chunk := list(islice(cells, _CHUNK)):
-            chunk = chunk if set(map(type, chunk)) == {str} else list(map(columns.as_text, chunk))
-            if not all(fits := chunk if self.location else list(map(_is_url, chunk))):
-                row = table.row_name(first + list(map(bool, fits)).index(False))
-                what = "file" if self.location else "http, https, s3 or gs URL, as the others do"
-                raise unreadable(table.place, f"{row} names no {what}")
-            text, first = "".join(chunk), first + len(chunk)
+        cells = iter(table.cells(table.image))
+        for first in range(0, table.count, _CHUNK):
+            chunk = list(islice(cells, _CHUNK))
+            if not table.separator and set(map(type, chunk)) != {str}:
+                chunk = list(map(columns.as_text, chunk))
+            self._check(table, first, chunk)
+            text = "".join(chunk)
             if self.leading or not text.isascii() or "\\" in text or "./" in text:
                 yield list(map(self._path, chunk))
             else:
                 yield [cell + self.suffix for cell in chunk] if self.suffix else chunk
+
+    def _check(self, table: Table, first: int, cells: list[str]) -> None:
+        are_names = list(map(bool, cells if self.location else map(_is_url, cells)))
+        if not all(are_names):
+            row = table.row_name(first + are_names.index(False))
+            what = "file" if self.location else "http, https, s3 or gs URL, as the others do"
+            raise unreadable(table.place, f"{row} names no {what}")
 
     def _path(self, cell: str) -> str:
         path = cell.replace("\\", "/").removeprefix("./").lstrip(self.leading) + self.suffix
@@ -164,11 +201,11 @@ class _Folder:
             return path
         # macOS stores an accent apart from its letter, and the files or the list may be from there.
         forms = dict.fromkeys([path, *(unicodedata.normalize(f, path) for f in ("NFC", "NFD"))])
-        found = (f for f in forms if os.path.isfile(os.path.join(folder.path, f)))
+        found = (form for form in forms if os.path.isfile(os.path.join(folder.path, form)))
         return next(found, path) if len(forms) > 1 else path
 
 
-def _roots(location: Location, root: PathLike | None, suffix: str) -> list[_Folder]:
+def _folders(location: Location, root: PathLike | None, suffix: str) -> list[_Folder]:
     """Returns the places in which to look for the images, the likeliest first."""
     beside = location.parent
     folders = [beside, beside / os.path.splitext(location.name)[0], beside / "images"]

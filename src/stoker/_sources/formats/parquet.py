@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from stoker._base.errors import (
 )
 from stoker._base.strings import Strings
 from stoker._base.urls import protocol_of, unsigned
-from stoker._sources import columns, labels, shards
+from stoker._sources import columns, shards
 from stoker._sources.classes import Classes
 from stoker._sources.container import Container
 from stoker._sources.spans import (
@@ -33,6 +34,8 @@ from stoker._sources.spans import (
     how_read,
     make_spans,
 )
+from stoker._sources.splits import Splits
+from stoker._sources.table_targets import read_targets
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
 from stoker._storage.storage import Blob, Stream
@@ -62,14 +65,15 @@ def open(
     allow_missing: bool = False,
 ) -> Parquet:
     files = shards.find_shards(location, _ENDINGS, split, allow_missing)
+
+    def find_splits() -> Splits[Callable[[], columns.Table]]:
+        others = shards.other_splits(location, _ENDINGS, split)
+        return others.deferred(lambda theirs: _table(theirs[0], theirs, image))
+
     # The targets come first, so that a mistake in the options shows before the long scan.
-    table, column = _table(location, files, image)
-    others = labels.OtherSplits(
-        lambda: shards.other_splits(location, _ENDINGS, split),
-        lambda theirs: _table(theirs[0], theirs, image),
-    )
-    targets, names = labels.read_targets(table, column, target, multi_label, classes, others)
-    tables = shards.scan_all(files, partial(_images_table, column=table.names[column]))
+    table = _table(location, files, image)
+    targets, names = read_targets(table, target, multi_label, classes, find_splits)
+    tables = shards.scan_all(files, partial(_images_table, column=table.names[table.image]))
     contents = Contents.joined(list(map(_contents, files, tables)))
     if loose := contents.loose:
         paths = loose.names.texts(range(len(loose.names)))
@@ -148,7 +152,7 @@ def _names(cells: list[dict[str, Any]], spans: Spans, first: int, paths: list[st
     return names
 
 
-def _table(place: Location, files: list[Location], image: str | None) -> tuple[columns.Table, int]:
+def _table(place: Location, files: list[Location], image: str | None) -> columns.Table:
     """Joins the columns of all files into one table, and chooses its image column."""
     schemas = shards.scan_all(files, lambda f: f.table("parquet schema", partial(_schema, f)))
     names, class_names = schemas[0]["names"], schemas[0]["classes"]
@@ -173,7 +177,7 @@ def _table(place: Location, files: list[Location], image: str | None) -> tuple[c
         raise NoImagesError(f"{printable(place)}: expected a column of images; found {found}")
     if (column := columns.image_column(table, image, binary)) not in binary:
         raise ChoiceNeeded(f"{printable(place)}: pass image= one of {table.shown(binary)}")
-    return table, column
+    return dataclasses.replace(table, image=column)
 
 
 def _schema(file: Location, _: Unpacked) -> Table:
