@@ -150,7 +150,7 @@ def test_odd_names(listed):
     assert len(listed("Labels for p.jpg\np.jpg\nq.jpg")) == 2
     assert targets(listed('"a/1,2.jpg",1\n#3.jpg,2')) == [1, 2]
     assert targets(listed("a/1,2.jpg 1\n#3.jpg 2")) == [1, 2]
-    assert targets(listed("a/one.jpg\na/1,2.jpg\nb/two words.JPG")) == [-1] * 3
+    assert targets(listed("a/one.jpg\na/1,2.jpg\nb/two words.JPG", target=[])) == [-1] * 3
 
 
 @pytest.mark.parametrize(("encoding", "name"), [("gbk", "狗"), ("cp1251", "кот"), ("cp1252", "é")])
@@ -182,7 +182,7 @@ def test_a_class_name_with_its_number(listed, header):
 def test_floats_stay_floats(listed):
     floats = batch(listed(column("label", "2.0", "1e1", "3")))
     assert (floats.is_floating_point(), floats.tolist()) == (True, [2, 10, 3])
-    assert targets(listed(column("y", "0,5", "2", separator=";"))) == [0.5, 2.0]
+    assert targets(listed(column("y", "0,5", "2", separator=";"), multi_label=False)) == [0.5, 2]
     assert np.isnan(targets(listed(column("y", "0.5", "NaN")))[1])
     labels = batch(listed(column("label", "1.0", "0.0"), classes=["a", "b"]))
     assert (labels.dtype, labels.tolist()) == (torch.int64, [1, 0])
@@ -246,6 +246,21 @@ def test_multi_hot_rows_with_options(listed):
     assert batch(listed(lines, "x.jsonl", multi_label=True)).tolist() == [[1, 1], [0, 0]]
 
 
+def test_a_pack_keeps_rows_of_floats(listed, tmp_path):
+    content = "path,tags,x,y\np.jpg,a|b,1,\nq.jpg,b,-1,0.1"
+    for name, target in {"hot": "tags", "floats": ["x", "y"]}.items():
+        source = listed(content, target=target, multi_label=True)
+        for _ in ("builds", "compares"):
+            packed = stoker.pack(source, tmp_path / name)
+            assert packed.classes == source.classes
+            torch.testing.assert_close(batch(packed), batch(source), rtol=0, atol=0, equal_nan=True)
+    with pytest.raises(stoker.DataError, match="other classes"):
+        stoker.open(tmp_path / "hot", classes=["b", "a"])
+    changed = listed(content.replace("a|b", "a"), target="tags", multi_label=True)
+    with pytest.raises(FileExistsError):
+        stoker.pack(changed, tmp_path / "hot")
+
+
 def test_several_columns(listed):
     roboflow = "filename, cat, dog\np.jpg, 1, 0\nq.jpg, 1, 1\n"
     assert batch(listed(roboflow, target=["dog", 1])) == [{"dog": n, "cat": 1} for n in (0, 1)]
@@ -301,6 +316,8 @@ def test_what_pandas_writes(listed, form):
 
 def test_ids_are_not_labels(listed):
     assert targets(listed("id,path\n7,p.jpg\n3,q.jpg")) == [-1, -1]
+    assert targets(listed("path,serial,y\np.jpg,1,7\nq.jpg,2,7")) == [7, 7]
+    assert targets(listed("a/one.jpg\na/1,2.jpg")) == [-1, -1]
     assert targets(listed(",path\n0,p.jpg\n1,q.jpg")) == [-1, -1]
     assert targets(listed("id,path\n7,p.jpg\n7,q.jpg", target="id")) == [7, 7]
 
@@ -315,6 +332,11 @@ def test_ids_are_not_labels(listed):
         ("path,label,class\np.jpg,a,b", "target= one of the columns 'label', 'class'"),
         ("id,path\n7,p.jpg\n7,q.jpg", "target= one of the columns 'id'"),
         ("1 p.jpg\n2 q.jpg", "target= one of the columns 0"),
+        (column("y", 1, 2, 3), "target= one of the columns 'y'"),
+        (column("y", 5170, 2291, 877), "target= one of the columns 'y'"),
+        (column("y", "s9", "s2", "s5"), "target= one of the columns 'y'"),
+        ("a/one.jpg\nb/café.jpg", "folders a, b; pass target='folder'"),
+        (column("tags", "1,2", "2", separator=";"), "line 2.*multi_label=False.*decimal comma"),
         (column("y", *range(30)), "target= one of the columns 'y'"),
         ("image,mask\np.jpg,q.jpg\nr.jpg,q.jpg", "target= one of the columns 'mask'"),
         ("in,out\np.jpg,q.jpg", "image= one of 'in', 'out'"),

@@ -444,6 +444,13 @@ def test_a_server_that_stops_heeding_ranges_is_noticed(serve, shard, protocol):
         source.record(0)
 
 
+def test_a_list_opens_where_a_missing_file_is_forbidden(serve, protocol):
+    files = {"/bucket/x.csv": b"path,label\na.jpg,7\n", "/bucket/images/a.jpg": JPEG}
+    server = serve(files)
+    server.hook = lambda request: None if request.path in files else (403, {}, b"")
+    assert pairs(server.open(protocol, "x.csv")) == [(JPEG, 7)]
+
+
 def test_a_part_is_not_taken_for_a_whole_image(serve, tmp_path):
     server = serve({"/a.jpg": JPEG})
     (tmp_path / "x.csv").write_bytes(list_of(f"{server.url}/a.jpg"))

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from stoker._base import limits
-from stoker._base.errors import reading
+from stoker._base.errors import ChoiceNeeded, printable, reading
 from stoker._base.strings import Strings
 from stoker._codecs.wide import checked_value_range
 from stoker._sources.arrays import Arrays, NamedArrays
-from stoker._sources.classes import Classes, with_classes
+from stoker._sources.classes import Classes, as_map, names_of, with_classes
 from stoker._sources.container import Column, Container
 from stoker._sources.lmdb_pages import Value
 from stoker._sources.spans import Contents, make_spans, unframed
-from stoker._sources.targets import JsonColumn
+from stoker._sources.targets import JsonColumn, Vectors
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
 from stoker._storage.storage import Blob
@@ -80,14 +80,19 @@ def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
         raise ValueError("a record is shorter than its image")
     if facts["shape"] and set(columns["sizes"]) != {math.prod(facts["shape"])}:
         raise ValueError(f"its images do not have the shape {facts['shape']}")
-    targets = columns["targets"]
-    are_labels = all(type(target) is int and abs(target) < 1 << 63 for target in targets)
     return {
         "packed": facts,
         "spans": spans,
         "names": Strings.of(columns["names"]),
-        "targets": np.array(targets, np.int64) if are_labels else JsonColumn.strings_of(targets),
+        "targets": _stored_targets(columns["targets"], facts),
     }
+
+
+def _stored_targets(targets: list[Any], facts: dict[str, Any]) -> np.ndarray | Strings:
+    if facts.get("targets_are_rows") is True:
+        return np.array(targets, np.float32).reshape(len(targets), -1)
+    are_labels = all(type(target) is int and abs(target) < 1 << 63 for target in targets)
+    return np.array(targets, np.int64) if are_labels else JsonColumn.strings_of(targets)
 
 
 def _check_facts(facts: dict[str, Any]) -> None:
@@ -107,6 +112,8 @@ def open(location: Location, blob: Blob, table: Table, classes: Classes | None) 
     targets, names = targets_of(table), facts["classes"]
     if isinstance(targets, np.ndarray) and classes is not None:
         targets, names = with_classes(location, targets, names, classes)
+    if isinstance(targets, Vectors) and classes and names_of(as_map(classes)) != names:
+        raise ChoiceNeeded(f"{printable(location)} has other classes; pack with that classes=")
     if facts["shape"]:
         all_targets = targets.take(np.arange(facts["samples"]))
         return NamedArrays(
@@ -122,7 +129,7 @@ def open(location: Location, blob: Blob, table: Table, classes: Classes | None) 
 
 def targets_of(table: Table) -> Column:
     if isinstance(targets := table["targets"], np.ndarray):
-        return targets
+        return Vectors(targets) if targets.ndim == 2 else targets
     return JsonColumn(targets, table["packed"]["targets_stay_whole"])
 
 

@@ -83,7 +83,7 @@ def _record(locations: Locations, slot: int, index: int) -> Record:
 
 
 def _what_differs(ours: _Known, target: Any, span: np.void) -> str | None:
-    if ours.target not in (None, json.dumps(target)):
+    if ours.target not in (None, json.dumps(plain_target(target))):
         return "target"
     is_same = ours.size in (_UNKNOWN, span["size"])
     return None if is_same and ours.checksum in (_UNKNOWN, span["checksum"]) else "image"

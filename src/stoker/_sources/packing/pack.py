@@ -24,7 +24,7 @@ from stoker._sources.formats.synthetic import Synthetic
 from stoker._sources.opening import opened_if_path
 from stoker._sources.packing import comparing
 from stoker._sources.packing.database import Database
-from stoker._sources.packing.samples import Reader, Sample
+from stoker._sources.packing.samples import FloatRow, Reader, Sample
 from stoker._sources.source import Source, is_source, serial
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import SampleList, Stored
@@ -177,6 +177,7 @@ def _origin(source: Stored) -> str:
 def _build(source_set: SourceSet, facts: dict[str, Any], draft: str, path: str) -> None:
     reader = Reader(source_set, as_pixels=facts["shape"] is not None)
     checksums, are_whole, count = [], False, facts["samples"]
+    row_sizes: set[int | None] = set()  # None stands for any target that is not a row.
     title = f"Packing {os.path.basename(path)}"
     with Database(draft, path) as database, progress(title, count) as advance:
         for number, start in enumerate(range(0, count, packed.SAMPLES_IN_A_CHUNK)):
@@ -187,9 +188,13 @@ def _build(source_set: SourceSet, facts: dict[str, Any], draft: str, path: str) 
                 chunk += [sample._replace(value=b"") for sample in samples]
                 advance(len(samples))
             are_whole |= any(stays_whole(sample.target) for sample in chunk)
+            row_sizes |= {len(s.target) if type(s.target) is FloatRow else None for s in chunk}
+            if len(row_sizes) > 1:
+                raise ValueError("if one packed target is an array, all must be, of one length")
             database.put([(packed.chunk_key(number), described := _described(chunk))])
             checksums.append(zlib.crc32(described))
         facts = facts | {"chunks": checksums, "targets_stay_whole": are_whole}
+        facts["targets_are_rows"] = None not in row_sizes
         database.put([(packed.FACTS_KEY, json.dumps(facts).encode())])
 
 

@@ -24,6 +24,10 @@ _THREADS = 16
 _SAMPLES_AT_ONCE = 256
 
 
+class FloatRow(list[float]):
+    """The values of a float32 row, such as a multi-hot target, which is read back as an array."""
+
+
 class Sample(NamedTuple):
     value: bytes
     name: str
@@ -84,6 +88,8 @@ def plain_target(target: Any) -> Any:
     """There is no pickle in a pack, so a target has to be something that JSON can hold."""
     if getattr(target, "shape", None) == ():
         target = target.item()
+    if isinstance(target, np.ndarray) and target.ndim == 1 and target.dtype == np.float32:
+        return FloatRow(target.tolist())
     try:
         json.dumps(target)
     except TypeError as error:
