@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice, permutations
 from typing import Any
 
@@ -53,7 +54,9 @@ class Table:
     def texts(self, column: int) -> list[str]:
         cells = list(self.cells(column))
         kinds = {str} if self.separator else set(map(type, cells))
-        return cells if kinds == {str} else list(map(str if kinds == {int} else as_text, cells))
+        if kinds == {int}:  # Equal numbers share one string, which saves memory.
+            return list(map(cache(str), cells))
+        return cells if kinds == {str} else list(map(as_text, cells))
 
     def named(self, names: Iterable[str]) -> list[int]:
         """Returns the columns that have any of these names, in the order of the names."""

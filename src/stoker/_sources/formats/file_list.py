@@ -189,9 +189,8 @@ class _Folder:
                 yield [cell + self.suffix for cell in chunk] if self.suffix else chunk
 
     def _check(self, table: Table, first: int, cells: list[str]) -> None:
-        are_names = list(map(bool, cells if self.location else map(_is_url, cells)))
-        if not all(are_names):
-            row = table.row_name(first + are_names.index(False))
+        if not all(matches := cells if self.location else list(map(_is_url, cells))):
+            row = table.row_name(first + list(map(bool, matches)).index(False))
             what = "file" if self.location else "http, https, s3 or gs URL, as the others do"
             raise unreadable(table.place, f"{row} names no {what}")
 

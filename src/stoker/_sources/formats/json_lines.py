@@ -11,7 +11,7 @@ from stoker._base.errors import unreadable
 from stoker._sources.columns import Table, image_column
 from stoker._sources.formats.text_table import COMMENTS, Folder, search
 
-_PROBES, _CHUNK = 8, 16384
+_PROBES, _CHUNK = 8, 500
 
 
 def detect(lines: list[str]) -> bool:
@@ -41,9 +41,10 @@ def read(
 
 def _chunks(lines: list[str]) -> Iterator[dict[int, str]]:
     """Yields the filled lines by number, and removes them to make room for their values."""
+    lines.reverse()
     for first in range(1, len(lines) + 1, _CHUNK):
-        numbered = enumerate(lines[:_CHUNK], first)
-        del lines[:_CHUNK]
+        numbered = enumerate(reversed(lines[-_CHUNK:]), first)
+        del lines[-_CHUNK:]
         yield {n: line for n, line in numbered if line.strip() and not line.startswith(COMMENTS)}
 
 

@@ -4,10 +4,10 @@ import contextlib
 import csv
 import re
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, islice
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, compress, count, islice, repeat
+from typing import Any, TypeVar
 
 from stoker._base.errors import NoImagesError, printable, some_of, unreadable
 from stoker._sources import splits
@@ -17,11 +17,14 @@ from stoker._sources.layout import IMAGE_ENDINGS, is_image
 NamesFile = Callable[[str], bool]  # Tells whether a cell names a file in one folder.
 Folder = TypeVar("Folder", bound=NamesFile)
 Rows = Iterator[tuple[int, list[str]]]  # the index of each row's first line, and its cells
+Block = tuple[int, Iterable[int], list[Any]]  # the next line, the samples' lines, and their columns
 
 SEPARATORS = "\t,;|: "  # The space stands for any run of white space.
 COMMENTS = ("#", "//", "%", "```")
 _PATH = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_ENDINGS))}))(?:\s+|$)(.*)", re.I)
-_TOP_ROWS, _PROBES, _CHUNK = 1000, 8, 4096
+_COMMENT_OR_QUOTE = re.compile(rf'\n\s*(?:{"|".join(COMMENTS)}|")')
+_TOP_ROWS, _PROBES = 1000, 8
+_BLOCK = 500  # So few rows at a time do not set off the garbage collector.
 
 
 def read(
@@ -40,7 +43,9 @@ def read(
     column = image_column(Table(place, names), image, found)
     if column not in found:
         raise NoImagesError(f"{printable(place)}: column {image!r} names no file; pass root=")
-    return replace(layout, column=column).table(names, start, found[column]), folder
+    endings = tuple({name[name.rfind(".") :] for name in found[column]})
+    endings = (*endings, *IMAGE_ENDINGS) if all(map(is_image, endings)) else ()
+    return _Body(place, lines, folder, separator, column, names, endings).table(start), folder
 
 
 def some_lines(lines: list[str]) -> list[str]:
@@ -96,12 +101,25 @@ def _cell(cells: list[str], column: int) -> str:
     return cells[column].strip() if column < len(cells) else ""
 
 
+def _csv(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+
 def _cells(line: str, separator: str) -> list[str]:
     """Splits one line as CSV. If its quotes do not pair up, they are text."""
     unpadded = re.sub(rf'" +(?=[{separator}]|$)', '"', line)
     with contextlib.suppress(csv.Error):
-        return next(csv.reader([unpadded], delimiter=separator, skipinitialspace=True, strict=True))
+        return list(next(_csv([unpadded], separator)))
     return line.split(separator)
+
+
+def _split_all(lines: list[str], separator: str) -> list[list[str]]:
+    """Splits lines in the ordinary way. Returns nothing if their quotes do not pair up."""
+    if separator == " " or '"' not in "".join(lines):
+        return list(map(str.split, lines, repeat(None if separator == " " else separator)))
+    with contextlib.suppress(csv.Error):
+        return list(_csv(lines, separator))
+    return []
 
 
 def _words(line: str, column: int, names_file: NamesFile) -> list[str]:
@@ -150,51 +168,21 @@ class _Layout:
                 names = above[line]
         return names, first
 
-    def table(self, names: list[str], start: int, files: set[str]) -> Table:
-        """Collects the samples. Only an unusual row costs a look for its file."""
-        column, width, heading = self.column, len(names), names[self.column]
-        are_bare = not all(map(is_image, files))
-        endings = ("",) if are_bare else tuple({name[name.rfind(".") :] for name in files})
-        # A column is kept as a few long strings, which need a fraction of the memory of its cells.
-        chunks, numbers, rows = list[list[str]](), array("q"), self._rows(start)
-        for first in rows:
-            flat: list[str] = []
-            for line, cells in chain([first], islice(rows, _CHUNK)):
-                name = cells[column].strip() if len(cells) == width else ""
-                is_usual = name and name != heading and name.endswith(endings)
-                if not is_usual or cells[0].startswith(COMMENTS):
-                    cells = self._unusual_row(line + 1, cells, names, are_bare)
-                if cells:
-                    flat += cells
-                    numbers.append(line + 1)
-            if flat:
-                chunks.append(["\0".join(flat[at::width]) for at in range(width)])
-        # Among bare ids, only its missing file tells a last row of totals from a sample.
-        last = chunks[-1][column].rpartition("\0")[2].strip()
-        if are_bare and not re.search(r"\d", last) and not self.names_file(last):
-            raise unreadable(self.place, f"line {numbers[-1]} names no file: {printable(last)}")
-
-        def cells_of(at: int) -> Iterator[str]:
-            return map(str.strip, chain.from_iterable(chunk[at].split("\0") for chunk in chunks))
-
-        return Table(self.place, names, len(numbers), cells_of, column, numbers, self.separator)
-
     def _rows(self, start: int) -> Rows:
         if self.separator != " ":
             return self._csv_rows(start)
-        column, names_file, lines = self.column, self.names_file, islice(self.lines, start, None)
-        return enumerate((_words(line, column, names_file) for line in lines), start)
+        rest = range(start, len(self.lines))
+        return ((at, _words(self.lines[at], self.column, self.names_file)) for at in rest)
 
     def _csv_rows(self, line: int) -> Rows:
         """Reads CSV. A row whose quote is unpaired, or would swallow a sample, is read alone."""
         lines, separator = self.lines, self.separator
         while (start := line) < len(lines):
-            rest = (lines[at] + "\n" for at in range(start, len(lines)))
-            reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+            reader = _csv((lines[at] + "\n" for at in range(start, len(lines))), separator)
             with contextlib.suppress(csv.Error):
                 for cells in reader:
                     end = start + reader.line_num
-                    if end > line + 1 and sum(map(self._is_sample, lines[line:end])) > 1:
+                    if end > line + 1 and sum(map(self._has_a_file, lines[line:end])) > 1:
                         break
                     yield line, cells
                     line = end
@@ -202,7 +190,7 @@ class _Layout:
                 yield line, _cells(lines[line], separator)
                 line += 1
 
-    def _is_sample(self, line: str) -> bool:
+    def _has_a_file(self, line: str) -> bool:
         return self.names_file(_cell(line.split(self.separator), self.column).strip('"'))
 
     def _width(self, samples: list[list[str]]) -> int:
@@ -236,20 +224,77 @@ class _Layout:
             return is_image(name)
         return any(is_number(cell) or cell in chain(*samples) for cell in filter(None, cells))
 
-    def _unusual_row(self, line: int, row: list[str], names: list[str], bare: bool) -> list[str]:
-        """Fits a row to the columns. Returns no cells for a comment, a header or an empty row."""
-        cells, name, width = [cell.strip() for cell in row], _cell(row, self.column), len(names)
-        is_sample = name and ((is_image(name) and not _is_comment(cells)) or self.names_file(name))
-        if not is_sample:
-            if _is_comment(cells) or [*filter(None, cells)] in ([], [*filter(None, names)]):
-                return []
-            if not (bare and name and len(cells) >= width):
-                raise unreadable(self.place, f"line {line} names no file: {some_of(cells)}")
-        if self.separator == " " and self.column < width - 1 < len(cells):
-            cells[width - 1 :] = [" ".join(cells[width - 1 :])]
-        if any(cells[width:]):
-            raise unreadable(self.place, f"line {line} has more cells than others; quote its text")
-        return (cells + [""] * width)[:width]
+
+@dataclass(frozen=True)
+class _Body(_Layout):
+    """The lines below the header, which are samples, comments or empty."""
+
+    names: list[str]
+    endings: tuple[str, ...]  # the usual extensions, or none if names may be bare ids
+
+    def table(self, line: int) -> Table:
+        # A column is kept as a few long strings, which need a fraction of the memory of its cells.
+        chunks, numbers = list[list[str]](), array("q")
+        while line < len(self.lines):
+            line, own_numbers, columns = self._read_at_once(line) or self._read_by_row(line)
+            numbers.extend(own_numbers)
+            if columns:
+                chunks.append(["\0".join(cells) for cells in columns])
+        # Among bare ids, only its missing file tells a last row of totals from a sample.
+        last = chunks[-1][self.column].rpartition("\0")[2].strip()
+        if not (self.endings or re.search(r"\d", last) or self.names_file(last)):
+            raise unreadable(self.place, f"line {numbers[-1]} names no file: {printable(last)}")
+
+        def cells(at: int) -> Iterator[str]:
+            return map(str.strip, chain.from_iterable(chunk[at].split("\0") for chunk in chunks))
+
+        rows = len(numbers)
+        return Table(self.place, self.names, rows, cells, self.column, numbers, self.separator)
+
+    def _read_at_once(self, start: int) -> Block | None:
+        """Does what `_read_by_row` does several times faster, if each line is a plain sample."""
+        lines = self.lines[start : start + _BLOCK]
+        filled = list(filter(None, lines))
+        rows = _split_all(filled, self.separator)
+        if len(rows) != len(filled) or set(map(len, rows)) != {len(self.names)}:
+            return None
+        columns = list(zip(*rows, strict=True))
+        files = list(map(str.strip, columns[self.column]))
+        has_others = "" in files or self.names[self.column] in files
+        if has_others or _COMMENT_OR_QUOTE.search("\n".join(["", *columns[0]])):
+            return None
+        if self.endings and not all(map(str.endswith, files, repeat(self.endings))):
+            return None
+        return start + len(lines), compress(count(start + 1), lines), columns
+
+    def _read_by_row(self, start: int) -> Block:
+        samples, end = {}, len(self.lines)
+        for line, row in self._rows(start):
+            if line >= start + _BLOCK:
+                end = line
+                break
+            if self._is_sample(line + 1, cells := [cell.strip() for cell in row]):
+                samples[line + 1] = self._fitted(line + 1, cells)
+        return end, samples.keys(), list(zip(*samples.values(), strict=True))
+
+    def _is_sample(self, number: int, cells: list[str]) -> bool:
+        """Tells a sample from a comment, a repeated header or an empty row. Raises for the rest."""
+        name = _cell(cells, self.column)
+        if _is_comment(cells) or [*filter(None, cells)] in ([], [*filter(None, self.names)]):
+            return bool(name) and self.names_file(name)
+        is_id = not self.endings and len(cells) >= len(self.names)
+        if name and (is_id or is_image(name) or self.names_file(name)):
+            return True
+        raise unreadable(self.place, f"line {number} names no file: {some_of(cells)}")
+
+    def _fitted(self, number: int, cells: list[str]) -> list[str]:
+        """Returns exactly one cell for each column."""
+        last = len(self.names) - 1
+        if self.separator == " " and self.column < last < len(cells):
+            return [*cells[:last], " ".join(cells[last:])]
+        if any(cells[last + 1 :]):
+            raise unreadable(self.place, f"line {number} has more cells than others; quote them")
+        return (cells + [""] * last)[: last + 1]
 
 
 def _is_comment(cells: list[str]) -> bool:
