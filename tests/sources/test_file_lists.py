@@ -102,7 +102,15 @@ def test_every_spelling_gives_the_same_samples(listed, tmp_path, spelling):
 
 
 @pytest.mark.parametrize(
-    "top", ["", "ImageId,Class\n", "Foto,Art\n", "Export 2024,\n# x\nid,label\n", "0,1\n"]
+    "top",
+    [
+        "",
+        "ImageId,Class\n",
+        "Foto,Art\n",
+        "Export 2024,\n# x\nid,label\n",
+        "0,1\n",
+        "Year,2024\nA,B\n",
+    ],
 )
 def test_bare_ids_keep_their_header_out(listed, tmp_path, top):
     (tmp_path / "0.jpg").unlink()
@@ -133,6 +141,12 @@ def test_no_row_is_dropped(listed, tmp_path, header, names, suffix):
     assert names_of(source, tmp_path) == [name + suffix for name in names]
 
 
+@pytest.mark.parametrize("top", ["V1,V2\n", "Sheet1,\n", "Year,2024\n"])
+def test_a_header_with_digits_is_not_a_bare_id(listed, top):
+    source = listed(top + "1,cat\n2,dog", suffix=".jpg")
+    assert (source.classes, targets(source)) == (["cat", "dog"], [0, 1])
+
+
 def test_a_long_list_keeps_every_row_and_line_number(listed):
     content = column("label", *range(20_000))
     source = listed(content)
@@ -141,12 +155,28 @@ def test_a_long_list_keeps_every_row_and_line_number(listed):
         listed(content + "p.jpg\tunknown")
 
 
+@pytest.mark.parametrize("separator", ",\t ")
+def test_odd_rows_are_read_wherever_they_stand_in_a_long_list(listed, separator):
+    rows = [f"p.jpg{separator}{row % 7}" for row in range(1200)]
+    for at in (499, 500, 501, 1100):
+        for odd in ("", f"#lost.jpg{separator}1", f"path{separator}label"):
+            content = "\n".join([f"path{separator}label", *rows[:at], odd, *rows[at:]])
+            assert listed(content).listing(range(1200))[1] == [row % 7 for row in range(1200)]
+
+
+def test_a_caption_may_span_lines_anywhere_in_a_long_list(listed):
+    captions = ["one\n\ntwo" if row in (498, 700) else str(row) for row in range(1200)]
+    source = listed(column("caption", *(f'"{caption}"' for caption in captions)))
+    assert source.listing(range(len(source)))[1] == captions
+
+
 def test_row_numbers_that_name_files_too_need_a_choice(listed):
     with pytest.raises(stoker.DataError, match="image= one of 'id', 'Foto'"):
         listed("id,Foto,label\n1,p,a\n2,q,a", suffix=".jpg")
 
 
 def test_odd_names(listed):
+    assert listed("lost.jpg sea lion\np.jpg cat\nq.jpg cat").classes == ["cat", "sea lion"]
     assert len(listed("Labels for p.jpg\np.jpg\nq.jpg")) == 2
     assert targets(listed('"a/1,2.jpg",1\n#3.jpg,2')) == [1, 2]
     assert targets(listed("a/1,2.jpg 1\n#3.jpg 2")) == [1, 2]

@@ -53,7 +53,7 @@ class Table:
 
     def texts(self, column: int) -> list[str]:
         cells = list(self.cells(column))
-        kinds = {str} if self.separator else set(map(type, cells))
+        kinds: set[type] = {str} if self.separator else set(map(type, cells))
         if kinds == {int}:  # Equal numbers share one string, which saves memory.
             return list(map(cache(str), cells))
         return cells if kinds == {str} else list(map(as_text, cells))

@@ -9,13 +9,13 @@ from typing import Any
 
 from stoker._base.errors import unreadable
 from stoker._sources.columns import Table, image_column
-from stoker._sources.formats.text_table import COMMENTS, Folder, search
+from stoker._sources.formats.text_table import COMMENTS, Folder, search, some_lines
 
 _PROBES, _CHUNK = 8, 500
 
 
 def detect(lines: list[str]) -> bool:
-    return any(re.match(r'[\s\[]*\{\s*"\w', line) for line in lines[:_PROBES])
+    return any(re.match(r'[\s\[]*\{\s*"\w', line) for line in some_lines(lines)[:_PROBES])
 
 
 def read(
@@ -45,7 +45,11 @@ def _chunks(lines: list[str]) -> Iterator[dict[int, str]]:
     for first in range(1, len(lines) + 1, _CHUNK):
         numbered = enumerate(reversed(lines[-_CHUNK:]), first)
         del lines[-_CHUNK:]
-        yield {n: line for n, line in numbered if line.strip() and not line.startswith(COMMENTS)}
+        yield {n: line for n, line in numbered if line[:1] == "{" or _is_filled(line)}
+
+
+def _is_filled(line: str) -> bool:
+    return bool(line.strip()) and not line.startswith(COMMENTS)
 
 
 def _parse(place: object, lines: dict[int, str]) -> list[dict[str, Any]]:

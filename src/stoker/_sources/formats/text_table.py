@@ -24,7 +24,7 @@ COMMENTS = ("#", "//", "%", "```")
 _PATH = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_ENDINGS))}))(?:\s+|$)(.*)", re.I)
 _COMMENT_OR_QUOTE = re.compile(rf'\n\s*(?:{"|".join(COMMENTS)}|")')
 _TOP_ROWS, _PROBES = 1000, 8
-_BLOCK = 500  # So few rows at a time do not set off the garbage collector.
+_BLOCK, _ROW_END = 500, "\x01"
 
 
 def read(
@@ -83,11 +83,9 @@ def search(
         return result
     last = [cell for rows in readings.values() for row in rows[-1:] for cell in row]
     example = min(filter(is_image, last), key=len, default="".join(last[:1]))
-    raise NoImagesError(
-        f"{printable(place)}: expected a list of images; found no rows whose file exists and may "
-        f"be read (the last has {example!r}); pass root= the folder that the paths start from, or "
-        "suffix= a missing extension"
-    )
+    remedy = "pass root= the folder that the paths start from, or suffix= a missing extension"
+    detail = f" whose file can be reached (the last has {example!r}); {remedy}" if last else ""
+    raise NoImagesError(f"{printable(place)}: expected a list of images; found no rows{detail}")
 
 
 def _possible_names(line: str, separator: str) -> list[str]:
@@ -113,13 +111,19 @@ def _cells(line: str, separator: str) -> list[str]:
     return line.split(separator)
 
 
-def _split_all(lines: list[str], separator: str) -> list[list[str]]:
-    """Splits lines in the ordinary way. Returns nothing if their quotes do not pair up."""
-    if separator == " " or '"' not in "".join(lines):
-        return list(map(str.split, lines, repeat(None if separator == " " else separator)))
-    with contextlib.suppress(csv.Error):
-        return list(_csv(lines, separator))
-    return []
+def _columns(lines: list[str], separator: str, width: int) -> list[list[str]]:
+    """Splits many lines in one call. Returns nothing unless each has `width` cells."""
+    joined = f"{separator}{_ROW_END}{separator}".join([*lines, ""]).removesuffix(separator)
+    try:
+        if separator == " ":
+            cells = joined.split()
+        else:
+            cells = next(_csv([joined], separator)) if '"' in joined else joined.split(separator)
+    except csv.Error:
+        return []
+    if len(cells) != len(lines) * (width + 1) or set(cells[width :: width + 1]) != {_ROW_END}:
+        return []
+    return [cells[at :: width + 1] for at in range(width)]
 
 
 def _words(line: str, column: int, names_file: NamesFile) -> list[str]:
@@ -149,24 +153,26 @@ class _Layout:
     column: int
 
     def header(self) -> tuple[list[str], int]:
-        """Returns a name for each column, empty if it has none, and the first line below them."""
+        """Returns a name for each column, empty if it has none, and the line where samples start.
+
+        The header is the last row above the samples that gives the image column a usual name, or
+        else the last that has a cell for each column.
+        """
         filled = (row for row in self._rows(0) if "".join(row[1]).strip())
         top = {line: [cell.strip() for cell in cells] for line, cells in islice(filled, _TOP_ROWS)}
         first = next((n for n in top if self.names_file(_cell(top[n], self.column))), max(top))
         samples = [top[first], *(top[n] for n in top if n > first and not _is_comment(top[n]))]
         width = self._width(samples)
-        headings = {n: self._as_names(top[n], width, samples) for n in top if n < first}
-        above = {line: names for line, names in headings.items() if names}
-        for line in reversed(above):
-            if normalised(_cell(above[line], self.column)) in IMAGE_COLUMNS:
-                return above[line], line + 1
-        names = [""] * width
-        for line in above:
-            if not _is_comment(top[line]) and len(above[line]) >= width:
-                if len(top[line]) >= width and self._is_like(top[line], samples):
-                    return names, line
-                names = above[line]
-        return names, first
+        above = {n: self._as_names(top[n], width, samples) for n in reversed(top) if n < first}
+        for line, names in above.items():
+            if normalised(_cell(names, self.column)) in IMAGE_COLUMNS:
+                return names, line + 1
+        for line, names in above.items():
+            if self._lacks_only_its_file(top[line], samples):
+                first = line
+            elif len(names) >= width and not _is_comment(top[line]):
+                return names, first
+        return [""] * width, first
 
     def _rows(self, start: int) -> Rows:
         if self.separator != " ":
@@ -199,7 +205,7 @@ class _Layout:
         after = zip(*(cells[self.column + 1 :] for cells in samples), strict=False)
         are_apart = any(all(map(is_number, c)) or all(map(splits.kind_of, c)) for c in after)
         if self.separator != " " or (are_apart and len(widths) == 1):
-            return max(widths)
+            return max(self.column + 1, *widths)
         return min(max(widths), self.column + 2)
 
     def _as_names(self, cells: list[str], width: int, samples: list[list[str]]) -> list[str]:
@@ -213,16 +219,18 @@ class _Layout:
             return ["", *names]
         return names if len(names) == width or set(map(len, samples)) == {len(names)} else []
 
-    def _is_like(self, cells: list[str], samples: list[list[str]]) -> bool:
-        """Whether a row above the first file that exists is a sample whose file is missing."""
-        name, example = cells[self.column], _cell(samples[0], self.column)
-        is_title = not name or (" " in name and " " not in example)
+    def _lacks_only_its_file(self, cells: list[str], samples: list[list[str]]) -> bool:
+        """Whether a row above the first file that exists is like the samples below it."""
+        name, example = _cell(cells, self.column), _cell(samples[0], self.column)
+        is_title = len(cells) < min(2, len(samples[0])) or (" " in name and " " not in example)
         is_numbered_header = cells == [str(at) for at in range(len(cells))]  # as pandas writes
-        if is_title or is_numbered_header:
+        if is_title or is_numbered_header or _is_comment(cells):
             return False
-        if is_image(example):
+        if is_image(example) or " " in name or not name:
             return is_image(name)
-        return any(is_number(cell) or cell in chain(*samples) for cell in filter(None, cells))
+        # Among bare ids, either the id or all other cells have to be like those below.
+        alike = [_has_a_like(samples, at, cell) for at, cell in enumerate(cells)]
+        return alike.pop(self.column) or (bool(alike) and all(alike))
 
 
 @dataclass(frozen=True)
@@ -254,13 +262,11 @@ class _Body(_Layout):
     def _read_at_once(self, start: int) -> Block | None:
         """Does what `_read_by_row` does several times faster, if each line is a plain sample."""
         lines = self.lines[start : start + _BLOCK]
-        filled = list(filter(None, lines))
-        rows = _split_all(filled, self.separator)
-        if len(rows) != len(filled) or set(map(len, rows)) != {len(self.names)}:
+        columns = _columns(list(filter(None, lines)), self.separator, len(self.names))
+        if not columns:
             return None
-        columns = list(zip(*rows, strict=True))
         files = list(map(str.strip, columns[self.column]))
-        has_others = "" in files or self.names[self.column] in files
+        has_others = not all(files) or self.names[self.column] in files
         if has_others or _COMMENT_OR_QUOTE.search("\n".join(["", *columns[0]])):
             return None
         if self.endings and not all(map(str.endswith, files, repeat(self.endings))):
@@ -295,6 +301,12 @@ class _Body(_Layout):
         if any(cells[last + 1 :]):
             raise unreadable(self.place, f"line {number} has more cells than others; quote them")
         return (cells + [""] * last)[: last + 1]
+
+
+def _has_a_like(rows: list[list[str]], column: int, cell: str) -> bool:
+    """Whether a column has a cell that differs from this one only in its numbers."""
+    pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\d+", cell))))
+    return any(pattern.fullmatch(_cell(row, column)) for row in rows)
 
 
 def _is_comment(cells: list[str]) -> bool:
