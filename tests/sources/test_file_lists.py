@@ -23,7 +23,7 @@ BARE = CSV.partition("\n")[2]
 @pytest.fixture
 def listed(tmp_path):
     others = ["a/1,2.jpg", "#3.jpg", "p.jpg", "q.jpg", "r.jpg", "plain", "0.jpg", "1.jpg", "2.jpg"]
-    write_files(tmp_path, dict.fromkeys([*NAMES, *others], JPEG))
+    write_files(tmp_path, dict.fromkeys([*NAMES, *others, "x y.jpg"], JPEG))
 
     def open_list(content, name="list.csv", **options):
         write_files(tmp_path, {name: content if isinstance(content, bytes) else content.encode()})
@@ -176,6 +176,8 @@ def test_row_numbers_that_name_files_too_need_a_choice(listed):
 
 
 def test_odd_names(listed):
+    assert targets(listed("x y 1\np 0\nq 0", suffix=".jpg")) == [1, 0, 0]
+    assert targets(listed("Export 2024\n1 7\n2 7", suffix=".jpg")) == [7, 7]
     assert listed("lost.jpg sea lion\np.jpg cat\nq.jpg cat").classes == ["cat", "sea lion"]
     assert len(listed("Labels for p.jpg\np.jpg\nq.jpg")) == 2
     assert targets(listed('"a/1,2.jpg",1\n#3.jpg,2')) == [1, 2]

@@ -134,7 +134,9 @@ def _words(line: str, column: int, names_file: NamesFile) -> list[str]:
     if len(words) <= column or words[column].lower().endswith(IMAGE_ENDINGS):
         return words
     if not (match := _PATH.fullmatch(line.split(maxsplit=column)[column])):
-        return words
+        bare_id = " ".join(words[column:-1])
+        has_spaces = " " in bare_id and not names_file(words[column]) and names_file(bare_id)
+        return [*words[:column], bare_id, words[-1]] if has_spaces else words
     before, path, after = words[:column], match[1], match[2].split()
     if before and not names_file(path) and names_file(path.split()[-1]):
         *label_words, path = path.split()
@@ -228,6 +230,8 @@ class _Layout:
             return False
         if is_image(example) or " " in name or not name:
             return is_image(name)
+        if re.search(r"\d", example) and not re.search(r"\d", name):
+            return False
         # Among bare ids, either the id or all other cells have to be like those below.
         alike = [_has_a_like(samples, at, cell) for at, cell in enumerate(cells)]
         return alike.pop(self.column) or (bool(alike) and all(alike))
