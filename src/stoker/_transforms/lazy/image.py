@@ -36,7 +36,7 @@ _new = object.__new__
 def image_of(node: Node, info_from: Image.Image | None = None) -> Image.Image:
     """Returns a new lazy image. Its `info` is a copy of another image's, or else empty."""
     image = _new(Image.Image)
-    image.__dict__ = fields = {
+    fields: dict[str, Any] = {
         "_mode": node.mode,
         "_size": node.size,
         "palette": None,
@@ -44,6 +44,7 @@ def image_of(node: Node, info_from: Image.Image | None = None) -> Image.Image:
         "_exif": None,
         "_node": node,
     }
+    image.__dict__ = fields
     if info_from is None:
         fields["info"] = {}
     elif "info" in (others := info_from.__dict__):
@@ -90,7 +91,7 @@ def _snapshot(image: Image.Image, lazy: WorkerState) -> Node | None:
     layout = "RGBX" if core.mode == "RGB" else "L"
     pixels = np.empty((height, width, len(layout)), np.uint8)
     note_taken(lazy, pixels.nbytes)
-    target = Image.core.map_buffer(pixels, image.size, "raw", 0, (layout, 0, 1))
+    target = Image.core.map_buffer(pixels, image.size, "raw", 0, (layout, 0, 1))  # type: ignore[attr-defined]
     target.paste(core, (0, 0, width, height))
     return Node.of_array(lazy, pixels[:, :, :3])
 
@@ -312,7 +313,9 @@ def _read_header(image: Image.Image) -> None:
 
 
 def _core_image(node: Node) -> Any:
-    pixels = packed_pixels(node)
+    pixels = node.pixels  # An image from an array often has them in the right layout.
+    if pixels is None or not pixels.flags.c_contiguous:
+        pixels = packed_pixels(node)
     with Unrecorded():
         return Image.frombytes(node.mode, node.size, pixels.data).im
 

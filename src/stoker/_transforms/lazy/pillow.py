@@ -33,7 +33,7 @@ _Image = Image.Image
 
 
 def is_number(value: Any, limit: float = 1e6) -> bool:
-    return isinstance(value, _NUMBERS) and -limit < value < limit
+    return isinstance(value, _NUMBERS) and -limit < float(value) < limit
 
 
 def _size(size: Any) -> tuple[int, int] | None:
@@ -71,7 +71,7 @@ GREY = adjustment("Grayscale", 0, "RGB")
 
 def copy(image: Image.Image) -> Result:
     node = node_of(image)
-    return node and image_of(node, image)
+    return None if node is None else image_of(node, image)
 
 
 def convert(
@@ -86,7 +86,7 @@ def convert(
         return None
     node = node_of(image)
     if node is None or mode is None or mode == node.mode:
-        return node and image_of(node, image)
+        return None if node is None else image_of(node, image)
     op = GREY if mode == "L" else None  # The core widens a grey image when it has to.
     return derive(node, image, f"convert to {mode}", op, (_Image.convert, mode), mode=mode)
 
@@ -180,7 +180,8 @@ def transpose(image: Image.Image, method: Any) -> Result:
     if node is None:
         return None
     size = node.size if method in (0, 1, 3) else node.size[::-1]
-    return derive(node, image, *TRANSPOSITIONS[method], size)
+    kind, op, replay = TRANSPOSITIONS[method]
+    return derive(node, image, kind, op, replay, size)
 
 
 def _colour(fill: Any, mode: str) -> tuple[int, ...] | None:
@@ -211,7 +212,7 @@ def transform(
     fillcolor: Any = None,
 ) -> Result:
     """Records an affine transform. `rotate` works out its matrix and then comes here."""
-    if not isinstance(method, int) or method != Image.Transform.AFFINE:
+    if not isinstance(method, int) or method != Image.Transform.AFFINE or type(size) is not tuple:
         return None
     if not isinstance(data, _SEQUENCES) or len(data) != 6 or not all(map(is_number, data)):
         return None
@@ -365,22 +366,22 @@ def posterize(image: Image.Image, bits: Any) -> Result:
 
 
 def invert(image: Image.Image) -> Result:
-    node = node_of(image)
-    return node and derive(
-        node, image, "invert", _fixed_adjustment("Invert", 0), (ImageOps.invert,)
-    )
+    node, op = node_of(image), _fixed_adjustment("Invert", 0)
+    return None if node is None else derive(node, image, "invert", op, (ImageOps.invert,))
 
 
 def autocontrast(image: Image.Image, cutoff: Any = 0) -> Result:
     if cutoff:
         return None
     node, op = node_of(image, or_snapshot=True), _fixed_adjustment("AutoContrast", 0)
-    return node and derive(node, image, "autocontrast", op, (ImageOps.autocontrast,))
+    return (
+        None if node is None else derive(node, image, "autocontrast", op, (ImageOps.autocontrast,))
+    )
 
 
 def equalize(image: Image.Image) -> Result:
     node, op = node_of(image, or_snapshot=True), _fixed_adjustment("Equalize", 0)
-    return node and derive(node, image, "equalize", op, (ImageOps.equalize,))
+    return None if node is None else derive(node, image, "equalize", op, (ImageOps.equalize,))
 
 
 def margins_of(border: Any) -> tuple[int, ...] | None:

@@ -6,7 +6,7 @@ the values are torchvision's whatever its arithmetic is.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -55,7 +55,7 @@ def _per_channel(values: Any) -> tuple[float, ...] | None:
 
 def _settings(transform: Any) -> Hashable | None:
     """Returns all that decides what a transform makes of each level, or None if it is not such."""
-    name = library_class(type(transform))
+    name = library_class(transform.__class__)
     if not name or not is_plain(transform):
         return None
     if name in TO_TENSOR or name == "v2.ToPureTensor":
@@ -97,7 +97,7 @@ def _find_form(steps: Steps, mode: str, kind: str) -> Form | None:
     if values.dtype != torch.uint8:
         guess = Normalising()
         for step in steps:
-            if library_class(type(step)).endswith(".Normalize"):
+            if library_class(cast(Hashable, type(step))).endswith(".Normalize"):
                 numbers = (_per_channel(getattr(step, name)) or () for name in ("mean", "std"))
                 guess = Normalising(*((each * 3)[:3] for each in numbers))
         items = values.expand(3, 16, 16).contiguous().view(torch.uint8)
@@ -156,7 +156,7 @@ def _is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
 def to_tensor(original: Callable[[Any], torch.Tensor], pic: Any) -> torch.Tensor | None:
     """Stands in for `to_tensor` or `pil_to_tensor`."""
     node = None if torch._C._is_torch_function_mode_enabled() else node_of(pic, or_snapshot=True)
-    return node and _convert(node, (original,), original)
+    return None if node is None else _convert(node, (original,), original)
 
 
 def convert(node: Node, transforms: Steps) -> tuple[torch.Tensor | None, int]:
@@ -182,7 +182,8 @@ def normalize(
     if image.layout is not torch.strided or image.is_neg() or not image.numel():
         return None
     means, stds = _per_channel(mean), _per_channel(std)
-    channels, height, width = shape = image.shape
+    channels, height, width = image.shape
+    shape = channels, height, width
     if not means or not stds or channels not in (1, 3) or max(len(means), len(stds)) > channels:
         return None
     means, stds = (means * 3)[:channels], (stds * 3)[:channels]
@@ -191,7 +192,7 @@ def normalize(
     channels_last = not image.is_contiguous()
     if channels_last and image.stride() != (1, width * channels, channels):
         return None
-    result = lazy.allocate(tuple(shape), image.dtype, channels_last) if lazy.allocate else None
+    result = lazy.allocate(shape, image.dtype, channels_last) if lazy.allocate else None
     if result is None:
         result = torch.empty_like(image)
     _core.normalize(

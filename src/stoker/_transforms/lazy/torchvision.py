@@ -30,7 +30,7 @@ OVERRIDES = ("forward", "get_params", "make_params", "transform", "_compiled_cal
 
 
 @lru_cache(1024)
-def library_class(cls: type) -> str:
+def library_class(cls: Any) -> str:
     """Returns a name such as "v2.Normalize" for a class that behaves as that one does, or ""."""
     for base in cls.__mro__:
         if base.__module__.startswith("torchvision.transforms."):

@@ -375,7 +375,7 @@ def _meet(lazy: WorkerState, cls: type) -> Any:
 
 def forward(original: Callable[..., Any], transform: Any, image: Any, /) -> Any:
     """Stands in for the `forward` of a transform, or of a base class of transforms."""
-    cls = type(transform)
+    cls: Any = type(transform)
     shortcut = _SHORTCUTS.get(library_class(cls))
     run = start(image) if shortcut and tensors.is_plain(transform) else None
     if shortcut is None or run is None:
@@ -422,7 +422,7 @@ def checked_decision(original: Callable[..., Any], transform: Any, run: Run) -> 
 
     Its transforms are the user's and may run only once, so the two are compared on a marker.
     """
-    cls = type(transform)
+    cls: Any = type(transform)
     if cls not in run.lazy.shortcuts:
         _meet(run.lazy, cls)
     if run.lazy.shortcut_checks.get(cls, 0) <= 0 or type(transform.transforms) not in (list, tuple):
