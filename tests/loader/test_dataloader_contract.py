@@ -1,5 +1,6 @@
 """Calls, attributes and assignments that work on DataLoader."""
 
+import copy
 import inspect
 
 import pytest
@@ -119,3 +120,30 @@ def test_the_transform_can_be_changed_however_it_was_given(photos):
     loader = stoker.recipes.create_loader(ImageFolder(photos), 8, 4, is_training=True)
     loader.dataset.transform = T.CenterCrop(9)
     assert side(loader) == 9
+
+
+def test_a_copy_shares_the_dataset_and_the_sampler_but_no_settings():
+    loader = stoker.Loader([0, 1, 2], 2, sampler=[2, 1, 0])
+    other = copy.copy(loader)
+    other.collate_fn = len
+    assert (other.dataset is loader.dataset, other.sampler is loader.sampler) == (True, True)
+    assert (list(other), loader.epoch, ids(loader)) == ([2, 1], 0, [2, 1, 0])
+
+
+def test_a_subclass_may_keep_its_arguments():
+    class Own(stoker.Loader):
+        def __init__(self, dataset, shuffle):
+            self.shuffle = shuffle
+            super().__init__(dataset, shuffle=shuffle)
+
+    assert Own(range(3), False).shuffle is False
+
+
+def test_a_transform_inside_a_subset_is_never_applied_on_top_of_the_loaders(photos):
+    whole, crop = ImageFolder(photos), T.Compose([T.CenterCrop(6), T.ToTensor()])
+    loader = stoker.Loader(torch.utils.data.Subset(whole, [0]), transform=T.CenterCrop(4))
+    whole.transform = crop
+    assert (loader.transform, next(iter(loader))[0].shape[-1]) == (crop, 6)
+    for each in (loader, stoker.Loader(loader.dataset)):
+        with pytest.raises(ValueError, match="inside a subset"):
+            each.transform = T.CenterCrop(2)

@@ -1,5 +1,6 @@
 """What runs natively, what runs in Python, and that the result is the same either way."""
 
+import functools
 import random
 import re
 
@@ -219,6 +220,14 @@ def test_transform_applies_to_such_a_data_set_too(photos):
 def test_two_transforms_are_refused(photos):
     with pytest.raises(ValueError, match="already has a transform"):
         stoker.Loader(ImageFolder(photos, CROP), transform=CROP)
+
+
+@pytest.mark.parametrize(("owner", "name"), [(T.Resize, "forward"), (T.functional, "resize")])
+def test_a_wrapper_that_has_the_originals_name_is_run(photos, monkeypatch, owner, name):
+    original = getattr(owner, name)
+    wrapper = functools.wraps(original)(lambda *given: original(*given).rotate(180))
+    monkeypatch.setattr(owner, name, wrapper)
+    assert_same_as_dataloader(ImageFolder(photos, T.Compose([T.Resize((9, 9)), T.ToTensor()])))
 
 
 def test_a_method_replaced_on_the_class_is_run(photos, monkeypatch):

@@ -11,8 +11,7 @@ from torch.utils.data import SequentialSampler, default_collate, default_convert
 from stoker._loader import arguments, lightning
 from stoker._loader.iterator import LoaderState
 from stoker._sampling.views import EpochBatchSampler
-from stoker._sources.source import own_transform
-from stoker._sources.subsets import has_own
+from stoker._sources.subsets import applied_by, has_own_inside
 
 _DATALOADERS_PREFETCH_FACTOR = 2
 
@@ -151,16 +150,20 @@ class LoaderAttributes:
     def multiprocessing_context(self, context: BaseContext | str | None) -> None:
         self._change_workers(context=arguments.context(context))
 
+    def _is_the_datasets(self, name: str) -> bool:
+        is_given = getattr(self._state.options, name) is not None
+        return self._state.is_replaced(name) if is_given else has_own_inside(self.dataset, name)
+
     def _transform(self, name: str) -> Any:
-        if has_own(self.dataset, name):
-            return own_transform(self.dataset, name)
+        if self._is_the_datasets(name):
+            return applied_by(self.dataset, name)
         return getattr(self._state.options, name)
 
     def _change_transform(self, name: str, transform: Any) -> None:
-        if has_own(self.dataset, name):
+        if self._is_the_datasets(name):
             raise ValueError(
                 f"the dataset applies its own {name}, and the loader never modifies a dataset; "
-                f"set loader.dataset.{name} instead"
+                f"set loader.dataset.{name} instead, or that of the dataset inside a subset"
             )
         self._state.change(**{name: transform})
 

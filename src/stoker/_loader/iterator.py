@@ -9,6 +9,8 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any, NamedTuple
 
+from torch.utils.data import Subset
+
 from stoker._base import stopwatch
 from stoker._engine.device.transfer import for_any_mode
 from stoker._engine.engine import Engine
@@ -24,7 +26,7 @@ from stoker._sampling.state import Position, Progress
 from stoker._sampling.streams import Carried
 from stoker._sources.fingerprint import Digests, Fingerprint, take_digests, take_fingerprint
 from stoker._sources.source import is_source
-from stoker._sources.subsets import has_own
+from stoker._sources.subsets import has_own_inside
 from stoker._sources.unwrapping import unwrap_dataset
 from stoker._transforms.plan.mixing import plan_mix
 
@@ -53,7 +55,8 @@ class LoaderState:
         self._replaceable = [
             name
             for name in ("transform", "target_transform")
-            if hasattr(dataset, name) or is_source(dataset)
+            if (hasattr(dataset, name) or is_source(dataset) or type(dataset) is Subset)
+            and not has_own_inside(dataset, name)
         ]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -84,7 +87,7 @@ class LoaderState:
     def plan(self) -> ExecutionPlan:
         """Plans anew each time, since the dataset or its transform may have been changed."""
         mix = plan_mix(self.mix, self.mixup_enabled)
-        replaced: Any = {name: None for name in self._replaceable if has_own(self.dataset, name)}
+        replaced: Any = dict.fromkeys(filter(self.is_replaced, self._replaceable))
         output = self.options.output
         if output.batch_size is not None:  # It can be changed through `loader.batch_sampler`.
             output = replace(output, batch_size=self.sampler.options.batch_size)
@@ -93,6 +96,10 @@ class LoaderState:
         check_timeout(plan, self.engine.parallelism(plan))
         self._plan = plan
         return plan
+
+    def is_replaced(self, name: str) -> bool:
+        """Whether the dataset has been given a transform that takes the place of the loader's."""
+        return name in self._replaceable and has_own_inside(self.dataset, name)
 
     def latest_plan(self) -> ExecutionPlan:
         return self._plan or self.plan()

@@ -1,5 +1,6 @@
 """The Loader: checks its arguments, wires the parts together, and saves and loads its state."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from multiprocessing.context import BaseContext
@@ -182,9 +183,19 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
         """Refuses to set an argument that only the constructor reads, as DataLoader does."""
         has_setter = getattr(getattr(type(self), name, None), "fset", None) is not None
         # Either value of in_order holds, since False only permits another order.
-        if name in ARGUMENTS and not has_setter and name != "in_order":
+        is_fixed = name in ARGUMENTS and not has_setter and name != "in_order"
+        if is_fixed and "_state" in vars(self):  # A subclass may keep its own arguments first.
             raise ValueError(f"{name} cannot be set after the Loader is made; make a new one")
         super().__setattr__(name, value)
+
+    def __copy__(self) -> "Loader[_Sample_co]":
+        """Returns a loader of the same objects, with its own settings, position and workers."""
+        state, sampler = self._state, self._index_sampler
+        own = (state, sampler, self._batch_sampler)
+        shared = [value for value in vars(self).values() if not any(value is part for part in own)]
+        shared += [state.dataset, state.options, state.mix, sampler.options]
+        shared += sampler.user_sampler.layers if sampler.user_sampler else []
+        return copy.deepcopy(self, {id(value): value for value in shared})
 
     @property
     def device(self) -> torch.device | None:

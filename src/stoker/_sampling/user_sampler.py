@@ -82,8 +82,8 @@ class UserSampler:
         self.draws_alike: bool | None = None  # on all ranks; None until that has been found out
         self._dataset = dataset
         self._state = state
-        self._layers = list(_layers_of(sampler))
-        self._with_epochs = [layer for layer in self._layers if hasattr(layer, "set_epoch")]
+        self.layers = list(_layers_of(sampler))
+        self._with_epochs = [layer for layer in self.layers if hasattr(layer, "set_epoch")]
         self._epoch_told: int | None = None
         self._epoch_seen: int | None = 0
         self._starts: dict[int, Snapshot] = {}  # by the loader's epoch
@@ -105,14 +105,14 @@ class UserSampler:
     @property
     def ranks(self) -> Ranks | None:
         """The rank and the world size that the sampler holds. It may still not shard."""
-        return next(filter(None, map(_ranks_of, self._layers)), None)
+        return next(filter(None, map(_ranks_of, self.layers)), None)
 
     @property
     def is_known_to_shard(self) -> bool:
         return any(
             isinstance(layer, DistributedSampler)
             or type(layer).__module__.partition(".")[0] in _SHARDING_PACKAGES
-            for layer in self._layers
+            for layer in self.layers
             if _ranks_of(layer)
         )
 
@@ -125,7 +125,7 @@ class UserSampler:
         """Whether it runs none of the user's code. A plain list of indices counts too."""
         return all(
             kind in (list, tuple, range, np.ndarray) or kind.__module__.startswith("torch.")
-            for kind in map(type, self._layers)
+            for kind in map(type, self.layers)
         )
 
     @property
@@ -134,7 +134,7 @@ class UserSampler:
 
     def real_samples(self) -> int | None:
         """If the sampler pads its ranks to one length, returns this rank's unpadded length."""
-        *outer, last = self._layers
+        *outer, last = self.layers
         is_strided = (
             getattr(type(last), "__iter__", None) is DistributedSampler.__iter__
             or full_name(type(last)) == _TIMM_PADDING
@@ -310,12 +310,12 @@ class SamplerOrder:
         return self.sharding.share(position, self._size) is None
 
     def steps(self, seed: int, epoch: int, position: int) -> Iterator[BatchIndices]:
-        is_alone = self.own_ranks == 1  # Otherwise one rank's state has to serve the others too.
-        expected = self.sampler.loaded_checksum(epoch, position) if is_alone else None
+        is_checked = self._is_the_same_on_all_ranks  # One state has to serve all ranks.
+        expected = self.sampler.loaded_checksum(epoch, position) if is_checked else None
         if position and self.sampler.is_resuming and expected is None:
             self._check_repeatable(seed, epoch)
         self.sampler.prepare(epoch, position)
-        checksums = self.sampler.new_checksums(epoch) if is_alone else []
+        checksums = self.sampler.new_checksums(epoch) if is_checked else []
         return self._steps(seed, epoch, position, checksums, expected)
 
     def steps_as_it_stands(self, seed: int, epoch: int) -> Iterator[BatchIndices]:
@@ -401,6 +401,11 @@ class SamplerOrder:
                 checksums.add(items.checksum(items.fill(_COMPARED_ITEMS)))
         if len(checksums) > 1:
             raise RuntimeError(_NOT_REPEATED)
+
+    @property
+    def _is_the_same_on_all_ranks(self) -> bool:
+        is_sharded, group = self.sharding.ranks.size > 1, group_ranks() or Ranks()
+        return self.own_ranks == 1 and (is_sharded or group.size == 1)
 
     @cached_property
     def _size(self) -> int | None:

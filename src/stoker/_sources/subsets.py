@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import Dataset, random_split
+from torch.utils.data import Dataset, Subset, random_split
 
 from stoker._codecs import pillow
 from stoker._sources.opening import opened_if_path
@@ -120,6 +120,19 @@ def has_own(dataset: Any, name: str) -> bool:
     if is_method and makes_own_samples(dataset):
         return False
     return own_transform(dataset, name) is not None
+
+
+def has_own_inside(dataset: Any, name: str) -> bool:
+    """Like `has_own`, but it also looks inside torch's subsets, as from `random_split`."""
+    return has_own(dataset, name) or (
+        type(dataset) is Subset and has_own_inside(dataset.dataset, name)
+    )
+
+
+def applied_by(dataset: Any, name: str) -> Any:
+    """Returns the transform for which `has_own_inside` is true."""
+    own = dataset.transforms if is_wrapped_coco(dataset) else own_transform(dataset, name)
+    return applied_by(dataset.dataset, name) if own is None else own
 
 
 def _sample_of(dataset: Any, index: int) -> Any:

@@ -1,9 +1,15 @@
 """Reads the settings of a step, and refuses those that the core does not reproduce."""
 
 import math
+import operator
+import sys
+from collections.abc import Sequence
+from functools import partial, partialmethod
 from numbers import Integral, Real
 from types import FunctionType
 from typing import Any
+
+from torchvision.transforms import functional, v2
 
 from stoker._transforms.native import Filters, Interval, Size
 from stoker._transforms.plan.plan import NotNative
@@ -16,6 +22,11 @@ WARP_FILTERS = ("nearest", "bilinear", "bicubic")
 _LARGEST = 1e6
 
 _LIBRARIES = ("torchvision.", "timm.")
+_FUNCTIONALS = (functional, v2.functional)
+_OWN_PACKAGES = ("torch", "torchvision", "timm", "stoker")  # Lazy images put in stoker's hooks.
+_MOCKS = "unittest.mock"
+# By class or module: its members when it was last examined, and whether any of them was foreign.
+_examined: dict[Any, tuple[Sequence[Any], bool]] = {}
 
 
 def is_untouched(step: Any) -> bool:
@@ -27,11 +38,26 @@ def is_untouched(step: Any) -> bool:
 
 
 def _is_patched(kind: type) -> bool:
-    """Whether a method from elsewhere has been put on a library's class."""
+    """Whether code from elsewhere has been put on a library's class, or among its functionals."""
     classes = [base for base in kind.__mro__ if base.__module__.startswith(_LIBRARIES)]
-    members = (getattr(m, "__func__", m) for base in classes for m in vars(base).values())
-    functions = (member for member in members if isinstance(member, FunctionType))
-    return any(not str(function.__module__).startswith(_LIBRARIES) for function in functions)
+    return bool(classes) and any(map(_has_foreign_code, (*classes, *_FUNCTIONALS)))
+
+
+def _has_foreign_code(owner: Any) -> bool:
+    members = [*vars(owner).values()]
+    known, answer = _examined.get(owner, ((), False))
+    if len(known) != len(members) or not all(map(operator.is_, known, members)):
+        _examined[owner] = members, (answer := any(map(_is_foreign, members)))
+    return answer
+
+
+def _is_foreign(member: Any) -> bool:
+    """A function is judged by its globals, since `functools.wraps` copies its `__module__`."""
+    function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+    if not isinstance(function, FunctionType):
+        return isinstance(member, partial | partialmethod) or type(member).__module__ == _MOCKS
+    package = str(function.__globals__.get("__name__")).partition(".")[0]
+    return package not in _OWN_PACKAGES and package not in sys.stdlib_module_names
 
 
 def is_plain(step: Any, *kinds: type) -> bool:
