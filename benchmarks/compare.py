@@ -19,6 +19,7 @@ from torchvision.datasets.folder import pil_loader
 from torchvision.transforms import Compose
 
 import stoker
+from stoker._base.host import default_workers
 from stoker._cli.timing import empty_cache, first_epoch_rate, medians, steady_rate
 from stoker._cli.workloads import Samples, Workload
 
@@ -94,7 +95,7 @@ def compare_start(folder: Path, workers: int, rounds: int) -> None:
 def parse_arguments(description: str, rounds: int = 15) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="of class folders")
-    parser.add_argument("--workers", type=int, default=stoker.Loader([]).num_workers)
+    parser.add_argument("--workers", type=int, default=default_workers())
     parser.add_argument("--rounds", type=int, default=rounds)
     return parser.parse_args()
 

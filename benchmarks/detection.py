@@ -16,6 +16,7 @@ from torchvision.ops import box_iou
 from torchvision.transforms import v2
 
 import stoker
+from stoker._base.host import default_workers
 from stoker._cli.timing import empty_cache, medians, steady_rate
 from stoker.detection import MatchAnchors, retinanet_anchors
 
@@ -40,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations")
     parser.add_argument("images")
-    parser.add_argument("--workers", type=int, default=stoker.Loader([]).num_workers)
+    parser.add_argument("--workers", type=int, default=default_workers())
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     options = {"batch_size": BATCH_SIZE, "shuffle": True, "num_workers": arguments.workers}
