@@ -200,7 +200,9 @@ class Program:
             "RandomResizedCrop": lambda: T.RandomResizedCrop(side, ratio=ratio, interpolation=mode),
             "Resize": lambda: T.Resize(one(side, (side, 20), [side]), mode, one(None, None, 80)),
             "CenterCrop": lambda: T.CenterCrop(one(side, (9, side))),
-            "RandomCrop": lambda: T.RandomCrop(side, one(None, 4), True, padding_mode=border),
+            "RandomCrop": lambda: T.RandomCrop(
+                side, one(None, 4), one(False, True), one(0, 0, 9), one("constant", border)
+            ),
             "Pad": lambda: T.Pad(one(2, [1, 3], (4, 0, 1, 2), -1, [50]), one(0, (1, 2, 3)), border),
             "flip": lambda: one(T.RandomHorizontalFlip, T.RandomVerticalFlip)(one(0.5, 1)),
             "ColorJitter": lambda: T.ColorJitter(0.4, one(0, 0.8), 0.4, one(0, 0.1, 0.5)),

@@ -174,6 +174,7 @@ def _v1_hooks() -> Iterator[Hook]:
 
 def _v2_hooks() -> Iterator[Hook]:
     import torch
+    from torchvision import tv_tensors
     from torchvision.transforms import v2
     from torchvision.transforms.v2 import functional
 
@@ -186,6 +187,9 @@ def _v2_hooks() -> Iterator[Hook]:
     yield from _recording(kernels("gaussian_blur"), Image.Image, blur)
     yield from _recording(
         kernels("normalize"), torch.Tensor, tensors.normalize, takes_original=True
+    )
+    yield from _recording(
+        kernels("normalize"), tv_tensors.Image, tensors.normalize_subclass, takes_original=True
     )
     for module in (functional, functional._type_conversion):
         yield from _recording(module, "pil_to_tensor", tensors.to_tensor, takes_original=True)

@@ -392,15 +392,21 @@ def margins_of(border: Any) -> tuple[int, ...] | None:
     return None
 
 
-def padded(
-    image: Image.Image, margins: tuple[int, ...], border: Any, replay: tuple[Any, ...]
-) -> Result:
+def add_padding(node: Node, margins: tuple[int, ...], border: Any, replay: tuple[Any, ...]) -> None:
     left, top, right, bottom = margins
-    size = image.width + left + right, image.height + top + bottom
-    node = node_of(image) if fits(*size) else None
+    node.add(f"{border.mode} padding", ops.Pad(margins, border), replay)
+    node.size = node.size[0] + left + right, node.size[1] + top + bottom
+    node.keeps_info = False
+
+
+def padded(image: Any, margins: tuple[int, ...], border: Any, replay: tuple[Any, ...]) -> Result:
+    left, top, right, bottom = margins
+    is_small = fits(image.width + left + right, image.height + top + bottom)
+    node = node_of(image) if is_small else None
     if node is None:
         return None
-    return derive(node, None, f"{border.mode} padding", ops.Pad(margins, border), replay, size)
+    add_padding(node := node.child(), margins, border, replay)
+    return image_of(node)
 
 
 def expand(image: Image.Image, border: Any = 0, fill: Any = 0) -> Result:

@@ -212,3 +212,13 @@ def normalize(
             return expected
         lazy.checked_kinds.add(original.__module__)
     return result
+
+
+def normalize_subclass(
+    original: Any, image: Any, mean: Any, std: Any, inplace: Any = False
+) -> torch.Tensor | None:
+    """Does the same for a `tv_tensors.Image`, whose kernel wraps the one for plain tensors."""
+    if type(image).__module__ != "torchvision.tv_tensors._image":
+        return None
+    result = normalize(original.__wrapped__, image.as_subclass(torch.Tensor), mean, std, inplace)
+    return None if result is None else result.as_subclass(type(image))

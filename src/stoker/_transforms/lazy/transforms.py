@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch.nn.modules import module as torch_module
 
 from stoker._transforms.lazy import pillow, tensors, torchvision
@@ -24,6 +24,7 @@ from stoker._transforms.lazy.image import fits, node_of, result_of
 from stoker._transforms.lazy.recipe import Node
 from stoker._transforms.lazy.state import WorkerState, thread
 from stoker._transforms.lazy.torchvision import library_class
+from stoker._transforms.native import BLACK_BORDER
 
 _CHECKS = 6
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
@@ -225,33 +226,46 @@ def _resize(transform: Any, run: Run) -> bool:
     return True
 
 
-def _room_to_crop(transform: Any, run: Run) -> tuple[Node, int, int] | None:
-    """Returns the node and how much wider and higher it is than the crop, if that lies inside."""
+def _center_crop(transform: Any, run: Run) -> bool:
     node = run.recording() if _is_pair(transform.size, int) and fits(*transform.size) else None
     if node is None:
-        return None
-    across, down = node.size[0] - transform.size[1], node.size[1] - transform.size[0]
-    return (node, across, down) if across >= 0 and down >= 0 else None
-
-
-def _center_crop(transform: Any, run: Run) -> bool:
-    if (room := _room_to_crop(transform, run)) is None:
         return False
-    node, across, down = room
-    pillow.add_crop(node, round(across / 2), round(down / 2), transform.size[1], transform.size[0])
+    height, width = transform.size
+    across, down = node.size[0] - width, node.size[1] - height
+    if across < 0 or down < 0:
+        return False
+    pillow.add_crop(node, round(across / 2), round(down / 2), width, height)
     return True
 
 
+def _black_margin(transform: Any) -> int | None:
+    """Returns the width of a RandomCrop's padding, if it is black and the same on all sides."""
+    margin = transform.padding
+    if margin is None:
+        return 0
+    if type(margin) is list and len(margin) == 4 and margin.count(margin[0]) == 4:
+        margin = margin[0]
+    # v2 keeps the fill in a second form, which is the one that it uses.
+    fills = transform.fill, getattr(transform, "_fill", {"others": 0})
+    is_black = transform.padding_mode == "constant" and fills == (0, {"others": 0})
+    return margin if is_black and type(margin) is int and 0 < margin < 1000 else None
+
+
 def _random_crop(version: str, transform: Any, run: Run) -> bool:
-    if transform.padding is not None or (room := _room_to_crop(transform, run)) is None:
+    node = run.recording() if _is_pair(transform.size, int) and fits(*transform.size) else None
+    margin = _black_margin(transform)
+    if node is None or margin is None:
         return False
-    node, across, down = room
-    if not across and not down:
+    height, width = transform.size
+    across, down = node.size[0] + 2 * margin - width, node.size[1] + 2 * margin - height
+    if across < 0 or down < 0 or across == down == 0:
         return False
+    if margin:
+        pillow.add_padding(node, (margin,) * 4, BLACK_BORDER, (ImageOps.expand, margin))
     # v1 draws for a side that has no room too.
     top = run.draws.below(down + 1) if down or version == "v1" else 0
     left = run.draws.below(across + 1) if across or version == "v1" else 0
-    pillow.add_crop(node, left, top, transform.size[1], transform.size[0])
+    pillow.add_crop(node, left, top, width, height)
     return True
 
 
