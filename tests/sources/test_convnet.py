@@ -26,7 +26,9 @@ def folder(tmp_path):
 
 
 def test_the_meta_file(folder):
-    batches = stoker.open(folder).batches
+    with pytest.raises(stoker.DataError, match=r"several runs of batches \(1-2, 10\).*batches="):
+        stoker.open(folder)
+    batches = stoker.open(folder, allow_missing=True).batches
     assert (batches.classes, batches.dimensions, batches.dp_type) == (["a", "b", "c"], 192, "cifar")
     assert np.array_equal(batches.mean, np.arange(192).reshape(3, 8, 8))
 
@@ -46,7 +48,9 @@ def test_compressed_batches_and_rows(folder):
     with zipfile.ZipFile(second, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("data", content)
     third.write_bytes(pickle.dumps({"data": w.rows(PIXELS[4:]).astype("f4"), "labels": LABELS[4:]}))
-    assert np.array_equal([record.image for record in records(stoker.open(folder))], PIXELS)
+    assert np.array_equal(
+        [record.image for record in records(stoker.open(folder, batches="1-2,10"))], PIXELS
+    )
 
 
 @pytest.mark.parametrize("in_rows", [False, True])

@@ -1,6 +1,8 @@
 """Folders as real datasets lay them out: with label files, and with images/ or masks/ in them."""
 
 import json
+import pickle
+import zipfile
 
 import pytest
 import writers as w
@@ -71,7 +73,80 @@ LINES = '{"file_name": "p.jpg", "label": "cat"}\n{"file_name": "q.jpg", "label":
     ],
 )
 def test_the_labels_beside_the_images_are_read(tmp_path, images, texts, options):
-    assert named(stoker.open(tree(tmp_path, images, **texts), **options)) == ["cat", "dog"]
+    root = tree(tmp_path, images, **texts)
+    zipped = w.zip_of(root, tmp_path / "data.zip", zipfile.ZIP_DEFLATED)
+    has_list = bool(texts) and "images_txt" not in texts and "source" not in str(texts)
+    for data in [root, zipped, w.tar_of(root, tmp_path / "data.tar")] if has_list else [root]:
+        source = stoker.open(data, **options)
+        assert named(source) == ["cat", "dog"]
+        assert source.record(1).image == JPEG
+
+
+@pytest.mark.parametrize("ending", ["zip", "tar"])
+def test_archives_with_label_files_share_one_class_map(tmp_path, ending):
+    pack = w.zip_of if ending == "zip" else w.tar_of
+    for split, rows in {"train": ROWS, "val": "q.jpg,dog\n"}.items():
+        root = tree(tmp_path / split, "p.jpg q.jpg", metadata_csv="file_name,label\n" + rows)
+        pack(root, tmp_path / f"{split}.{ending}")
+    val = stoker.open(tmp_path / f"val.{ending}")
+    assert (val.classes, targets(val)) == (["cat", "dog"], [1])
+    assert next(iter(stoker.Loader(pickle.loads(pickle.dumps(val)), 1)))[1].tolist() == [1]
+    pack(tree(tmp_path / "test", "dog/q.jpg emu/q.jpg"), tmp_path / f"test.{ending}")
+    with pytest.raises(stoker.DataError, match=r"pass classes=.*metadata\.csv"):
+        stoker.open(tmp_path / f"test.{ending}")
+
+
+def test_a_zipped_coco_export(tmp_path):
+    root = tree(tmp_path, "images/p.jpg", result_json=coco(categories=[(3, "dog")]))
+    source = stoker.open(w.zip_of(root, tmp_path / "x.zip", zipfile.ZIP_DEFLATED))
+    assert (source[0][1]["boxes"].tolist(), box_labels(source)) == ([[1, 2, 4, 6]], [3])
+
+
+def test_a_listed_file_that_the_archive_lacks_is_named(tmp_path):
+    root = tree(tmp_path, "p.jpg", metadata_csv="file_name,label\n" + ROWS)
+    with pytest.raises(stoker.DataError, match=r"x\.zip: it lacks the listed file q\.jpg"):
+        stoker.open(w.zip_of(root, tmp_path / "x.zip"))
+
+
+def test_a_list_beside_archives_of_bare_images_is_named(tmp_path):
+    root = tree(tmp_path, "p.jpg q.jpg")
+    (tmp_path / "all").mkdir()
+    (tmp_path / "all/train.csv").write_text(ROWS)
+    zipped = w.zip_of(root, tmp_path / "all/train.zip")
+    shards = [w.tar_of(root, tmp_path / f"all/images_00{n}.tar") for n in (1, 2)]
+    for data in (zipped, shards, shards[0]):
+        with pytest.raises(stoker.DataError, match=r"train\.csv seems to hold labels"):
+            stoker.open(data)
+        assert set(targets(stoker.open(data, labels="none"))) == {-1}
+
+
+@pytest.mark.parametrize(
+    ("texts", "contradicts"),
+    [
+        ({"train_csv": "id,url,landmark_id\np,x,7\nq,x,9\nr,x,7"}, True),
+        ({"train_txt": "a/p.jpg 0\na/q.jpg 1\nb/r.jpg 0"}, True),
+        ({"labels_csv": "p.jpg,cat\nq.jpg,cat\nr.jpg,dog"}, True),
+        ({"labels_csv": "file,label\np.jpg,a\nq.jpg,a\nr.jpg,b"}, False),
+        ({"train_txt": "a/p.jpg 0\na/q.jpg 0\nb/r.jpg 1"}, False),
+        ({"train_csv": "file,width,height\np.jpg,1,2\nq.jpg,3,4"}, False),
+    ],
+)
+def test_folders_are_no_classes_if_a_list_contradicts_them(tmp_path, texts, contradicts):
+    root = tree(tmp_path, "train/a/p.jpg train/a/q.jpg train/b/r.jpg", **texts)
+    for path, options in ((root, {"split": "train"}), (root / "train", {})):
+        if contradicts:
+            with pytest.raises(stoker.DataError, match="seems to hold labels"):
+                stoker.open(path, **options)
+        labels = "folders" if contradicts else None
+        assert targets(stoker.open(path, labels=labels, **options)) == [0, 0, 1]
+
+
+def test_extensions_choose_the_samples(tmp_path):
+    root = tree(tmp_path, "cat/a.gif cat/b.jpg dog/c.GIF dog/d.JPG")
+    for data in (root, w.zip_of(root, tmp_path / "x.zip"), w.tar_of(root, tmp_path / "x.tar")):
+        assert targets(stoker.open(data)) == [0, 0, 1, 1]
+        source = stoker.open(data, extensions=[".jpg"])
+        assert (targets(source), source.name(1)[-5:]) == ([0, 1], "d.JPG")
 
 
 def test_one_list_for_all_split_folders(tmp_path):
@@ -124,11 +199,7 @@ def test_roboflows_classes_file(tmp_path):
 )
 def test_labels_that_are_not_read_are_named(tmp_path, images, texts, culprit):
     root = tree(tmp_path, images, **texts)
-    needs_reading = culprit in (
-        "attributes.txt",
-        "meta/all.txt",
-    )  # An archive's files are not read.
-    for data in [root] if needs_reading else [root, w.zip_of(root, tmp_path / "x.zip")]:
+    for data in (root, w.zip_of(root, tmp_path / "x.zip")):
         with pytest.raises(
             stoker.DataError, match=f"{culprit} seems to hold labels.*labels='none'"
         ):

@@ -198,6 +198,17 @@ def test_a_pack_is_stale_once_any_file_changes(tmp_path, change):
         stoker.pack(root, tmp_path / "x")
 
 
+def test_a_pack_is_stale_once_older_files_take_the_place_of_its_own(tmp_path):
+    for name, last in {"data": b"1", "other": b"2"}.items():
+        files = {f"a/{i:03}.jpg": JPEG + (last if i == 199 else b"1") for i in range(200)}
+        w.write_files(tmp_path / name, files)
+    stoker.pack(tmp_path / "data", tmp_path / "x")
+    (tmp_path / "data").rename(tmp_path / "old")
+    (tmp_path / "other").rename(tmp_path / "data")
+    with pytest.raises(FileExistsError, match=r"image of .*199.jpg"):
+        stoker.pack(tmp_path / "data", tmp_path / "x")
+
+
 def shard_with(folder, last):
     samples = [{"__key__": str(i), "jpg": JPEG, "txt": str(y)} for i, y in enumerate(last)]
     return w.write_shard(folder / "x.tar", samples)

@@ -115,3 +115,24 @@ def test_a_samples_files_need_not_be_adjacent(tmp_path, mode, field, expected):
     source = stoker.open(w.write_tar(tmp_path / "x", members, mode))
     assert [record.image for record in records(source)] == [JPEG, OTHER]
     assert targets(source) == expected
+
+
+@pytest.mark.parametrize(
+    ("numbers", "others", "lost"),
+    [
+        ((2, 3), {}, "s-001.tar"),
+        ((1, 2), {"s-000_stats.json": b"{}"}, "s-000.tar"),
+        ((0, 1), {"s-002.tar.part": b""}, "s-002.tar"),
+        ((0, 1), {"sizes.json": b'{"s-001.tar": 1, "s-002.tar": 1}'}, "s-002.tar"),
+        ((1, 2), {"s-001_stats.json": b"{}", "sizes.json": b'{"s-002.tar": 1}'}, None),
+        ((2, 3), {"../train/s-001.tar": b""}, None),
+    ],
+)
+def test_a_lost_first_or_last_shard(tmp_path, numbers, others, lost):
+    folder = tars(tmp_path / "val", **{f"s-{number:03}": ["0.jpg"] for number in numbers})
+    w.write_files(folder, others)
+    for path in (folder, folder / "*.tar"):
+        if lost:
+            with pytest.raises(stoker.DataError, match=f"lacks {lost};.*allow_missing=True"):
+                stoker.open(path, labels="none")
+        assert len(stoker.open(path, labels="none", allow_missing=bool(lost))) == 2

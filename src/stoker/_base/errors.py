@@ -53,6 +53,10 @@ class CutOff(DataError, ValueError):
     """A memory-mapped file has been truncated. No one sample is at fault, so none is skipped."""
 
 
+class FileChanged(ValueError):
+    """A file is no longer the one that was opened. No sample is at fault, so none is skipped."""
+
+
 class Refused(ConnectionError):
     """A server has refused a request. No sample is skipped for it, since credentials can expire."""
 
@@ -139,9 +143,9 @@ def causes_of(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def transient_error(error: BaseException | None) -> Exception | None:
-    """The error or cause, if any, for which the machine or network is at fault, not the sample."""
+    """The error or cause, if any, that lies with the machine or the storage, not the sample."""
     for cause in causes_of(error):
-        if isinstance(cause, ConnectionError | TimeoutError | MemoryError):
+        if isinstance(cause, ConnectionError | TimeoutError | MemoryError | FileChanged):
             return cause
         if isinstance(cause, OSError) and cause.errno in _TRANSIENT:
             return cause

@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._base import limits
-from stoker._base.errors import DataError, portable, reading, sample_error, transient_error
+from stoker._base.errors import (
+    DataError,
+    FileChanged,
+    portable,
+    reading,
+    sample_error,
+    transient_error,
+)
 from stoker._base.strings import Rows
 from stoker._base.urls import shown, url_identity
 from stoker._sources.fetching import Fetch, Fetcher
@@ -137,7 +144,7 @@ class _SpanBatch(RecordBatch):
             # If the dataset has gone on to another file, its source has changed.
             latest = reopener.latest
             if isinstance(latest, Container) and not latest.has_file(file.path):
-                raise ValueError(f"{error}, and the dataset has changed since it was opened")
+                raise FileChanged(f"{error}, and the dataset has changed since it was opened")
             reopener.reopen()
             return True
         stamp = local.current_stamp(file.path)

@@ -24,6 +24,11 @@ _CHUNK = 1 << 14
 _SPOT_CHECKS = 1 << 10
 # A subset that is a longer range than this is hashed by its bounds.
 _MAX_EXPANDED_RANGE = 1 << 27
+_WHY = (
+    ". If the files are unchanged, an earlier release may have read them differently; open them "
+    "with the extensions=, classes= or labels= that docs/formats.md gives under 'States and packs "
+    "of earlier releases'. To go on with the data as it is now, use set_epoch"
+)
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,9 @@ class Fingerprint:
     def difference(self, saved: "Fingerprint") -> str | None:
         """Returns why `saved` is not a fingerprint of this data, or None if it is."""
         if saved.size != self.size:
-            return f"it was saved for {saved.size} samples, and this dataset has {self.size}"
+            return f"it was saved for {saved.size} samples, and this dataset has {self.size}{_WHY}"
         if saved.listing and self.listing and saved.listing != self.listing:
-            return "the file names, their order, their labels or the subset taken differ"
+            return "the file names, their order, their labels or the subset taken differ" + _WHY
         # Repairing a damaged file must not invalidate a checkpoint, so one match is enough.
         pairs = [pair for pair in zip(saved.probes, self.probes, strict=False) if None not in pair]
         if len(pairs) > 1 and all(ours != theirs for ours, theirs in pairs):

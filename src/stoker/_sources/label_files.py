@@ -7,16 +7,19 @@ error, so that nobody trains on label -1 while the labels lie beside the images.
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from stoker._base.errors import ChoiceNeeded, printable, reading, some_of
+from stoker._base.strings import Strings
 from stoker._sources import layout, splits
 from stoker._sources.layout import TABLE_ENDINGS, Descent, Layout, Scan, TreeOptions
 from stoker._storage.location import Location
 
 ImageNames = Callable[[str], list[str]]  # from a folder's path to the names of its images
+_Candidates = Callable[[Iterable[str]], Iterator[tuple[str, str]]]
 
 # The options that each exporter's list needs. They are Hugging Face's, Roboflow's and Tiny
 # ImageNet's.
@@ -30,9 +33,19 @@ _LIST_WORDS = {"labels", "label", "annotations", "metadata", "list"}
 _SAYS_LABELS = re.compile(r"label|annot|caption|truth|^metadata\.(csv|jsonl|parquet)$|^_classes")
 # A table with such a column has a row for each box or mask, and not for each image.
 _HAS_SHAPES = re.compile(r"[^\n]*(x_?min|\bx1\b|bbox|encodedpixels)", re.IGNORECASE)
+_LABEL_HEADING = re.compile(
+    r"labels?|class(_?name)?|target|category|(?!image|img|file)\w+_id", re.I
+)
 _PIECE_WORDS = {"part", "shard", "batch", "chunk", "fold"}
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*[\[{]')
 _HEAD_BYTES, _NEIGHBOURS = 1 << 16, 200
+
+
+class Files(NamedTuple):
+    """The way to read a tree's files, and to list its images."""
+
+    root: Location
+    images_in: ImageNames
 
 
 class LabelFile(NamedTuple):
@@ -81,6 +94,12 @@ def _has_labels(head: str) -> bool:
     return any(ending in head.lower() for ending in layout.IMAGE_ENDINGS) and "," in first
 
 
+def _is_usual_list(name: str) -> bool:
+    words = splits.words_of(os.path.splitext(name)[0])
+    is_usual = all(word in _LIST_WORDS or splits.kind_of(word) for word in words)
+    return bool(words) and is_usual and name.lower().endswith(TABLE_ENDINGS)
+
+
 def _named_list(
     root: Location, scan: Scan, images: set[str], descent: Descent, split: str | None
 ) -> LabelFile | None:
@@ -88,9 +107,7 @@ def _named_list(
     found: dict[str, list[Location]] = {}
     for level in descent.outer + descent.inner:
         for name in scan(level).label_files:
-            words = splits.words_of(os.path.splitext(name)[0])
-            is_usual = words and all(word in _LIST_WORDS or splits.kind_of(word) for word in words)
-            if not is_usual or not name.lower().endswith(TABLE_ENDINGS):
+            if not _is_usual_list(name):
                 continue
             file, word = root / posixpath.join(level, name), splits.word_in(name) or ""
             kinds = (None, splits.kind_in(split or ""))
@@ -176,74 +193,168 @@ def check_none_is_ignored(
     descent: Descent,
     found: Layout,
     options: TreeOptions,
-    folder: tuple[Location, ImageNames] | None = None,
+    files: Files | None = None,
 ) -> None:
-    """Raises if labels lie beside images that the layout leaves without real classes.
+    """Raises if labels lie beside the images, unless they say the same as the class folders.
 
-    Args:
-        folder: The root, and a way to list its images. Without it the tree is in an archive, and
-            files are judged by their names alone.
+    Without `files`, as in a tree that joins several archives, files are judged by their names.
     """
     if options.labels is not None or (options.classes and found.classes):
         return
-    are_pieces = all(_PIECE_WORDS.intersection(splits.words_of(name)) for name in found.classes)
-    is_labelled = len(found.classes) > 1 and not are_pieces
     kind = splits.kind_in(descent.inner[0]) if descent.outer else None
+    folders = [path for path, _ in found.folders]
 
-    def is_for_this_split(name: str) -> bool:
-        return kind is None or splits.kind_in(name) in (None, kind)
+    def candidates(levels: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """Yields the folder and the name of each file that could hold this split's labels."""
+        for level in dict.fromkeys(levels):
+            yield from ((level, name) for name in scan(level).label_files if _is_for(kind, name))
+
+    are_pieces = all(_PIECE_WORDS.intersection(splits.words_of(name)) for name in found.classes)
+    if len(found.classes) > 1 and not are_pieces:
+        unread = _contradicting(candidates, descent, found, files)
+    else:
+        unread = _unread(candidates, scan, descent, folders, kind, files)
+    for name in unread:
+        raise layout.unread_labels(place, name)
+
+
+def check_none_beside_shards(place: object, shard: Location, paths: Sequence[Strings]) -> None:
+    """Raises if a list in the folder of some unlabelled shards names the images inside them."""
 
     @cache
     def images() -> set[str]:
-        return {name for path, _ in found.folders for name in folder[1](path)} if folder else set()
+        every = (path for some in paths for path in some.texts(range(len(some))))
+        return {path.rpartition("/")[2] for path in every if layout.is_image(path)}
+
+    for file in _tables_in(shard.parent, splits.kind_in(shard.name)):
+        if _lists_images(file.name, _head(file), images()):
+            raise layout.unread_labels(place, file.name)
+
+
+def _is_for(kind: str | None, name: str) -> bool:
+    """Tells whether a file's name fits a split. A sample submission has no real labels."""
+    fits = kind is None or splits.kind_in(name) in (None, kind)
+    return fits and "submission" not in name.lower()
+
+
+def _contradicting(
+    candidates: _Candidates, descent: Descent, found: Layout, files: Files | None
+) -> Iterator[str]:
+    """Yields the files that give the images other labels than their class folders do."""
+    for level, name in candidates(path for path, _ in found.folders):
+        if layout.is_export(name):
+            yield posixpath.join(level, name)
+    if files is None:
+        yield from (name for _, name in candidates(descent.inner) if layout.is_export(name))
+        return
+
+    @cache
+    def classes_of() -> dict[str, set[str]]:
+        """Maps an image's name, with and without its extension, to the classes that have it."""
+        classes = defaultdict(set)
+        for path, label in found.folders:
+            for image in files.images_in(path):
+                for key in (image, image.rpartition(".")[0]):
+                    classes[key].add(found.classes[label])
+        return classes
+
+    paths = [posixpath.join(*each) for each in candidates(descent.outer + descent.inner)]
+    tables = {path: files.root / path for path in paths if _is_usual_list(posixpath.basename(path))}
+    if not descent.outer and (kind := splits.kind_in(files.root.name)):
+        beside = _tables_in(files.root.parent, kind)
+        tables |= {f"../{file.name}": file for file in beside if _is_usual_list(file.name)}
+    for path, file in tables.items():
+        is_named_so = file.name.lower().startswith("labels.")
+        if _contradicts_folders(_head(file), classes_of, is_named_so):
+            yield path
+
+
+def _contradicts_folders(
+    head: str, classes_of: Callable[[], dict[str, set[str]]], needs_names: bool
+) -> bool:
+    """Tells whether a list gives several labels to the images of one class folder.
+
+    With `needs_names`, a list whose labels are not the names of the folders contradicts them too.
+    """
+    rows = [_cells(line) for line in head.splitlines()[: -1 if len(head) == _HEAD_BYTES else None]]
+    if not (rows := [cells for cells in rows if len(cells) > 1]):
+        return False
+    named = [at for at, name in enumerate(rows[0]) if _LABEL_HEADING.fullmatch(name)]
+    if not (named or needs_names or len(rows[-1]) == 2):
+        return False
+    labels: defaultdict[tuple[int, str], set[str]] = defaultdict(set)  # by column and class
+    for cells in rows:
+        paths = [re.split(r"[/\\]", cell) for cell in cells]
+        for at, (*above, name) in enumerate(paths):
+            classes = classes_of().get(name, set())
+            classes = classes.intersection(above) or classes
+            if len(classes) == 1 and (layout.is_image(name) or not name.isdigit()):
+                for column in set(named or range(len(cells))) & set(range(len(cells))) - {at}:
+                    labels[column, min(classes)].add(cells[column])
+                break
+    columns = {column for column, _ in labels}
+    wrong = {
+        column
+        for (column, name), values in labels.items()
+        if (values != {name} if needs_names else len(values) > 1)
+    }
+    return bool(columns) and wrong == columns
+
+
+def _cells(line: str) -> list[str]:
+    cells = re.split(r"[,;\t|]", line) if re.search(r"[,;\t|]", line) else line.rsplit(maxsplit=1)
+    return [cell.strip().strip('"') for cell in cells]
+
+
+def _unread(
+    candidates: _Candidates,
+    scan: Scan,
+    descent: Descent,
+    folders: list[str],
+    kind: str | None,
+    files: Files | None,
+) -> Iterator[str]:
+    """Yields the files and folders that may hold labels for images that have no classes."""
+    levels = descent.outer + descent.inner
+
+    @cache
+    def images() -> set[str]:
+        return {name for path in folders for name in files.images_in(path)} if files else set()
 
     def lists_images(file: Location) -> bool:
         return _lists_images(file.name, _head(file), images())
 
-    def holds_labels(level: str, name: str) -> bool:
-        lower, is_above = name.lower(), level in descent.outer
-        if is_labelled and (folder is None or level not in descent.inner):
-            return layout.is_export(name)
-        if folder is None:
-            return bool(_SAYS_LABELS.search(lower)) or lower.endswith(TABLE_ENDINGS[:3])
-        file = folder[0] / posixpath.join(level, name)
-        if is_labelled:
-            return lower.startswith("labels.") and lists_images(file)
-        return (not is_above and bool(_SAYS_LABELS.search(lower))) or lists_images(file)
-
-    levels = descent.inner if is_labelled else descent.outer + descent.inner
-    for level in dict.fromkeys([*levels, *(path for path, _ in found.folders)]):
-        for name in filter(is_for_this_split, scan(level).label_files):
-            if "submission" not in name.lower() and holds_labels(level, name):
-                raise layout.unread_labels(place, posixpath.join(level, name))
-    if is_labelled:
-        return
+    for level, name in candidates([*levels, *folders]):
+        path, says_so = posixpath.join(level, name), _SAYS_LABELS.search(name.lower())
+        if files is None:
+            if says_so or _is_usual_list(name) or name.lower().endswith(TABLE_ENDINGS[:3]):
+                yield path
+        elif (says_so and level not in descent.outer) or lists_images(files.root / path):
+            yield path
     for level in levels:
         for name in filter(layout.holds_annotations, scan(level).folders):
-            if is_for_this_split(name):
-                raise layout.unread_labels(place, posixpath.join(level, name, ""))
-    for path in _files_in_side_folders(scan, descent.inner) if folder else ():
-        if (
-            folder
-            and is_for_this_split(posixpath.basename(path))
-            and lists_images(folder[0] / path)
-        ):
-            raise layout.unread_labels(place, path)
-    for path, _ in found.folders:
-        if scan(path).sidecar:
-            raise layout.unread_labels(place, posixpath.join(path, scan(path).sidecar))
-    if folder and _has_yolo_labels(folder[0]):
-        raise layout.unread_labels(place, "the folder labels/")
-    for file in _files_beside(folder[0]) if folder and not descent.outer else ():
+            if _is_for(kind, name):
+                yield posixpath.join(level, name, "")
+    yield from (posixpath.join(path, scan(path).sidecar) for path in folders if scan(path).sidecar)
+    if files is None:
+        return
+    for path in _files_in_side_folders(scan, descent.inner):
+        if _is_for(kind, posixpath.basename(path)) and lists_images(files.root / path):
+            yield path
+    if _has_yolo_labels(files.root):
+        yield "the folder labels/"
+    for file in () if descent.outer else _files_beside(files.root):
         if lists_images(file):
-            raise layout.unread_labels(place, f"../{file.name}")
+            yield f"../{file.name}"
 
 
 def _has_yolo_labels(root: Location) -> bool:
     """YOLO puts `labels` beside `images`, with the split's folder above or below both."""
     images = root.parent if splits.word_in(root.name) and root.parent.name == "images" else root
     labels = images.parent / "labels" if images is root else images.parent / "labels" / root.name
-    return layout.holds_images(images.name) and not root.is_remote and labels.is_folder
+    with splits.unless_out_of_reach():
+        return layout.holds_images(images.name) and labels.is_folder
+    return False
 
 
 def _files_in_side_folders(scan: Scan, levels: list[str]) -> Iterator[str]:
@@ -254,18 +365,27 @@ def _files_in_side_folders(scan: Scan, levels: list[str]) -> Iterator[str]:
 
 
 def _files_beside(root: Location) -> Iterator[Location]:
-    """Yields the lists beside a local folder, such as Kaggle's `train.csv` beside `train/`."""
-    kind = splits.kind_in(root.name)
-    is_part_of_a_dataset = kind is not None or layout.holds_images(root.name)
-    if root.is_remote or not is_part_of_a_dataset or not os.access(root.parent.path, os.R_OK):
-        return
-    for file in root.parent.children(_NEIGHBOURS):
-        is_list = (
-            file.name.lower().endswith(TABLE_ENDINGS) and "submission" not in file.name.lower()
-        )
-        is_ours = kind is None or splits.kind_in(file.name) in (None, kind)
-        if is_list and is_ours and file.is_file and os.access(file.path, os.R_OK):
+    """Yields the lists beside a folder, such as Kaggle's `train.csv` beside `train/`."""
+    kind, stem = splits.kind_in(root.name), root.name.partition(".")[0]
+    is_part_of_a_dataset = kind is not None or layout.holds_images(stem)
+    for file in _tables_in(root.parent, kind):
+        if is_part_of_a_dataset or _SAYS_LABELS.search(file.name.lower()):
             yield file
+
+
+def _tables_in(folder: Location, kind: str | None) -> list[Location]:
+    """Returns the readable lists of one split, in a folder that the user did not name."""
+    with splits.unless_out_of_reach():
+        names = [child.name for child in folder.children(_NEIGHBOURS)]
+        tables = [n for n in names if n.lower().endswith(TABLE_ENDINGS) and _is_for(kind, n)]
+        return [file for name in tables[:_NEIGHBOURS] if _is_readable(file := folder / name)]
+    return []
+
+
+def _is_readable(file: Location) -> bool:
+    with splits.unless_out_of_reach():
+        return bool(file.head)
+    return False
 
 
 def _lists_images(name: str, head: str, images: set[str]) -> bool:

@@ -7,7 +7,7 @@ Both see the tree only through a `Scan`.
 import os
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -38,6 +38,7 @@ _ANNOTATION_FOLDERS = {
 
 Numbered = bool | Literal["natural"] | None
 LabelSource = Literal["folders", "none"] | None
+Extensions = Sequence[str] | None
 
 
 class Directory(NamedTuple):
@@ -66,17 +67,26 @@ class TreeOptions:
     classes: Classes | None = None
     numbered: Numbered = None
     labels: LabelSource = None
+    extensions: Extensions = None
 
     def __post_init__(self) -> None:
         if self.numbered not in (None, True, False, "natural"):
             raise ValueError(f"numbered must be True, False or 'natural', not {self.numbered!r}")
         if self.labels not in (None, "folders", "none"):
             raise ValueError(f"labels must be 'folders' or 'none', not {self.labels!r}")
+        if self.extensions is not None and not {*self.extensions} <= {*IMAGE_ENDINGS}:
+            known = ", ".join(IMAGE_ENDINGS)
+            raise ValueError(f"extensions must list some of {known}, not {self.extensions!r}")
+
+    def is_wanted(self, image: str) -> bool:
+        return self.extensions is None or image.lower().endswith(tuple(self.extensions))
 
     def is_class(self, name: str) -> bool:
         return self.classes is not None and name in self.classes
 
     def check_no_folders_needed(self, place: object) -> None:
+        if self.extensions is not None:
+            raise ChoiceNeeded(f"{printable(place)} names its images, so it takes no extensions=")
         if self.numbered in (True, False) or self.labels == "folders":
             option = "numbered=" if self.labels != "folders" else "labels='folders'"
             raise ChoiceNeeded(f"{printable(place)} has no class folders for {option} to apply to")
@@ -345,7 +355,7 @@ def _check_nested_annotation_folders(
 
 def _check_loose_images(place: str, here: Directory, inside: int, options: TreeOptions) -> None:
     """Images beside the class folders have no class, so they are no samples, as in ImageFolder."""
-    if here.images > inside and options.labels is None and options.classes is None:
+    if here.images >= max(inside, 2) and options.labels is None and options.classes is None:
         raise ChoiceNeeded(
             f"{printable(place)} has {here.images:,} images of its own, and {inside:,} in the "
             f"folders {some_of(here.folders)}; pass labels='none' to read them all without labels, "

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,11 @@ class Names(NamedTuple):
 
     text: NDArray[np.uint8]
     ends: NDArray[np.uint32]  # of each name in the text, where a zero follows it
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "Names":
+        text = np.frombuffer(os.fsencode("\0".join([*names, ""])), np.uint8)
+        return cls(text, np.flatnonzero(text == 0).astype(np.uint32))
 
     def at(self, row: int) -> bytes:
         start = self.ends.item(row - 1) + 1 if row else 0
@@ -93,11 +99,10 @@ class Lister:
         directory, images = sort_out(folders, files)
         # What a link leads to can become a folder, or stop being one, without a trace here.
         lasting = lasting and set(links) <= set(images)
-        text = np.frombuffer(os.fsencode("\0".join([*images, ""])), np.uint8)
         return _Listed(
             version_of(status) if lasting else "",
             directory._replace(identity=_identity(status)),
-            Names(text, np.flatnonzero(text == 0).astype(np.uint32)),
+            Names.of(images),
         )
 
     def _is_trusted(self, status: os.stat_result) -> bool:

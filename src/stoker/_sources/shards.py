@@ -6,8 +6,9 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from stoker._base import limits
 from stoker._base.errors import (
@@ -25,7 +26,7 @@ from stoker._sources.layout import is_image
 from stoker._sources.splits import Splits
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
-from stoker._storage.patterns import natural_order
+from stoker._storage.patterns import is_glob, natural_order
 
 Endings = tuple[str, ...]
 _Listed = list[tuple[str, Location]]  # each file with its path from the dataset's folder
@@ -37,6 +38,11 @@ _LOCAL_THREADS, _REMOTE_THREADS = 4, 16
 _COUNTED = re.compile(r"(?P<start>.*?)(?P<number>\d+)(?P<of>[-_.]?of[-_.]?)(?P<count>\d+)[^/]*")
 _HASH = re.compile(r"(?<![^\W_])(?=\d*[a-f])[0-9a-f]{8,}(-[0-9a-f]{4,})*(?![^\W_])")
 _GROUP = re.compile(r"(.*?[^\W\d_]\d*)[-_.]\d+(?![^\W_])")
+# timm, open_clip, wids and checksum tools list the shards in these.
+_MANIFEST = re.compile(
+    r"_?info\.json|sizes\.json|(\w*index|manifest)\.json|(md5|sha\d+)sums?(\.txt)?", re.I
+)
+_MAX_MANIFEST = 16 << 20
 _NUMBER = re.compile(r"([0-9]+)")
 
 
@@ -195,11 +201,59 @@ def check_series(location: Location, files: Sequence[Location], allow_missing: b
     missing = first_few(itertools.chain(_missing_counted(location, paths), _gaps(paths)))
     if missing and location.members and not allow_missing:
         missing = _not_there(files, missing)
+    if not (missing or allow_missing) and (location.members is None or is_glob(location.path)):
+        missing = _missing_at_the_ends(files)
     if missing and not allow_missing:
         raise ChoiceNeeded(
             f"{printable(location)} lacks {some_of(map(posixpath.basename, missing))}; restore "
             "the missing shards, or pass allow_missing=True to read only those that are there"
         )
+
+
+def _missing_at_the_ends(files: Sequence[Location]) -> list[str]:
+    """Finds a lost first or last shard of a series that states no count.
+
+    One is lost if it has left a trace, such as its index or its name in a manifest; or if a
+    series with leading zeros starts above 1, and no other split has the number before that.
+    """
+    by_path, missing = {str(file): file for file in files}, []
+    for name_of, numbers in _series(list(by_path)):
+        low, high = min(numbers), max(numbers)
+        first, last = by_path.get(name_of(low)), by_path.get(name_of(high))
+        if not (first and last and first.parent.path == last.parent.path) or _step(numbers) > 1:
+            continue
+        folder = first.parent
+        names = [child.name for child in folder.children()]
+        ends = [posixpath.basename(name_of(n)) for n in (low - 1, high + 1) if n >= 0]
+        ends = [name for name in ends if name not in names]
+        missing += [name for name in ends if _has_trace(name, folder, names)]
+        before = posixpath.basename(name_of(low - 1))
+        starts_late = low > 1 and _is_padded(_NUMBER.findall(before))
+        if starts_late and before in ends and before not in missing:
+            every = [*names, *_names_in_other_splits(folder)]
+            if not any(str(low - 1) in map(_unpadded, _NUMBER.findall(name)) for name in every):
+                missing.append(before)
+    return missing
+
+
+def _has_trace(shard: str, folder: Location, names: list[str]) -> bool:
+    """Tells whether `x-9.tar` has left a file like `x-9_stats.json`, or is named in a manifest."""
+    stem = re.compile(re.escape(re.sub(r"\.[A-Za-z][^/]*$", "", shard)) + r"[._-]")
+    if any(map(stem.match, names)):
+        return True
+    manifests = [folder / name for name in names if _MANIFEST.fullmatch(name)]
+    listed = re.compile(rb"(?<![\w.-])" + re.escape(os.fsencode(shard)))
+    small = (file for file in manifests if file.is_file and file.blob.size <= _MAX_MANIFEST)
+    return any(listed.search(file.read()) for file in small)
+
+
+def _names_in_other_splits(folder: Location) -> list[str]:
+    others = splits.siblings(folder).others.values()
+    return [child.name for other in others for child in other.children()]
+
+
+def _unpadded(number: str) -> str:
+    return str(int(number))
 
 
 def _check_one_group(place: Location, names: list[str]) -> None:
@@ -233,6 +287,19 @@ def _missing_counted(place: Location, paths: list[str]) -> Iterator[str]:
 
 def _gaps(paths: list[str]) -> Iterator[str]:
     """Yields the names that are absent between the lowest and the highest of numbered files."""
+    for name_of, numbers in _series(paths):
+        for number in range(min(numbers), max(numbers), _step(numbers)):
+            if number not in numbers:
+                yield name_of(number)
+
+
+def _step(numbers: Collection[int]) -> int:
+    step = math.gcd(*numbers)  # Some tools name a shard for its first sample: 0, 1000, 2000.
+    return step if step >= 100 else 1
+
+
+def _series(paths: list[str]) -> Iterator[tuple[Callable[[int], str], set[int]]]:
+    """Yields each series of files that states no count: how it names a shard, and its numbers."""
     by_form = defaultdict(set)
     for path in itertools.filterfalse(_COUNTED.fullmatch, paths):
         folder, name = posixpath.split(path)
@@ -249,21 +316,25 @@ def _gaps(paths: list[str]) -> Iterator[str]:
             is_whole = counts[at] == len(alike)
             series[() if is_whole else parts[:at]].append(parts)
         for members in series.values():
-            first = min(members)
-            for number in _absent([parts[at] for parts in members]):
-                yield "".join([*first[:at], number, *first[at + 1 :]])
+            numbers = [parts[at] for parts in members]
+            if _count_shards(numbers):
+                name_of = partial(_numbered, min(members), at, min(map(len, numbers)))
+                yield name_of, set(map(int, numbers))
 
 
-def _absent(numbers: list[str]) -> Iterator[str]:
-    present, width = set(map(int, numbers)), min(map(len, numbers))
+def _numbered(parts: tuple[str, ...], at: int, width: int, number: int) -> str:
+    return "".join([*parts[:at], f"{number:0{width}}", *parts[at + 1 :]])
+
+
+def _is_padded(numbers: list[str]) -> bool:
+    return any(number.startswith("0") for number in numbers)
+
+
+def _count_shards(numbers: list[str]) -> bool:
+    """Tells the numbers of shards from dates, sizes and ids."""
+    present = set(map(int, numbers))
     low, high = min(present), max(present)
-    is_padded = any(number.startswith("0") for number in numbers)
-    if not (is_padded or low <= 1 or (low < 1000 and high - low < 2 * len(present))):
-        return  # They are dates, sizes or ids.
-    step = math.gcd(*present)  # Some tools name a shard for its first sample: 0, 1000, 2000.
-    for number in range(low, high, step if step >= 100 else 1):
-        if number not in present:
-            yield f"{number:0{width}}"
+    return _is_padded(numbers) or low <= 1 or (low < 1000 and high - low < 2 * len(present))
 
 
 def _not_there(files: Sequence[Location], missing: list[str]) -> list[str]:

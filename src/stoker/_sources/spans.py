@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,6 +67,13 @@ class LooseFiles:
         return [Blob(self.storage, *each) for each in zip(paths, sizes, versions, strict=True)]
 
 
+@runtime_checkable
+class _HasMembers(Protocol):
+    """A storage whose files are parts of an archive, where the core can read them."""
+
+    def contents_of(self, files: LooseFiles, rows: Any) -> "Contents": ...
+
+
 @dataclass(frozen=True)
 class Contents:
     """The samples of a container, and the files that they are in.
@@ -87,6 +94,8 @@ class Contents:
 
     @classmethod
     def of_loose_files(cls, prefix: str, files: LooseFiles, rows: Any) -> "Contents":
+        if isinstance(files.storage, _HasMembers):
+            return files.storage.contents_of(files, rows)
         # The listed size is no length, since an object may be stored compressed.
         lengths = np.full(len(rows), WHOLE_FILE)
         spans = make_spans(np.zeros(len(rows)), lengths, file=-1 - rows, name=rows)

@@ -2,7 +2,8 @@
 
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker._base import limits
+from stoker._base.errors import printable, unreadable
 from stoker._sources import label_files, layout, splits
 from stoker._sources.classes import Labels, shared
 from stoker._sources.layout import Directory, Layout, Scan, TreeOptions, sort_out
@@ -26,6 +28,13 @@ class Chosen(NamedTuple):
     rows: NDArray[np.int64]  # in the list of paths
     labels: Labels
     layout: Layout
+
+    def wanted(self, options: TreeOptions, paths_of: Callable[[Any], Iterable[str]]) -> "Chosen":
+        """Keeps the samples that `extensions=` allows. `paths_of` gives the paths of some rows."""
+        if options.extensions is None:
+            return self
+        kept = np.flatnonzero(list(map(options.is_wanted, paths_of(self.rows))))
+        return Chosen(self.rows[kept], self.labels[kept], self.layout)
 
 
 class Branch(NamedTuple):
@@ -105,7 +114,13 @@ def _joined(parts: list[Directory]) -> Directory:
     )
 
 
-def choose(place: object, tree: Table, options: TreeOptions, other_trees: OtherTrees) -> Chosen:
+def choose(
+    place: object,
+    tree: Table,
+    options: TreeOptions,
+    other_trees: OtherTrees,
+    files: label_files.Files | None = None,
+) -> Chosen:
     """Returns the samples of an archive's tree, labelled under the class map of all splits."""
     scan = scanner(tree)
 
@@ -128,12 +143,12 @@ def choose(place: object, tree: Table, options: TreeOptions, other_trees: OtherT
         if not descent.outer:
             return in_other_archives()
         found = layout.split_folders(scan, descent)
-        read = partial(layout.classes_of_split, scan=scan, options=options)
+        read = partial(_classes_of_split, scan=scan, options=options)
         return Splits(found.own, {n: partial(read, n, start=p) for n, p in found.others.items()})
 
     descent = layout.descend(str(place), scan, options, is_wrapper=is_wrapper)
     found = layout.lay_out(str(place), scan, descent, options, other_splits)
-    label_files.check_none_is_ignored(place, scan, descent, found, options)
+    label_files.check_none_is_ignored(place, scan, descent, found, options, files)
     return samples_of(tree, found)
 
 
@@ -147,4 +162,20 @@ def _classes_in(split: str, read: Callable[[], Table | None], options: TreeOptio
     if (tree := read()) is None:
         return []
     scan = scanner(tree)
-    return layout.classes_of_split(split, scan, options, is_wrapper=lambda p: bool(scan(p).folders))
+    return _classes_of_split(split, scan, options, is_wrapper=lambda p: bool(scan(p).folders))
+
+
+def _classes_of_split(
+    split: str,
+    scan: Scan,
+    options: TreeOptions,
+    start: str = "",
+    is_wrapper: Callable[[str], bool] | None = None,
+) -> list[str]:
+    """Raises if the split has a label file in place of class folders, whose classes are unknown."""
+    if options.labels is None:
+        way = layout.descend(split, scan, replace(options, split=None), start, is_wrapper)
+        exports = [n for level in way.inner for n in scan(level).label_files if layout.is_export(n)]
+        if exports and len(layout.class_folders(scan, way.top)) < 2:
+            raise unreadable(split, f"its labels are in {printable(exports[0])}, not in folders")
+    return layout.classes_of_split(split, scan, options, start, is_wrapper)

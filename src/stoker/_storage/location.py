@@ -15,7 +15,7 @@ from stoker._base.errors import NoImagesError, printable, reading
 from stoker._base.urls import authority_of, is_web, protocol_of, shown, url_identity
 from stoker._storage.cache import tables
 from stoker._storage.cache.tables import unpacked_blob
-from stoker._storage.local import LOCAL, seconds_to_settle
+from stoker._storage.local import LOCAL, LocalStorage, seconds_to_settle
 from stoker._storage.remote import RemoteStorage
 from stoker._storage.storage import Blob, Entry, Storage
 
@@ -61,7 +61,8 @@ class Location:
 
     @property
     def is_remote(self) -> bool:
-        return isinstance(self.storage, RemoteStorage)
+        """Whether the path is one that the operating system cannot open."""
+        return not isinstance(self.storage, LocalStorage)
 
     @cached_property
     def name(self) -> str:

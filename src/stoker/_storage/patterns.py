@@ -26,7 +26,7 @@ def locations(path: PathLike | Sequence[PathLike], options: dict[str, Any] | Non
     """
     if isinstance(path, str | bytes | os.PathLike):
         text = os.fsdecode(path)
-        is_plain = not (_BRACES.search(text) or _SEPARATOR.search(text) or _is_glob(text))
+        is_plain = not (_BRACES.search(text) or _SEPARATOR.search(text) or is_glob(text))
         if is_plain or os.path.lexists(os.path.expanduser(text)):
             return Location.of(text, options)
         patterns = _SEPARATOR.split(text)
@@ -50,10 +50,10 @@ def locations(path: PathLike | Sequence[PathLike], options: dict[str, Any] | Non
 
 def _matches(first: Location, path: str) -> list[Location]:
     found = [path]
-    if _is_glob(path) and isinstance(first.storage, RemoteStorage):
+    if is_glob(path) and isinstance(first.storage, RemoteStorage):
         with reading(shown(path)):
             found = first.storage.glob(path)
-    elif _is_glob(path) and not os.path.lexists(path):
+    elif is_glob(path) and not os.path.lexists(path):
         found = glob.glob(os.path.expanduser(path), recursive=True)
     if not found:
         raise _missing(path)
@@ -80,7 +80,7 @@ def _expanded(pattern: str) -> Iterator[str]:
         yield from _expanded(pattern[: match.start()] + choice + pattern[match.end() :])
 
 
-def _is_glob(path: str) -> bool:
+def is_glob(path: str) -> bool:
     return not is_web(path) and bool(re.search(r"[*?]|\[.*\]", path))
 
 

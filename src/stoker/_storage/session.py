@@ -12,7 +12,7 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from stoker._base.errors import DataError, Refused, cause_of, causes_of, import_extra
+from stoker._base.errors import DataError, FileChanged, Refused, cause_of, causes_of, import_extra
 from stoker._base.limits import LimitError
 from stoker._base.urls import origin_of, scrubbed
 from stoker._storage.clients import CONNECTIONS, Client, no_such_object
@@ -29,10 +29,10 @@ _PAUSES = (0.05, 0.2, 0.8)
 _PATIENCE = 360
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 10.0
 _WORTH_LOGGING = 10
-# Throttling that resumes after this long a silence is a new spell.
+# Throttling that resumes after this long a silence starts a new back-off.
 _FORGOTTEN_AFTER = 60
 # These errors are the file's own fault or the installation's, and a retry would not change them.
-_FINAL = (ValueError, LimitError, ImportError, DataError)
+_FINAL = (ValueError, FileChanged, LimitError, ImportError, DataError)
 # Besides 401 and 403, servers answer these when a signature does not fit the path.
 _REFUSALS = (400, 405)
 _NEVER_RETRIED = (FileNotFoundError, PermissionError)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple, Protocol
 
 from stoker._base import limits
+from stoker._base.errors import FileChanged
 from stoker._base.urls import shown
 
 _READ_AHEAD = 4 << 20
@@ -159,5 +160,5 @@ def cut_off(size: int, needed: int) -> ValueError:
     return ValueError(f"the file is cut off: it has {size:,} bytes, and {needed:,} are needed")
 
 
-def changed() -> ValueError:
-    return ValueError("the file has changed since the dataset was opened; open it again")
+def changed() -> FileChanged:
+    return FileChanged("the file has changed since the dataset was opened; open it again")

@@ -299,7 +299,7 @@ def open(
 
 
 def _files(location: Location, view: ConvnetBatches, check: bool) -> list[Location]:
-    """Lists the files of all batches. Numbers may jump between runs, as from training to test."""
+    """Lists the files of all batches. Their numbers may jump from training to test data."""
     each = {number: files_of(view, number) for number in view.numbers}
     most = max(map(len, each.values()))
     lost = [f"data_batch_{n + 1}" for n in each if n + 1 not in each and n + 2 in each]
@@ -310,6 +310,11 @@ def _files(location: Location, view: ConvnetBatches, check: bool) -> list[Locati
         raise ChoiceNeeded(
             f"{printable(location)} lacks {some_of(lost)}; choose the batches with batches=, or "
             "pass allow_missing=True to read those that are there"
+        )
+    if check and max(each) - min(each) >= len(each):
+        raise ChoiceNeeded(
+            f"{printable(location)} has several runs of batches ({_ranges(list(each))}), which may "
+            "be training and test data; pass batches= the numbers that you want"
         )
     return [file for files in each.values() for file in files]
 

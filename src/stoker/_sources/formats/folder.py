@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -12,12 +12,21 @@ import numpy as np
 from stoker._base.errors import DataError, NoImagesError, SeveralSplits, printable, reading
 from stoker._base.strings import Strings
 from stoker._sources import label_files, layout, splits, trees
+from stoker._sources.archive_storage import ArchiveStorage
 from stoker._sources.classes import Classes, shared
 from stoker._sources.container import Container
 from stoker._sources.formats import coco, file_list
 from stoker._sources.label_files import ImageNames, LabelFile
-from stoker._sources.layout import Descent, LabelSource, Layout, Numbered, Scan, TreeOptions
-from stoker._sources.listing import Lister
+from stoker._sources.layout import (
+    Descent,
+    Extensions,
+    LabelSource,
+    Layout,
+    Numbered,
+    Scan,
+    TreeOptions,
+)
+from stoker._sources.listing import Lister, Names
 from stoker._sources.spans import Contents, LooseFiles
 from stoker._sources.splits import Splits
 from stoker._sources.stored import FilePath, FileSource, StoredDataset
@@ -33,7 +42,7 @@ class Folder(FileSource, StoredDataset):
     A flat folder has no classes, and every label is -1.
     """
 
-    def __init__(self, root: str, lister: Lister, found: Layout) -> None:
+    def __init__(self, root: str, names_in: Callable[[str], Names], found: Layout) -> None:
         self.root = os.path.join(root, found.top) if found.top else root
         self.classes = found.classes
         self.hidden = found.hidden  # how many files and folders were ignored
@@ -41,7 +50,7 @@ class Folder(FileSource, StoredDataset):
         paths = [path for path, _ in found.folders]
         self._prefixes = [os.fsencode(os.path.join(root, path, "")) for path in paths]
         self._labels = [label for _, label in found.folders]
-        self._names = list(map(lister.names, paths))
+        self._names = list(map(names_in, paths))
         self._firsts = np.cumsum([0, *(len(names.ends) for names in self._names)])
 
     def __len__(self) -> int:
@@ -58,12 +67,15 @@ class Folder(FileSource, StoredDataset):
 
 
 class _Tree(NamedTuple):
-    """A local or a remote folder, and how to make a source of some of its images."""
+    """A local folder, a remote one, or an archive."""
 
     root: Location
     scan: Scan
     images_in: ImageNames
-    source: Callable[[Layout], Folder | Container]
+    is_wrapper: Callable[[str], bool] | None = None  # as for `layout.descend`
+
+
+_MakeSource = Callable[[Layout], Folder | Container]
 
 
 def detect(location: Location) -> bool:
@@ -77,6 +89,7 @@ def open(
     classes: Classes | None = None,
     numbered: Numbered = None,
     labels: LabelSource = None,
+    extensions: Extensions = None,
     **reader_options: Any,
 ) -> Any:
     """Opens a folder. `reader_options` are for the format of its label file, if it has one."""
@@ -87,43 +100,61 @@ def open(
         raise NoImagesError(
             f"{printable(location)}: expected a folder of {layout.EXPECTED}; found {found}"
         )
-    options, place = TreeOptions(split, classes, numbered, labels), str(location)
-    tree = _tree(location, split)
+    options, place = TreeOptions(split, classes, numbered, labels, extensions), str(location)
+    tree, make_source = _tree(location, options)
     descent = layout.descend(place, tree.scan, options)
-    others = partial(_other_splits, tree, descent, options)
-    keypoints = bool(reader_options.get("keypoints"))
-    if file := label_files.find(location, tree.scan, tree.images_in, descent, options, keypoints):
-        options.check_no_folders_needed(file.location)
-        _check_options(location, reader_options, file.format)
-        return _through_label_file(file, classes, reader_options, others)
-    _check_options(location, reader_options, None)
-    arranged = layout.lay_out(place, tree.scan, descent, options, partial(others, reader_options))
-    folder = location, tree.images_in
-    label_files.check_none_is_ignored(place, tree.scan, descent, arranged, options, folder)
-    return tree.source(arranged)
+    if (source := _through_label_file(tree, descent, options, reader_options)) is not None:
+        return source
+    check_options(location, reader_options, "folder")
+    others = partial(_other_splits, tree, descent, options, reader_options)
+    arranged = layout.lay_out(place, tree.scan, descent, options, others)
+    files = label_files.Files(location, tree.images_in)
+    label_files.check_none_is_ignored(place, tree.scan, descent, arranged, options, files)
+    return make_source(arranged)
 
 
-def _check_options(location: Location, given: dict[str, Any], format: str | None) -> None:
-    known = ["split", "classes", "numbered", "labels"]
-    known += list(inspect.signature(_READERS[format]).parameters)[1:] if format else []
+def read_label_file_in(
+    archive: ArchiveStorage, options: TreeOptions, reader_options: dict[str, Any]
+) -> Any | None:
+    """Opens an archive through its label file, or returns None if it has none."""
+    if not any(
+        each.label_files for each in archive.members(archive.root.path).directories.values()
+    ):
+        return None
+    tree = _archive_tree(archive.root, archive)
+    descent = layout.descend(str(tree.root), tree.scan, options, is_wrapper=tree.is_wrapper)
+    return _through_label_file(tree, descent, options, reader_options)
+
+
+def files_in(archive: ArchiveStorage) -> label_files.Files:
+    return label_files.Files(archive.root, archive.members(archive.root.path).images_in)
+
+
+def check_options(location: Location, given: dict[str, Any], format: str, *own: str) -> None:
+    """Raises for an option that neither class folders nor that format of label file take."""
+    known = ["split", "classes", "numbered", "labels", "extensions", *own]
+    known += list(inspect.signature(_READERS[format]).parameters)[1:] if format in _READERS else []
     if unknown := [name for name in given if name not in known]:
         raise TypeError(
-            f"{printable(location)} has the format {format or 'folder'!r}, which has no option "
+            f"{printable(location)} has the format {format!r}, which has no option "
             f"{unknown[0]!r}; it takes {', '.join(dict.fromkeys(known))}"
         )
 
 
 def _through_label_file(
-    file: LabelFile,
-    classes: Classes | None,
-    reader_options: dict[str, Any],
-    other_splits: Callable[[None], Splits[Callable[[], list[str]]]],
-) -> Any:
+    tree: _Tree, descent: Descent, options: TreeOptions, reader_options: dict[str, Any]
+) -> Any | None:
+    classes, keypoints = options.classes, bool(reader_options.get("keypoints"))
+    file = label_files.find(tree.root, tree.scan, tree.images_in, descent, options, keypoints)
+    if file is None:
+        return None
+    options.check_no_folders_needed(file.location)
+    check_options(tree.root, reader_options, file.format)
     source = _read(file, reader_options | {"classes": classes})
     if file.format == "coco" or classes is not None or all(map(str.isdigit, source.classes)):
         return source
     # The list's reader knows of other lists. Other splits may have class folders instead.
-    others = other_splits(None)
+    others = _other_splits(tree, descent, options, None)
     if any(read() for read in others.others.values()):
         names = shared(file.location, source.classes, others, lambda read: read())
         if names != source.classes:
@@ -154,10 +185,10 @@ def _other_splits(
     options = replace(options, split=None)
 
     def classes_in(split: str, other: Callable[[], _Tree], start: str) -> list[str]:
-        root, scan, images_in, _ = other()
-        way = layout.descend(split, scan, options, start)
+        root, scan, images_in, is_wrapper = other()
+        way = layout.descend(split, scan, options, start, is_wrapper)
         if (file := label_files.find(root, scan, images_in, way, options)) is None:
-            return layout.classes_of_split(split, scan, options, start)
+            return layout.classes_of_split(split, scan, options, start, is_wrapper)
         if file.format == "coco" or list_options is None:
             return []
         return [name for name in _read(file, list_options).classes if not name.isdigit()]
@@ -169,34 +200,51 @@ def _other_splits(
             readers[name] = cache(partial(classes_in, name, lambda: tree, path))
         return Splits(inside.own, readers)
     for name, other in (beside := splits.siblings(tree.root)).others.items():
-        is_large = splits.kind_in(name) == "train" and other.is_remote
-        make = partial(_listed_on_demand, other) if is_large else partial(_tree, other, None)
+        make = partial(_tree_of_split, name, other)
         readers[name] = cache(partial(classes_in, name, make, ""))
     return Splits(beside.own, readers)
 
 
-def _tree(location: Location, split: str | None) -> _Tree:
+def _tree_of_split(split: str, location: Location) -> _Tree:
+    if isinstance(location.storage, ArchiveStorage):
+        return _archive_tree(location, location.storage)
+    if location.is_remote and splits.kind_in(split) == "train":
+        return _listed_on_demand(location)
+    return _tree(location, TreeOptions())[0]
+
+
+def _tree(location: Location, options: TreeOptions) -> tuple[_Tree, _MakeSource]:
     if isinstance(location.storage, RemoteStorage):
-        return _remote_tree(location, location.storage)
-    lister = Lister(location.path, split)
+        return _remote_tree(location, location.storage, options)
+    lister = Lister(location.path, options.split)
 
-    def source(found: Layout) -> Folder:
+    def names_in(folder: str) -> Names:
+        if options.extensions is None:
+            return lister.names(folder)
+        return Names.of(filter(options.is_wanted, lister.images_in(folder)))
+
+    def make_source(found: Layout) -> Folder:
         lister.save()
-        return Folder(location.path, lister, found)
+        return Folder(location.path, names_in, found)
 
-    return _Tree(location, lister.scan, lister.images_in, source)
+    return _Tree(location, lister.scan, lister.images_in), make_source
 
 
-def _remote_tree(location: Location, storage: RemoteStorage) -> _Tree:
+def _remote_tree(
+    location: Location, storage: RemoteStorage, options: TreeOptions
+) -> tuple[_Tree, _MakeSource]:
     with reading(location):
         entries = storage.walk(location.path)
         tree = trees.index_tree([entry.name for entry in entries])
 
-    def images_in(folder: str) -> list[str]:
-        return [entries[row].name.rpartition("/")[2] for row in trees.rows_in(tree, folder)]
+    def paths_of(rows: Iterable[int]) -> list[str]:
+        return [entries[row].name for row in rows]
 
-    def source(found: Layout) -> Container:
-        rows, labels, _ = trees.samples_of(tree, found)
+    def images_in(folder: str) -> list[str]:
+        return [path.rpartition("/")[2] for path in paths_of(trees.rows_in(tree, folder))]
+
+    def make_source(found: Layout) -> Container:
+        rows, labels, _ = trees.samples_of(tree, found).wanted(options, paths_of)
         top, chosen = location / found.top if found.top else location, [entries[i] for i in rows]
         files = LooseFiles(
             storage,
@@ -209,7 +257,17 @@ def _remote_tree(location: Location, storage: RemoteStorage) -> _Tree:
         contents = Contents.of_loose_files(prefix, files, np.arange(len(chosen)))
         return Container(top, contents, labels, found.classes, remark=found.remark())
 
-    return _Tree(location, trees.scanner(tree), images_in, source)
+    return _Tree(location, trees.scanner(tree), images_in), make_source
+
+
+def _archive_tree(root: Location, storage: ArchiveStorage) -> _Tree:
+    members = storage.members(root.path)
+    scan = members.directories.__getitem__
+
+    def is_wrapper(path: str) -> bool:
+        return bool(scan(path).folders or scan(path).label_files or splits.word_in(path))
+
+    return _Tree(root, scan, members.images_in, is_wrapper)
 
 
 def _listed_on_demand(location: Location) -> _Tree:
@@ -221,7 +279,4 @@ def _listed_on_demand(location: Location) -> _Tree:
         folders = [child.name for child in children if child.is_folder]
         return layout.sort_out(folders, [child.name for child in children if not child.is_folder])
 
-    def source(found: Layout) -> Folder | Container:
-        return _tree(location, None).source(found)
-
-    return _Tree(location, lambda path: listed(path)[0], lambda path: listed(path)[1], source)
+    return _Tree(location, lambda path: listed(path)[0], lambda path: listed(path)[1])

@@ -6,17 +6,18 @@ import posixpath
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from stoker._base.errors import ChoiceNeeded, printable, some_of
 from stoker._base.strings import Strings
-from stoker._sources import archives, layout, shards, splits, trees
+from stoker._sources import archives, label_files, layout, shards, splits, trees
+from stoker._sources.archive_storage import ArchiveStorage
 from stoker._sources.classes import Classes
 from stoker._sources.container import Container
-from stoker._sources.formats import webdataset, webdataset_keys
-from stoker._sources.layout import LabelSource, Numbered, TreeOptions
+from stoker._sources.formats import folder, webdataset, webdataset_keys
+from stoker._sources.layout import Extensions, LabelSource, Numbered, TreeOptions
 from stoker._sources.spans import Contents, how_read, make_spans
 from stoker._sources.splits import Splits
 from stoker._storage.cache.tables import Table, Unpacked, unpacked_blob
@@ -25,7 +26,7 @@ from stoker._storage.storage import Blob
 
 _ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _ENDING = re.compile(f"({'|'.join(map(re.escape, _ENDINGS))})$", re.IGNORECASE)
-_CLASS_NAME = re.compile(r"(n|class[-_ ]?)\d+", re.IGNORECASE)  # n01440764 is a WordNet id.
+_CLASS_NAME = re.compile(r"(n|(class|category|label)[-_ ]?)\d+", re.IGNORECASE)  # n01 is WordNet's.
 
 
 def detect(location: Location) -> bool:
@@ -42,9 +43,24 @@ def open(
     image: str | None = None,
     target: str | Sequence[str] | None = None,
     allow_missing: bool = False,
-) -> Container:
-    """Opens tar files as a tree of folders, or as shards if targets lie beside the images."""
-    options = TreeOptions(split, classes, numbered, labels)
+    extensions: Extensions = None,
+    **reader_options: Any,
+) -> Any:
+    """Opens tar files as a tree of folders, or as shards if targets lie beside the images.
+
+    `reader_options` are for the format of a label file inside, if there is one.
+    """
+    options = TreeOptions(split, classes, numbered, labels, extensions)
+    if location.is_file and "directories" in (table := _table(location)):
+        is_inside = split is not None and not shards.are_split(location, _ENDINGS, split)
+        inner = dataclasses.replace(options, split=split if is_inside else None)
+        columns = {"image": image, "target": target}
+        given = reader_options | {name: each for name, each in columns.items() if each is not None}
+        source = folder.read_label_file_in(_archive(location, table), inner, given)
+        if source is not None:
+            shards.files_of_split(location, _ENDINGS, None if is_inside else split)
+            return source
+    folder.check_options(location, reader_options, "tar", "image", "target", "allow_missing")
     if image is None and target is None:
         is_inside = split is not None and _is_split_inside(location, split)
         outer = None if is_inside else split
@@ -117,13 +133,16 @@ def _open_tree(
         return _as_tree(others[0].parent, others, shards.scan_all(others, _table), options)[0]
 
     place = location if len(files) > 1 else files[0]
+    contents = Contents.joined(list(map(_all_members, files, tables)))
     rows, labels, found = trees.choose(
         place,
         tree,
         options,
         lambda: shards.other_splits(location, _ENDINGS, split).deferred(tree_of),
-    )
-    contents = Contents.joined(list(map(_all_members, files, tables)))
+        folder.files_in(_archive(files[0], tree)) if tree is tables[0] else None,
+    ).wanted(options, contents.names.texts)
+    if not found.classes and options.labels is None:
+        label_files.check_none_beside_shards(place, files[0], [contents.names])
     contents = dataclasses.replace(contents, spans=contents.spans[rows])
     remark = "; ".join(filter(None, [f"tar, {how_read(tables)}", found.remark()]))
     return Container(place, contents, labels, found.classes, remark=remark)
@@ -228,6 +247,14 @@ def _above_classes(stem: str, table: Table, innermost: str) -> str:
     if not splits.word_in(stem):
         parts = list(itertools.takewhile(lambda part: not splits.kind_of(part), parts))
     return "/".join(parts)
+
+
+def _archive(location: Location, table: Table) -> ArchiveStorage:
+    def members(file: Location) -> tuple[Table, Contents]:
+        own = table if file is location else _table(file)
+        return own, _all_members(file, own)
+
+    return ArchiveStorage(location, members)
 
 
 def _all_members(file: Location, table: Table) -> Contents:

@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 
 from stoker._base import limits
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, some_of, unreadable
-from stoker._sources import archives, unpickling
+from stoker._sources import archives, label_files, unpickling
 from stoker._sources.classes import Classes, LazyClassesContainer, numbers_of_all, with_classes
 from stoker._sources.container import Container
 from stoker._sources.formats.webdataset_keys import (
@@ -72,6 +72,8 @@ def samples(
         _check_one_image_each(location, shards, images, wanted)
     if wanted is None and not options.is_unlabelled:
         _check_no_labels_are_ignored(location, shards, images)
+        paths = [shard.table["names"] for shard in shards]
+        label_files.check_none_beside_shards(location, shards[0].location, paths)
     if not options.allow_missing:
         _check_complete(location, shards, images, wanted)
     if hidden := sum(shard.table["hidden"] for shard in shards):

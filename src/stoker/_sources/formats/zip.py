@@ -1,17 +1,20 @@
-"""A zip file of class folders, or of images."""
+"""A zip file of class folders, of images, or of images and their label file."""
 
 import contextlib
 import zipfile
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from stoker._base.errors import unreadable
 from stoker._base.strings import Strings
 from stoker._sources import archives, splits, trees
+from stoker._sources.archive_storage import ArchiveStorage
 from stoker._sources.classes import Classes
 from stoker._sources.container import Container
-from stoker._sources.layout import LabelSource, Numbered, TreeOptions
+from stoker._sources.formats import folder
+from stoker._sources.layout import Extensions, LabelSource, Numbered, TreeOptions
 from stoker._sources.spans import COMPRESSED_ZIP_MEMBER, ZIP_MEMBER, Contents, make_spans
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
@@ -30,11 +33,27 @@ def open(
     classes: Classes | None = None,
     numbered: Numbered = None,
     labels: LabelSource = None,
-) -> Container:
-    table, options = _table(location), TreeOptions(split, classes, numbered, labels)
+    extensions: Extensions = None,
+    **reader_options: Any,
+) -> Any:
+    """Opens a zip file. `reader_options` are for the format of its label file, if it has one."""
+    table, options = _table(location), TreeOptions(split, classes, numbered, labels, extensions)
+
+    def members(file: Location) -> tuple[Table, Contents]:
+        own = table if file is location else _table(file)
+        return own, Contents.of_file(file, file.blob, own["spans"], own["names"])
+
+    archive = ArchiveStorage(location, members)
+    if (source := folder.read_label_file_in(archive, options, reader_options)) is not None:
+        return source
+    folder.check_options(location, reader_options, "zip")
     rows, targets, layout = trees.choose(
-        location, table, options, lambda: splits.siblings(location).deferred(_table)
-    )
+        location,
+        table,
+        options,
+        lambda: splits.siblings(location).deferred(_table),
+        folder.files_in(archive),
+    ).wanted(options, table["names"].texts)
     contents = Contents.of_file(location, location.blob, table["spans"][rows], table["names"])
     compressed = np.count_nonzero(contents.spans["framing"] == COMPRESSED_ZIP_MEMBER)
     inflated = f"{compressed:,} files have to be inflated first" if compressed else ""

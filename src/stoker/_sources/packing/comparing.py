@@ -1,8 +1,8 @@
 """Tells whether a pack still matches a dataset, and reads few of its images to do so."""
 
 import functools
+import hashlib
 import json
-import os
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -13,12 +13,14 @@ from stoker._base.errors import sample_error, sample_label
 from stoker._base.indices import Indices
 from stoker._codecs import pillow
 from stoker._sources.arrays import as_rgb
-from stoker._sources.container import taken
+from stoker._sources.container import Container, taken
 from stoker._sources.formats import packed
 from stoker._sources.packing.samples import plain_target
 from stoker._sources.source import Record, Source
 from stoker._sources.source_set import Locations, SourceSet
-from stoker._sources.stored import FilePath, Stored
+from stoker._sources.stored import Stored
+from stoker._storage import local
+from stoker._storage.cache import tables
 from stoker._storage.cache.tables import Table
 
 _SAMPLES_AT_ONCE = 1024
@@ -30,7 +32,7 @@ _UNKNOWN = -1
 class Pack(NamedTuple):
     source: Source
     table: Table
-    written: int  # in nanoseconds, as a file's time
+    path: str  # of its database
 
 
 class _Known(NamedTuple):
@@ -42,24 +44,61 @@ class _Known(NamedTuple):
     is_in_doubt: bool = False
 
 
-def difference(source_set: SourceSet, pack: Pack) -> str | None:
-    """Returns the first difference from a pack that has as many samples, or None."""
-    size = source_set.index_map.size
-    parts = np.split(np.arange(size), range(_SAMPLES_AT_ONCE, size, _SAMPLES_AT_ONCE))
+def file_versions(source_set: SourceSet) -> list[str]:
+    """Hashes the files' versions for each run of samples. Call it before they are read."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(functools.partial(_versions, source_set), _runs(source_set)))
+
+
+def difference(source_set: SourceSet, pack: Pack, versions: list[str]) -> str | None:
+    """Returns the first difference from a pack that has as many samples, or None.
+
+    Samples are read unless their files have the `versions` that were packed, or that an earlier
+    comparison has found equal to the pack.
+    """
+    key = f"compared with {pack.path} {local.file_version(pack.path)}"
+    equal = {*pack.table["packed"].get("versions", ()), *(tables.load(key) or {}).get("equal", ())}
+    are_new = [version not in equal for version in versions]
     pool = ThreadPoolExecutor(_THREADS)
     try:
-        found = pool.map(functools.partial(_first_difference, source_set, pack), parts)
-        return next(filter(None, found), None)
+        compare = functools.partial(_first_difference, source_set, pack)
+        why = next(filter(None, pool.map(compare, _runs(source_set), are_new)), None)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+    if why is None and any(are_new):
+        tables.save(key, {"equal": versions})
+    return why
 
 
-def _first_difference(source_set: SourceSet, pack: Pack, indices: Indices) -> str | None:
+def _runs(source_set: SourceSet) -> list[Indices]:
+    size = source_set.index_map.size
+    return np.split(np.arange(size), range(_SAMPLES_AT_ONCE, size, _SAMPLES_AT_ONCE))
+
+
+def _versions(source_set: SourceSet, indices: Indices) -> str:
+    locations, version_at = source_set.locate(indices), functools.cache(local.file_version)
+    versions: list[Any] = [int(indices[0]), locations.parts.tolist(), locations.rows.tolist()]
+    for part, slots in locations.groups():
+        source, rows = locations.sources[part], locations.rows[slots]
+        if isinstance(source, Container):
+            for file in source.unfetched_batch(rows).files:
+                versions.append(
+                    version_at(file.path)
+                    if type(file.storage) is local.LocalStorage
+                    else file.version
+                )
+        elif isinstance(source, Stored):
+            versions += map(version_at, source.record_batch(rows.tolist()).paths)
+    return hashlib.sha256(repr(versions).encode()).hexdigest()[:16]
+
+
+def _first_difference(
+    source_set: SourceSet, pack: Pack, indices: Indices, are_new: bool
+) -> str | None:
     locations, known = source_set.locate(indices), dict[int, _Known]()
     for part, slots in locations.groups():
-        some = _known_without_reading(
-            locations.sources[part], locations.rows[slots].tolist(), pack.written
-        )
+        rows = locations.rows[slots].tolist()
+        some = _known_without_reading(locations.sources[part], rows, are_new)
         known.update(zip(slots.tolist(), some, strict=True))
     spans, targets = pack.table["spans"][indices], taken(packed.targets_of(pack.table), indices)
     step = -(-source_set.index_map.size // _ALWAYS_READ)
@@ -89,33 +128,17 @@ def _what_differs(ours: _Known, target: Any, span: np.void) -> str | None:
     return None if is_same and ours.checksum in (_UNKNOWN, span["checksum"]) else "image"
 
 
-def _known_without_reading(source: Source, rows: list[int], written: int) -> list[_Known]:
+def _known_without_reading(source: Source, rows: list[int], are_new: bool) -> list[_Known]:
     if not isinstance(source, Stored):
         return [_Known(is_in_doubt=True)] * len(rows)
-    if source.is_remote:  # A record batch would start to fetch them.
-        return [_Known(_as_json(target)) for target in source.listing(rows)[1]]
-    record_batch, stat = source.record_batch(rows), functools.cache(_size_and_time)
-    spans = [None] * len(rows) if record_batch.spans is None else record_batch.spans.tolist()
-    containers = [file.path for file in getattr(record_batch, "files", ())] or record_batch.paths
-    known = []
-    columns = record_batch.targets, record_batch.paths, containers, spans
-    for target, path, container, span in zip(*columns, strict=True):
-        _, length, inner_size, checksum, _, _ = span or [_UNKNOWN] * 6
-        size, modified = stat(path) if path else (_UNKNOWN, stat(container)[1])
-        if path and length >= 0:
-            size = inner_size
-        is_in_doubt = checksum == _UNKNOWN and not 0 < modified < written
-        known.append(_Known(_as_json(target), size, checksum, is_in_doubt))
-    return known
-
-
-def _size_and_time(path: FilePath) -> tuple[int, int]:
-    try:
-        stat = os.stat(path)
-    except OSError:  # Reading it will say why.
-        return _UNKNOWN, _UNKNOWN
-    # A program can put the modification time back, but not the change time.
-    return stat.st_size, max(stat.st_mtime_ns, stat.st_ctime_ns)
+    if not isinstance(source, Container):
+        targets = source.record_batch(rows).targets
+        return [_Known(_as_json(target), is_in_doubt=are_new) for target in targets]
+    batch = source.unfetched_batch(np.array(rows, np.int64))
+    return [
+        _Known(_as_json(target), checksum=checksum, is_in_doubt=are_new and checksum == _UNKNOWN)
+        for target, checksum in zip(batch.targets, batch.table["checksum"].tolist(), strict=True)
+    ]
 
 
 def _of_record(image: Any, target: Any) -> _Known:

@@ -106,8 +106,8 @@ def _check_is_pack_of(
         why = "the value range or the use of EXIF orientation differs"
     else:
         file = os.path.join(path, "data.mdb") if os.path.isdir(path) else path
-        pack = comparing.Pack(opened, table, os.stat(file).st_mtime_ns)
-        why = comparing.difference(source_set, pack)
+        pack = comparing.Pack(opened, table, file)
+        why = comparing.difference(source_set, pack, facts["versions"])
     if why:
         raise FileExistsError(
             f"{printable(path)} was packed from other data, or from an earlier state of this "
@@ -151,6 +151,7 @@ def _facts(dataset: Any, source_set: SourceSet, fingerprint: Fingerprint) -> dic
         "upright": upright,
         "value_range": value_range and list(value_range),
         "source": dataclasses.asdict(fingerprint),
+        "versions": comparing.file_versions(source_set),
     }
 
 

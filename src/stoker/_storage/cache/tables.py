@@ -5,6 +5,8 @@ An entry is `<identity>.<version>.npz`, and `.unpacked` beside it if the scan ha
 
 import contextlib
 import errno
+import functools
+import hashlib
 import json
 import math
 import os
@@ -12,6 +14,7 @@ import secrets
 import threading
 import zipfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -40,8 +43,6 @@ from stoker._storage.storage import Blob
 # Each value is an array, Strings, or something that JSON can hold.
 Table = dict[str, Any]
 
-# Raise this whenever a table of any format changes its meaning. Older ones are then built again.
-_LAYOUT = 3
 _PIECE = 1 << 20
 _MAX_ALLOWANCE = 256 << 20
 # The most that the zip and .npy headers of one member take.
@@ -176,7 +177,17 @@ def save(identity: str, table: Table) -> None:
 
 
 def _entry_name(identity: str, version: str) -> str:
-    return f"{file_name(identity)}.{file_name(f'{_LAYOUT} {version}')}"
+    return f"{file_name(identity)}.{file_name(f'{_code_version()} {version}')}"
+
+
+@functools.cache
+def _code_version() -> str:
+    """Hashes the code that writes and reads tables, so that no other code ever reads one."""
+    package, digest = Path(__file__).parents[2], hashlib.sha256()
+    for part in ("_sources", "_storage"):
+        for path in sorted((package / part).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def _path(identity: str) -> str:
