@@ -171,7 +171,7 @@ _KINDS = {
     "mnist labels": _in_folder(_mnist, "train-labels-idx1-ubyte"),
     "convnet pixels": _in_folder(_columns, "data_batch_1"),
     "convnet meta": _in_folder(_columns, "batches.meta"),
-    "convnet images": _in_folder(_batches, "data_batch_1000"),
+    "convnet images": _in_folder(_batches, "data_batch_1"),
     "coco": _coco,
     "list": _list,
 }

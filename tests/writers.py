@@ -183,7 +183,7 @@ def convnet_meta(values=3072, **more):
     return {"label_names": ["a", "b", "c"], "num_vis": values, "data_mean": mean, **more}
 
 
-def write_convnet_pixels(folder, pixels, labels, numbers=(1, 2, 10), **meta):
+def write_convnet_pixels(folder, pixels, labels, numbers=(1, 2, 3), **meta):
     parts = np.array_split(np.arange(len(pixels)), len(numbers))
     files = {
         f"data_batch_{n}": {
@@ -196,11 +196,11 @@ def write_convnet_pixels(folder, pixels, labels, numbers=(1, 2, 10), **meta):
 
 
 def write_convnet_jpegs(folder, samples):
-    """Batch 0 is a folder of eleven sub-batches, and batch 1000 a file with the rest."""
+    """Batch 0 is a folder of eleven sub-batches, and batch 1 a file with the rest."""
 
     def batch(some):
         return {"data": [data for data, _ in some], "labels": [[np.int16(y)] for _, y in some]}
 
     files = {f"data_batch_0/data_batch_0.{i}": batch(samples[i : i + 1]) for i in range(11)}
-    files |= {"data_batch_1000": batch(samples[11:]), "batches.meta": convnet_meta(3 * 16 * 16)}
+    files |= {"data_batch_1": batch(samples[11:]), "batches.meta": convnet_meta(3 * 16 * 16)}
     return write_files(folder, files)

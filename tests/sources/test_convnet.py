@@ -22,7 +22,7 @@ JPEG = make_jpeg(16, 16)
 
 @pytest.fixture
 def folder(tmp_path):
-    return w.write_convnet_pixels(tmp_path / "data", PIXELS, LABELS, dp_type="cifar")
+    return w.write_convnet_pixels(tmp_path / "data", PIXELS, LABELS, (1, 2, 10), dp_type="cifar")
 
 
 def test_the_meta_file(folder):

@@ -129,6 +129,9 @@ def test_a_list_beside_archives_of_bare_images_is_named(tmp_path):
         ({"labels_csv": "file,label\np.jpg,a\nq.jpg,a\nr.jpg,b"}, False),
         ({"train_txt": "a/p.jpg 0\na/q.jpg 0\nb/r.jpg 1"}, False),
         ({"train_csv": "file,width,height\np.jpg,1,2\nq.jpg,3,4"}, False),
+        ({"train_csv": "file,fold\np.jpg,1\nq.jpg,2\nr.jpg,1"}, False),
+        ({"train_csv": "file,target,kind\np.jpg,1,a\nq.jpg,2,a\nr.jpg,1,b"}, False),
+        ({"train__dataset_json": '{"labels": [["a/p.jpg", 0], ["a/q.jpg", 1]]}'}, True),
     ],
 )
 def test_folders_are_no_classes_if_a_list_contradicts_them(tmp_path, texts, contradicts):
@@ -139,6 +142,20 @@ def test_folders_are_no_classes_if_a_list_contradicts_them(tmp_path, texts, cont
                 stoker.open(path, **options)
         labels = "folders" if contradicts else None
         assert targets(stoker.open(path, labels=labels, **options)) == [0, 0, 1]
+
+
+@pytest.mark.parametrize("texts", [{}, {"train_tsv": "train/a/p.jpg\ta\ntrain/b/p.jpg\tb"}])
+def test_a_list_shares_the_classes_of_training_data_in_another_form(tmp_path, texts):
+    root = tree(tmp_path, "train/a/p.jpg train/b/p.jpg q.jpg", val_csv="q.jpg,b", **texts)
+    val = stoker.open(root / "val.csv")
+    assert (val.classes, targets(val)) == (["a", "b"], [1])
+
+
+def test_folders_that_each_hold_splits_are_classes_only_on_request(tmp_path):
+    root = tree(tmp_path, "gtFine/train/p.png leftImg8bit/train/p.png")
+    with pytest.raises(stoker.DataError, match="each of gtFine, leftImg8bit holds splits"):
+        stoker.open(root)
+    assert targets(stoker.open(root, labels="folders")) == [0, 1]
 
 
 def test_extensions_choose_the_samples(tmp_path):

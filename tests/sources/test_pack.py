@@ -209,6 +209,17 @@ def test_a_pack_is_stale_once_older_files_take_the_place_of_its_own(tmp_path):
         stoker.pack(tmp_path / "data", tmp_path / "x")
 
 
+def test_a_run_on_several_shards_resumes_on_their_pack(tmp_path):
+    samples = [{"__key__": str(i), "jpg": JPEG, "cls": i} for i in range(4)]
+    for number in range(2):
+        w.write_shard(tmp_path / f"x-{number}.tar", samples[2 * number : 2 * number + 2])
+    loader = stoker.Loader(source := stoker.open(tmp_path / "x-*.tar"), 1)
+    next(batches := iter(loader))
+    resumed = stoker.Loader(stoker.pack(source, tmp_path / "pack"), 1)
+    resumed.load_state_dict(loader.state_dict())
+    assert [int(label) for _, label in resumed] == [int(label) for _, label in batches] == [1, 2, 3]
+
+
 def shard_with(folder, last):
     samples = [{"__key__": str(i), "jpg": JPEG, "txt": str(y)} for i, y in enumerate(last)]
     return w.write_shard(folder / "x.tar", samples)

@@ -329,7 +329,9 @@ def test_a_signed_url_grants_one_object_only(serve, shard, name):
 
 
 @pytest.mark.parametrize("validator", ["ETag", "Last-Modified"])
-def test_an_object_replaced_by_one_of_its_size_is_never_read(serve, shard, protocol, validator):
+def test_an_object_replaced_by_one_of_its_size_is_never_read(
+    serve, shard, protocol, validator, monkeypatch
+):
     old, new = shard([1, 2]), shard([2, 1])
     server = serve({"/bucket/x.tar": old})
     if validator == "Last-Modified":
@@ -338,6 +340,9 @@ def test_an_object_replaced_by_one_of_its_size_is_never_read(serve, shard, proto
     server.files["/bucket/x.tar"] = new
     with pytest.raises(stoker.DataError, match="has changed"):
         source.record(0)
+    monkeypatch.setattr("stoker._engine.error_policy._RETRY_SECONDS", ())
+    with pytest.raises(stoker.DataError, match="has changed"):
+        list(stoker.Loader(source, 2, on_error="skip"))
     server.files["/bucket/x.tar"] = old
     assert pairs(server.open(protocol)) == expected([1, 2])
 

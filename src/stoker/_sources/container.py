@@ -234,6 +234,12 @@ class Container(StoredDataset):
         loose = self._contents.loose
         return loose is not None and isinstance(loose.storage, local.LocalStorage)
 
+    @property
+    def shards(self) -> list[str]:
+        """The paths that start its samples' names, if the samples are in several files."""
+        starts = list(dict.fromkeys(filter(None, self._contents.prefixes)))
+        return starts if len(starts) > 1 else []
+
     def has_file(self, path: str) -> bool:
         return any(blob.path == path for blob in self._contents.blobs)
 
@@ -279,7 +285,7 @@ class Container(StoredDataset):
 
 
 def reopenable(open_format: Callable[..., Any], location: Location, options: dict[str, Any]) -> Any:
-    """Opens a dataset. If it is a Container, it can then open itself again to repair a fault."""
+    """Opens a dataset. If it is a Container, it can then open itself again if a file is lost."""
     reopener = Reopener(open_format, location, options)
     dataset = reopener.open(location)
     if isinstance(dataset, Container):

@@ -29,12 +29,13 @@ _EXPORTS: dict[str, dict[str, Any]] = {
     "_classes.csv": {"target": "*", "multi_label": True},
     "val_annotations.txt": {"image": 0, "target": 1},
 }
+_JSON_EXPORTS = ("dataset.json", "labels.json")  # StyleGAN's and FiftyOne's, which are not read
 _LIST_WORDS = {"labels", "label", "annotations", "metadata", "list"}
 _SAYS_LABELS = re.compile(r"label|annot|caption|truth|^metadata\.(csv|jsonl|parquet)$|^_classes")
 # A table with such a column has a row for each box or mask, and not for each image.
 _HAS_SHAPES = re.compile(r"[^\n]*(x_?min|\bx1\b|bbox|encodedpixels)", re.IGNORECASE)
 _LABEL_HEADING = re.compile(
-    r"labels?|class(_?name)?|target|category|(?!image|img|file)\w+_id", re.I
+    r"labels?|class(_?name)?|target|category|(label|class|category|landmark)_?id", re.I
 )
 _PIECE_WORDS = {"part", "shard", "batch", "chunk", "fold"}
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*[\[{]')
@@ -267,38 +268,38 @@ def _contradicting(
         is_named_so = file.name.lower().startswith("labels.")
         if _contradicts_folders(_head(file), classes_of, is_named_so):
             yield path
+    for level, name in candidates(descent.inner):
+        path = posixpath.join(level, name)
+        if name in _JSON_EXPORTS and _lists_images(name, _head(files.root / path), {*classes_of()}):
+            yield path
 
 
 def _contradicts_folders(
     head: str, classes_of: Callable[[], dict[str, set[str]]], needs_names: bool
 ) -> bool:
-    """Tells whether a list gives several labels to the images of one class folder.
+    """Tells whether a list's label column has several values for the images of one class folder.
 
     With `needs_names`, a list whose labels are not the names of the folders contradicts them too.
     """
     rows = [_cells(line) for line in head.splitlines()[: -1 if len(head) == _HEAD_BYTES else None]]
     if not (rows := [cells for cells in rows if len(cells) > 1]):
         return False
-    named = [at for at, name in enumerate(rows[0]) if _LABEL_HEADING.fullmatch(name)]
-    if not (named or needs_names or len(rows[-1]) == 2):
-        return False
-    labels: defaultdict[tuple[int, str], set[str]] = defaultdict(set)  # by column and class
-    for cells in rows:
-        paths = [re.split(r"[/\\]", cell) for cell in cells]
-        for at, (*above, name) in enumerate(paths):
+    columns = [at for at, name in enumerate(rows[0]) if _LABEL_HEADING.fullmatch(name)]
+    if not columns and (needs_names or (len(rows[0]) == 2 and layout.is_image(rows[0][0]))):
+        columns = list(range(len(rows[0])))
+    pairs: defaultdict[int, set[tuple[str, str]]] = defaultdict(set)  # classes and cells, by column
+    for cells in rows if columns else ():
+        for at, (*above, name) in enumerate(re.split(r"[/\\]", cell) for cell in cells):
             classes = classes_of().get(name, set())
             classes = classes.intersection(above) or classes
-            if len(classes) == 1 and (layout.is_image(name) or not name.isdigit()):
-                for column in set(named or range(len(cells))) & set(range(len(cells))) - {at}:
-                    labels[column, min(classes)].add(cells[column])
+            if len(classes) == 1 and not name.isdigit():
+                for column in {*range(len(cells))} - {at}:
+                    pairs[column].add((min(classes), cells[column]))
                 break
-    columns = {column for column, _ in labels}
-    wrong = {
-        column
-        for (column, name), values in labels.items()
-        if (values != {name} if needs_names else len(values) > 1)
-    }
-    return bool(columns) and wrong == columns
+    if any(all(name == cell for name, cell in some) for some in pairs.values()):
+        return False
+    labelled = [pairs[column] for column in columns if column in pairs]
+    return bool(labelled) and all(needs_names or len(dict(some)) < len(some) for some in labelled)
 
 
 def _cells(line: str) -> list[str]:

@@ -6,6 +6,7 @@ Both see the tree only through a `Scan`.
 
 import os
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ EXPECTED = f"class folders of images, or images ({', '.join(IMAGE_ENDINGS)})"
 TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".txt", ".lst")
 _LABEL_ENDINGS = (*TABLE_ENDINGS, ".json", ".xml", ".mat", ".npy", ".xlsx", ".parquet")
 _SIDECAR_ENDINGS = (".txt", ".json", ".xml", ".cls", ".caption", ".pts")
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _EXAMPLES, _LABEL_FILES = 11, 100
 
 # Folders with these names say what kind of file they hold, and not what class. "mask" and "label"
@@ -311,6 +313,7 @@ def lay_out(
     hidden = sum(directory.hidden for directory in seen)
     if not inside or options.labels == "none":
         return Layout(top, [], [(path, -1) for path in [top] * bool(here.images) + inside], hidden)
+    _check_no_splits_inside(place, scan, top, list(filled), options)
     _check_loose_images(place, here, sum(scan(path).images for path in inside), options)
     classes, labels = _class_map(place, filled, options, other_splits)
     _check_folders_are_classes(place, top, filled, classes, options)
@@ -351,6 +354,18 @@ def _check_nested_annotation_folders(
             is_paired = any(map(holds_images, scan(posixpath.dirname(path)).folders))
             if is_paired or scan(path).images:
                 raise unread_labels(place, path[len(top) :].strip("/") + "/")
+
+
+def _check_no_splits_inside(
+    place: str, scan: Scan, top: str, classes: list[str], options: TreeOptions
+) -> None:
+    """Reading `cat/train` and `cat/test` as one class would join the splits."""
+    inside = (splits.among(scan(posixpath.join(top, name)).folders) for name in classes)
+    if options.labels is None and len(classes) > 1 and all(inside):
+        raise ChoiceNeeded(
+            f"{printable(place)}: each of {some_of(classes)} holds splits, so they may be no "
+            "classes; open one of them, or pass labels='folders' to join the splits in each"
+        )
 
 
 def _check_loose_images(place: str, here: Directory, inside: int, options: TreeOptions) -> None:
@@ -414,13 +429,13 @@ def _class_map(
     names = shared(place, own, others, lambda read: read())
     if options.numbered == "natural":
         names.sort(key=lambda name: natural_order(name.lower()))
-    elif options.numbered is None and all(map(_is_number, names)):
+    elif options.numbered is None and all(map(_DECIMAL.fullmatch, names)):
         _check_numeric_order(place, names)
     return names, {name: label for label, name in enumerate(names)}
 
 
 def _check_numeric_order(place: str, names: list[str]) -> None:
-    for label, (name, expected) in enumerate(zip(names, sorted(names, key=int), strict=True)):
+    for label, (name, expected) in enumerate(zip(names, sorted(names, key=float), strict=True)):
         if name != expected:
             raise NumberedFolders(
                 f"{printable(place)}: the class folders are numbers, and sorted as text, folder "

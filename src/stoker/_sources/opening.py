@@ -65,7 +65,7 @@ _BUILT_IN = {
     "coco": Format("COCO's JSON for detection", coco.open, coco.detect),
     "list": Format(
         "CSV, TSV, text or JSON Lines that lists images and labels",
-        file_list.open,
+        folder.open_list,
         file_list.detect,
     ),
     "folder": Format(

@@ -35,7 +35,7 @@ class Reopener:
         self, open_format: Callable[..., Any], location: Location, options: dict[str, Any]
     ) -> None:
         self._open_format = open_format
-        self._location = _unvisited(location)
+        self._location = _fresh(location)
         self._options = dict(options)
         self._token = secrets.token_hex(8)
         weakref.finalize(self, _reopened.pop, self._token, None)
@@ -48,17 +48,17 @@ class Reopener:
 
     @property
     def lock(self) -> threading.RLock:
-        """Lets one thread open the dataset, while the others that met the same fault wait."""
+        """Lets one thread open the dataset, while the others that met the same error wait."""
         return _locks.setdefault(os.getpid(), threading.RLock())
 
     def open(self, location: Location | None = None) -> Any:
         """Opens the dataset. If that comes upon a damaged copy, a second try makes it again."""
         try:
-            return self._open_format(location or _unvisited(self._location), **self._options)
+            return self._open_format(location or _fresh(self._location), **self._options)
         except (DataError, LostCacheFile) as error:
             if not isinstance(error.__cause__ or error, LostCacheFile):
                 raise
-        return self._open_format(_unvisited(self._location), **self._options)
+        return self._open_format(_fresh(self._location), **self._options)
 
     def reopen(self) -> None:
         _reopened.setdefault(self._token, _Reopened()).dataset = self.open()
@@ -71,7 +71,7 @@ class Reopener:
         return is_new
 
 
-def _unvisited(location: Location) -> Location:
+def _fresh(location: Location) -> Location:
     """Returns the same place without the answers that a Location remembers."""
-    members = location.members and tuple(map(_unvisited, location.members))
+    members = location.members and tuple(map(_fresh, location.members))
     return dataclasses.replace(location, members=members, _listed={})

@@ -36,6 +36,7 @@ _SPELLINGS = (
 _KINDS = {word: words[0] for words in _SPELLINGS for word in words}
 _WORD = re.compile(r"[A-Z]+(?![^\W\d_A-Z])|[A-Z]?[^\W\d_A-Z]+")  # It also splits camelCase.
 _QUALIFIER = re.compile(r"(_[^\W\d_]+)*(?![^\W_])")
+_LIST_ENDING = re.compile(r"\.(csv|tsv|txt|lst|jsonl)$")
 _HUB_FILE = re.compile(r"(?P<name>[^/-]+)-\d{5}-of-\d{5}(?!\d)[^/]*$")
 # The split's name may be this far up a path, as in `train/annotations/boxes.json`.
 _LEVELS = 3
@@ -140,6 +141,7 @@ def companions(name: str, beside: Iterable[str]) -> list[str]:
     """Returns those of the names in one folder that are other splits of the same data as `name`."""
     names = [other for other in beside if other != name and word_in(other)]
     found = [other for other in names if _form(other) == _form(name)]
+    found = found or [other for other in names if _list_form(other) == _list_form(name)]
     if "train" in map(kind_in, [name, *found]) or not _form(name).startswith("/"):
         return found
     # `test_hard` goes with a plain `train`, and a plain `val` with the only `train_augmented`.
@@ -198,6 +200,11 @@ def _form(name: str, fold: bool = True) -> str:
     match = _last_word(name)
     form = f"{name[: match.start()]}/{name[match.end() :]}" if match else name
     return form.lower() if fold else form
+
+
+def _list_form(name: str) -> str:
+    """Returns the same form for `train.csv` and `val.tsv`."""
+    return _LIST_ENDING.sub(".csv", _form(name))
 
 
 class _FileSplit(NamedTuple):

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,6 +111,34 @@ def open(
     files = label_files.Files(location, tree.images_in)
     label_files.check_none_is_ignored(place, tree.scan, descent, arranged, options, files)
     return make_source(arranged)
+
+
+@wraps(file_list.open)
+def open_list(location: Location, **options: Any) -> Any:
+    source = file_list.open(location, **options)
+    if options.get("classes") is None and not all(map(str.isdigit, source.classes)):
+        names = _shared_with_training_folder(location, source.classes)
+        if names != source.classes:
+            return file_list.open(location, **options | {"classes": names})
+    return source
+
+
+def _shared_with_training_folder(file: Location, own: list[str]) -> list[str]:
+    """Returns the classes for a list such as `val.csv`, if training has class folders instead."""
+    stem = os.path.splitext(file.name)[0]
+    if splits.kind_in(stem) in (None, "train"):
+        return own
+    if "train" in map(splits.kind_in, splits.siblings(file).others):
+        return own
+    with splits.unless_out_of_reach():
+        folders = [child.name for child in file.parent.children() if splits.word_in(child.name)]
+        for name in splits.companions(stem, folders):
+            if splits.kind_in(name) == "train" and (folder := file.parent / name).is_folder:
+                scan = _tree_of_split(name, folder).scan
+                trained = layout.classes_of_split(name, scan, TreeOptions())
+                if not set(trained).isdisjoint(own):
+                    return trained + [name for name in own if name not in trained]
+    return own
 
 
 def read_label_file_in(

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -46,11 +47,18 @@ class Packed(Container):
     """A pack. Its samples keep their names, so a loader's state fits the source and the pack."""
 
     origin = ""
+    shards: frozenset[bytes] = frozenset()  # the starts of the names, if the source had several
 
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
         names, targets = super().listing(rows)
         prefix = self.origin.encode(errors="surrogateescape")
-        return [name.removeprefix(prefix) for name in names], targets
+        if not self.shards:
+            return [name.removeprefix(prefix) for name in names], targets
+        return list(map(self._within_shard, names)), targets
+
+    def _within_shard(self, name: bytes) -> bytes:
+        ends = (slash.end() for slash in re.finditer(b"/", name))
+        return name[next((end for end in ends if name[:end] in self.shards), 0) :]
 
 
 def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
@@ -100,6 +108,8 @@ def _check_facts(facts: dict[str, Any]) -> None:
     for name, kind in _FACTS.items():
         if not isinstance(facts.get(name, ...), kind):
             raise ValueError(f"the record {FACTS_KEY!r} is damaged at {name!r}")
+    if not all(isinstance(facts.get(name, []), list) for name in ("shards", "versions")):
+        raise ValueError(f"the record {FACTS_KEY!r} is damaged at 'shards' or 'versions'")
     shape = [1, 1, 1] if facts["shape"] is None else facts["shape"]
     is_shape = all(type(side) is int and side > 0 for side in shape) and shape[2:] in ([1], [3])
     if not is_shape or not all(isinstance(name, str) for name in facts["classes"]):
@@ -122,6 +132,7 @@ def open(location: Location, blob: Blob, table: Table, classes: Classes | None) 
     contents = Contents(table["spans"], table["names"], [blob], ["", ""])
     source = Packed(location, contents, targets, names, remark="packed, with its seek indexes")
     source.origin = facts["origin"]
+    source.shards = frozenset(os.fsencode(str(start)) for start in facts.get("shards", ()))
     source.upright = facts.get("upright") is True
     source.value_range = checked_value_range(facts.get("value_range"))
     return source

@@ -16,7 +16,7 @@ from stoker._base.errors import printable
 from stoker._base.progress import progress
 from stoker._base.urls import redacted
 from stoker._sources.arrays import Arrays, pixels_of
-from stoker._sources.container import reopenable
+from stoker._sources.container import Container, reopenable
 from stoker._sources.fingerprint import Fingerprint, take_fingerprint
 from stoker._sources.formats import lmdb, packed
 from stoker._sources.formats.folder import Folder
@@ -148,6 +148,7 @@ def _facts(dataset: Any, source_set: SourceSet, fingerprint: Fingerprint) -> dic
         "classes": _classes(dataset),
         "shape": shapes.pop() if len(shapes) == 1 else None,
         "origin": _origin(first) if isinstance(first, Stored) and len(sources) == 1 else "",
+        "shards": first.shards if isinstance(first, Container) and len(sources) == 1 else [],
         "upright": upright,
         "value_range": value_range and list(value_range),
         "source": dataclasses.asdict(fingerprint),
