@@ -124,19 +124,24 @@ def test_lightning_resumes_from_every_kind_of_checkpoint(tmp_path, options):
         assert resumed == unbroken[int(checkpoint.stem.split("=")[1]) :], checkpoint.name
 
 
-def test_lightning_checkpoints_a_stream_with_no_length(tmp_path):
+@pytest.mark.parametrize("is_prefetched", [False, True])
+def test_lightning_checkpoints_a_stream_with_no_length(tmp_path, is_prefetched):
     from lightning.pytorch.callbacks import ModelCheckpoint
 
     class Stream(IterableDataset):
         def __iter__(self):
             return iter(torch.randperm(20))
 
+    def make():
+        loader = stoker.Loader(Stream(), 7, seed=0)
+        return stoker.prefetch(loader, "cpu") if is_prefetched else loader
+
     by_step = ModelCheckpoint(tmp_path, "a-{step}", save_top_k=-1, every_n_train_steps=1)
     by_epoch = ModelCheckpoint(tmp_path, "b-{step}", save_top_k=-1)
-    unbroken = lightning_batches(stoker.Loader(Stream(), 7, seed=0), None, [by_step, by_epoch])
+    unbroken = lightning_batches(make(), None, [by_step, by_epoch])
     assert len(set(map(tuple, unbroken))) == 9
     for name in ("a-step=1", "a-step=2", "a-step=3", "a-step=5", "b-step=3"):
-        resumed = lightning_batches(stoker.Loader(Stream(), 7, seed=0), tmp_path / f"{name}.ckpt")
+        resumed = lightning_batches(make(), tmp_path / f"{name}.ckpt")
         assert resumed == unbroken[int(name[-1]) :], name
 
 

@@ -1,10 +1,13 @@
 """Saving and loading the position."""
 
+import dataclasses
 import hashlib
 import itertools
 import json
+import pathlib
 import pickle
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -367,10 +370,24 @@ def test_an_interrupt_in_a_streams_batch_hook_loses_no_batch():
     assert torch.cat([*seen, *batches]).tolist() == list(range(6))
 
 
-@pytest.mark.parametrize("kind", [int, str, lambda n: {"image": torch.full((3, 4, 4), n / 7)}])
+@dataclasses.dataclass
+class Sample:
+    path: pathlib.Path
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        int,
+        str,
+        lambda n: {"image": torch.full((3, 4, 4), n / 7)},
+        lambda n: Sample(pathlib.Path(f"{n}.jpg")),
+        lambda n: types.SimpleNamespace(label=n),
+    ],
+)
 def test_a_stream_that_does_not_repeat_itself_is_an_error(kind):
     def make(order):
-        return stoker.Loader(Stream(list(map(kind, order))), 2)
+        return stoker.Loader(Stream(list(map(kind, order))), 2, collate_fn=list)
 
     state, same, other = after(make(range(6)), 2), make(range(6)), make([0, 1, 2, 4, 3, 5])
     same.load_state_dict(state)

@@ -15,7 +15,7 @@ from stoker._engine.plan import ExecutionPlan
 from stoker._engine.prefetcher import Node, Prefetcher
 from stoker._engine.results import BatchResult, Delivery, PendingBatch
 from stoker._engine.worker import Task
-from stoker._sampling.adaptive import PacedSteps
+from stoker._sampling.adaptive import AdaptiveSteps
 from stoker._sampling.order import BatchIndices, Order
 from stoker._sampling.streams import Carried
 
@@ -56,27 +56,27 @@ class IndexTasks:
     ) -> None:
         controller = plan.size_controller
         self._order = order
-        self._adaptive = controller and PacedSteps(controller, order, seed, epoch, position)
+        self._adaptive = controller and AdaptiveSteps(controller, order, seed, epoch, position)
         self._steps_from = (
             self._adaptive.steps if self._adaptive else partial(order.steps, seed, epoch)
         )
         # With nothing made ahead, only asking for another step shows that one was the last.
-        self._has_to_peek = depth == 0 and (plan.spec.on_error != "raise" or bool(controller))
+        self._looks_ahead = depth == 0 and (plan.spec.on_error != "raise" or bool(controller))
         self._start_at(position)
 
     @property
     def is_finished(self) -> bool:
-        return self._steps is None and not self._peeked
+        return self._steps is None and not self._ahead
 
     def next(self) -> BatchIndices | None:
-        if self._peeked and isinstance(self._peeked[0], Exception):
-            raise self._peeked.pop()
-        step = self._peeked.pop() if self._peeked else self._take()
-        if step and (self._has_to_peek or self._order.is_over(self._taken)):
+        if self._ahead and isinstance(self._ahead[0], Exception):
+            raise self._ahead.pop()
+        step = self._ahead.pop() if self._ahead else self._take()
+        if step and (self._looks_ahead or self._order.is_over(self._taken)):
             try:
-                self._peeked += filter(None, [self._take()])
+                self._ahead += filter(None, [self._take()])
             except Exception as error:
-                self._peeked.append(error)
+                self._ahead.append(error)
         return step
 
     def replan(self) -> bool:
@@ -96,12 +96,12 @@ class IndexTasks:
 
     def passed(self, task: BatchIndices) -> None:
         if self._adaptive:
-            self._adaptive.pass_on(task)
+            self._adaptive.mark_delivered(task)
 
     def _start_at(self, position: int) -> None:
         self._steps: Iterator[BatchIndices] | None = self._steps_from(position)
         self._taken = position
-        self._peeked: list[Any] = []  # At most one step, or the error that came in its place.
+        self._ahead: list[Any] = []  # At most one step, or the error that came in its place.
 
     def _take(self) -> BatchIndices | None:
         if self._steps is None:

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.utils.data import SequentialSampler, default_collate, default_convert
 
-from stoker._loader import arguments, lightning
+from stoker._base.callers import is_lightning_asking_to_overfit
+from stoker._loader import arguments
 from stoker._loader.iterator import LoaderState
 from stoker._sampling.views import EpochBatchSampler
 from stoker._sources.subsets import applied_by, has_own_inside
@@ -45,7 +46,7 @@ class LoaderAttributes:
     def sampler(self) -> Any:
         """The sampler that was given, or else one that yields this rank's indices in this epoch."""
         options = self._state.sampler.options
-        if options.shuffle and lightning.is_asking_to_overfit():
+        if options.shuffle and is_lightning_asking_to_overfit():
             self._state.sampler.overfits = True
             return SequentialSampler(self.dataset)
         return self._batch_sampler.own_sampler if options.sampler is None else options.sampler

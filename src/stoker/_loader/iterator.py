@@ -1,24 +1,21 @@
 """What a loader and its iterators share, and the iterator over one epoch."""
 
-import dis
-import inspect
-import sys
 import time
 import weakref
 from dataclasses import replace
-from types import FrameType
 from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 
 from stoker._base import stopwatch
+from stoker._base.callers import LightningFetcher, is_called_by_next
 from stoker._engine.device.transfer import for_any_mode
 from stoker._engine.engine import Engine
 from stoker._engine.epoch import Epoch
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import Delivery
 from stoker._loader.checks import EpochChecks, check_timeout
-from stoker._loader.lightning import LightningLink
+from stoker._loader.lightning import adapt_to_trainer
 from stoker._loader.metrics import Metrics
 from stoker._loader.planning import LoaderOptions, plan_epoch
 from stoker._sampling.index_sampler import IndexSampler
@@ -44,7 +41,7 @@ class LoaderState:
         self.mix_is_on = True
         self.engine = Engine(_loader_kind(sampler))
         self.metrics = Metrics()
-        self.lightning = LightningLink()
+        self.lightning = LightningFetcher()
         self.padding = 0  # That of the batch just delivered.
         self.iterators: weakref.WeakSet[LoaderIterator] = weakref.WeakSet()
         self._fingerprints: tuple[Fingerprint, Digests] | None = None
@@ -171,7 +168,7 @@ class LoaderIterator:
     def __next__(self) -> Any:
         asked = time.perf_counter()
         if self._number is None:
-            self._is_peek = _is_called_by_next(sys._getframe().f_back)
+            self._is_peek = is_called_by_next()
         elif self._is_peek:
             self._is_peek = False
             self._sampler_state.go_on(self._number, self._progress)
@@ -219,7 +216,8 @@ class LoaderIterator:
 
     def _start(self, now: float) -> Epoch:
         state = self._state
-        state.lightning.start_epoch(state.sampler)
+        state.lightning.find()
+        adapt_to_trainer(state.sampler)
         state.sampler.prepare_epoch()
         state.forget_fingerprints()  # The user's dataset may have been edited.
         plan = state.plan()
@@ -270,31 +268,3 @@ class LoaderIterator:
         if advice := state.metrics.take_advice_on_workers():
             state.sampler.warn_once(advice)
         return delivery.result.batch
-
-
-def _is_called_by_next(frame: FrameType | None) -> bool:
-    """Whether the line of code that asks for the batch names `next`, as `next(iter(loader))` does.
-
-    Nothing else tells a peek from a loop that is left after one batch, which counts as an epoch.
-    Generators such as tqdm's, and stoker's own wrappers, ask on behalf of their callers.
-    """
-    while frame is not None:
-        if not str(frame.f_globals.get("__name__")).startswith("stoker."):
-            if _line_names_next(frame):
-                return True
-            if not frame.f_code.co_flags & inspect.CO_GENERATOR:
-                break
-        frame = frame.f_back
-    return False
-
-
-def _line_names_next(frame: FrameType) -> bool:
-    code, names = frame.f_code, {"next", "__next__"}
-    if names.isdisjoint(code.co_names):
-        return False
-    spans = [range(start, end) for start, end, line in code.co_lines() if line == frame.f_lineno]
-    return any(
-        each.opcode in dis.hasname and each.argval in names
-        for each in dis.get_instructions(code)
-        if any(each.offset in span for span in spans)
-    )

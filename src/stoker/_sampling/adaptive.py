@@ -141,19 +141,19 @@ class BatchSizeController:
         An epoch's first batch keeps the size, since none of its batches has used memory yet. The
         exception is an epoch after one of a single batch, where the size could never change.
         """
-        judges = position > 0 or (
+        is_used = position > 0 or (
             self._samples > 0 and self._record.get(epoch - 1) == [[self._samples, 1]]
         )
         used: Any = self._read_memory()
         if not (isinstance(used, Real) or hasattr(used, "item")) or not 0 <= float(used) <= 1:
             raise ValueError(f"memory must return the used share from 0 to 1, not {used!r}")
         used = float(used)
-        if judges and with_ranks:
+        if is_used and with_ranks:
             used = self._rank_check.highest(used, f"epoch {epoch}, position {position}")
         self.readings.append(used)
-        self.pace = self.pace.after(used, self.rule) if judges else self.pace
+        self.pace = self.pace.after(used, self.rule) if is_used else self.pace
 
-    def note(self, epoch: int, start: int, stop: int) -> None:
+    def record_step(self, epoch: int, start: int, stop: int) -> None:
         """Records a step that has been taken. An epoch that is run again replaces its record."""
         runs = _up_to(self._record.pop(epoch, []), start)
         if runs is None:
@@ -214,7 +214,7 @@ def _up_to(runs: Runs, position: int) -> Runs | None:
     return None if position else kept
 
 
-class PacedSteps:
+class AdaptiveSteps:
     """Cuts an order into batches, whose sizes are decided when the training loop asks for them.
 
     Batches ahead are planned as if memory stayed as it is, and planned again if that proves wrong.
@@ -256,20 +256,20 @@ class PacedSteps:
         """Yields the steps from the one that is due, or from the end of those planned."""
         while True:
             before = self._planned[-1].size if self._planned else self._before
-            pace = self._guess()
+            pace = self._expected_state()
             if (share := self._share(position, before, pace.size)) is None:
                 return
             self._planned.append(pace)
             yield self._window.step(position, share)
             position += share.end
 
-    def pass_on(self, step: BatchIndices) -> None:
-        self._size_controller.note(self._epoch, self._position, step.reached)
+    def mark_delivered(self, step: BatchIndices) -> None:
+        self._size_controller.record_step(self._epoch, self._position, step.reached)
         self._before, self._is_decided = self._planned.popleft().size, False
         self._window.forget(step.reached)
         self._position = step.reached
 
-    def _guess(self) -> SizeState:
+    def _expected_state(self) -> SizeState:
         size_controller = self._size_controller
         if not self._planned and (self._is_decided or not size_controller.readings):
             return size_controller.pace

@@ -21,13 +21,16 @@ from stoker._sampling.order import Ranks
 _WAIT_SECONDS = 5.0
 _MAX_MISSED = 64
 _POLL_SECONDS = 0.005
-_LINGER_SECONDS = 0.5  # for a neighbour that is already waiting to see what we have seen
+_SECONDS_BEFORE_RAISING = (
+    0.5  # before raising, so that a waiting neighbour can see the difference too
+)
 
-_made_so_far: defaultdict[str, "itertools.count[int]"] = defaultdict(itertools.count)
+_loaders_made: defaultdict[str, "itertools.count[int]"] = defaultdict(itertools.count)
 _sharded: set[str] = set()  # The signatures of the loaders made with distributed=True.
-# By signature and neighbour, the last place where both were. It may not have seen that yet.
+# By signature and neighbour, the last place that matched. The neighbour may not have read it yet.
 _agreed: defaultdict[tuple[str, int], deque[str]] = defaultdict(lambda: deque(maxlen=1))
-_going_on_alone: "weakref.WeakKeyDictionary[object, tuple[RankCheck, str]]" = (
+# By running epoch, the place at which this rank stopped waiting for a neighbour that was late.
+_unmatched_places: "weakref.WeakKeyDictionary[object, tuple[RankCheck, str]]" = (
     weakref.WeakKeyDictionary()
 )
 
@@ -38,8 +41,8 @@ def group_ranks() -> Ranks | None:
     return None
 
 
-class _Post(NamedTuple):
-    """What a rank shows to a neighbour."""
+class _Message(NamedTuple):
+    """What a rank stores for a neighbour to read. A place is a description of a step."""
 
     waiting: str | None = None  # the place, while it waits there
     passed: Sequence[str] = ()  # where the neighbour need not wait for it
@@ -52,7 +55,7 @@ class RankCheck:
         if is_sharded:
             _sharded.add(signature)
         self._signature = signature
-        self._number = next(_made_so_far[signature])
+        self._number = next(_loaders_made[signature])
         self._missed: deque[str] = deque(maxlen=_MAX_MISSED)
         self._rounds = itertools.count()
 
@@ -73,11 +76,11 @@ class RankCheck:
     def highest(self, value: float, place: str) -> float:
         """Waits for all ranks, and returns their highest value. Raises if their places differ."""
         (rank, size), store, round = group_ranks() or Ranks(), _store(), next(self._rounds)
-        posts, count, result = self._round_keys(round)
-        store.append(posts, json.dumps([value, rank, place]) + "\n")
+        values, count, result = self._round_keys(round)
+        store.append(values, json.dumps([value, rank, place]) + "\n")
         if store.add(count, 1) == size:
-            all_posts = sorted(map(json.loads, store.get(posts).splitlines()))
-            store.set(result, json.dumps([all_posts[-1][0], {at: by for _, by, at in all_posts}]))
+            all_values = sorted(map(json.loads, store.get(values).splitlines()))
+            store.set(result, json.dumps([all_values[-1][0], {at: by for _, by, at in all_values}]))
             for key in self._round_keys(round - 1):  # Whoever is here has read those.
                 store.delete_key(key)
         deadline, pause = time.monotonic() + store.timeout.total_seconds(), _POLL_SECONDS / 32
@@ -92,40 +95,40 @@ class RankCheck:
 
     def _round_keys(self, round: int) -> list[str]:
         return [
-            self._key(f"{self._number} {round} {kind}") for kind in ("posts", "count", "result")
+            self._key(f"{self._number} {round} {kind}") for kind in ("values", "count", "result")
         ]
 
-    def compare(self, place: str, loop: object, epoch_was_set: bool) -> bool:
+    def compare(self, place: str, epoch: object, epoch_was_set: bool) -> bool:
         """Returns whether the neighbouring ranks answered in time. Raises if their places differ.
 
         Neighbours are enough to show any difference, and keep the cost the same for any group.
         A late neighbour is not an error if this rank has gone on without it for a good reason:
         to another loader's epoch, or to an epoch that the user has named.
         """
-        excused = [at for check, at in _going_on_alone.values() if check is not self]
+        skipped = [at for check, at in _unmatched_places.values() if check is not self]
         try:
-            met = self._compare(place, excused + [*self._missed] * epoch_was_set)
+            answered = self._compare(place, skipped + [*self._missed] * epoch_was_set)
         except dist.DistError:  # The store has gone with a rank that has finished.
-            met = False
-        if not met:
+            answered = False
+        if not answered:
             self._missed.append(place)
-            _going_on_alone[loop] = self, place
-        return met
+            _unmatched_places[epoch] = self, place
+        return answered
 
-    def _compare(self, place: str, excused: list[str]) -> bool:
+    def _compare(self, place: str, skipped: list[str]) -> bool:
         rank, size = group_ranks() or Ranks()
         neighbours = {(rank - 1) % size, (rank + 1) % size} - {rank}
         _store().set(_job_key(f"sharded by {rank}"), json.dumps(sorted(_sharded)))
-        self._post(rank, neighbours, place, excused)
+        self._send(rank, neighbours, place, skipped)
         try:
-            places = self._wait_for(rank, neighbours, place, excused)
+            places = self._wait_for(rank, neighbours, place, skipped)
             for other in neighbours - places.keys():
                 self._check_has_same_loader(rank, other)
             if others := {other: at for other, at in places.items() if at != place}:
-                time.sleep(_LINGER_SECONDS)
+                time.sleep(_SECONDS_BEFORE_RAISING)
                 raise _drift(rank, place, *others.popitem())
         finally:
-            self._post(rank, neighbours, None, excused)
+            self._send(rank, neighbours, None, skipped)
         return len(places) == len(neighbours)
 
     def _check_has_same_loader(self, rank: int, other: int) -> None:
@@ -139,31 +142,31 @@ class RankCheck:
             )
 
     def _wait_for(
-        self, rank: int, neighbours: set[int], place: str, excused: list[str]
+        self, rank: int, neighbours: set[int], place: str, skipped: list[str]
     ) -> dict[int, str]:
         places: dict[int, str] = {}
         deadline = time.monotonic() + _WAIT_SECONDS
         while len(places) < len(neighbours) and time.monotonic() < deadline:
             for other in neighbours - places.keys():
-                post, agreed = self._read(f"{other}>{rank}"), _agreed[self._signature, other]
-                if place == post.waiting or place in post.passed:
+                message, agreed = self._read(f"{other}>{rank}"), _agreed[self._signature, other]
+                if place == message.waiting or place in message.passed:
                     places[other] = place
                     agreed.append(place)
-                elif post.waiting is not None and post.waiting not in (*agreed, *excused):
-                    places[other] = post.waiting
+                elif message.waiting is not None and message.waiting not in (*agreed, *skipped):
+                    places[other] = message.waiting
             time.sleep(_POLL_SECONDS * (len(places) < len(neighbours)))
         return places
 
-    def _post(
-        self, rank: int, neighbours: set[int], waiting: str | None, excused: list[str]
+    def _send(
+        self, rank: int, neighbours: set[int], waiting: str | None, skipped: list[str]
     ) -> None:
         for other in neighbours:
-            post = _Post(waiting, [*_agreed[self._signature, other], *excused])
-            _store().set(self._key(f"{rank}>{other}"), json.dumps(post))
+            message = _Message(waiting, [*_agreed[self._signature, other], *skipped])
+            _store().set(self._key(f"{rank}>{other}"), json.dumps(message))
 
-    def _read(self, name: str) -> _Post:
+    def _read(self, name: str) -> _Message:
         key = self._key(name)
-        return _Post(*json.loads(_store().get(key))) if _store().check([key]) else _Post()
+        return _Message(*json.loads(_store().get(key))) if _store().check([key]) else _Message()
 
     def _key(self, name: str) -> str:
         return _job_key(f"{self._signature}/{name}")

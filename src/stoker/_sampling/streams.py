@@ -1,9 +1,12 @@
 """The order and the position of an IterableDataset, which decides its own samples."""
 
+import os
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from itertools import islice
+from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -83,8 +86,15 @@ def _summary(value: Any, with_values: bool, depth: int) -> Iterator[bytes]:
         yield b"%d %b" % (len(value), value[-64:])
     elif isinstance(value, int | np.integer):
         yield b"%x " % int(value)
+    elif isinstance(value, PurePath):
+        yield os.fsencode(value.name)
+    elif isinstance(value, SimpleNamespace):
+        yield from _summary(vars(value), with_values, depth)
+    elif is_dataclass(value):
+        items: Any = [getattr(value, field.name, None) for field in fields(value)]
+        yield from _summary(items, with_values, depth)
     elif isinstance(value, Mapping | list | tuple):
-        items: Any = value
+        items = value
         if isinstance(value, Mapping):
             # webdataset adds where a shard lies, which changes when the data is moved.
             items = (value[key] for key in value if key not in ("__url__", "__local_path__"))

@@ -79,7 +79,9 @@ class UserSampler:
     ) -> None:
         self.sampler = sampler
         self.gives_batches = gives_batches
-        self.draws_alike: bool | None = None  # on all ranks; None until that has been found out
+        self.needs_equal_seeds: bool | None = (
+            None  # on all ranks; None until that has been found out
+        )
         self._dataset = dataset
         self._state = state
         self.layers = list(_layers_of(sampler))
@@ -257,8 +259,8 @@ class UserSampler:
         is_hidden = bool(self._with_epochs) and now.epoch is None
         if epoch in self._starts and not (is_next or is_hidden):
             return self._starts[epoch]
-        is_at_hand = is_next or (is_hidden and epoch == next(reversed(self._starts), None))
-        if (is_hidden or now.generators) and not is_at_hand:
+        is_known = is_next or (is_hidden and epoch == next(reversed(self._starts), None))
+        if (is_hidden or now.generators) and not is_known:
             cause = "holds a generator" if now.generators else "has no attribute named epoch"
             raise ValueError(
                 f"the order of epoch {epoch} is not known, since the sampler {cause}; "
@@ -318,7 +320,7 @@ class SamplerOrder:
         checksums = self.sampler.new_checksums(epoch) if is_checked else []
         return self._steps(seed, epoch, position, checksums, expected)
 
-    def steps_as_it_stands(self, seed: int, epoch: int) -> Iterator[BatchIndices]:
+    def unrecorded_steps(self, seed: int, epoch: int) -> Iterator[BatchIndices]:
         """Runs the sampler for someone other than the loader, and records nothing."""
         return self._steps(seed, epoch, 0)
 
@@ -376,8 +378,8 @@ class SamplerOrder:
             return started(alike=sampler.is_known_to_shard)
         if self.rank_check is None or group is None or group.size == 1:
             return started(alike=True)
-        if sampler.draws_alike is not None:
-            return started(sampler.draws_alike)
+        if sampler.needs_equal_seeds is not None:
+            return started(sampler.needs_equal_seeds)
         items = started(alike=True)
         first, name = items.checksum(items.fill(1)), f"first item of epoch {epoch}"
         self.rank_check.publish(name, first)
@@ -388,8 +390,8 @@ class SamplerOrder:
                 f"rank 0 has not started epoch {epoch} of this loader, so it is not known whether "
                 "the sampler shards itself; for a loader on one rank, pass distributed=False"
             )
-        sampler.draws_alike = first != of_rank_0
-        return items if sampler.draws_alike else started(alike=False)
+        sampler.needs_equal_seeds = first != of_rank_0
+        return items if sampler.needs_equal_seeds else started(alike=False)
 
     def _check_repeatable(self, seed: int, epoch: int) -> None:
         if self.sampler.is_torchs_own or isinstance(self.sampler.sampler, Iterator):

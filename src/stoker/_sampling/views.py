@@ -40,7 +40,7 @@ class _View:
             raise TypeError("an IterableDataset has no indices")
         seed, epoch = index_sampler.seed(), index_sampler.current_state().current_epoch
         if isinstance(order, SamplerOrder):
-            return (step.keys() for step in order.steps_as_it_stands(seed, epoch))
+            return (step.keys() for step in order.unrecorded_steps(seed, epoch))
         return (step.keys() for step in order.steps(seed, epoch, 0))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torchvision.transforms import RandomErasing, v2
 
+from stoker._base.callers import LightningFetcher
 from stoker._base.tensors import copy_to
 from stoker._engine.device.nesting import FieldNames, fields_of, like, with_fields
 from stoker._engine.device.transfer import Transfer, checked_device, checked_fields, for_any_mode
@@ -65,7 +66,10 @@ class Prefetched:
         self._batches = batches
         self._transfer = transfer
         self._conversion = conversion
+        # The wrapped loader's attributes after the latest batch, and after the one before it.
         self._delivered: dict[str, Any] = {}
+        self._before: dict[str, Any] = {}
+        self._lightning = LightningFetcher()
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -75,25 +79,29 @@ class Prefetched:
             raise AttributeError(name)
         if name in ("set_epoch", "load_state_dict") and hasattr(self._batches, name):
             return lambda *arguments, **options: self._move(name, *arguments, **options)
-        return self._delivered[name] if name in self._delivered else getattr(self._batches, name)
+        known = self._before if self._lightning.holds_a_batch else self._delivered
+        return known[name] if name in known else getattr(self._batches, name)
 
     def __iter__(self) -> Iterator[Any]:
-        self._delivered = {}
+        self._before = self._delivered = {}
+        self._lightning.find()
         sender = _Sender(self._batches, self._transfer, self._conversion)
-        if (first := sender.next()) is None:
-            return
-        # Nothing is fetched ahead of the first batch, so that a peek takes only that one.
-        arrivals = [first.arrival()]
-        del first  # This frame must not keep the batch's memory for the whole epoch.
-        yield arrivals.pop()
         prefetcher = Prefetcher(sender, lambda sent: partial(_arrived, sent), depth=1)
+        # Nothing is fetched ahead of the first batch, so that a peek takes only that one.
+        if (sent := sender.next()) is None:
+            return
+        batch, position = _arrived(sent)
+        del sent
+        yield batch
         while arrived := prefetcher.next():
-            batch, self._delivered = arrived
+            self._before = position
+            batch, position = arrived
+            self._delivered = position
             yield batch
-        self._delivered = {}
+        self._before = self._delivered = {}
 
     def _move(self, name: str, *arguments: Any, **options: Any) -> Any:
-        self._delivered = {}
+        self._before = self._delivered = {}
         return getattr(self._batches, name)(*arguments, **options)
 
 
