@@ -242,7 +242,8 @@ void settle_close_calls(Image from, const Convolution& convolution,
 
 STOKER_INLINE void levels_to_floats(const uint8_t* __restrict from, int count,
                                     float* __restrict to) {
-  for (int x = 0; x < count; ++x) to[x] = from[x];
+  if constexpr (kLanes == 1) return void(std::copy_n(from, count, to));
+  for (int x = 0; x < count; x += kVectorFloats) store(to + x, Vec(load_as_floats(from + x)));
 }
 
 // `from` is larger than `to` by the same margin on opposite sides. That is half the rectangle, if

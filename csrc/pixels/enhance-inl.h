@@ -28,9 +28,8 @@ struct Rgb {
   U8s red, green, blue;
 };
 
-template <class Change>
-STOKER_INLINE Rgb changed(const Change& change, const uint8_t* red, ptrdiff_t stride) {
-  return change(Rgb{U8s(load(red)), U8s(load(red + stride)), U8s(load(red + 2 * stride))});
+STOKER_INLINE Rgb load_rgb(const uint8_t* red, ptrdiff_t stride) {
+  return {U8s(load(red)), U8s(load(red + stride)), U8s(load(red + 2 * stride))};
 }
 
 // The loop of the kernels that change all three channels of a pixel together.
@@ -40,7 +39,7 @@ void change_pixels(const Change change, const Image image) {
   for (int y = 0; y < image.size.height; ++y) {
     for (int x = 0; x < image.size.width; x += kVectorBytes) {
       uint8_t* const red = image.line(y, 0) + x;
-      const Rgb result = changed(change, red, stride);
+      const Rgb result = change(load_rgb(red, stride));
       store_first(red, Vec(result.red), image.size.width - x);
       store_first(red + stride, Vec(result.green), image.size.width - x);
       store_first(red + 2 * stride, Vec(result.blue), image.size.width - x);
@@ -58,13 +57,46 @@ STOKER_INLINE int grey_of(int red, int green, int blue) {
       __builtin_fmaf(blue, 0.114f, __builtin_fmaf(green, 0.587f, 0.2989f * red)));
 }
 
+// The weights sum to one, so green's, which is too large for a word, can be left implicit.
+template <int kHalf>
+STOKER_INLINE U16s pillow_grey(Rgb rgb) {
+  const U16s green = to_words<kHalf>(rgb.green);
+  const WordPairs others =
+      pair_words(Vec(to_words<kHalf>(rgb.red) - green), Vec(to_words<kHalf>(rgb.blue) - green));
+  return green + U16s(narrow<16>(add_dot(splat_sums(32768), others, {19595, 7471})));
+}
+
+// Adds up whole vectors. A word has room for the sum of 256 levels.
+uint64_t sum_pillow_grey(const Image image, int width) {
+  constexpr int kMostInOneSum = 128 * kVectorBytes;
+  uint64_t total = 0;
+  U16s sums{};
+  int summed = 0;
+  const auto flush = [&] {
+    for (int i = 0; i < kVectorWords; ++i) total += sums[i];
+    sums = U16s{};
+    summed = 0;
+  };
+  for (int y = 0; y < image.size.height; ++y) {
+    for (int x = 0; x < width; x += kVectorBytes) {
+      const Rgb rgb = load_rgb(image.line(y, 0) + x, image.line_stride);
+      sums += pillow_grey<0>(rgb) + pillow_grey<1>(rgb);
+      if ((summed += kVectorBytes) == kMostInOneSum) flush();
+    }
+  }
+  flush();
+  return total;
+}
+
 template <Arithmetic kArithmetic>
 uint64_t sum_grey_with(Image image) {
   constexpr int kMostInOneSum = 1 << 23;
-  uint64_t total = 0;
+  const bool is_pillow = kArithmetic == Arithmetic::kPillow;
+  const int done = is_pillow ? image.size.width / kVectorBytes * kVectorBytes : 0;
+  uint64_t total = is_pillow ? sum_pillow_grey(image, done) : 0;
   for (int y = 0; y < image.size.height; ++y) {
     const uint8_t *red = image.line(y, 0), *green = image.line(y, 1), *blue = image.line(y, 2);
-    for (int first = 0; first < image.size.width; first += kMostInOneSum) {
+    for (int first = done; first < image.size.width; first += kMostInOneSum) {
       uint32_t sum = 0;
       for (int x = first; x < std::min(image.size.width, first + kMostInOneSum); ++x)
         sum += grey_of<kArithmetic>(red[x], green[x], blue[x]);
@@ -80,22 +112,13 @@ class PillowSaturation {
   explicit PillowSaturation(double factor) : factor_(static_cast<float>(factor) / 65536) {}
 
   STOKER_INLINE Rgb operator()(Rgb rgb) const {
-    const U16s first = grey<0>(rgb), second = grey<1>(rgb);
+    const U16s first = pillow_grey<0>(rgb), second = pillow_grey<1>(rgb);
     return {to_bytes(enhanced<0>(rgb.red, first), enhanced<1>(rgb.red, second)),
             to_bytes(enhanced<0>(rgb.green, first), enhanced<1>(rgb.green, second)),
             to_bytes(enhanced<0>(rgb.blue, first), enhanced<1>(rgb.blue, second))};
   }
 
  private:
-  // The weights sum to one, so green's, which is too large for a word, can be left implicit.
-  template <int kHalf>
-  static STOKER_INLINE U16s grey(Rgb rgb) {
-    const U16s green = to_words<kHalf>(rgb.green);
-    const WordPairs others =
-        pair_words(Vec(to_words<kHalf>(rgb.red) - green), Vec(to_words<kHalf>(rgb.blue) - green));
-    return green + U16s(narrow<16>(add_dot(splat_sums(32768), others, {19595, 7471})));
-  }
-
   template <int kHalf>
   STOKER_INLINE U16s enhanced(U8s levels, U16s grey) const {
     const U16s difference = to_words<kHalf>(levels) - grey;
@@ -104,6 +127,13 @@ class PillowSaturation {
   }
 
   float factor_;
+};
+
+struct PillowGrey {
+  STOKER_INLINE Rgb operator()(Rgb rgb) const {
+    const U8s grey = to_bytes(pillow_grey<0>(rgb), pillow_grey<1>(rgb));
+    return {grey, grey, grey};
+  }
 };
 
 template <Arithmetic kArithmetic>
@@ -120,7 +150,8 @@ STOKER_INLINE void saturate_line(Enhancement<kArithmetic> enhance, uint8_t* __re
 template <Arithmetic kArithmetic>
 void saturate_with(double factor, const Image image) {
   if constexpr (kArithmetic == Arithmetic::kPillow)
-    return change_pixels(PillowSaturation(factor), image);
+    return factor == 0 ? change_pixels(PillowGrey(), image)
+                       : change_pixels(PillowSaturation(factor), image);
   for (int y = 0; y < image.size.height; ++y) {
     saturate_line(Enhancement<kArithmetic>(factor), image.line(y, 0), image.line(y, 1),
                   image.line(y, 2), image.size.width);

@@ -22,16 +22,37 @@ class ByFormula {
   STOKER_INLINE void line(const uint8_t* levels, int channel, int count,
                           Item* __restrict to) const {
     const float mean = means_[channel], deviation = deviations_[channel];
+    if (is_done_in_vectors(count)) {
+      for (int i = 0; i < count - kVectorFloats; i += kVectorFloats)
+        convert_vector(levels + i, mean, deviation, to + i);
+      return convert_vector(levels + count - kVectorFloats, mean, deviation,
+                            to + count - kVectorFloats);
+    }
     for (int i = 0; i < count; ++i)
       to[i] = Formula::item<kEncoding>(levels[i], scale_, mean, deviation);
   }
 
   STOKER_INLINE void joined(const uint8_t* levels, int count, Item* __restrict to) const {
-    for (int i = 0; i < count; ++i)
+    int i = 0;
+    for (; is_done_in_vectors(count - i); i += kVectorFloats)
+      convert_vector(levels + i, load_floats(means_ + i), load_floats(deviations_ + i), to + i);
+    for (; i < count; ++i)
       to[i] = Formula::item<kEncoding>(levels[i], scale_, means_[i], deviations_[i]);
   }
 
  private:
+  // With one lane, or with halves to pack, the compiler's own loop is as good.
+  static constexpr bool is_done_in_vectors(int count) {
+    return kEncoding == Formula::kFloat32 && kLanes > 1 && count >= kVectorFloats;
+  }
+
+  // This is Formula::item for a vector of levels.
+  template <class T>
+  STOKER_INLINE void convert_vector(const uint8_t* levels, T mean, T deviation, Item* to) const {
+    const Floats x = load_as_floats(levels);
+    store(to, Vec((x * scale_.high + x * scale_.low - mean) / deviation));
+  }
+
   alignas(kMaxVector) float means_[kPieceItems];
   alignas(kMaxVector) float deviations_[kPieceItems];
   Formula::Scale scale_;
@@ -95,7 +116,7 @@ void write_planes(const Converter& convert, Image from, int channels,
 
 template <class Converter>
 void write_pixels(const Converter& convert, Image from, typename Converter::Item* to) {
-  alignas(kMaxVector) uint8_t levels[kPieceItems];
+  alignas(kMaxVector) uint8_t levels[kPieceItems + kMaxVector];  // A load may read past the last.
   for (int y = 0; y < from.size.height; ++y) {
     for (int x = 0; x < from.size.width; x += kPiecePixels) {
       const int count = std::min(kPiecePixels, from.size.width - x);

@@ -11,6 +11,17 @@ constexpr int kVectorFloats = kVectorBytes / 4;
 
 STOKER_INLINE Floats load_floats(const float* from) { return Floats(load(from)); }
 
+// Loads kVectorFloats bytes as floats, in order. It reads 16 bytes. On x86 this takes one shuffle
+// within lanes, where a compiler's loop takes several slow ones across them.
+STOKER_INLINE Floats load_as_floats(const uint8_t* from) {
+  static constexpr auto kPlaces = [] {
+    std::array<uint8_t, kVectorBytes> places;
+    for (int i = 0; i < kVectorBytes; ++i) places[i] = i % 4 ? 128 : i / 4;
+    return places;
+  }();
+  return __builtin_convertvector(I32s(shuffle(load_each_lane(from), load(&kPlaces))), Floats);
+}
+
 template <class T>
 STOKER_INLINE T larger(T a, T b) {
   return a > b ? a : b;

@@ -90,6 +90,22 @@ Plan augmenting_plan() {
            {{pad(Padding::kReflect), erase}, normalised<Formula::kFloat16>(true, true)}}};
 }
 
+// The ops that only lazy images use, and box blurs of each size that has a kernel of its own.
+Plan lazy_plan() {
+  const auto box_blur = [](double sigma) {
+    return make_op(ops::Adjust{"", {}, Effect::kBoxBlur, sigma, {Library::kV1, false, false}});
+  };
+  std::vector<uint8_t> table(kRgb * 256);
+  for (size_t i = 0; i < table.size(); ++i) table[i] = static_cast<uint8_t>(i * i / 7);
+  const Op convolve = make_op(ops::Convolve{{0.25f, 0.5f, 0.25f}, {0.1f, 0.2f, 0.4f, 0.2f, 0.1f}});
+  const Op box =
+      make_op(ops::ResizeBox{{67, 50}, {1.5f, 0, 70.25f, 33}, Filter::kLanczos, kPillow});
+  return {{make_op(ops::Resize{{81, 37}, Filter::kBilinear, kPillow})},
+          {{{box_blur(0.7), box_blur(2), box_blur(3), box_blur(9)}, as_bytes()},
+           {{convolve, make_op(ops::Transpose{2})}, normalised<Formula::kFloat32>(true, true)},
+           {{box, make_op(ops::PointTable{table})}, normalised<Formula::kFloat32>(false, true)}}};
+}
+
 std::vector<Plan> make_plans() {
   const Op mirror = make_op(ops::Flip{true, 0.5}), upside_down = make_op(ops::Flip{false, 0.5});
   const Filters linear{Filter::kBilinear}, cubic{Filter::kBicubic};
@@ -104,12 +120,12 @@ std::vector<Plan> make_plans() {
       {{as_torch, shrink}, normalised<Formula::kFloat32>(true, false)},
       {{shorter, make_op(ops::CenterCrop{{140, 100}, {}})}, as_bytes(true)},
   };
-  std::vector<Plan> plans{augmenting_plan()};
+  std::vector<Plan> plans{augmenting_plan(), lazy_plan()};
   for (const View& view : views) plans.push_back({{}, {view}});
   return plans;
 }
 
-// Each view is written, and then mixed with an image of zeros.
+// Each view is written, normalised again if it is of floats, and mixed with an image of zeros.
 uint64_t digest_of(const Kernels& kernels, PlanRunner& result, const Plan& plan) {
   uint64_t digest = 0;
   for (size_t view = 0; view < plan.views.size(); ++view) {
@@ -117,6 +133,11 @@ uint64_t digest_of(const Kernels& kernels, PlanRunner& result, const Plan& plan)
     std::vector<uint8_t> output(format.image_bytes(result.size(view)));
     result.write(view, format, output.data());
     digest = extend_key(digest, kernels.digest(output).low);
+    if (format.type == ItemType::kFloat32) {
+      auto* const values = reinterpret_cast<float*>(output.data());
+      kernels.normalize_floats(values, output.size() / (kRgb * sizeof(float)), format.channels_last,
+                               kMean, kDeviation, values);
+    }
     const std::vector<uint8_t> zeros(output.size());
     kernels.mix_items(format.type, zeros.data(), 0.3, output.size() / format.item_bytes(),
                       output.data());
