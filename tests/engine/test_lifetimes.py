@@ -1,5 +1,6 @@
 """Nothing outlives its use: no worker after its trainer, and no batch after its last reference."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -141,3 +142,20 @@ def test_cuda_is_not_touched_before_the_workers_are_forked(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     assert ids(stoker.Loader(Calling(2, int), 2, num_workers=2, pin_memory=True)) == [0, 1]
     assert calls == [("current_device", 2), ("set_device", 2), ("set_num_threads", 2)]
+
+
+class FailingStream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        raise OSError
+
+
+def test_an_error_from_a_worker_does_not_keep_the_iterator_alive():
+    iterator = weakref.ref(batches := iter(stoker.Loader(FailingStream(), num_workers=1)))
+    gc.disable()
+    try:
+        with contextlib.suppress(OSError):
+            next(batches)
+        del batches
+        assert iterator() is None
+    finally:
+        gc.enable()

@@ -146,3 +146,10 @@ def test_the_step_that_holds_native_steps_back_is_named(photos, stage):
     setting = Setting.of(plan, loader._state.engine.parallelism(plan))
     times = Times(10, 8, 1, {stage: 14} if stage else {}, {NATIVE_STEPS: 9}, {})
     assert "Remove convert or move it last" in str(diagnose(times, setting))
+
+
+def test_before_the_first_batch_stats_follow_a_changed_transform(photos):
+    dataset = stoker.open(photos)
+    loader = stoker.Loader(dataset, 4, num_workers=2)
+    dataset.transform = lambda image: image
+    assert f"{loader.stats().queue_capacity} batches ahead" in loader.explain()

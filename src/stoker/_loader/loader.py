@@ -325,7 +325,8 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
 
     def stats(self) -> Stats:
         """Returns speed, waiting, caches, memory and failures. Print it, or use `as_dict()`."""
-        plan, engine = self._state.latest_plan(), self._state.engine
+        state, is_iterating = self._state, self._index_sampler.state.is_iterating
+        plan, engine = state.latest_plan() if is_iterating else state.plan(), state.engine
         return self._state.metrics.stats(
             plan, engine.parallelism(plan), engine.cache_usage(), engine.index_bytes(plan)
         )

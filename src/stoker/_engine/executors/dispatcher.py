@@ -1,6 +1,7 @@
 """The thread that talks to workers in other processes, so that the consumer does not have to."""
 
 import concurrent.futures
+import copy
 import os
 import queue
 import threading
@@ -44,7 +45,8 @@ class Failure(NamedTuple):
 
     def exception(self) -> Exception:
         """As with DataLoader, a message of the user's own gains the sample and the traceback."""
-        error = self.error
+        # The traceback will lead to this object, so raising its own error would make a cycle.
+        error = copy.copy(self.error)
         if not isinstance(error, DataError) and error.args in ((), (str(error),)):
             where = ", ".join([*getattr(error, "__notes__", ()), f"in {self.worker}"])
             error.args = (f"{error}\n\nRaised {where}:\n{self.frames}".strip(),)
