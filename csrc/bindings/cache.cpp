@@ -1,3 +1,4 @@
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -77,6 +78,11 @@ nb::object read_checksummed_bytes(int descriptor, uint64_t file_size, int64_t ke
   return nb::bytes(data->data(), data->size());
 }
 
+std::pair<uint64_t, uint64_t> digest(const std::string& simd, const nb::bytes& content) {
+  const Digest found = kernels_for(simd).digest(to_bytes(content));
+  return {found.high, found.low};
+}
+
 uint64_t version_at(nb::handle path) {
   const std::string file = to_path(path);
   const ReleasedGil release;
@@ -86,6 +92,7 @@ uint64_t version_at(nb::handle path) {
 }  // namespace
 
 void bind_cache(nb::module_& module) {
+  module.def("digest", &digest);
   module.def("file_version", &file_version);
   module.def("version_at", &version_at);
   module.attr("UNREACHABLE") = kUnreadable;
@@ -102,6 +109,7 @@ void bind_cache(nb::module_& module) {
   nb::class_<CacheStore>(module, "CacheStore")
       .def_static("open", &open_store, nb::rv_policy::take_ownership)
       .def("holds", &holds)
+      .def("number_for", &CacheStore::number_for)
       .def("find", &find)
       .def("put", &put)
       .def("drop", &CacheStore::drop)

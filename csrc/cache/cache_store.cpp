@@ -16,6 +16,7 @@ namespace {
 
 // A record usually follows the drop of its old version, whose gap is then at the head of the list.
 constexpr int kGapsSearched = 32;
+constexpr uint64_t kNumbersSearched = 16;
 constexpr std::chrono::milliseconds kLockPatience{250};
 
 }  // namespace
@@ -40,6 +41,14 @@ CacheStore::CacheStore(Settings settings) : settings_(settings), process_(getpid
 uint64_t CacheStore::slot_offset(uint64_t number) const {
   if (number >= settings_.numbers) throw std::out_of_range("the cache has no such sample");
   return kTable + number * kSlotBytes;
+}
+
+int64_t CacheStore::number_for(uint64_t hash, uint64_t tag) {
+  for (uint64_t i = 0; i < std::min(kNumbersSearched, settings_.numbers); ++i) {
+    const uint64_t number = (hash + i) % settings_.numbers;
+    if (read_tag(number).value_or(tag) == tag) return number;
+  }
+  return -1;
 }
 
 bool CacheStore::fits(const Header& header, uint64_t bytes) const {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -72,6 +73,10 @@ class CacheStore {
   virtual void drop(uint64_t number) = 0;
   virtual Header header() const = 0;
 
+  // For records that start with a tag and are found by their content: returns the number of the
+  // record with this tag, or else a free number for it, or -1. The search starts at `hash`.
+  int64_t number_for(uint64_t hash, uint64_t tag);
+
   bool has_room(uint64_t bytes) const { return !stopped_ && fits(header(), bytes); }
   // Says why the store stopped taking records before it was full. It is empty if that is not so.
   std::string problem() const;
@@ -86,6 +91,8 @@ class CacheStore {
   static constexpr uint64_t kTable = 2 * kCacheLine;
   static constexpr uint64_t kSlotBytes = 2 * sizeof(uint64_t);
 
+  // Returns the first word of a record, unchecked, or nothing if there is no record.
+  virtual std::optional<uint64_t> read_tag(uint64_t number) = 0;
   virtual Gap read_gap(uint64_t offset) = 0;
   virtual void write_gap(uint64_t offset, Gap gap) = 0;
   virtual void unpin(uint64_t /*number*/) {}

@@ -65,6 +65,13 @@ DiskStore::Slot DiskStore::read_slot(uint64_t number) const {
   return file_.read_at(slot_offset(number), &slot, sizeof slot) ? slot : Slot{};
 }
 
+std::optional<uint64_t> DiskStore::read_tag(uint64_t number) {
+  uint64_t tag;
+  const Slot slot = read_slot(number);
+  if (slot.offset == 0 || !file_.read_at(slot.offset, &tag, sizeof tag)) return std::nullopt;
+  return tag;
+}
+
 Digest DiskStore::checksum(uint64_t number, Bytes record) const {
   const Digest own = kernels_.digest(record);
   return {make_key({settings_.token, number, own.low}), own.high};

@@ -33,6 +33,7 @@ class DiskStore final : public CacheStore {
   };
   class Lock;
 
+  std::optional<uint64_t> read_tag(uint64_t number) override;
   Gap read_gap(uint64_t offset) override;
   void write_gap(uint64_t offset, Gap gap) override;
 

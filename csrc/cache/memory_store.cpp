@@ -179,6 +179,15 @@ Bytes MemoryStore::find(uint64_t number, Reading& reading) {
   return reading.mapping_ ? reading.mapping_->subspan(offset, size) : Bytes{};
 }
 
+std::optional<uint64_t> MemoryStore::read_tag(uint64_t number) {
+  Reading reading;
+  uint64_t tag;
+  const Bytes record = find(number, reading);
+  if (record.size() < sizeof tag) return std::nullopt;
+  std::memcpy(&tag, record.data(), sizeof tag);
+  return tag;
+}
+
 void MemoryStore::put(uint64_t number, std::span<const Bytes> parts) {
   uint64_t* const slot = word_at(slot_offset(number));
   const uint64_t size = total_size(parts), bytes = whole_lines(size);

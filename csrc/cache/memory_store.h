@@ -28,6 +28,7 @@ class MemoryStore final : public CacheStore {
   using Mapping = std::shared_ptr<const std::span<uint8_t>>;
   class Lock;
 
+  std::optional<uint64_t> read_tag(uint64_t number) override;
   Gap read_gap(uint64_t offset) override;
   void write_gap(uint64_t offset, Gap gap) override;
   void unpin(uint64_t number) override;

@@ -292,6 +292,9 @@ class IndexStore:
 UNREACHABLE: int
 CHECKSUM_BLOCK: int
 
+def digest(simd: str, content: bytes, /) -> tuple[int, int]:
+    """Returns a hash of two 64-bit words, which is the same on every instruction set."""
+
 def file_version(inode: int, size: int, modified_ns: int, changed_ns: int, /) -> int: ...
 def version_at(path: str | bytes, /) -> int: ...
 def block_checksums(key: int, first_block: int, data: bytes, /) -> bytes: ...
@@ -312,6 +315,9 @@ class CacheStore:
         /,
     ) -> CacheStore: ...
     def holds(self, numbers: _Indices, /) -> list[bool]: ...
+    def number_for(self, hash: int, tag: int, /) -> int:
+        """Returns the number of the record that starts with `tag`, or a free one, or -1."""
+
     def find(self, number: int, /) -> _Bytes | None:
         """It must not be written to."""
 

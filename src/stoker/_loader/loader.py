@@ -284,7 +284,9 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
         """
         saved, sampler = State.from_dict(state), self._index_sampler
         data = unwrap_dataset(self.dataset)
-        rows, in_full = (data.index_map, data.source_set), state["version"] == 1
+        # A state has no probes if its dataset made its own samples, and then no file names either.
+        source_set = data.source_set if saved.data.probes else None
+        rows, in_full = (data.index_map, source_set), state["version"] == 1
         fingerprint = take_fingerprint(sampler.size, *rows, in_full)
         saved.check_fits(fingerprint, sampler.options.shuffle, sampler.order().name)
         if saved.digests:

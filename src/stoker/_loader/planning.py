@@ -27,6 +27,7 @@ from stoker._engine.plan import (
     WorkerOptions,
     is_users_hook,
 )
+from stoker._loader.step_names import with_distinct_names
 from stoker._sampling.index_sampler import IndexSampler
 from stoker._sampling.order import FixedSeeds
 from stoker._sampling.streams import StreamOrder
@@ -73,7 +74,8 @@ def plan_epoch(
     """Raises ValueError if the arguments do not fit the data or each other."""
     data = unwrap_dataset(dataset, make_views=Views)
     _check_options_fit(dataset, data, options)
-    source_set, order, fields = data.source_set, sampler.order(), data.fields
+    source_set, order = data.source_set, sampler.order()
+    fields = data.fields(is_sent=options.workers.ray is not None)
     output, plans = _output_and_plans(data, fields, options)
     # A dataset that makes its own samples applies its own transforms.
     own_target_transforms = [leaf.target_transforms for leaf in data.leaves] if source_set else [()]
@@ -135,7 +137,8 @@ def _output_and_plans(
         collated = plans is not None or not options.keeps_finished_samples
         if data.why_not:
             tensors = bool(data.leaves) and all(map(_is_tensor_dataset, data.leaves))
-            plans = (python_plan(list(flatten(options.transform)), may_get_pil=not tensors),)
+            plan = python_plan(list(flatten(options.transform)), may_get_pil=not tensors)
+            plans = (with_distinct_names(plan, flatten(options.target_transform)),)
         elif plans is None:
             plans = _plan_each(data.leaves, fields, options, can_stack=False)
     if options.transfer and streams_of(options.transfer.device):
@@ -207,7 +210,7 @@ def _plan_each(
         shape = pixels_of(leaf.source).shape[1:] if isinstance(leaf.source, Arrays) else ()
         if (key := (shape, *map(id, steps))) not in known:
             image = InputSpec.pil_image(*(shape and (shape[2], shape[:2])))
-            known[key] = plan_with_fields(
+            plan = plan_with_fields(
                 steps,
                 image,
                 fields,
@@ -215,6 +218,8 @@ def _plan_each(
                 dtype=output.dtype,
                 channels_last=output.channels_last,
             )
+            on_target = flatten([leaf.target_transforms, options.target_transform])
+            known[key] = with_distinct_names(plan, on_target)
         plans.append(known[key])
     return tuple(plans)
 

@@ -3,6 +3,7 @@
 timm's classes are recognised by name, so timm is never imported.
 """
 
+import inspect
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from stoker._sources.source import Source, is_original, replaced_method
 from stoker._sources.stored import SampleList
 
 _FOLDERS = (datasets.ImageFolder, DatasetFolder, datasets.ImageNet)
+_TIMM_DATASET = "timm.data.dataset.ImageDataset"
 _TIMM_FOLDER_READER = "timm.data.readers.reader_image_folder.ReaderImageFolder"
 
 # The attribute that holds each one's targets, and the layout of its `data`.
@@ -31,18 +33,52 @@ _IN_MEMORY: dict[type, tuple[str, Literal["NHWC", "NCHW"]]] = {
 }
 
 
+# The methods through which a known dataset loads a sample, and the attributes that they read.
+_LOADING_METHODS = ("__getitem__", "__getitems__", "__len__", "__getattribute__")
+_LOADING_ATTRIBUTES = (
+    *("samples", "loader", "data", "targets", "labels", "transform", "target_transform"),
+    *("reader", "load_bytes", "input_img_mode", "dataset", "datasets", "indices", "tensors"),
+)
+
+
 def as_source(dataset: Any) -> Source | str:
     """Returns a source with exactly the dataset's samples, or the reason why there is none."""
-    kind = type(dataset)
-    if full_name(kind) == "timm.data.dataset.ImageDataset":
-        return why_patched(dataset, "timm") or why_pillow_is_patched() or _timm_folder(dataset)
+    name = type(dataset).__name__
+    kind = next(filter(_is_known, type(dataset).__mro__), None)
+    if kind is None:
+        return f"{name} is not a folder, a stoker.Source, or a dataset that stoker knows"
+    if member := overridden(dataset, kind):
+        return f"{name} is a subclass of {kind.__name__} with its own {member}"
     if kind in _FOLDERS:
         return why_patched(dataset, "torchvision") or why_pillow_is_patched() or _folder(dataset)
     if kind in _IN_MEMORY:
         return why_patched(dataset, "torchvision") or _arrays(dataset, *_IN_MEMORY[kind])
-    if isinstance(dataset, (*_FOLDERS, *_IN_MEMORY)):
-        return f"{kind.__name__} is a subclass, which may load its samples differently"
-    return f"{kind.__name__} is not a folder, a stoker.Source, or a dataset that stoker knows"
+    return why_patched(dataset, "timm") or why_pillow_is_patched() or _timm_folder(dataset)
+
+
+def _is_known(kind: type) -> bool:
+    return kind in _FOLDERS or kind in _IN_MEMORY or full_name(kind) == _TIMM_DATASET
+
+
+def overridden(dataset: Any, base: type, *other_methods: str) -> str:
+    """Names what the dataset's class changes in how `base` loads a sample, or returns "".
+
+    A property counts, since it may give another value for each sample.
+    """
+    if type(dataset) is base:
+        return ""
+    for name in (*_LOADING_METHODS, *other_methods, *_LOADING_ATTRIBUTES):
+        own = inspect.getattr_static(type(dataset), name, None)
+        is_code = name not in _LOADING_ATTRIBUTES or hasattr(type(own), "__get__")
+        if is_code and own is not inspect.getattr_static(base, name, None):
+            return name
+    return ""
+
+
+def loads_as(dataset: Any, base: type, package: str) -> bool:
+    """Whether a dataset is a `base`, and loads its samples with that package's own code."""
+    is_one = issubclass(type(dataset), base)
+    return is_one and not (overridden(dataset, base) or replaced_method(dataset, package))
 
 
 def is_aug_mix_dataset(dataset: Any) -> bool:

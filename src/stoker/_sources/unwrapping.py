@@ -1,10 +1,13 @@
 """Finds, inside a user's dataset, the sources that the core can read and their transforms."""
 
+import io
+import pickle
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
+from types import FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,7 +22,7 @@ from stoker._sources import library_datasets, wrapped_coco
 from stoker._sources.arrays import Arrays, NamedArrays, targets_at
 from stoker._sources.formats.synthetic import Synthetic, fixed_form
 from stoker._sources.index_map import Cycled, IndexMap, Joined, Selected, Whole
-from stoker._sources.library_datasets import why_patched
+from stoker._sources.library_datasets import loads_as, why_patched
 from stoker._sources.source import (
     SerialSource,
     Source,
@@ -33,6 +36,7 @@ from stoker._sources.stored import Stored
 from stoker._sources.subsets import Part, Repeated
 
 _CONTAINERS = (list, tuple, range, np.ndarray, torch.Tensor)
+_NOT_COPIED = (type, FunctionType, ModuleType, np.ndarray, torch.Tensor)
 _RETRY_SECONDS = (0.05, 0.25, 1.0)
 _RECORDS_TRIED = 8  # to find one that shows the fields of a user's source
 
@@ -48,16 +52,16 @@ class Leaf:
     transforms: tuple[Any, ...]
     target_transforms: tuple[Any, ...]
 
-    @property
-    def fields(self) -> Fields:
-        """The fields that the format declares, or else those of the first target."""
+    def fields(self, is_sent: bool) -> Fields:
+        """Returns the fields that the format declares, or else those of the first target."""
         if isinstance(self.source, Stored):
             return self.source.fields
         if isinstance(self.source, Arrays) and len(self.source):
             return fields_in(targets_at(self.source, np.zeros(1, np.int64)))
         if isinstance(self.source, SerialSource):
             if self.source not in _known_fields:
-                _known_fields[self.source] = _fields_of_first_record(self.source)
+                source = SerialSource(_copy_of(self.source.inner)) if is_sent else self.source
+                _known_fields[self.source] = _fields_of_first_record(source)
             return _known_fields[self.source]
         return Fields.of(boxes=Boxes) if wrapped_coco.is_wrapped_coco(self.dataset) else Fields()
 
@@ -98,10 +102,13 @@ class Unwrapped:
             leaf.transforms or leaf.target_transforms for leaf in self.leaves
         )
 
-    @property
-    def fields(self) -> Fields:
-        """The fields that the transform is planned for."""
-        return reduce(or_, (leaf.fields for leaf in self.leaves), Fields())
+    def fields(self, is_sent: bool) -> Fields:
+        """Returns the fields that the transform is planned for.
+
+        `is_sent` says that the sources will be pickled for other hosts. A source of the user's is
+        then read through a copy, since reading may open a handle that cannot be pickled.
+        """
+        return reduce(or_, (leaf.fields(is_sent) for leaf in self.leaves), Fields())
 
     @property
     def source_set(self) -> SourceSet | None:
@@ -124,9 +131,9 @@ def unwrap_dataset(dataset: Any, make_views: Callable[..., Any] | None = None) -
 def _map_indices(dataset: Any, leaves: list[Leaf], make_views: Any) -> IndexMap:
     """Appends the leaves of a dataset, and returns the map from its indices to them."""
     kind, first = type(dataset), len(leaves)
-    if kind is ConcatDataset and not why_patched(dataset, "torch"):
+    if loads_as(dataset, ConcatDataset, "torch"):
         return Joined([_map_indices(inner, leaves, make_views) for inner in dataset.datasets])
-    if kind is Subset and not why_patched(dataset, "torch"):
+    if loads_as(dataset, Subset, "torch"):
         return Selected(_map_indices(dataset.dataset, leaves, make_views), dataset.indices)
     if kind in (Part, Repeated) and not why_patched(dataset, "stoker"):
         inner = _map_indices(dataset.dataset, leaves, make_views)
@@ -179,6 +186,29 @@ def _fields_of_first_record(source: Source) -> Fields:
                     raise sample_error(index, None, error) from error
                 time.sleep(pause)
     return Fields()
+
+
+def _copy_of(source: Source) -> Source:
+    """Returns a deep copy that shares code and arrays, or the source itself if it has none."""
+    shared: list[Any] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            if value is source or not issubclass(type(value), _NOT_COPIED):
+                return None
+            shared.append(value)
+            return len(shared) - 1
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> Any:
+            return shared[number]
+
+    try:
+        Pickler(file := io.BytesIO()).dump(source)
+        copy: Source = Unpickler(io.BytesIO(file.getvalue())).load()
+    except Exception:  # Sending it will fail too, with an error that names the cause.
+        return source
+    return copy
 
 
 def _aug_mix_leaf(dataset: Any, make_views: Any) -> Leaf:

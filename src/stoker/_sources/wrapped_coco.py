@@ -10,7 +10,7 @@ from torchvision.datasets.vision import StandardTransform
 from torchvision.tv_tensors._dataset_wrapper import VisionDatasetTVTensorWrapper
 
 from stoker._base.fields import Boxes, Fields
-from stoker._sources.library_datasets import why_patched, why_pillow_is_patched
+from stoker._sources.library_datasets import overridden, why_patched, why_pillow_is_patched
 from stoker._sources.stored import FilePath, FileSource
 
 # The wrapper takes the canvas from the image. The loader fills an empty one in from the real image.
@@ -24,8 +24,8 @@ def is_wrapped_coco(dataset: Any) -> bool:
 def view_of(wrapper: Any) -> "WrappedCoco | str":
     """Returns a source with the wrapper's samples, or the reason why there is none."""
     keys = wrapper._target_keys or ()
-    if (kind := type(wrapper._dataset)) is not CocoDetection:
-        return f"{kind.__name__} is a subclass, which may load its samples differently"
+    if member := overridden(wrapper._dataset, CocoDetection, "_load_image", "_load_target"):
+        return f"{type(wrapper._dataset).__name__} is a subclass of CocoDetection with its own {member}"
     patched = why_patched(wrapper, "torchvision") or why_pillow_is_patched()
     if patched := patched or why_patched(wrapper._dataset, "torchvision", "_load_image"):
         return patched

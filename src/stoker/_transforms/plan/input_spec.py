@@ -61,11 +61,11 @@ class LookupTable:
         picture = self.picture if isinstance(self.picture, Image.Image) else self.picture.clone()
         try:
             result = replace(self, picture=step(picture))
-        except (TypeError, ValueError, RuntimeError) as error:
+        except (AttributeError, TypeError, ValueError, RuntimeError) as error:
             raise NotNative(f"it fails on its input: {error}") from error
         if isinstance(result.picture, torch.Tensor) and not _is_writable(result.picture):
             raise NotNative(f"the core cannot write this kind of {result.dtype}")
-        if hasattr(step, "mean") and hasattr(step, "std"):
+        if isinstance(picture, torch.Tensor) and hasattr(step, "mean") and hasattr(step, "std"):
             normalising = Normalising(_three_floats(step.mean), _three_floats(step.std))
             return replace(result, normalising=normalising)
         return result

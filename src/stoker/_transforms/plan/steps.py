@@ -16,6 +16,7 @@ from stoker._transforms.albumentations.pipeline import is_albumentations
 from stoker._transforms.albumentations.step import AlbumentationsStep
 from stoker._transforms.native import Op, ops
 from stoker._transforms.plan import settings, timm, torchvision
+from stoker._transforms.plan.conversions import only_converts_to_rgb
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.plan import NotNative, Transform
 from stoker._transforms.plan.settings import is_plain, is_untouched
@@ -87,7 +88,7 @@ def is_known(kind: type) -> bool:
 def is_value_step(step: Any) -> bool:
     """Whether each output value depends only on the level and the channel of its input."""
     if not (_is_value_kind(type(step)) and is_untouched(step)):
-        return False
+        return only_converts_to_rgb(step)
     return not is_normalize(step) or (_is_per_channel(step.mean) and _is_per_channel(step.std))
 
 
