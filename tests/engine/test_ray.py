@@ -21,7 +21,7 @@ import torch
 import writers
 from coco_data import SQUARE, TO_FLOATS, wrapped, write_coco
 from local_ray import add_node, local_cluster
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from support import CROP_AND_FLIP, MEAN, STD, Calling, Records, eventually, global_draws, plain
 from torch.utils.data import ConcatDataset, Subset, get_worker_info
 from torchvision import transforms as T
@@ -29,6 +29,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import stoker
+from stoker._base.stopwatch import NATIVE_STEPS
 from stoker._engine.executors.ray.executor import ActorPool
 from stoker.detection import MatchAnchors
 from stoker.integrations import RayExecutor
@@ -199,8 +200,34 @@ def test_batches_and_counts_are_those_of_this_host(kind, remote, photos, tmp_pat
     assert (theirs.cache_hits, theirs.workers) == (ours.cache_hits, 4)
     assert theirs.index_hits + theirs.index_misses == ours.index_hits + ours.index_misses
     # Samples for a cache leave an actor one by one, and not in a batch that the core has written.
-    more = {"PILToTensor"} if kind == "cache" else set()
+    more = {NATIVE_STEPS} if kind == "cache" else set()
     assert theirs.python_seconds.keys() == ours.python_seconds.keys() | more
+
+
+def test_actors_give_the_users_code_lazy_images(remote, photos):
+    paths, steps = sorted(photos.glob("*/*")), T.Compose(FLOATS)
+    data = Calling(len(paths), lambda index: steps(Image.open(paths[index]).convert("RGB")))
+    loader = remote(data)
+    assert epochs(loader) == epochs(local(data, lazy_images=False))
+    assert loader.stats().lazy_stayed == 2 * len(paths)
+
+
+def test_a_source_may_open_a_handle_on_first_use(remote, photos):
+    path = next(photos.glob("*/*"))
+
+    class Archive:
+        file = None
+
+        def __len__(self):
+            return 4
+
+        def record(self, index):
+            self.file = self.file or path.open("rb")
+            return stoker.Record(os.pread(self.file.fileno(), 1 << 20, 0), index)
+
+    source = Archive()
+    assert support.ids(remote(source, transform=CROP_AND_FLIP)) == [0, 1, 2, 3]
+    assert source.file is None
 
 
 def test_actors_fetch_urls_themselves(remote, photos, served):

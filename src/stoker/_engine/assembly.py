@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from torch.utils.data import default_convert
+from torch.utils.data import default_collate, default_convert
 
 from stoker._base.fields import fields_in
 from stoker._base.seeding import (
@@ -19,6 +19,7 @@ from stoker._base.stopwatch import timed
 from stoker._engine import collating
 from stoker._engine.mixing import mixed_on_host
 from stoker._engine.plan import BatchSpec
+from stoker._engine.stacking import Stacker
 from stoker._sampling.order import BatchIndices
 from stoker._transforms.fields import apply_python_steps
 from stoker._transforms.plan.plan import applied
@@ -30,10 +31,11 @@ class Assembler:
     Those are the global ones, and those that the transforms and `dataset` hold.
     """
 
-    def __init__(self, spec: BatchSpec, dataset: Any = None) -> None:
+    def __init__(self, spec: BatchSpec, dataset: Any = None, stacker: Stacker | None = None) -> None:
         """`dataset` is given only if its own code runs."""
         self.spec = spec
         self._dataset = dataset
+        self._stacker = stacker
 
     @cached_property
     def held_generators(self) -> HeldGenerators:
@@ -64,6 +66,10 @@ class Assembler:
 
     def transformed(self, sample: Any, part: int = 0) -> Any:
         """Applies the steps that the core has left, for a sample of that source."""
+        sample = self._after_steps(sample, part)
+        return self._stacker.place(sample) if self._stacker else sample
+
+    def _after_steps(self, sample: Any, part: int) -> Any:
         spec = self.spec
         plan, on_target = spec.plans[part], spec.target_transforms[part] or spec.sample_hook
         if not plan.rest and not on_target:
@@ -105,7 +111,8 @@ class Assembler:
             with self.seeded(step.seed_for(Use.BATCH)):
                 batch = timed("collate_fn", collate_fn, samples if output.batched else samples[0])
         elif output.batched:
-            batch = collating.collate(samples, label, output.detection_collate)
+            stack = self._stacker.collate if self._stacker else default_collate
+            batch = collating.collate(samples, label, output.detection_collate, stack)
             batch = collating.with_views_joined(batch) if self.spec.plan.joins_views else batch
         else:
             batch = default_convert(samples[0])

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch.utils.data import default_collate
 from torchvision.transforms import PILToTensor
 
 from stoker._base.errors import DataError, add_note
@@ -20,8 +19,13 @@ _pil_to_tensor = NativeIfPil([PILToTensor()])
 Labeller = Callable[[int], str]  # Names the sample in a row of the batch.
 
 
-def collate(samples: list[Any], label: Labeller, detection: Collate | None) -> Any:
-    """Collates as default_collate or `detection` does, but PIL images become tensors."""
+def collate(
+    samples: list[Any], label: Labeller, detection: Collate | None, default: Callable[[list[Any]], Any]
+) -> Any:
+    """Collates with `detection`, or with a `default` that equals default_collate.
+
+    PIL images become tensors first.
+    """
     samples = [with_tensors(sample) for sample in samples]
     if detection is None or detection.images == "stacked":
         _check_sizes(samples, label)
@@ -30,7 +34,7 @@ def collate(samples: list[Any], label: Labeller, detection: Collate | None) -> A
     if _have_other_keys(samples) and fields_in(samples):
         return Collate(images="stacked")(samples)  # default_collate would drop those fields.
     try:
-        return default_collate(samples)
+        return default(samples)
     except RuntimeError as error:
         if fields_in(samples):
             add_note(error, "for targets with boxes, pass collate_fn=stoker.detection.Collate()")

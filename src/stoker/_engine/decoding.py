@@ -10,11 +10,13 @@ from typing import Any
 from torchvision.transforms import PILToTensor
 
 from stoker import _core
+from stoker._base import limits
 from stoker._base.errors import DataError, cause_of, printable
 from stoker._base.seeding import draw_seed
 from stoker._codecs import pillow
 from stoker._engine.collating import with_tensors
 from stoker._storage.local import read_file
+from stoker._transforms.lazy.state import thread
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.plan import Transform, TransformPlan, applied
 from stoker._transforms.plan.steps import flatten, step_identity
@@ -41,7 +43,7 @@ def decode(
     source = _bytes_or_path(bytes_or_path)
     try:
         views, info = _render(
-            plan, compiled, source if isinstance(source, bytes) else read_file(source)
+            plan, compiled, source if isinstance(source, bytes) else _read(source)
         )
     except Exception as error:
         what = f"these {len(source):,} bytes" if isinstance(source, bytes) else printable(source)
@@ -55,10 +57,20 @@ def _bytes_or_path(source: Any) -> bytes | str:
     return source if isinstance(source, bytes) else memoryview(source).tobytes()
 
 
+def _read(path: str) -> bytes:
+    """Reads through the loader's cache, if it has one."""
+    if (lazy := thread.lazy) is None or not os.path.isfile(path):
+        return read_file(path)
+    with open(path, "rb") as file:
+        limits.check_record(os.fstat(file.fileno()).st_size)
+        return lazy.read_file(file)
+
+
 def _render(plan: TransformPlan, compiled: _core.Plan, file: bytes) -> Rendered:
-    context = current_context()
+    context, lazy = current_context(), thread.lazy
     seed = draw_seed(plan.program.is_random) if plan.steps else 0
-    rendered = context.render_file(file, compiled, seed)
+    key = lazy.cache_key(file) if lazy and _core.has_decoder(file) else None
+    rendered = context.render_file(file, compiled, seed, key)
     if rendered.info is None and plan.has_python_steps and plan.shows_pil_images:
         return rendered._replace(info=pillow.header_info(io.BytesIO(file), context.decoding))
     return rendered

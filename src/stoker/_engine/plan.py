@@ -83,6 +83,7 @@ class BatchSpec:
     must_deliver: bool  # Other ranks take this step, so the batch cannot be left out.
     index: IndexLocation | None
     simd: str
+    lazy_images: bool  # Only if the workers call the user's code.
     fixed_seeds: FixedSeeds | None  # Set if a cache keeps finished samples.
 
     @property
@@ -141,10 +142,16 @@ class Fetch(enum.Enum):
     """How a worker gets its samples. `worker.py` has a fetcher for each."""
 
     NATIVE = enum.auto()  # The core reads the sources.
+    RECORDS = enum.auto()  # Python reads the sources, and hands the user's code lazy images.
     DATASET = enum.auto()  # The dataset's own `__getitem__` runs.
     STREAM = enum.auto()  # An IterableDataset's own iterator runs.
     CONTAINER = enum.auto()  # Lists, arrays or tensors are indexed, with no code of the user's.
     TENSORS = enum.auto()  # The rows of one TensorDataset are gathered a batch at a time.
+
+    @property
+    def reads_sources(self) -> bool:
+        """Whether a worker is told where its samples are, and has no use for the dataset."""
+        return self in (Fetch.NATIVE, Fetch.RECORDS)
 
 
 @dataclass(frozen=True)
@@ -153,7 +160,7 @@ class ExecutionPlan:
 
     dataset: Any
     data: Unwrapped
-    source_set: SourceSet | None  # Set if `fetch` is NATIVE.
+    source_set: SourceSet | None  # Set if `fetch` is NATIVE or RECORDS.
     fetch: Fetch
     spec: BatchSpec
     order: Order | StreamOrder
@@ -169,6 +176,12 @@ class ExecutionPlan:
     def calls_users_code(self) -> bool:
         """Whether the workers do. Hooks on whole batches always run in the consumer's process."""
         return self.spec.calls_users_code or self.fetch in (Fetch.DATASET, Fetch.STREAM)
+
+    @property
+    def caches_opened_files(self) -> bool:
+        """Whether the cache is one of the files that Python code opens, and not one of samples."""
+        keeps_files = self.cache is not None and self.cache.level != "transformed"
+        return keeps_files and self.fetch is not Fetch.NATIVE
 
     @property
     def device_depth(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from stoker._sampling.streams import StreamPosition, StreamState
 from stoker._transforms.floats import Patches
+from stoker._transforms.lazy import LazyCounts
 
 
 @dataclass
@@ -21,6 +22,8 @@ class BatchMetrics:
     fallbacks: list[tuple[str, str]] = field(default_factory=list)
     stage_seconds: dict[str, float] = field(default_factory=dict)
     python_seconds: dict[str, float] = field(default_factory=dict)
+    core_seconds_in_python: float = 0.0  # This much is in both of those.
+    lazy: LazyCounts | None = None
 
 
 @dataclass

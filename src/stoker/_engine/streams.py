@@ -10,7 +10,6 @@ from stoker._base.seeding import StreamGenerators, Use, derived, seed_for_rank
 from stoker._base.stopwatch import IN_THE_DATASET, timed
 from stoker._codecs.settings import truncated_files_allowed
 from stoker._engine.assembly import Assembler
-from stoker._engine.plan import BatchSpec
 from stoker._engine.results import BatchResult, Delivery, PendingBatch
 from stoker._sampling.order import BatchIndices
 from stoker._sampling.streams import (
@@ -120,8 +119,8 @@ class StreamTasks:
 class StreamFetcher:
     """Reads one worker's copy of the dataset."""
 
-    def __init__(self, spec: BatchSpec, dataset: Any) -> None:
-        self._assembler = Assembler(spec, dataset)
+    def __init__(self, assembler: Assembler, dataset: Any) -> None:
+        self._assembler = assembler
         self._dataset = dataset
         self._reader: _StreamReader | None = None
 

@@ -11,17 +11,22 @@ from torch.utils.data import Subset
 from stoker._base import stopwatch
 from stoker._base.errors import add_note, sample_label, transient_error
 from stoker._base.indices import checked_indices
+from stoker._base.memory import Memory
 from stoker._base.seeding import Use
 from stoker._base.stopwatch import IN_THE_DATASET, timed
 from stoker._codecs.settings import truncated_files_allowed
 from stoker._engine import collating
 from stoker._engine.assembly import Assembler
+from stoker._engine.cache.opened_files import FileCache
 from stoker._engine.error_policy import ErrorPolicy
+from stoker._engine.images import WorkerImages
 from stoker._engine.mixing import mixed_on_host
 from stoker._engine.native.fetcher import Locator, NativeFetcher
 from stoker._engine.native.threads import NativeThreads
 from stoker._engine.plan import BatchSpec, Fetch
 from stoker._engine.results import BatchResult, PendingBatch
+from stoker._engine.records import RecordFetcher
+from stoker._engine.stacking import Stacker
 from stoker._engine.streams import StreamFetcher, StreamTask
 from stoker._sampling.order import BatchIndices
 from stoker._sources.source import replaced_method
@@ -37,11 +42,15 @@ class Fetcher(Protocol):
     def start(self, task: Any) -> PendingBatch: ...
 
 
-class NativeAccess(NamedTuple):
-    """What a worker needs to have the core read sources."""
+class WorkerResources(NamedTuple):
+    """What an executor gives a worker to make its batches with."""
 
-    threads: NativeThreads
-    locate: Locator
+    memory: Memory
+    owns_process: bool  # Nothing but this worker runs there.
+    dataset: Any
+    locate: Locator | None  # Set if the samples come from sources.
+    threads: NativeThreads | None  # Set if the core reads those.
+    files: FileCache | None  # Set if the files that the user's code opens are cached.
 
 
 class BatchWorker:
@@ -50,31 +59,55 @@ class BatchWorker:
     Starting a batch sets only native threads to work. The user's code runs when it is finished.
     """
 
-    def __init__(
-        self, spec: BatchSpec, fetch: Fetch, dataset: Any, native: NativeAccess | None
-    ) -> None:
-        self._fetcher: Fetcher = (
-            NativeFetcher(Assembler(spec), *native) if native else _FETCHERS[fetch](spec, dataset)
-        )
+    def __init__(self, spec: BatchSpec, fetch: Fetch, resources: WorkerResources) -> None:
+        self._output = spec.output
+        self._stacker = stacker = Stacker(resources.memory)
+        self._images = WorkerImages(spec, resources.files, stacker.allocate, resources.owns_process)
+        runs_dataset = fetch in (Fetch.DATASET, Fetch.STREAM)
+        assembler = Assembler(spec, resources.dataset if runs_dataset else None, stacker)
+        self._fetcher = _fetcher(fetch, assembler, self._images, resources)
 
     def start(self, task: Task) -> PendingBatch:
-        return partial(_finish, self._fetcher.start(task))
+        return partial(self._finish, task, self._fetcher.start(task))
+
+    def _finish(self, task: Task, pending: PendingBatch) -> BatchResult:
+        rows = self._rows(task)
+        with stopwatch.collected() as seconds, self._stacker.batch_of(*rows), self._images.in_use():
+            result = pending()
+        result.metrics.python_seconds = seconds
+        self._images.count_into(result.metrics)
+        return result
+
+    def _rows(self, task: Task) -> tuple[int, int]:
+        """Returns how many samples are to be stacked here, and how many may be made in place."""
+        output = self._output
+        if output.collate_fn or not (output.batched and output.collated):
+            return 0, 0
+        if isinstance(task, BatchIndices):
+            return len(task.indices), len(task.indices)
+        # A generator still holds its last sample when the batch is collated.
+        return output.batch_size or 1, (output.batch_size or 1) - 1
 
 
-def _finish(pending: PendingBatch) -> BatchResult:
-    with stopwatch.collected() as seconds:
-        result = pending()
-    result.metrics.python_seconds = seconds
-    return result
+def _fetcher(
+    fetch: Fetch, assembler: Assembler, images: WorkerImages, resources: WorkerResources
+) -> Fetcher:
+    if not fetch.reads_sources:
+        return _FETCHERS[fetch](assembler, resources.dataset)
+    assert resources.locate is not None
+    if resources.threads:
+        return NativeFetcher(assembler, images.lazy, resources.threads, resources.locate)
+    assert images.lazy is not None
+    return RecordFetcher(assembler, images.lazy, resources.locate)
 
 
 class _DatasetFetcher:
     """Calls the dataset's own `__getitem__` or `__getitems__`."""
 
-    def __init__(self, spec: BatchSpec, dataset: Any) -> None:
-        self._assembler = Assembler(spec, dataset)
+    def __init__(self, assembler: Assembler, dataset: Any) -> None:
+        self._assembler = assembler
         self._dataset = dataset
-        self._fetches_batches = spec.output.batched and _has_own_getitems(dataset)
+        self._fetches_batches = assembler.spec.output.batched and _has_own_getitems(dataset)
 
     def start(self, task: BatchIndices) -> PendingBatch:
         return partial(self._fetch, task)
@@ -157,8 +190,8 @@ def _has_own_getitems(dataset: Any) -> bool:
 class _ContainerFetcher:
     """Indexes lists, arrays and tensors. There is nothing to seed, and no sample can be bad."""
 
-    def __init__(self, spec: BatchSpec, dataset: Any) -> None:
-        self._assembler = Assembler(spec)
+    def __init__(self, assembler: Assembler, dataset: Any) -> None:
+        self._assembler = assembler
         self._dataset = dataset
 
     def start(self, task: BatchIndices) -> PendingBatch:
@@ -174,10 +207,10 @@ class _ContainerFetcher:
 class _TensorFetcher:
     """Gathers the rows of a TensorDataset, or of subsets of one, with one call for each tensor."""
 
-    def __init__(self, spec: BatchSpec, dataset: Any) -> None:
+    def __init__(self, assembler: Assembler, dataset: Any) -> None:
         data = unwrap_dataset(dataset)
         assert data.index_map is not None
-        self._spec = spec
+        self._spec = assembler.spec
         self._tensors = data.leaves[0].dataset.tensors
         self._index_map = data.index_map
 
@@ -192,7 +225,7 @@ class _TensorFetcher:
         return BatchResult(batch, len(rows), step.padding)
 
 
-_FETCHERS: dict[Fetch, Callable[[BatchSpec, Any], Fetcher]] = {
+_FETCHERS: dict[Fetch, Callable[[Assembler, Any], Fetcher]] = {
     Fetch.DATASET: _DatasetFetcher,
     Fetch.STREAM: StreamFetcher,
     Fetch.CONTAINER: _ContainerFetcher,

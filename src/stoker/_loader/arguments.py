@@ -142,9 +142,13 @@ def cache(asked: Any, dataset: Any) -> Cache | None:
         raise TypeError(
             f"cache must be a level such as 'decoded', or a stoker.Cache; not {asked!r}"
         )
-    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
-        raise ValueError("cache needs a dataset with a length, whose samples can be indexed")
-    return Cache(asked) if isinstance(asked, str) else asked  # type: ignore[arg-type]
+    chosen = Cache(asked) if isinstance(asked, str) else asked  # type: ignore[arg-type]
+    has_indices = hasattr(dataset, "__len__") and not isinstance(dataset, IterableDataset)
+    if chosen.level == "transformed" and not has_indices:
+        raise ValueError(
+            "a 'transformed' cache needs a dataset with a length, whose samples can be indexed"
+        )
+    return chosen
 
 
 def executor(asked: Any, dataset: Any, cache: Cache | None) -> RayExecutor | None:

@@ -9,6 +9,7 @@ from stoker._base.errors import printable
 from stoker._base.stopwatch import IN_THE_DATASET, NATIVE_STEPS
 from stoker._engine.executors.parallelism import ExecutorKind, Parallelism
 from stoker._engine.plan import ExecutionPlan, Fetch
+from stoker._transforms.lazy import LazyCounts
 
 Bottleneck = Literal["", "model", "start", "disk", "decoding", "transform", "python"]
 
@@ -39,6 +40,7 @@ class Setting(NamedTuple):
     cache_is_on_disk: bool = False
     # The first Python step, if native steps come after it, and so cannot limit the decoding.
     blocking_step: str = ""
+    has_lazy_images: bool = False
 
     @classmethod
     def of(cls, plan: ExecutionPlan, parallelism: Parallelism) -> "Setting":
@@ -56,6 +58,7 @@ class Setting(NamedTuple):
             cache=plan.cache.level if plan.cache else "",
             cache_is_on_disk=bool(plan.cache and plan.cache.directory),
             blocking_step=_blocking_step(plan),
+            has_lazy_images=plan.spec.lazy_images,
         )
 
 
@@ -76,6 +79,8 @@ class Times(NamedTuple):
     stages: Mapping[str, float]  # In the core, summed over the workers.
     in_workers: Mapping[str, float]  # Python code that `num_workers` can share out, by name.
     in_consumer: Mapping[str, float]  # Python code that always runs on the consumer's thread.
+    core_in_python: float = 0.0  # This much of `stages` is also in `in_workers`.
+    lazy: LazyCounts | None = None
 
 
 class Diagnosis(NamedTuple):
@@ -156,6 +161,8 @@ def _largest_cost(times: Times, setting: Setting) -> _Cost:
         return _Cost(0, "python", _HANDLING, "Use larger batches, or a quicker sampler.")
     if largest.bottleneck == "decoding" and setting.blocking_step:
         return largest._replace(advice=f"{_for_blocking(setting.blocking_step)} {largest.advice}")
+    if largest.bottleneck == "decoding" and (forced := _for_forced(times.lazy)):
+        return largest._replace(advice=f"{forced} {largest.advice}")
     return largest
 
 
@@ -163,10 +170,14 @@ def _python_costs(times: Times, setting: Setting) -> Iterator[_Cost]:
     for name, seconds in times.in_consumer.items():
         yield _Cost(seconds, "python", _python_name(name), _for_python(name))
     workers, blocking = setting.python_workers, setting.blocking_step
+    # The core's time is not known for each step, so all give up the same share.
+    in_all = sum(times.in_workers.values())
+    own_share = max(0.0, 1 - times.core_in_python / in_all) if in_all else 1.0
     for name, total in times.in_workers.items():
-        seconds = total / max(workers, 1)
+        seconds = total * own_share / max(workers, 1)
         if name != NATIVE_STEPS:
-            yield _Cost(seconds, "python", _python_name(name), _for_python(name), workers)
+            advice = _for_lazy_images(name, times.lazy, setting) or _for_python(name)
+            yield _Cost(seconds, "python", _python_name(name), advice, workers)
         elif blocking:
             what = f"the native steps that {_python_name(blocking)} holds back"
             yield _Cost(seconds, "python", what, _for_blocking(blocking), workers)
@@ -216,9 +227,32 @@ def _for_transforms(setting: Setting) -> str:
     return "Use more cores; or, if the transform is not random, pass cache='transformed'."
 
 
+def _for_lazy_images(name: str, counts: LazyCounts | None, setting: Setting) -> str:
+    """Returns the advice for slow Python code that does pixel work in Pillow, or ""."""
+    if name in _NO_STEPS:
+        return ""
+    if not setting.has_lazy_images:
+        return "If it calls Pillow, leave lazy_images on."
+    if counts is None:
+        return ""
+    if counts.turned_off:
+        return f"Lazy images are off, because {printable(counts.turned_off)}."
+    if 2 * counts.not_jpeg > counts.opened:
+        return "Pillow decodes most of its files; a path or a stoker.Source can use cache='decoded'."
+    return _for_forced(counts)
+
+
+def _for_forced(counts: LazyCounts | None) -> str:
+    for forced, images in counts.forced.most_common(1) if counts else ():
+        if counts and images >= _NOTICEABLE * counts.opened:
+            place = f"{forced.call} at {printable(forced.file)}:{forced.line}"
+            return f"{place} needs the pixels early: {forced.advice}."
+    return ""
+
+
 def _for_python(name: str) -> str:
     if name == IN_THE_DATASET:
-        return "Give the loader a path or a stoker.Source, or call stoker.decode in the dataset."
+        return "Profile its __getitem__; for images, a path or a stoker.Source needs no Python."
     if name in _NO_STEPS:
         return "Make it quicker; for a validation set, cache='transformed' keeps what hooks make."
     return "Replace it with a native step; explain() says why it is not one."

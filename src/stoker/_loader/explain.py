@@ -7,6 +7,7 @@ from stoker._base.errors import printable
 from stoker._engine.cache.settings import Cache
 from stoker._engine.executors.parallelism import ExecutorKind, Parallelism
 from stoker._engine.plan import BatchSpec, ExecutionPlan, Fetch, is_users_hook
+from stoker._loader.stats import Stats, lazy_lines
 from stoker._sampling.index_sampler import size_of
 from stoker._sampling.order import Schedule
 from stoker._sampling.user_sampler import SamplerOrder
@@ -21,16 +22,18 @@ _MAX_SOURCES = 5
 
 
 def explain_plan(
-    plan: ExecutionPlan, parallelism: Parallelism, seed: int, index_problem: str
+    plan: ExecutionPlan, parallelism: Parallelism, seed: int, stats: Stats
 ) -> str:
     spec, on_ray = plan.spec, parallelism.kind is ExecutorKind.RAY
     folder = "each actor's cache folder" if on_ray else printable(index_folder())
-    kept = f"not being kept: {index_problem}" if index_problem else "kept"
+    kept = f"not being kept: {stats.index_problem}" if stats.index_problem else "kept"
+    is_indexed = spec.index and (plan.source_set or stats.index_hits or stats.index_misses)
     sections = {
         "data": list(_data(plan)),
         "order": list(_order(plan, seed)),
-        "decoding": list(_decoding(spec)) if spec.index else [],
-        "index": [f"in {folder}, {kept}"] if spec.index else [],
+        "decoding": list(_decoding(spec)) if spec.index and plan.source_set else [],
+        "lazy": list(_lazy(plan, stats)) if plan.calls_users_code else [],
+        "index": [f"in {folder}, {kept}"] if is_indexed else [],
         "cache": [_cache(plan, plan.cache)] if plan.cache else [],
         "transform": list(_steps(spec)),
         "mix": [_placement(plan.mix.placement)] if plan.mix else [],
@@ -104,6 +107,19 @@ def _decoding(spec: BatchSpec) -> Iterator[str]:
         yield "EXIF orientation is applied" + ("" if all(upright) else " where the format says so")
 
 
+def _lazy(plan: ExecutionPlan, stats: Stats) -> Iterator[str]:
+    if not plan.spec.lazy_images:
+        yield "off, so Pillow does the pixel work of your own code"
+        return
+    if plan.fetch is Fetch.RECORDS:
+        yield "your code gets lazy images, so only what it keeps of a JPEG is decoded"
+    elif plan.fetch is Fetch.NATIVE:
+        yield "the core decodes first, and also does the pixel work of your Pillow calls"
+    else:
+        yield "the core does the pixel work for the images that your code opens with Pillow"
+    yield from lazy_lines(stats)
+
+
 def _cache(plan: ExecutionPlan, cache: Cache) -> str:
     if plan.source_set and not (plan.spec.index or plan.spec.fixed_seeds):
         return "not used, since the pixels are in memory as it is"
@@ -111,7 +127,8 @@ def _cache(plan: ExecutionPlan, cache: Cache) -> str:
     place = place if cache.device is None else f"on {cache.device}"
     size = f"{cache.size:,} samples" if isinstance(cache.size, int) else cache.size
     frozen = "; each sample keeps its first augmentation" * bool(plan.spec.fixed_seeds)
-    return f"{cache.level} samples {place}, up to {size or 'a safe share of what is free'}{frozen}"
+    kept = "JPEG files that your code opens," if plan.caches_opened_files else "samples"
+    return f"{cache.level} {kept} {place}, up to {size or 'a safe share of what is free'}{frozen}"
 
 
 def _device(plan: ExecutionPlan) -> Iterator[str]:

@@ -73,6 +73,8 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
         on_error: "skip" leaves a bad sample out, and "replace" puts another in its place.
         allow_truncated: Accepts files that end too soon, as Pillow can.
         exif_orientation: Turns each image upright before the transform.
+        lazy_images: Has the core do the pixel work of your own Pillow and torchvision calls. The
+            batches are the same either way.
         executor: "ray" or a `stoker.integrations.RayExecutor` has Ray actors make the batches,
             in place of `num_workers`. None makes them on this host.
         prefetch_factor: Batches made ahead for each worker. By default a process has two and an
@@ -115,6 +117,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
         on_error: Literal["raise", "skip", "replace"] = "raise",
         allow_truncated: bool = False,
         exif_orientation: bool = False,
+        lazy_images: bool = True,
         executor: Literal["ray"] | RayExecutor | None = None,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
@@ -168,6 +171,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
             cache=cache,
             decoding=DecodeOptions(bool(allow_truncated), bool(exif_orientation)),
             on_error=on_error,
+            lazy_images=bool(lazy_images),
             workers=workers,
         )
         seeds = arguments.chosen_seed(seed, generator, sampling)
@@ -337,7 +341,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
         """Says how batches are made: what is native, what is not, and why."""
         state, seed = self._state, self._index_sampler.seed()
         plan = state.plan()
-        return explain_plan(plan, state.engine.parallelism(plan), seed, state.metrics.index_problem)
+        return explain_plan(plan, state.engine.parallelism(plan), seed, self.stats())
 
     def close(self) -> None:
         """Stops the workers, and frees their batches and the cache. A later epoch starts anew."""

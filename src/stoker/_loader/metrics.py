@@ -12,9 +12,11 @@ from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import BatchMetrics, BatchResult, Delivery
 from stoker._loader.diagnosis import Setting, Times, advice_on_workers, diagnose
 from stoker._loader.stats import Stats
+from stoker._transforms.lazy import LazyCounts
 
 _MAX_LISTED = 100_000
 _RECENT = 32
+_NO_IMAGES = LazyCounts()
 
 
 class Metrics:
@@ -28,14 +30,11 @@ class Metrics:
         self._is_starting = False
         self._has_advised = False
         self._totals = BatchMetrics()
+        self._lazy = LazyCounts()
         self._pillow_reasons: Counter[str] = Counter()
         self._pillow_files: dict[str, str] = {}
         self._failures: dict[str, str] = {}
         self._sizes: deque[int] = deque(maxlen=_RECENT)
-
-    @property
-    def index_problem(self) -> str:
-        return self._totals.index_problem
 
     def start_epoch(self, plan: ExecutionPlan, parallelism: Parallelism) -> None:
         self._setting, self._is_starting = Setting.of(plan, parallelism), True
@@ -47,6 +46,9 @@ class Metrics:
         totals.cache_hits += own.cache_hits
         totals.cache_misses += own.cache_misses
         totals.index_problem = own.index_problem
+        totals.core_seconds_in_python += own.core_seconds_in_python
+        if own.lazy and own.lazy != _NO_IMAGES:
+            self._lazy += own.lazy
         _add(totals.stage_seconds, own.stage_seconds)
         _add(totals.python_seconds, own.python_seconds)
         _add(self._consumer_seconds, consumer_seconds)
@@ -102,6 +104,16 @@ class Metrics:
             cache_problem=cache.problem,
             pillow_reasons=dict(self._pillow_reasons),
             pillow_files=dict(self._pillow_files),
+            lazy_opened=self._lazy.opened,
+            lazy_stayed=self._lazy.stayed_lazy,
+            lazy_declined=self._lazy.not_jpeg,
+            lazy_forced=[
+                {"call": call, "file": file, "line": line, "advice": advice, "images": count}
+                for (call, file, line, advice), count in self._lazy.forced.most_common()
+            ],
+            opencv_calls=self._lazy.opencv_calls.total(),
+            opencv_decoded=self._lazy.opencv_calls[True],
+            lazy_problem=self._lazy.turned_off,
             stage_seconds=dict(totals.stage_seconds),
             python_seconds=python_seconds,
             failed_samples=self._failed_samples,
@@ -119,6 +131,7 @@ class Metrics:
         return Times(
             *(self._loop_seconds, self._wait_seconds, self._start_seconds),
             *(self._totals.stage_seconds, self._totals.python_seconds, self._consumer_seconds),
+            *(self._totals.core_seconds_in_python, self._lazy),
         )
 
 

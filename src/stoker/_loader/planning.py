@@ -18,6 +18,7 @@ from stoker._codecs.pillow import DecodeOptions
 from stoker._engine.cache.settings import Cache
 from stoker._engine.detection import Collate
 from stoker._engine.device.transfer import Transfer
+from stoker._engine.executors.parallelism import decodes_beside_python
 from stoker._engine.mixing import MIXABLE, MIXES_FIELDS
 from stoker._engine.plan import (
     BatchSpec,
@@ -28,17 +29,18 @@ from stoker._engine.plan import (
     is_users_hook,
 )
 from stoker._loader.step_names import with_distinct_names
-from stoker._sampling.index_sampler import IndexSampler
+from stoker._sampling.index_sampler import IndexSampler, size_of
 from stoker._sampling.order import FixedSeeds
 from stoker._sampling.streams import StreamOrder
 from stoker._sources.arrays import Arrays, pixels_of
 from stoker._sources.index_map import Cycled
 from stoker._sources.source import Source
+from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import has_own
 from stoker._sources.unwrapping import Leaf, Unwrapped, unwrap_dataset
 from stoker._storage.cache.folder import IndexLocation
-from stoker._transforms.fields import fixed_size, plan_with_fields
+from stoker._transforms.fields import FieldPlan, fixed_size, plan_with_fields
 from stoker._transforms.matching import MatchAnchors
 from stoker._transforms.ops import Views
 from stoker._transforms.plan.input_spec import InputSpec
@@ -46,6 +48,10 @@ from stoker._transforms.plan.mixing import MixPlan
 from stoker._transforms.plan.plan import ImageType, TransformPlan
 from stoker._transforms.plan.steps import flatten
 from stoker._transforms.plan.translate import python_plan
+
+# The index of a dataset that opens its own files has room for at least this many, and for this many
+# if it has no length.
+_LEAST_FILES, _FILES_OF_A_STREAM = 1 << 16, 1 << 21
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class LoaderOptions:
     cache: Cache | None
     decoding: DecodeOptions
     on_error: str
+    lazy_images: bool
     workers: WorkerOptions
 
     @property
@@ -97,15 +104,19 @@ def plan_epoch(
         mix=mix if mix and mix.native and not has_later_stage else None,
         on_error=options.on_error,
         must_deliver=not isinstance(order, StreamOrder) and order.ranks > 1,
-        index=_index_location(source_set.sources) if source_set else None,
+        index=_index_location(source_set.sources) if source_set else _own_index(dataset, data),
         simd=instruction_set(),
+        lazy_images=options.lazy_images,
         fixed_seeds=_fixed_seeds(data, sampler) if options.keeps_finished_samples else None,
     )
+    fetch = _source_fetch(source_set, spec, options) if source_set else _python_fetch(data, spec)
+    if not (spec.calls_users_code or fetch in (Fetch.DATASET, Fetch.STREAM)):
+        spec = replace(spec, lazy_images=False, index=spec.index if source_set else None)
     plan = ExecutionPlan(
         dataset=dataset,
         data=data,
         source_set=source_set,
-        fetch=Fetch.NATIVE if source_set else _python_fetch(data, spec),
+        fetch=fetch,
         spec=spec,
         order=order,
         size_controller=sampler.size_controller,
@@ -249,6 +260,29 @@ def _is_what_fast_collate_makes(plan: TransformPlan) -> bool:
     return as_bytes and not plan.shows_pil_images
 
 
+def _source_fetch(source_set: SourceSet, spec: BatchSpec, options: LoaderOptions) -> Fetch:
+    """If the user's code gets each image whole, its lazy image decodes only what that code keeps.
+
+    The core decodes the whole image all the same if other cores can do that meanwhile, or if it
+    has a cache that spares reading the file.
+    """
+    hands_over_files = (
+        spec.lazy_images
+        and spec.calls_users_code
+        and all(map(_starts_in_python, spec.plans))
+        and not any(isinstance(source, Arrays) for source in source_set.sources)
+        and (options.cache is None or not spec.output.collated)
+        and not decodes_beside_python(options.workers, source_set.is_remote)
+    )
+    return Fetch.RECORDS if hands_over_files else Fetch.NATIVE
+
+
+def _starts_in_python(plan: TransformPlan) -> bool:
+    if plan.forks or plan.stacked_sizes or plan.program.all_ops or not plan.shows_pil_images:
+        return False
+    return not (isinstance(plan, FieldPlan) and any(step.on_target for step in plan.native_steps))
+
+
 def _python_fetch(data: Unwrapped, spec: BatchSpec) -> Fetch:
     if data.index_map is None:
         return Fetch.STREAM
@@ -285,6 +319,14 @@ def _index_location(sources: Sequence[Source]) -> IndexLocation | None:
     return IndexLocation("\0".join(sizes), sum(sizes.values())) if sizes else None
 
 
+def _own_index(dataset: Any, data: Unwrapped) -> IndexLocation:
+    """It is named by the classes alone, so that it also serves other splits of the same files."""
+    datasets = [leaf.dataset for leaf in data.leaves] or [dataset]
+    names = dict.fromkeys(full_name(type(own)) for own in datasets)
+    files = sum(map(size_of, datasets)) or _FILES_OF_A_STREAM
+    return IndexLocation("\0".join(names), max(2 * files, _LEAST_FILES) if data.leaves else files)
+
+
 def _identity(source: Source) -> str:
     if isinstance(source, Stored):
         return source.root if protocol_of(source.root) else os.path.realpath(source.root)
@@ -301,9 +343,10 @@ def _check_options_fit(dataset: Any, data: Unwrapped, options: LoaderOptions) ->
             f"exif_orientation needs stoker to decode the images, but {data.why_not}; "
             "call PIL.ImageOps.exif_transpose in the dataset"
         )
-    if data.why_not and options.cache and not options.keeps_finished_samples:
+    keeps_files = options.cache and not options.keeps_finished_samples
+    if data.why_not and options.cache and keeps_files and not options.lazy_images:
         raise ValueError(
-            f"the cache level {options.cache.level!r} needs stoker to read the images, but "
+            f"the cache level {options.cache.level!r} needs lazy_images=True, since "
             f"{data.why_not}; 'transformed' works with any dataset that has a length"
         )
 

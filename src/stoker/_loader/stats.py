@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 from stoker._base.errors import printable
 from stoker._base.limits import size_text
 
 _MAX_PRINTED = 20
-_DERIVED = ("samples_per_second", "wait_share", "index_hit_rate", "cache_hit_rate")
+_MAX_CALLS = 5
+_DERIVED = ("samples_per_second", "wait_share", "index_hit_rate", "cache_hit_rate", "lazy_share")
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,16 @@ class Stats:
     cache_problem: str  # why it has stopped growing before it was full
     pillow_reasons: dict[str, int]  # samples that the fast decoder declined, by reason
     pillow_files: dict[str, str]  # the reason for each of those, by name
+    lazy_opened: int  # image files whose pixels the user's code has asked for
+    lazy_stayed: int  # those for which the core did all the pixel work
+    lazy_declined: int  # those that Pillow decoded, such as PNG files
+    # For each call that needed pixels early: "call", "file", "line", "advice" and "images".
+    lazy_forced: list[dict[str, Any]]
+    lazy_problem: str  # why lazy images have been turned off; empty if they have not
+    opencv_calls: int  # of cv2.imread and cv2.imdecode, in the user's code
+    opencv_decoded: int  # those that the core served
     stage_seconds: dict[str, float]  # in the core, summed over the workers
-    python_seconds: dict[str, float]  # in each Python step, hook or dataset
+    python_seconds: dict[str, float]  # in each Python step, hook or dataset, with the core's work for it
     failed_samples: int  # skipped or replaced
     failures: dict[str, str]  # the cause for each of those, by its name and index
     batch_sizes: list[int]  # the latest, oldest first
@@ -63,13 +72,16 @@ class Stats:
     def cache_hit_rate(self) -> float:
         return _share(self.cache_hits, self.cache_hits + self.cache_misses)
 
+    @property
+    def lazy_share(self) -> float:
+        return _share(self.lazy_stayed, self.lazy_opened)
+
     def as_dict(self) -> dict[str, Any]:
         return asdict(self) | {name: getattr(self, name) for name in _DERIVED}
 
     def __str__(self) -> str:
-        return "\n".join(
-            [*self._pace(), *self._stores(), *self._times(), *self._files(), self.verdict]
-        )
+        parts = (self._pace(), self._stores(), lazy_lines(self), self._times(), self._files())
+        return "\n".join([*chain(*parts), self.verdict])
 
     def _pace(self) -> Iterator[str]:
         yield (
@@ -117,6 +129,22 @@ class Stats:
             yield f"{self.failed_samples:,} samples were skipped or replaced:"
             yield from (f"  {k}: {v}" for k, v in islice(self.failures.items(), _MAX_PRINTED))
             yield from ["  and more, in `failures`"] * (len(self.failures) > _MAX_PRINTED)
+
+
+def lazy_lines(stats: Stats) -> Iterator[str]:
+    """Says what has become of the lazy images so far."""
+    if stats.lazy_problem:
+        yield f"lazy images are off, because {printable(stats.lazy_problem)}"
+    if stats.opencv_calls:
+        calls = f"{stats.opencv_decoded:,} of {stats.opencv_calls:,} calls"
+        yield f"stoker decoded {calls} of cv2.imread and cv2.imdecode; docs/opencv.md says which"
+    if not stats.lazy_opened:
+        return
+    declined = f"; Pillow decoded {stats.lazy_declined:,}" * bool(stats.lazy_declined)
+    yield f"{stats.lazy_share:.0%} of {stats.lazy_opened:,} images stayed lazy{declined}"
+    for own in stats.lazy_forced[:_MAX_CALLS]:
+        place = f"{own['call']} at {printable(own['file'])}:{own['line']}"
+        yield f"{place} needed the pixels of {own['images']:,} early; {own['advice']}"
 
 
 def _hits(hits: int, misses: int) -> str:

@@ -27,7 +27,7 @@ class _NamedStep:
 
 def with_distinct_names(plan: TransformPlan, others: Iterable[Transform]) -> TransformPlan:
     """Adds a file and a line to each name that several steps have. `others` keep their names."""
-    own = [step for tail in plan.tails for step in tail.steps] + list(plan.rest)
+    own = [step for view in plan.view_steps for step in view.steps] + list(plan.rest)
     uses = Counter(step_name(step) for step in (*own, *others) if _is_python(step))
     if all(count == 1 for count in uses.values()):
         return plan
@@ -41,14 +41,14 @@ def with_distinct_names(plan: TransformPlan, others: Iterable[Transform]) -> Tra
         distinct += f" #{taken[distinct]}" * (taken[distinct] > 1 or distinct == name)
         for number, placement in enumerate(placements):
             if not placement.native and placement.step.rpartition(": ")[2] == name:
-                view = placement.step.removesuffix(name)
-                placements[number] = replace(placement, step=view + distinct)
+                prefix = placement.step.removesuffix(name)
+                placements[number] = replace(placement, step=prefix + distinct)
                 break
         return _NamedStep(distinct, step)
 
-    tails = tuple(replace(tail, steps=tuple(map(named, tail.steps))) for tail in plan.tails)
+    views = tuple(replace(view, steps=tuple(map(named, view.steps))) for view in plan.view_steps)
     rest = tuple(map(named, plan.rest))
-    return replace(plan, tails=tails, rest=rest, placements=tuple(placements))
+    return replace(plan, view_steps=views, rest=rest, placements=tuple(placements))
 
 
 def _is_python(step: Transform) -> bool:

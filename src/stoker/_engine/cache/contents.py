@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stoker._base.names import full_name, step_name
-from stoker._engine.cache.settings import Cache
+from stoker._engine.cache.settings import Cache, limits
 from stoker._engine.plan import ExecutionPlan
 from stoker._sampling.index_sampler import size_of
 from stoker._sources.arrays import Arrays
@@ -20,6 +20,9 @@ from stoker._transforms.plan.steps import flatten, step_identity
 # The layout of the records. With the release, it keeps a stored file from being misread.
 _LAYOUT = 2
 _PROBES = 256
+# A cache of opened files has room for this many for each sample, and for this many of a stream.
+_FILES_A_SAMPLE, _FILES_OF_A_STREAM, _LEAST_FILES = 8, 1 << 22, 1 << 16
+_LEAST_FILE_BYTES = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class CacheContents:
 
 def contents_of(plan: ExecutionPlan) -> CacheContents:
     assert plan.cache is not None
+    if plan.caches_opened_files:
+        return _opened_files(plan, plan.cache)
     spec, leaves, fixed = plan.spec, plan.data.leaves, plan.spec.fixed_seeds
     identities = [x.source.identity() if isinstance(x.source, Stored) else None for x in leaves]
     firsts, numbers = ((), fixed.period) if fixed else _numbering(leaves)
@@ -65,6 +70,16 @@ def contents_of(plan: ExecutionPlan) -> CacheContents:
         identities=(*(id(leaf.dataset) for leaf in unknown), *map(step_identity, steps)),
         objects=[unknown, steps],
     )
+
+
+def _opened_files(plan: ExecutionPlan, cache: Cache) -> CacheContents:
+    """Each record identifies its own file, so no edit of the dataset can make one wrong."""
+    size, (most_bytes, _) = size_of(plan.dataset), limits(cache)
+    numbers = max(_FILES_A_SAMPLE * size, _LEAST_FILES) if size else _FILES_OF_A_STREAM
+    if most_bytes is not None:
+        numbers = min(numbers, 1 + most_bytes // _LEAST_FILE_BYTES)
+    description = repr((cache.level, "opened files", full_name(type(plan.dataset)), size))
+    return CacheContents(cache, numbers, (), description, None, "", (), [])
 
 
 @functools.cache

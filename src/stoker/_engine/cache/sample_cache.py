@@ -19,6 +19,7 @@ from stoker._base import host
 from stoker._base.indices import Indices, checked_indices
 from stoker._engine.cache import rendezvous, stores
 from stoker._engine.cache.contents import CacheContents
+from stoker._engine.cache.opened_files import FileCache
 from stoker._engine.cache.samples import CacheKey, InStore, OnDevice, Samples
 from stoker._engine.cache.settings import LEVELS, limits
 from stoker._engine.cache.stores import Dimensions, StoreFile
@@ -90,7 +91,9 @@ def _tags(parts: Indices, rows: Indices) -> Indices:
 class OpenCache:
     contents: CacheContents
     samples: Samples
-    client: CacheClient | None  # None if the cache stage, and not the core, uses it.
+    # Neither of these is set if the cache stage uses it.
+    client: CacheClient | None = None  # For sources that the core reads.
+    files: FileCache | None = None  # For the files that Python code opens.
 
 
 class CacheOwner:
@@ -112,7 +115,7 @@ class CacheOwner:
         if cache.device is not None:
             safe = int(_DEVICE_SHARE * memory.free_bytes(torch.device(cache.device)))
             samples = OnDevice(safe if asked_bytes is None else asked_bytes, most)
-            self.opened = OpenCache(contents, samples, None)
+            self.opened = OpenCache(contents, samples)
             return
         self._openings[contents.description] += 1
         own_name = f"{self._kind} {self._number} {self._openings[contents.description]}"
@@ -127,8 +130,9 @@ class CacheOwner:
         file = (
             rendezvous.shared(dimensions.token, make) if name and not is_found_by_path else make()
         )
-        client = _client(plan, contents, file) if plan.spec.output.collated else None
-        self.opened = OpenCache(contents, InStore(file), client)
+        files = FileCache(file, cache.level) if plan.caches_opened_files else None
+        client = _client(plan, contents, file) if plan.spec.output.collated and not files else None
+        self.opened = OpenCache(contents, InStore(file), client, files)
 
     def close(self) -> None:
         self.opened = None
@@ -150,7 +154,8 @@ def _client(plan: ExecutionPlan, contents: CacheContents, file: StoreFile) -> Ca
 
 def _name_among_ranks(plan: ExecutionPlan, contents: CacheContents, own_name: str) -> str | None:
     """Returns the name that this host's other ranks give the cache, or None if it is not shared."""
-    assert not isinstance(plan.order, StreamOrder)
+    if isinstance(plan.order, StreamOrder):
+        return None  # Each rank reads shards of its own.
     group = group_ranks()
     if max(plan.order.ranks, host.local_ranks(), group.size if group else 1) == 1:
         return None

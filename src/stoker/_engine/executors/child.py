@@ -21,7 +21,7 @@ from stoker._engine.executors.launch import Payload, die_with_parent, parents_si
 from stoker._engine.executors.shared_memory import ReturnedBlock, SharedMemory
 from stoker._engine.native.threads import NativeThreads
 from stoker._engine.plan import Fetch
-from stoker._engine.worker import BatchWorker, NativeAccess, Task
+from stoker._engine.worker import BatchWorker, Task, WorkerResources
 from stoker._sources.source_set import Locations
 
 # The time that a worker has to end in good order, before a sample in the making is cut off.
@@ -73,11 +73,12 @@ def main(connection: socket.socket, parent_pipe: Connection, number: int, payloa
 def _new_worker(
     start: StartMessage, number: int, memory: SharedMemory, parent: "_Parent"
 ) -> BatchWorker:
-    config, native = start.config, None
+    config, threads = start.config, None
     config.apply(number, start.first_seed, memory)
     if config.fetch is Fetch.NATIVE:
-        native = NativeAccess(NativeThreads(config.spec, 0, memory, config.cache), parent.locate)
-    return BatchWorker(config.spec, config.fetch, config.dataset, native)
+        threads = NativeThreads(config.spec, 0, memory, config.cache)
+    resources = WorkerResources(memory, True, config.dataset, parent.locate, threads, config.files)
+    return BatchWorker(config.spec, config.fetch, resources)
 
 
 def _next_outcome(

@@ -13,6 +13,7 @@ from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_f
 from stoker._base import seeding
 from stoker._base.memory import Memory
 from stoker._codecs.settings import PillowSettings
+from stoker._engine.cache.opened_files import FileCache
 from stoker._engine.cache.sample_cache import CacheClient, OpenCache
 from stoker._engine.executors.parallelism import ExecutorKind, Parallelism
 from stoker._engine.executors.pickling import SHARED_BYTES, is_ordinary
@@ -31,6 +32,10 @@ class EpochSetup:
     @property
     def cache_client(self) -> CacheClient | None:
         return self.cache.client if self.cache else None
+
+    @property
+    def file_cache(self) -> FileCache | None:
+        return self.cache.files if self.cache else None
 
     @cached_property
     def worker_key(self) -> "WorkerKey":
@@ -68,7 +73,7 @@ class WorkerKey:
             if plan.source_set and setup.parallelism.kind is ExecutorKind.RAY
             else None,
         )
-        objects: list[Any] = [setup.cache_client]
+        objects: list[Any] = [setup.cache_client, setup.file_cache]
         # Other processes have copies of the user's objects, which are stale once one is replaced.
         if not setup.parallelism.is_in_this_process:
             own = (getattr(plan.dataset, name, None) for name in ("transform", "target_transform"))
@@ -84,6 +89,7 @@ class WorkerConfig:
     fetch: Fetch
     dataset: Any
     cache: CacheClient | None
+    files: FileCache | None
     workers: int
     init: Callable[[int], None] | None
     pillow: PillowSettings
@@ -96,9 +102,9 @@ class WorkerConfig:
         init = options.init if options.count or options.ray else None
         spec = replace(plan.spec, output=replace(plan.spec.output, pinned=False))
         # A dataset that the worker does not read is only worth sending if something may look.
-        dataset = plan.dataset if plan.fetch is not Fetch.NATIVE or init or is_inherited else None
-        workers, cache = setup.parallelism.workers, setup.cache_client
-        return cls(spec, plan.fetch, dataset, cache, workers, init, PillowSettings.current())
+        dataset = plan.dataset if not plan.fetch.reads_sources or init or is_inherited else None
+        workers, caches = setup.parallelism.workers, (setup.cache_client, setup.file_cache)
+        return cls(spec, plan.fetch, dataset, *caches, workers, init, PillowSettings.current())
 
     def apply(self, number: int, first_seed: int, memory: Memory) -> None:
         """Makes this process what the user's code expects of a DataLoader's worker."""

@@ -5,7 +5,7 @@ import multiprocessing
 from typing import NamedTuple
 
 from stoker._base import host
-from stoker._engine.plan import ExecutionPlan, Fetch
+from stoker._engine.plan import ExecutionPlan, Fetch, WorkerOptions
 
 # A thread that is held up by a slow file leaves the others this many samples each to go on with.
 _SAMPLES_AHEAD = 32
@@ -57,6 +57,15 @@ class RayCapacity(NamedTuple):
 def uses_ray(plan: ExecutionPlan) -> bool:
     """A batch that is only gathered from memory costs less to make than to receive."""
     return plan.workers.ray is not None and (plan.fetch is Fetch.NATIVE or plan.calls_users_code)
+
+
+def decodes_beside_python(workers: WorkerOptions, is_remote: bool) -> bool:
+    """Whether native threads would read and decode while another thread runs the user's code."""
+    if workers.ray:
+        return (workers.ray.threads or 1) > 1
+    if workers.count is None:
+        return is_remote or host.default_workers() > 1
+    return workers.count > 0 and multiprocessing.current_process().daemon
 
 
 def for_epoch(plan: ExecutionPlan, capacity: RayCapacity | None) -> Parallelism:

@@ -10,8 +10,9 @@ from stoker._engine.executors.parallelism import ExecutorKind
 from stoker._engine.executors.processes import ProcessExecutor
 from stoker._engine.executors.ray.executor import ActorExecutor, ActorPool
 from stoker._engine.native.threads import NativeThreads
+from stoker._engine.plan import Fetch
 from stoker._engine.results import PendingBatch
-from stoker._engine.worker import BatchWorker, NativeAccess, Task
+from stoker._engine.worker import BatchWorker, Task, WorkerResources
 from stoker._sampling.order import BatchIndices, Schedule, Weighted
 
 
@@ -50,17 +51,17 @@ class LocalExecutor:
     def __init__(
         self, setup: EpochSetup, seed: int, epoch: int, threads: NativeThreads | None
     ) -> None:
-        plan, parallelism, native = setup.plan, setup.parallelism, None
-        if plan.source_set:
-            # At an epoch's end, all the batches in flight may come back before one is needed.
-            memory = BatchMemory(plan.spec.output.pinned, spares=parallelism.depth + 2)
+        plan, parallelism = setup.plan, setup.parallelism
+        # At an epoch's end, all the batches in flight may come back before one is needed.
+        memory = BatchMemory(plan.spec.output.pinned, spares=parallelism.depth + 2)
+        if plan.fetch is Fetch.NATIVE:
             threads = threads or NativeThreads(
                 plan.spec, parallelism.workers, memory, setup.cache_client, plan.workers.timeout
             )
-            native = NativeAccess(threads, setup.locate)
         self.workers = threads
-        self._native = native
-        self._worker = BatchWorker(plan.spec, plan.fetch, plan.dataset, native)
+        self._locate = locate = setup.locate if plan.source_set else None
+        resources = WorkerResources(memory, False, plan.dataset, locate, threads, setup.file_cache)
+        self._worker = BatchWorker(plan.spec, plan.fetch, resources)
         self._next_epoch = _steps_of_next_epoch(setup, seed, epoch)
 
     @property
@@ -75,8 +76,7 @@ class LocalExecutor:
         return self._worker.start(task)
 
     def start_next_epoch(self, batches: int) -> None:
-        if self._native:
-            threads, locate = self._native
+        if (threads := self.workers) and (locate := self._locate):
             for step in islice(self._next_epoch, max(batches - threads.started_early, 0)):
                 threads.submit_early(step, locate(step.indices))
 

@@ -24,6 +24,7 @@ from stoker._sources.arrays import Arrays, collated_targets
 from stoker._sources.source_set import Locations
 from stoker._transforms.fields import move_fields
 from stoker._transforms.floats import Patches
+from stoker._transforms.lazy import LazyImages
 
 # Finds the samples that have these indices.
 Locator = Callable[[Indices | list[Any]], Locations]
@@ -32,8 +33,9 @@ Locator = Callable[[Indices | list[Any]], Locations]
 class NativeFetcher:
     """Submits batches to native threads, and finishes them on the caller's."""
 
-    def __init__(self, assembler: Assembler, threads: NativeThreads, locate: Locator) -> None:
+    def __init__(self, assembler: Assembler, lazy: LazyImages | None, threads: NativeThreads, locate: Locator) -> None:
         self.assembler = assembler
+        self.lazy = lazy
         self._spec = assembler.spec
         self._threads = threads
         self._locate = locate
@@ -185,8 +187,9 @@ class _RenderedSamples:
         except Exception as error:  # It reads the file again, which may have gone since.
             raise sample_error(batch.step.indices[slot], batch.name(slot), error) from error
         plan = spec.plans[part]
-        views = range(len(plan.program.views))
-        return plan.image([batch.core.take_image(slot, view) for view in views], info)
+        views = [batch.core.take_image(slot, view) for view in range(len(plan.program.views))]
+        lazy = self._fetcher.lazy
+        return plan.image(views, info, lazy and partial(lazy.image, decoding=spec.decoding[part]))
 
 
 def _plain_targets(batch: NativeBatch) -> Any:

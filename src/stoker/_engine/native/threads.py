@@ -235,7 +235,7 @@ class _Shared:
         if not isinstance(image, bytes):
             batch.infos[slot] = {}
             self._leave_note(worker, batch, slot)
-            return worker.supply_pixels(_checked_pixels(image), b"")
+            return worker.supply_pixels(checked_pixels(image), b"")
         if not worker.declined:
             if _core.has_decoder(image):
                 batch.encoded[slot] = image
@@ -245,7 +245,7 @@ class _Shared:
         decoded = pillow.decode_rgb(image, self._spec.decoding[batch.part(slot)])
         batch.fallbacks[slot], batch.infos[slot] = worker.declined, decoded.info
         self._leave_note(worker, batch, slot)
-        worker.supply_pixels(_checked_pixels(np.asarray(decoded)), image)
+        worker.supply_pixels(checked_pixels(np.asarray(decoded)), image)
 
     def _leave_note(self, worker: _core.Worker, batch: NativeBatch, slot: int) -> None:
         if worker.has_missed:
@@ -255,7 +255,7 @@ class _Shared:
             worker.set_note(batch.cache_note(slot, info))
 
 
-def _checked_pixels(pixels: object) -> np.ndarray:
+def checked_pixels(pixels: object) -> np.ndarray:
     if not isinstance(pixels, np.ndarray):
         raise TypeError(f"a Record's image is bytes or a NumPy array, not {type(pixels).__name__}")
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.size == 0:

@@ -84,11 +84,18 @@ class TransformPlan:
     def shows_pil_images(self) -> bool:
         return any(python.image_type is ImageType.PIL for python in self.view_steps)
 
-    def image(self, views: Iterable[tuple[np.ndarray, int, int]], info: dict[Any, Any]) -> Any:
-        """Turns the core's views into the input of `rest`. PIL images get `info` from Pillow."""
+    def image(self, views: Iterable[tuple[np.ndarray, int, int]], info: dict[Any, Any], to_pil: Callable[[np.ndarray], Image.Image] | None = None) -> Any:
+        """Turns the core's views into the input of `rest`. PIL images get `info` from Pillow.
+
+        `to_pil` makes those images from H x W x C bytes, if they are not to be ordinary ones.
+        """
         images = []
         for view, python, rendered in zip(self.program.views, self.view_steps, views, strict=True):
-            image = python.image_type.image(view, *rendered)
+            if to_pil and python.image_type is ImageType.PIL:
+                data, height, width = rendered
+                image = to_pil(data.reshape(height, width, view.channels))
+            else:
+                image = python.image_type.image(view, *rendered)
             if python.image_type is ImageType.PIL:
                 image.info = info.copy()
             images.append(applied(python.steps, image))

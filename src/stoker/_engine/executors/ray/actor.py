@@ -24,8 +24,9 @@ from stoker._engine.executors.ray import files
 from stoker._engine.executors.ray.config import Bytes, ConfigHeader, unpickled_config
 from stoker._engine.executors.ray.files import FileStatus
 from stoker._engine.native.threads import NativeThreads
+from stoker._engine.plan import Fetch
 from stoker._engine.results import PendingBatch
-from stoker._engine.worker import BatchWorker, NativeAccess
+from stoker._engine.worker import BatchWorker, WorkerResources
 from stoker._sampling.order import BatchIndices
 from stoker._sources.source_set import Locations, SourceSet
 
@@ -127,11 +128,12 @@ class _CheckedWorker:
         self._name = name
         self._is_new = True
         self._retried = _Retried()
-        native = None
-        if source_set:
-            renderer = NativeThreads(spec, threads, BatchMemory(False, _SPARE_BATCHES), None)
-            native = NativeAccess(renderer, partial(_locate, source_set, self._retried))
-        self._worker = BatchWorker(spec, config.fetch, config.dataset, native)
+        memory, renderer = BatchMemory(False, _SPARE_BATCHES), None
+        if config.fetch is Fetch.NATIVE:
+            renderer = NativeThreads(spec, threads, memory, None)
+        locate = partial(_locate, source_set, self._retried) if source_set else None
+        resources = WorkerResources(memory, True, config.dataset, locate, renderer, None)
+        self._worker = BatchWorker(spec, config.fetch, resources)
 
     def start(self, step: BatchIndices) -> Callable[[], Reply]:
         """Sets the native threads to work, while an earlier batch is being finished and sent."""
