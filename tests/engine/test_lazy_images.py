@@ -100,7 +100,9 @@ def large_photos(tmp_path_factory):
     root = tmp_path_factory.mktemp("large")
     (root / "a").mkdir()
     for number in range(4):
-        (root / f"a/{number}.jpg").write_bytes(make_jpeg(420 + number, 400, seed=number, quality=95))
+        (root / f"a/{number}.jpg").write_bytes(
+            make_jpeg(420 + number, 400, seed=number, quality=95)
+        )
     return root
 
 
@@ -154,7 +156,11 @@ def test_a_stream(paths, workers, cache):
 
 @pytest.mark.parametrize("kind", ["own", "known", "stream"])
 def test_resuming_is_exact(kind, paths, photos):
-    dataset = {"own": opening(paths), "known": ImageFolder(photos, augment), "stream": Stream(paths)}
+    dataset = {
+        "own": opening(paths),
+        "known": ImageFolder(photos, augment),
+        "stream": Stream(paths),
+    }
     make = partial(stoker.Loader, dataset[kind], 4, seed=3, num_workers=0)
     first = make()
     batches = iter(first)

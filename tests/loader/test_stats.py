@@ -139,7 +139,9 @@ def test_the_step_that_holds_native_steps_back_is_named(photos, stage):
     def convert(image):
         return image
 
-    loader = photo_loader(photos, transform=[convert, *CROP_AND_FLIP, T.ToTensor()])
+    loader = photo_loader(
+        photos, transform=[convert, *CROP_AND_FLIP, T.ToTensor()], num_workers=None
+    )
     list(loader)
     assert set(loader.stats().python_seconds) == {"convert", NATIVE_STEPS}
     plan = loader._state.plan()

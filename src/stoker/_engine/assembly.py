@@ -31,7 +31,9 @@ class Assembler:
     Those are the global ones, and those that the transforms and `dataset` hold.
     """
 
-    def __init__(self, spec: BatchSpec, dataset: Any = None, stacker: Stacker | None = None) -> None:
+    def __init__(
+        self, spec: BatchSpec, dataset: Any = None, stacker: Stacker | None = None
+    ) -> None:
         """`dataset` is given only if its own code runs."""
         self.spec = spec
         self._dataset = dataset

@@ -20,7 +20,10 @@ Labeller = Callable[[int], str]  # Names the sample in a row of the batch.
 
 
 def collate(
-    samples: list[Any], label: Labeller, detection: Collate | None, default: Callable[[list[Any]], Any]
+    samples: list[Any],
+    label: Labeller,
+    detection: Collate | None,
+    default: Callable[[list[Any]], Any],
 ) -> Any:
     """Collates with `detection`, or with a `default` that equals default_collate.
 

@@ -121,12 +121,14 @@ class Stacker:
         for number, (tensor, block) in enumerate(zip(tensors, blocks, strict=True)):
             data = block[: count * tensor.nbytes]
             stacked = data.view(tensor.dtype).view(count, *tensor.shape)
-            self._columns.append(_Column(stacked, stacked.unbind(), data.numpy().reshape(count, -1)))
+            self._columns.append(
+                _Column(stacked, stacked.unbind(), data.numpy().reshape(count, -1))
+            )
             if (call := self._call_at.get(tensor.data_ptr())) is not None:
                 self._column_of.setdefault(call, number)
 
     def _can_place(self, tensors: list[torch.Tensor]) -> Iterator[bool]:
-        """A row that is on loan must not be written over, since the user's code can still see it."""
+        """A row that is on loan must not be written over, since the user's code can see it."""
         for number, (tensor, column) in enumerate(zip(tensors, self._columns, strict=True)):
             loan = self._loans.get((self._row, number))
             is_there = tensor.data_ptr() == column.rows[self._row].data_ptr()

@@ -24,8 +24,8 @@ from stoker._engine.mixing import mixed_on_host
 from stoker._engine.native.fetcher import Locator, NativeFetcher
 from stoker._engine.native.threads import NativeThreads
 from stoker._engine.plan import BatchSpec, Fetch
-from stoker._engine.results import BatchResult, PendingBatch
 from stoker._engine.records import RecordFetcher
+from stoker._engine.results import BatchResult, PendingBatch
 from stoker._engine.stacking import Stacker
 from stoker._engine.streams import StreamFetcher, StreamTask
 from stoker._sampling.order import BatchIndices

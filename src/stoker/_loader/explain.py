@@ -21,9 +21,7 @@ _ORDERS = {"sequence": "in sequence", "shuffle": "shuffled"}
 _MAX_SOURCES = 5
 
 
-def explain_plan(
-    plan: ExecutionPlan, parallelism: Parallelism, seed: int, stats: Stats
-) -> str:
+def explain_plan(plan: ExecutionPlan, parallelism: Parallelism, seed: int, stats: Stats) -> str:
     spec, on_ray = plan.spec, parallelism.kind is ExecutorKind.RAY
     folder = "each actor's cache folder" if on_ray else printable(index_folder())
     kept = f"not being kept: {stats.index_problem}" if stats.index_problem else "kept"

@@ -45,7 +45,9 @@ class Stats:
     opencv_calls: int  # of cv2.imread and cv2.imdecode, in the user's code
     opencv_decoded: int  # those that the core served
     stage_seconds: dict[str, float]  # in the core, summed over the workers
-    python_seconds: dict[str, float]  # in each Python step, hook or dataset, with the core's work for it
+    python_seconds: dict[
+        str, float
+    ]  # in each Python step, hook or dataset, with the core's work for it
     failed_samples: int  # skipped or replaced
     failures: dict[str, str]  # the cause for each of those, by its name and index
     batch_sizes: list[int]  # the latest, oldest first

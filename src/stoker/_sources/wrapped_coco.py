@@ -25,7 +25,8 @@ def view_of(wrapper: Any) -> "WrappedCoco | str":
     """Returns a source with the wrapper's samples, or the reason why there is none."""
     keys = wrapper._target_keys or ()
     if member := overridden(wrapper._dataset, CocoDetection, "_load_image", "_load_target"):
-        return f"{type(wrapper._dataset).__name__} is a subclass of CocoDetection with its own {member}"
+        name = type(wrapper._dataset).__name__
+        return f"{name} is a subclass of CocoDetection with its own {member}"
     patched = why_patched(wrapper, "torchvision") or why_pillow_is_patched()
     if patched := patched or why_patched(wrapper._dataset, "torchvision", "_load_image"):
         return patched

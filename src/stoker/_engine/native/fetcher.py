@@ -33,7 +33,9 @@ Locator = Callable[[Indices | list[Any]], Locations]
 class NativeFetcher:
     """Submits batches to native threads, and finishes them on the caller's."""
 
-    def __init__(self, assembler: Assembler, lazy: LazyImages | None, threads: NativeThreads, locate: Locator) -> None:
+    def __init__(
+        self, assembler: Assembler, lazy: LazyImages | None, threads: NativeThreads, locate: Locator
+    ) -> None:
         self.assembler = assembler
         self.lazy = lazy
         self._spec = assembler.spec

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 from stoker._transforms.plan.settings import is_plain
 
 # Without instructions of these kinds, a function can reach nothing but its argument.
-_REACHING_OUT = ("GLOBAL", "NAME", "DEREF", "IMPORT", "STORE_ATTR", "DELETE", "YIELD", "BACKWARD")
+_REACHING_OUT = ("GLOBAL", "DEREF", "IMPORT", "STORE_ATTR", "DELETE", "YIELD", "BACKWARD")
 _CONSTANTS = (None, "RGB", ("mode",))
 
 

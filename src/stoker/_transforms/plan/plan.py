@@ -84,7 +84,12 @@ class TransformPlan:
     def shows_pil_images(self) -> bool:
         return any(python.image_type is ImageType.PIL for python in self.view_steps)
 
-    def image(self, views: Iterable[tuple[np.ndarray, int, int]], info: dict[Any, Any], to_pil: Callable[[np.ndarray], Image.Image] | None = None) -> Any:
+    def image(
+        self,
+        views: Iterable[tuple[np.ndarray, int, int]],
+        info: dict[Any, Any],
+        to_pil: Callable[[np.ndarray], Image.Image] | None = None,
+    ) -> Any:
         """Turns the core's views into the input of `rest`. PIL images get `info` from Pillow.
 
         `to_pil` makes those images from H x W x C bytes, if they are not to be ordinary ones.
