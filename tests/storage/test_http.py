@@ -607,3 +607,10 @@ def test_the_proxy_variables_are_read_as_curl_reads_them(monkeypatch, variables,
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert proxy_for("https", "10.1.2.3", 443) == proxy
+
+
+def test_a_remote_zip_file_is_read_through_its_label_file(serve, protocol, tmp_path):
+    rows = b"file_name,label\np.jpg,cat\nq.jpg,dog\n"
+    root = w.write_files(tmp_path / "x", {"p.jpg": JPEG, "q.jpg": JPEG, "metadata.csv": rows})
+    server = serve({"/bucket/x.zip": w.zip_of(root, tmp_path / "x.zip").read_bytes()})
+    assert pairs(server.open(protocol, "x.zip")) == [(JPEG, 0), (JPEG, 1)]

@@ -19,7 +19,7 @@ _SETTLE_SECONDS = 0.1
 def medians(
     measurements: Mapping[str, Measurement], rounds: int, done: Callable[[], None] = lambda: None
 ) -> dict[str, float]:
-    """Takes the measurements in turns, so that a slow spell of the machine hits them all."""
+    """Interleaves the measurements, so that a busy period of the machine affects them all."""
     results: dict[str, list[float]] = {name: [] for name in measurements}
     for _ in range(rounds):
         for name, measure in measurements.items():

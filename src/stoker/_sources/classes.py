@@ -77,7 +77,7 @@ def numbers_of_all(
 ) -> list[str]:
     """Names the classes of a format that stores only numbers, up to the highest of any split.
 
-    No label depends on this, so a split that cannot be read is passed over.
+    No label depends on this, so a split that cannot be read is skipped.
     """
     every = [labels]
     for other in splits.others.values():

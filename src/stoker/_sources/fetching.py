@@ -45,7 +45,7 @@ class Fetcher:
 
     def __init__(self, copies: Copies) -> None:
         self._copies = copies
-        # At an epoch's end, the next may ask for a sample that is still on its way for this one.
+        # At an epoch's end, the next may ask for a sample that is still being fetched for this one.
         self._under_way: weakref.WeakValueDictionary[str, Fetch] = weakref.WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -249,14 +249,14 @@ def _contradicting(
         yield from (name for _, name in candidates(descent.inner) if layout.is_export(name))
         return
 
-    @cache
-    def classes_of() -> dict[str, set[str]]:
-        """Maps an image's name, with and without its extension, to the classes that have it."""
+    def classes_of(names: Iterable[str]) -> dict[str, set[str]]:
+        """Returns the classes that have an image of each name, which may lack its extension."""
+        endings = ("", *layout.IMAGE_ENDINGS, *map(str.upper, layout.IMAGE_ENDINGS))
+        wanted = {name + ending: name for name in set(names) for ending in endings}
         classes = defaultdict(set)
         for path, label in found.folders:
-            for image in files.images_in(path):
-                for key in (image, image.rpartition(".")[0]):
-                    classes[key].add(found.classes[label])
+            for image in wanted.keys() & files.images_in(path):
+                classes[wanted[image]].add(found.classes[label])
         return classes
 
     paths = [posixpath.join(*each) for each in candidates(descent.outer + descent.inner)]
@@ -270,12 +270,14 @@ def _contradicting(
             yield path
     for level, name in candidates(descent.inner):
         path = posixpath.join(level, name)
-        if name in _JSON_EXPORTS and _lists_images(name, _head(files.root / path), {*classes_of()}):
+        if name in _JSON_EXPORTS and classes_of(
+            re.findall(r'([^"/]+\.\w+)"', _head(files.root / path))
+        ):
             yield path
 
 
 def _contradicts_folders(
-    head: str, classes_of: Callable[[], dict[str, set[str]]], needs_names: bool
+    head: str, classes_of: Callable[[Iterable[str]], dict[str, set[str]]], needs_names: bool
 ) -> bool:
     """Tells whether a list's label column has several values for the images of one class folder.
 
@@ -287,10 +289,13 @@ def _contradicts_folders(
     columns = [at for at, name in enumerate(rows[0]) if _LABEL_HEADING.fullmatch(name)]
     if not columns and (needs_names or (len(rows[0]) == 2 and layout.is_image(rows[0][0]))):
         columns = list(range(len(rows[0])))
+    if not columns:
+        return False
+    known = classes_of(re.split(r"[/\\]", cell)[-1] for cells in rows for cell in cells)
     pairs: defaultdict[int, set[tuple[str, str]]] = defaultdict(set)  # classes and cells, by column
-    for cells in rows if columns else ():
+    for cells in rows:
         for at, (*above, name) in enumerate(re.split(r"[/\\]", cell) for cell in cells):
-            classes = classes_of().get(name, set())
+            classes = known.get(name, set())
             classes = classes.intersection(above) or classes
             if len(classes) == 1 and not name.isdigit():
                 for column in {*range(len(cells))} - {at}:

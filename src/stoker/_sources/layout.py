@@ -50,7 +50,7 @@ class Directory(NamedTuple):
     images: int
     examples: list[str]  # the first few images, if it also has folders
     hidden: int
-    passed_over: dict[str, int]  # how many other files there are, by extension
+    other_files: dict[str, int]  # how many other files there are, by extension
     label_files: list[str]  # those of the other files that could list labels
     sidecar: str  # a file that has an image's name, such as 1.xml beside 1.jpg, if there is one
     identity: str = ""  # the same for a folder and a link to it
@@ -136,7 +136,7 @@ def sort_out(folders: Iterable[str], files: Iterable[str]) -> tuple[Directory, l
         else:
             (images if is_image(name) else others).append(name)
     images.sort()
-    passed_over = dict(Counter(os.path.splitext(name)[1].lower() for name in others))
+    other_files = dict(Counter(os.path.splitext(name)[1].lower() for name in others))
     sidecars = {name for name in others if name.lower().endswith(_SIDECAR_ENDINGS)}
     if sidecars:
         stems = {name.rpartition(".")[0] for name in images}.union(images)
@@ -150,7 +150,7 @@ def sort_out(folders: Iterable[str], files: Iterable[str]) -> tuple[Directory, l
         len(images),
         images[:_EXAMPLES] if shown else [],
         hidden,
-        passed_over,
+        other_files,
         label_files[:_LABEL_FILES],
         min(sidecars, default=""),
     )
@@ -462,9 +462,9 @@ def _has_images(scan: Scan, top: str, name: str) -> bool:
 
 
 def _summary(seen: list[Directory]) -> str:
-    passed_over = sum((Counter(directory.passed_over) for directory in seen), Counter[str]())
+    other_files = sum((Counter(directory.other_files) for directory in seen), Counter[str]())
     parts = [f"{len(seen) - 1} folder(s) without images"] if len(seen) > 1 else []
-    for kind, count in passed_over.most_common(5):
+    for kind, count in other_files.most_common(5):
         parts.append(f"{count} {printable(kind) or 'extensionless'} file(s)")
     if hidden := sum(directory.hidden for directory in seen):
         parts.append(f"{hidden} hidden item(s)")

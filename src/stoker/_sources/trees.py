@@ -108,7 +108,7 @@ def _joined(parts: list[Directory]) -> Directory:
         sum(part.images for part in parts),
         [name for part in parts for name in part.examples],
         sum(part.hidden for part in parts),
-        dict(sum((Counter(part.passed_over) for part in parts), Counter[str]())),
+        dict(sum((Counter(part.other_files) for part in parts), Counter[str]())),
         sorted({name for part in parts for name in part.label_files}),
         max(part.sidecar for part in parts),
     )

@@ -119,7 +119,8 @@ def open_list(location: Location, **options: Any) -> Any:
     if options.get("classes") is None and not all(map(str.isdigit, source.classes)):
         names = _shared_with_training_folder(location, source.classes)
         if names != source.classes:
-            return file_list.open(location, **options | {"classes": names})
+            options["classes"] = names
+            return file_list.open(location, **options)
     return source
 
 
@@ -208,7 +209,7 @@ def _other_splits(
 ) -> Splits[Callable[[], list[str]]]:
     """Finds the other splits, in the tree or beside it.
 
-    Those that have a list of labels are read with `list_options`, or are passed over if it is None.
+    Those that have a list of labels are read with `list_options`, or are skipped if it is None.
     """
     options = replace(options, split=None)
 

@@ -47,18 +47,18 @@ class Packed(Container):
     """A pack. Its samples keep their names, so a loader's state fits the source and the pack."""
 
     origin = ""
-    shards: frozenset[bytes] = frozenset()  # the starts of the names, if the source had several
+    shard_paths: frozenset[bytes] = frozenset()  # They start the names, if there were several.
 
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
         names, targets = super().listing(rows)
         prefix = self.origin.encode(errors="surrogateescape")
-        if not self.shards:
+        if not self.shard_paths:
             return [name.removeprefix(prefix) for name in names], targets
         return list(map(self._within_shard, names)), targets
 
     def _within_shard(self, name: bytes) -> bytes:
         ends = (slash.end() for slash in re.finditer(b"/", name))
-        return name[next((end for end in ends if name[:end] in self.shards), 0) :]
+        return name[next((end for end in ends if name[:end] in self.shard_paths), 0) :]
 
 
 def scan(values: dict[bytes, Value], read: Callable[[Value], bytes]) -> Table:
@@ -132,7 +132,7 @@ def open(location: Location, blob: Blob, table: Table, classes: Classes | None) 
     contents = Contents(table["spans"], table["names"], [blob], ["", ""])
     source = Packed(location, contents, targets, names, remark="packed, with its seek indexes")
     source.origin = facts["origin"]
-    source.shards = frozenset(os.fsencode(str(start)) for start in facts.get("shards", ()))
+    source.shard_paths = frozenset(os.fsencode(str(start)) for start in facts.get("shards", ()))
     source.upright = facts.get("upright") is True
     source.value_range = checked_value_range(facts.get("value_range"))
     return source

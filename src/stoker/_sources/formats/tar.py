@@ -163,7 +163,7 @@ def _as_tree(
         tops = list(map(_above_classes, stems, tables, tops))
     elif options.labels != "none":
         names = _class_names(place, stems, list(map(posixpath.basename, tops)), options) or names
-    if not (has_folders or any(names) or any(table["is_crowded"] for table in tables)):
+    if not (has_folders or any(names) or any(table["has_merged_images"] for table in tables)):
         return None, False
     firsts = itertools.accumulate((len(table["names"]) for table in tables), initial=0)
     return trees.merged(list(map(trees.Branch, tables, tops, names, firsts))), names == stems
@@ -290,13 +290,13 @@ def _scan(location: Location, unpacked: Unpacked) -> Table:
 
 
 def _tree_facts(table: Table, names: list[str]) -> Table:
-    """A file is crowded if WebDataset's rules would lose images, as of `cat.0.jpg`, `cat.1.jpg`."""
+    """Notes whether WebDataset's keys would merge images, such as `cat.0.jpg` and `cat.1.jpg`."""
     is_bare = not table["twice"] and not webdataset_keys.share_with_targets(table)
-    is_crowded = is_bare and webdataset_keys.is_crowded(table)
+    has_merged_images = is_bare and webdataset_keys.has_merged_images(table)
     folders = {posixpath.dirname(name) for name in names if layout.is_image(name)}
     # One folder gives no labels, so what lies beside its images is more likely their targets.
     is_tree = len(folders) > 1 or (any(folders) and not webdataset_keys.has_companions(table))
-    return {"is_tree": is_tree or is_crowded, "is_crowded": is_crowded}
+    return {"is_tree": is_tree or has_merged_images, "has_merged_images": has_merged_images}
 
 
 def _content(file: IO[bytes], member: archives.TarMember) -> bytes:

@@ -92,7 +92,7 @@ def has_companions(table: Table) -> bool:
     return _share_with(table, lambda field: not is_image("." + field)) > 0.5
 
 
-def is_crowded(table: Table) -> bool:
+def has_merged_images(table: Table) -> bool:
     """Tells whether any sample has several pictures."""
     samples = table["samples"][members_with(table, is_picture)]
     return len(np.unique(samples)) < len(samples)

@@ -34,7 +34,7 @@ class Copies:
 
     When the budget is full it keeps what it has, since under a shuffle no sample is likelier than
     another. Room is made only by deleting the folders that no job is using. A new version of a
-    dataset takes over the unchanged samples of the last, so that only dead copies stay behind.
+    dataset takes over the unchanged samples of the last, so that only outdated copies stay behind.
     """
 
     def __init__(self, identity: str, version: str = "") -> None:
