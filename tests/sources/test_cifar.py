@@ -53,7 +53,7 @@ def test_what_is_missing_or_unclear_is_named(tmp_path):
     with pytest.raises(stoker.DataError, match="no split 'val'; it has train, test"):
         stoker.open(tmp_path, "cifar100", split="val")
     (folder / "data_batch_3").unlink()
-    with pytest.raises(stoker.DataError, match="data_batch_3 is missing"):
+    with pytest.raises(stoker.DataError, match="lacks data_batch_3,"):
         stoker.open(tmp_path, "cifar10")
     with pytest.raises(FileNotFoundError, match="download=True"):
         stoker.open(tmp_path / "nowhere", "cifar10")

@@ -81,7 +81,7 @@ def test_worker_processes_are_fed_ahead_too(store, photos):
     assert store.proxy.most_waiting > 8
 
 
-def test_passing_failures_change_nothing(store, photos):
+def test_transient_failures_change_nothing(store, photos):
     source, rng = store.open("tree"), random.Random(0)
     store.proxy.fault = lambda _: rng.choice(["503", "drop", "cut", None, None, None, None])
     loader = photo_loader(source, on_error="skip")

@@ -9,10 +9,10 @@ from stoker._base.errors import printable
 
 @contextmanager
 def progress(
-    title: str, total: int | None, *, in_bytes: bool = False, passing: bool = False
+    title: str, total: int | None, *, in_bytes: bool = False, transient: bool = False
 ) -> Iterator[Callable[[int], None]]:
-    """Gives the function that advances it. One that is `passing` shows only on a terminal."""
-    if sys.stderr is None or (passing and not sys.stderr.isatty()):
+    """Yields a function that advances a progress bar. A `transient` bar needs a terminal."""
+    if sys.stderr is None or (transient and not sys.stderr.isatty()):
         yield lambda _: None
         return
     from rich import progress as bars
@@ -24,7 +24,7 @@ def progress(
         bars.DownloadColumn() if in_bytes else bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(),
     )
-    options = {"transient": passing, "redirect_stdout": False, "redirect_stderr": False}
+    options = {"transient": transient, "redirect_stdout": False, "redirect_stderr": False}
     with bars.Progress(*columns, console=Console(stderr=True), **options) as bar:  # type: ignore[arg-type]
         task = bar.add_task(printable(title), total=total)
         yield lambda count: bar.advance(task, count)

@@ -68,7 +68,7 @@ def run_bench(
         example = _original(samples, 0)
         workloads = [replace(each, steps=in_colour(example, each.steps)) for each in workloads]
         pixels = _compare_pixels(workloads, setting)
-        with progress("Timing", rounds * (2 * len(workloads) + 1), passing=True) as advance:
+        with progress("Timing", rounds * (2 * len(workloads) + 1), transient=True) as advance:
             rates = list(_time(workloads, setting, rounds, partial(advance, 1)))
     facts = {
         "path": request.place if request.paths else None,
@@ -97,7 +97,7 @@ def _workloads(recipe: str | None, resolution: int | None) -> list[Workload]:
 
 def _generate(stack: ExitStack, count: int) -> Split:
     root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    with progress("Making JPEGs", count, passing=True) as advance:
+    with progress("Making JPEGs", count, transient=True) as advance:
         for number in range(count):
             write_photo(root, number)
             advance(1)
@@ -148,7 +148,7 @@ def _compare_pixels(workloads: list[Workload], setting: _Setting) -> dict[str, A
     )
     redoable = [workload for workload in workloads if workload.can_be_redone]
     differences: Counter[float] = Counter()
-    with progress("Comparing pixels", len(redoable) * len(first), passing=True) as advance:
+    with progress("Comparing pixels", len(redoable) * len(first), transient=True) as advance:
         for workload in redoable:
             for difference in _differences(workload, setting._replace(samples=first)):
                 differences[difference] += 1

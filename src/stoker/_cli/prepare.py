@@ -42,7 +42,7 @@ def run_index(request: Request, workers: int | None) -> Report:
 
 def _index(split: Split, workers: int | None, errors: list[str]) -> dict[str, Any]:
     size, counts, last, example = len(split.source), Counter[str](), Decoded(), ""
-    with progress(f"Indexing {split.title}", size, passing=True) as advance:
+    with progress(f"Indexing {split.title}", size, transient=True) as advance:
         for window in windows(range(size)):
             last = decode_all(split.source, window, workers, advance)
             counts.update(

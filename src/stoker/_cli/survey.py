@@ -149,7 +149,7 @@ def survey(
     pool = ThreadPoolExecutor(_REMOTE_THREADS if getattr(source, "is_remote", False) else _THREADS)
     over = threading.Event()
     try:
-        with progress(f"{verb} {split.title}", len(indices), passing=True) as advance:
+        with progress(f"{verb} {split.title}", len(indices), transient=True) as advance:
             for window in windows(indices):
                 parts = pieces(window, _SAMPLES_IN_A_TASK)
                 tasks = [pool.submit(_read_all, reader, part, over) for part in parts]
@@ -241,7 +241,7 @@ def listed_labels(source: Any) -> Labels | None:
     if not isinstance(source, Arrays | Stored):
         return None
     labels = Labels.of(source)
-    with progress("Counting labels", len(source), passing=True) as advance:
+    with progress("Counting labels", len(source), transient=True) as advance:
         for rows in pieces(range(len(source)), _TARGETS_AT_ONCE):
             if (targets := _listed_targets(source, rows)) is None:
                 return None

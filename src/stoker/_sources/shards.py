@@ -138,7 +138,7 @@ def scan_all(shards: Sequence[Location], scan: Callable[[Location], Table]) -> l
     pool = ThreadPoolExecutor(_REMOTE_THREADS if shards[0].is_remote else _LOCAL_THREADS)
     tables = {}
     try:
-        with progress(f"Indexing {shards[0].name}", len(shards), passing=True) as advance:
+        with progress(f"Indexing {shards[0].name}", len(shards), transient=True) as advance:
             # A single shard is scanned on this thread, where Ctrl-C can stop it.
             results = (pool.map if len(shards) > 1 else map)(scan, [shards[i] for i in order])
             for number, table in zip(order, results, strict=True):

@@ -321,7 +321,7 @@ def _check_one_release(place: Location, names: Sequence[str]) -> None:
 
 def _check_no_gap(place: Location, numbers: list[int]) -> None:
     if gaps := {number + 1 for number in numbers if number < max(numbers)} - set(numbers):
-        why = f"data_batch_{min(gaps)} is missing; allow_missing=True reads the other batches"
+        why = f"it lacks data_batch_{min(gaps)}, so pass allow_missing=True to read the others"
         raise unreadable(place, why)
 
 
