@@ -247,11 +247,14 @@ def test_the_size_of_the_results_is_known_where_it_is_fixed(steps, size):
 def test_lazy_images_change_no_result(ending, mode):
     pipeline = with_boxes(A.RandomResizedCrop((24, 27)), *ending, ToTensorV2())
     target = {"bboxes": CORNERS, "labels": np.arange(3), "mask": noise(WIDTH, HEIGHT)[..., 0]}
+    array = np.array(photo().convert(mode))
 
     def results():
         step = AlbumentationsStep(seeded(pipeline, 0))
         pairs = [step(photo().convert(mode), target) for _ in SEEDS]
-        return plain(pairs), [image.stride() for image, _ in pairs if len(image) > 1]
+        called = [pipeline(image=array, **target) for _ in SEEDS]
+        images = [image for image, _ in pairs] + [result["image"] for result in called]
+        return plain([pairs, called]), [image.stride() for image in images if len(image) > 1]
 
     with LazyImages(RenderContext()) as lazy:
         found = results()
@@ -286,7 +289,7 @@ def test_workers_and_lazy_images_change_nothing(photos):
         with stoker.Loader(ImageFolder(photos, crop_and_flip()), 4, seed=1, **options) as loader:
             return [torch.cat([images.clone() for images, _ in loader]) for _ in range(2)]
 
-    first, second = epochs(num_workers=0)
+    first, second = epochs(num_workers=0, lazy_images=False)
     assert not torch.equal(first, second)
     equal(epochs(num_workers=2), [first, second])
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from stoker._transforms.albumentations.pipeline import changed_copy, leading_crop, size_after
 from stoker._transforms.albumentations.targets import Arguments
+from stoker._transforms.lazy.albumentations import call_for_batch
 from stoker._transforms.lazy.image import node_of
 from stoker._transforms.lazy.recipe import packed_pixels
 from stoker._transforms.native import Size
@@ -73,12 +74,14 @@ class AlbumentationsStep:
         if crop and isinstance(image, Image.Image) and image.mode in _CHANNELS:
             window = _WindowCrop(crop, image, checks=self._checks_left > 0)
             pipeline = changed_copy(pipeline, transforms=[window, *pipeline.transforms[1:]])
-            result = window.completed(pipeline(image=window.pixels, **arguments.values))
+            result = window.completed(
+                call_for_batch(pipeline, image=window.pixels, **arguments.values)
+            )
             self._checks_left -= window.was_checked
             self._uses_windows &= not window.differed
         else:
             pixels = image if isinstance(image, np.ndarray) else _array_of(image)
-            result = pipeline(image=pixels, **arguments.values)
+            result = call_for_batch(pipeline, image=pixels, **arguments.values)
         return result["image"], arguments.target_from(result)
 
 
