@@ -1,7 +1,7 @@
 """Renders single images in the C++ core, on the calling thread.
 
-`stoker.decode` and the native steps that follow a Python step come through here. They use the
-renderer that a loader's threads use for batches, in the thread's current `RenderContext`.
+`stoker.decode`, lazy images and the native steps that follow a Python step come through here. They
+use the renderer that a loader's threads use for batches, in a `RenderContext`.
 """
 
 import os
@@ -57,8 +57,9 @@ class RenderContext:
         self.decoding = decoding
         self.simd = simd or instruction_set()
         self._unopened_index = index if isinstance(index, IndexLocation) else None
-        store = None if isinstance(index, IndexLocation) else index
-        self._renderer = _core.Renderer(self.simd, store, 0, cache, cache_level)
+        self._index = None if isinstance(index, IndexLocation) else index
+        self._renderer = _core.Renderer(self.simd, self._index, 0, cache, cache_level)
+        # Lazy images call these for every view, so they are the core's own methods.
         self.check = self._renderer.check
         self.render_open = self._renderer.render_open
         self.render_into = self._renderer.render_into
@@ -108,9 +109,15 @@ class RenderContext:
         """Why the last file that was left to Pillow was declined."""
         return self._renderer.declined
 
+    @property
+    def index_problem(self) -> str:
+        """Why new seek indexes are not being kept, or "" if they are."""
+        return self._index.problem if self._index else ""
+
     def _open_index(self) -> None:
         if self._unopened_index:
-            self._renderer.set_index_store(self._unopened_index.open(self.simd))
+            self._index = self._unopened_index.open(self.simd)
+            self._renderer.set_index_store(self._index)
             self._unopened_index = None
 
     def take_counters(self) -> _core.Counters:
