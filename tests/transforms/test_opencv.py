@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image
-from support import SUBSAMPLINGS, make_jpeg, plain
+from support import SUBSAMPLINGS, Calling, make_jpeg, plain
 
+import stoker
 from stoker._transforms.lazy import LazyImages, opencv
 from stoker._transforms.render import RenderContext
 
@@ -145,3 +146,13 @@ def test_a_build_that_decodes_differently_is_left_to_itself():
         results = [replacement(buffer, 1) for _ in range(10)]
     assert plain(results) == plain([darker(buffer, 1)] * 10)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(("workers", "lazy_images"), [(0, True), (2, True), (0, False)])
+def test_a_dataset_gets_opencvs_arrays(photos, workers, lazy_images):
+    paths = sorted(photos.glob("*/*.jpg"))
+    data = Calling(len(paths), lambda index: cv2.imread(str(paths[index])))
+    with stoker.Loader(data, None, num_workers=workers, lazy_images=lazy_images) as loader:
+        for array, path in zip(loader, paths, strict=True):
+            assert np.array_equal(array, IMREAD(str(path)))
+        assert loader.stats().opencv_decoded == len(paths) * lazy_images

@@ -88,7 +88,7 @@ class AlbumentationsStep:
 class _WindowCrop:
     """Takes the place of a pipeline's leading crop for one sample.
 
-    `pixels` has the shape of the whole image, and starts black. Once the crop has drawn its
+    `pixels` has the shape of the whole image, but no contents. Once the crop has drawn its
     window, that part is filled in, and then the crop is applied as usual.
 
     Args:
@@ -96,7 +96,7 @@ class _WindowCrop:
     """
 
     def __init__(self, crop: Any, image: Image.Image, checks: bool) -> None:
-        self.pixels = np.zeros((image.height, image.width, *_CHANNELS[image.mode]), np.uint8)
+        self.pixels = np.empty((image.height, image.width, *_CHANNELS[image.mode]), np.uint8)
         self.was_checked = self.differed = False
         self._crop = crop
         self._image = image

@@ -22,7 +22,7 @@ _UNCHANGED, _BGR, _ANY_DEPTH, _ANY_COLOUR, _IGNORE_ORIENTATION, _RGB = -1, 1, 2,
 
 _JPEG_START = b"\xff\xd8\xff"
 _APP1, _START_OF_SCAN = 0xE1, 0xDA
-_OUTPUTS = {1: byte_output("L", True), 3: byte_output("RGB", True)}
+_PLANAR = {1: byte_output("L", False), 3: byte_output("RGB", False)}
 _SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif")
 _CHECKED_RESULTS = 4  # for each combination of flags, channels and orientation
 _LIMITS = tuple(f"OPENCV_IO_MAX_IMAGE_{name}" for name in ("PIXELS", "WIDTH", "HEIGHT"))
@@ -97,13 +97,13 @@ class Reader:
         turns = opened.has_metadata and not flags & _IGNORE_ORIENTATION  # _UNCHANGED has that bit.
         if not (orientation := self._orientation(file) if turns else 1):
             return None
-        size = opened.height, opened.width
-        pixels = np.empty((*size, 3) if channels == 3 else size, np.uint8)
-        output = _OUTPUTS[channels]
-        if not lazy.context.render_into(opened, (), output, pixels.ctypes.data, pixels.nbytes):
+        planes = np.empty((opened.channels, opened.height, opened.width), np.uint8)
+        output = _PLANAR[opened.channels]
+        if not lazy.context.render_into(opened, (), output, planes.ctypes.data, planes.nbytes):
             return None
-        if opened.channels == 3 and (flags == _UNCHANGED or not flags & _RGB):
-            self._cv2.cvtColor(pixels, self._cv2.COLOR_RGB2BGR, dst=pixels)
+        # Merging in the right order is a pass less than cvtColor, and wakes none of its threads.
+        order = (0, 1, 2) if flags != _UNCHANGED and flags & _RGB else (2, 1, 0)
+        pixels = self._cv2.merge([planes[n % opened.channels] for n in order[:channels]])
         return _Decoded(self._upright(pixels, orientation), (flags, opened.channels, orientation))
 
     def _checked(self, decoded: _Decoded, expected: Any) -> Any:
