@@ -76,7 +76,8 @@ class PairedStep:
         try:
             result = self._call(image, target)
         except Exception as error:
-            if not isinstance(self._step, v2.Transform) and not needs_target(self._step):
+            is_own = type(self._step).__module__.startswith("stoker.")
+            if not (is_own or isinstance(self._step, v2.Transform) or needs_target(self._step)):
                 add_note(error, f"{self.__name__} was given (image, target). {_WAYS_OUT}.")
             raise
         if not isinstance(result, tuple | list) or len(result) != 2:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from PIL import Image
 from torchvision import tv_tensors
@@ -47,7 +48,8 @@ class Collate:
         images = [pil_to_tensor(i) if isinstance(i, Image.Image) else i for i, _ in samples]
         targets = [target for _, target in samples]
         if self.images != "padded":
-            joined = torch.stack(images) if self.images == "stacked" else images
+            is_stacked = self.images == "stacked"  # albumentations may give NumPy arrays.
+            joined = torch.stack([*map(_as_tensor, images)]) if is_stacked else images
             return [joined, collated_targets(self, targets)]
         batch = padded(images, self.size_divisible)
         size = batch.shape[-2], batch.shape[-1]
@@ -90,6 +92,10 @@ def padded(tensors: Sequence[torch.Tensor], multiple: int = 1, fill: int = 0) ->
     for row, tensor in enumerate(tensors):
         batch[row][tuple(slice(side) for side in tensor.shape)] = tensor
     return batch
+
+
+def _as_tensor(image: Any) -> Any:
+    return torch.from_numpy(image) if isinstance(image, np.ndarray) else image
 
 
 def _padded_field(values: list[Any], fill: int, mask_multiple: int) -> Any:
