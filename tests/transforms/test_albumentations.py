@@ -316,3 +316,9 @@ def test_a_loader_passes_plain_targets_and_dicts():
     for sample, key in ((photo(), mask), 1), ({"image": photo(), "mask": mask}, "mask"):
         (batch,) = stoker.Loader([sample], 1, transform=flip, num_workers=0)
         assert batch[key][0].tolist() == mask[:, ::-1].tolist()
+
+
+def test_a_pipeline_that_makes_no_tensors_gives_a_batch_with_its_channels_last(tmp_path):
+    data, pipeline = wrapped(write_coco(tmp_path)), with_boxes(A.Resize(8, 9))
+    images, _ = next(iter(stoker.Loader(data, 4, transform=pipeline, num_workers=0)))
+    assert (images.shape, images.dtype) == ((4, 8, 9, 3), torch.uint8)
