@@ -140,7 +140,7 @@ def test_the_step_that_holds_native_steps_back_is_named(photos, stage):
         return image
 
     loader = photo_loader(
-        photos, transform=[convert, *CROP_AND_FLIP, T.ToTensor()], num_workers=None
+        photos, transform=[convert, *CROP_AND_FLIP, T.ToTensor()], lazy_images=False
     )
     list(loader)
     assert set(loader.stats().python_seconds) == {"convert", NATIVE_STEPS}

@@ -38,12 +38,17 @@ class Assembler:
         self.spec = spec
         self._dataset = dataset
         self._stacker = stacker
+        self._has_steps = spec.works_on_targets or any(plan.rest for plan in spec.plans)
 
     @cached_property
     def held_generators(self) -> HeldGenerators:
         runs_code = self._dataset is not None or self.spec.calls_users_code
         roots = [self._dataset, *self.spec.users_objects] if runs_code else []
         return HeldGenerators(*(roots or [self.spec.output.users_collate]))
+
+    @cached_property
+    def _holds_generators(self) -> bool:
+        return len(self.held_generators) > 0
 
     @contextmanager
     def borrowed_generators(self) -> Iterator[None]:
@@ -53,7 +58,8 @@ class Assembler:
 
     def seed(self, seed: int) -> None:
         seed_generators(seed)
-        self.held_generators.seed(seed)
+        if self._holds_generators:
+            self.held_generators.seed(seed)
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
@@ -68,7 +74,8 @@ class Assembler:
 
     def transformed(self, sample: Any, part: int = 0) -> Any:
         """Applies the steps that the core has left, for a sample of that source."""
-        sample = self._after_steps(sample, part)
+        if self._has_steps:
+            sample = self._after_steps(sample, part)
         return self._stacker.place(sample) if self._stacker else sample
 
     def _after_steps(self, sample: Any, part: int) -> Any:

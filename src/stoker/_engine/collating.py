@@ -1,5 +1,6 @@
 """From a list of samples to a batch, in the loader's output format."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,10 @@ def collate(
 
     PIL images become tensors first.
     """
+    if not (detection or _has_pil_images(samples[0]) or _have_other_keys(samples)):
+        # Most batches need none of the checks below, which then only explain a failure.
+        with contextlib.suppress(RuntimeError, TypeError, AttributeError):
+            return default(samples)
     samples = [with_tensors(sample) for sample in samples]
     if detection is None or detection.images == "stacked":
         _check_sizes(samples, label)
@@ -78,6 +83,12 @@ def with_tensors(value: Any) -> Any:
     if type(value) is dict:
         return {key: with_tensors(item) for key, item in value.items()}
     return _pil_to_tensor(value) if isinstance(value, Image.Image) else value
+
+
+def _has_pil_images(value: Any) -> bool:
+    if type(value) in (tuple, list, dict):
+        return any(map(_has_pil_images, value.values() if type(value) is dict else value))
+    return isinstance(value, Image.Image)
 
 
 def _have_other_keys(samples: list[Any]) -> bool:

@@ -1,6 +1,7 @@
 """What happens when a sample fails: it is tried again, replaced, skipped, or raises."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Any, Protocol
 
@@ -65,7 +66,8 @@ class ErrorPolicy:
         return found
 
     def kept_slots(self) -> list[int]:
-        return [s for s in range(len(self._keys)) if self._changes.get(s, s) is not None]
+        slots, changes = range(len(self._keys)), self._changes
+        return [s for s in slots if changes.get(s, s) is not None] if changes else list(slots)
 
     def kept_indices(self) -> list[Any]:
         """Returns the indices of the samples in the batch, replacements included."""
@@ -78,7 +80,7 @@ class ErrorPolicy:
 
     def result(self, batch: Any) -> BatchResult:
         kept, first_repeat = self.kept_slots(), len(self._keys) - self._step.padding
-        padding = 1 if self._is_only_padding else sum(slot >= first_repeat for slot in kept)
+        padding = 1 if self._is_only_padding else len(kept) - bisect_left(kept, first_repeat)
         return BatchResult(
             batch, len(kept), padding, self._changes, self._failures, was_random=self._was_random
         )

@@ -50,6 +50,7 @@ class WorkerImages:
         metrics.index_misses += counters.index_misses
         metrics.cache_hits += counters.cache_hits + hits
         metrics.cache_misses += counters.cache_misses + misses
+        metrics.index_problem = metrics.index_problem or self._context.index_problem
         for stage, seconds in counters.stage_seconds.items():
             if seconds:
                 metrics.stage_seconds[stage] = metrics.stage_seconds.get(stage, 0.0) + seconds

@@ -144,7 +144,7 @@ def _stack(memory: Memory, tensors: list[torch.Tensor], *, collate_fn_map: Any =
 
 def _keep_freed_memory() -> None:
     """glibc would give a batch's samples back to the system, and fault the next batch's in anew."""
-    trim_threshold, mmap_threshold = -1, -3
+    trim_threshold, mmap_max = -1, -4
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(mmap_threshold, 32 << 20)
+        mallopt(mmap_max, 0)  # Its threshold stops at 32 MB, which is less than many a batch.
         mallopt(trim_threshold, 1 << 30)
