@@ -484,7 +484,11 @@ def test_batches_are_gathered_on_the_cache_s_device(photos):
         (lambda: stoker.Cache("decoded", device="cpu"), ValueError, "'transformed'"),
         (lambda: stoker.Cache("decoded", directory=__file__), NotADirectoryError, "is a file"),
         (lambda: stoker.Loader([1], cache=True), TypeError, "a level"),
-        (lambda: stoker.Loader(Calling(2, int), cache="decoded"), ValueError, "needs stoker"),
+        (
+            lambda: stoker.Loader(Calling(2, int), cache="decoded", lazy_images=False),
+            ValueError,
+            "needs lazy_images",
+        ),
     ],
 )
 def test_mistakes_are_named(make, error, message):
