@@ -56,7 +56,7 @@ def _in_one_pass(
 
 
 def _ends_as_usual(compose: Any) -> bool:
-    steps = compose.transforms[-2:] if library_name(compose) == "Compose" else ()
+    steps = compose.transforms[-2:] if library_name(compose) == "Compose" else []
     return (
         [*map(library_name, steps)] == ["Normalize", "ToTensorV2"]
         and all(step.p >= 1 for step in (compose, *steps))
