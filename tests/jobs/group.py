@@ -72,7 +72,10 @@ assert_drift(shuffling(shuffle=False, sampler=[RANK] * 50))
 assert_drift(stoker.Loader(DATA, 2, sampler=sampler))
 
 # None of these is a drift.
-assert_shared_out(peeking(shuffling(), 1, 1))
+loader = shuffling()
+for _ in range(3 * (RANK == 1)):
+    next(iter(loader))
+assert_shared_out(loader)
 loader = peeking(shuffling(), 1, 2)
 loader.set_epoch(0)
 assert_shared_out(loader)
