@@ -225,6 +225,15 @@ def test_the_libraries_are_untouched_afterwards(lazy):
     assert everything() == before
 
 
+def test_code_that_makes_no_image_gets_no_hooks_on_methods(lazy):
+    resize = Image.Image.resize
+    with LazyImages(RenderContext()):
+        photo()
+    with lazy:
+        assert Image.Image.resize is resize
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 def test_transforms_can_be_scripted_while_the_hooks_are_in(lazy):
     with lazy:
         tensor = v1.ToTensor()(photo())

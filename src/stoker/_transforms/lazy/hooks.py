@@ -22,7 +22,7 @@ from stoker._transforms.lazy import (
     torchvision,
     transforms,
 )
-from stoker._transforms.lazy.state import thread
+from stoker._transforms.lazy.state import WorkerState, thread
 
 _ABSENT: Any = object()
 Function = Callable[..., Any]
@@ -98,8 +98,7 @@ def _first_hooks() -> Iterator[Hook]:
     original_init = Image.Image.__init__
 
     def init(self: Image.Image) -> None:
-        if thread.lazy is not None:
-            _installed.notice_image()
+        _installed.notice_image()
         original_init(self)
 
     def open_jpeg(fp: Any, filename: Any = None) -> Any:
@@ -230,7 +229,6 @@ class _Installed:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._users = 0
-        self._has_seen_image = False
         self._made: dict[Group, list[Hook]] = {}
         self._in_place: set[Group] = set()
         os.register_at_fork(after_in_child=self._after_fork)
@@ -239,10 +237,10 @@ class _Installed:
         # Other threads' blocks never end in the child. Their hooks stay, for their images' sake.
         self._lock = threading.RLock()
 
-    def acquire(self) -> None:
+    def acquire(self, lazy: WorkerState) -> None:
         with self._lock:
             self._users += 1
-            self._install()
+            self._install(lazy.uses_images)
 
     def release(self) -> None:
         with self._lock:
@@ -252,14 +250,16 @@ class _Installed:
                     hook.remove()
 
     def notice_image(self) -> None:
-        if not self._has_seen_image:
+        """Puts the remaining hooks in when the calling thread's worker meets its first image."""
+        lazy = thread.lazy
+        if lazy is not None and not lazy.uses_images:
+            lazy.uses_images = True
             with self._lock:
-                self._has_seen_image = True
-                self._install()
+                self._install(True)
 
-    def _install(self) -> None:
+    def _install(self, uses_images: bool) -> None:
         for module, needs_image, group in _GROUPS:
-            if group in self._in_place or (needs_image and not self._has_seen_image):
+            if group in self._in_place or (needs_image and not uses_images):
                 continue
             if group not in self._made:
                 if not _is_imported(module):

@@ -72,7 +72,7 @@ class LazyImages(WorkerState):
         if self.turned_off:
             thread.lazy = None
             return self
-        hooks.acquire()
+        hooks.acquire(self)
         if self._holds_hooks:
             hooks.release()
         self._holds_hooks = True
@@ -113,8 +113,7 @@ class LazyImages(WorkerState):
         its image gets a copy of `info`.
         """
         is_recording = thread.lazy is self
-        if is_recording:
-            hooks.notice_image()
+        hooks.notice_image()
         if isinstance(stored, bytes):
             result = self._lazy_jpeg(stored, decoding) if is_recording else None
             if result is None:

@@ -85,6 +85,7 @@ class WorkerState:
         self.shortcuts: dict[type, Any] = {}  # those that have passed their checks, or else None
         self.shortcut_checks: dict[type, int] = {}  # how many remain for each class of transform
         self.draws: Any = None  # a `transforms.Draws`, once one is needed
+        self.uses_images = False
         self.warnings_raise = False
         # These two predict from the last files what the code will do with the next. A wrong
         # prediction costs only time.
