@@ -8,16 +8,18 @@ constexpr int kStripRows = kTileSide * kLanes;
 // The running sum for the bytes in one half of each lane.
 template <int kHalf>
 struct WeightedSum {
-  STOKER_INLINE WeightedSum(Vec a, Vec b, TapPair weights) {
+  STOKER_INLINE WeightedSum(Vec a, Vec b, const TapPair& weights) {
     const BytePairs pixels = pair_bytes<kHalf>(a, b);
     high = dot(pixels, weights.high);
     low = dot(pair_words(pixels), weights.low);
+    finish_sums(high, low);
   }
 
-  STOKER_INLINE void add(Vec a, Vec b, TapPair weights) {
+  STOKER_INLINE void add(Vec a, Vec b, const TapPair& weights) {
     const BytePairs pixels = pair_bytes<kHalf>(a, b);
     high = add16(high, dot(pixels, weights.high));
     low = add_dot(low, pair_words(pixels), weights.low);
+    finish_sums(high, low);
   }
 
   // (sum + 2^21) >> 22. The low 16 bits of the sum cannot affect it.
@@ -27,12 +29,14 @@ struct WeightedSum {
   Sums low;
 };
 
+// gcc would otherwise unroll the inner loop into the outer, and run out of registers.
 STOKER_INLINE void blend_lines(const uint8_t* from, ptrdiff_t stride, const TapPair* weights,
                                int pairs, ptrdiff_t length, uint8_t* __restrict to) {
   for (ptrdiff_t x = 0; x < length; x += kVectorBytes) {
     const uint8_t* line = from + x;
     WeightedSum<0> front(load(line), load(line + stride), weights[0]);
     WeightedSum<1> back(load(line), load(line + stride), weights[0]);
+    STOKER_KEEP_LOOP
     for (int i = 1; i < pairs; ++i) {
       line += 2 * stride;
       front.add(load(line), load(line + stride), weights[i]);

@@ -96,3 +96,5 @@ STOKER_INLINE Vec reverse_bytes(Vec v) {
 
 #include "simd/x86_dot-inl.h"
 #include "simd/x86_table-inl.h"
+
+STOKER_INLINE void finish_sums(Vec&, Sums&) {}

@@ -152,3 +152,5 @@ class ByteTable {
  private:
   uint8x16x4_t quarters_[4];
 };
+
+STOKER_INLINE void finish_sums(Vec&, Sums&) {}

@@ -158,6 +158,10 @@ STOKER_INLINE Sums add_dot(Sums sums, WordPairs p, WordWeights w) {
   return add_sums(sums, dot(p, w));
 }
 
+// Changes nothing. Where registers are few, it stops the compiler from putting off the additions
+// into these sums, which would keep many products alive at once.
+STOKER_INLINE void finish_sums(Vec&, Sums&) {}
+
 // Shifts right, rounding down, and clips to words.
 template <int kBits>
 STOKER_INLINE Vec narrow(Sums sums) {

@@ -14,11 +14,13 @@
 // functions, of which the linker would pick any one copy for the whole program.
 #if defined(__clang__)
 #define STOKER_UNROLL _Pragma("unroll")
+#define STOKER_KEEP_LOOP
 #define STOKER_TARGET_BEGIN(features) \
   STOKER_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
 #define STOKER_TARGET_END _Pragma("clang attribute pop")
 #else
 #define STOKER_UNROLL _Pragma("GCC unroll 16")
+#define STOKER_KEEP_LOOP _Pragma("GCC unroll 1")
 #define STOKER_TARGET_BEGIN(features) \
   _Pragma("GCC push_options") STOKER_PRAGMA(GCC target(features))
 #define STOKER_TARGET_END _Pragma("GCC pop_options")

@@ -26,17 +26,25 @@ STOKER_INLINE BytePairs pair_bytes(Vec a, Vec b) {
   return {zip<1, kHalf>(a, b)};
 }
 
-STOKER_INLINE Vec dot(BytePairs p, ByteWeights w) {
-  return dot_bytes(p.zipped, splat32(std::bit_cast<int32_t>(w)));
+// Copying the bytes makes this one broadcast from memory. gcc builds a bit_cast field by field.
+template <class Weights>
+STOKER_INLINE Vec splat_weights(const Weights& weights) {
+  int32_t bits;
+  std::memcpy(&bits, &weights, sizeof bits);
+  return splat32(bits);
 }
 
-STOKER_INLINE Sums dot(WordPairs p, WordWeights w) {
-  const Vec weights = splat32(std::bit_cast<int32_t>(w));
+STOKER_INLINE Vec dot(BytePairs p, const ByteWeights& w) {
+  return dot_bytes(p.zipped, splat_weights(w));
+}
+
+STOKER_INLINE Sums dot(WordPairs p, const WordWeights& w) {
+  const Vec weights = splat_weights(w);
   return {dot_words(p.front, weights), dot_words(p.back, weights)};
 }
 
-STOKER_INLINE Sums add_dot(Sums sums, WordPairs p, WordWeights w) {
-  const Vec weights = splat32(std::bit_cast<int32_t>(w));
+STOKER_INLINE Sums add_dot(Sums sums, WordPairs p, const WordWeights& w) {
+  const Vec weights = splat_weights(w);
   return {add_dot_words(sums.front, p.front, weights), add_dot_words(sums.back, p.back, weights)};
 }
 
