@@ -1,6 +1,6 @@
 """Millions of samples, millions of names, and a cold page cache. For Linux.
 
-Usage: python benchmarks/soak.py {soak,scale,cold} FOLDER
+Usage: python benchmarks/soak.py {soak,lazy,scale,cold} FOLDER
 """
 
 import argparse
@@ -16,7 +16,9 @@ from pathlib import Path
 from random import Random
 
 import psutil
+from field_recipes import Photos
 from standard import CROP_AND_FLIP, list_samples
+from torchvision import transforms as T
 from torchvision.datasets.folder import pil_loader
 
 import stoker
@@ -45,6 +47,24 @@ def soak(samples: Samples, scratch: Path, count: int = 5_000_000) -> None:
                 print(
                     f"{stats.samples:,}: {stats.process_bytes / 1e6:.1f} MB, {counts}", flush=True
                 )
+
+
+def lazy(samples: Samples, scratch: Path, count: int = 200_000) -> None:
+    """A Dataset that opens small copies itself, in this process and then in a worker."""
+    copies = [(str(scratch / f"{number}.jpg"), label) for number, (_, label) in enumerate(samples)]
+    for number, ((path, _), (copy, _)) in enumerate(zip(samples, copies, strict=True)):
+        kind = "JPEG" if number % 50 else "PNG"
+        pil_loader(path).resize((96, 72)).save(copy, kind, progressive=number % 20 == 1)
+    steps = [T.RandomResizedCrop(56), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(0.5, 0.2)]
+    data = Photos([copies[i % len(copies)] for i in range(count // 10)], T.Compose(steps))
+    for workers in (0, 1):
+        options = {"num_workers": workers, "persistent_workers": bool(workers)}
+        with stoker.Loader(data, 100, shuffle=True, **options) as loader:
+            for _ in range(10):
+                sum(1 for _ in loader)
+                process = psutil.Process().children()[-1] if workers else psutil.Process()
+                held = f"{process.memory_info().rss / 1e6:.1f} MB, {process.num_fds()} descriptors"
+                print(f"{workers} worker(s), {loader.stats().samples:,}: {held}", flush=True)
 
 
 def start_up(listing: Path) -> str:
@@ -110,7 +130,7 @@ def cold(samples: Samples, scratch: Path, copies: int = 12) -> None:
 
 
 def main() -> None:
-    parts = {"soak": soak, "scale": scale, "cold": cold}
+    parts = {"soak": soak, "lazy": lazy, "scale": scale, "cold": cold}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path, help="of class folders")

@@ -288,3 +288,17 @@ def test_stacking_follows_a_dataset_that_changes_its_ways(paths, change):
 
     assert same(epochs(Calling(6, load), 1, 3)[0], list(DataLoader(Calling(6, load), 3)))
     assert all(torch.equal(*pair) for pair in kept)
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_large_tensors_that_a_collate_fn_passes_on(paths, keeps):
+    images, kept = opening(paths, T.Compose([T.Resize((220, 210)), T.ToTensor()])), {}
+    dataset = Calling(10, lambda i: kept.setdefault(i, images[i][0]) if keeps else images[i][0])
+    expected = list(DataLoader(Calling(10, lambda i: images[i][0]), 2, collate_fn=list))
+    options = {"num_workers": 1, "persistent_workers": True, "collate_fn": list}
+    with stoker.Loader(dataset, 2, **options) as loader:
+        for _ in range(2):
+            batches = list(loader)
+            assert same(batches, expected)
+            for batch in batches:
+                batch[0].zero_()

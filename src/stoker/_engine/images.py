@@ -20,7 +20,11 @@ class WorkerImages:
     """
 
     def __init__(
-        self, spec: BatchSpec, cache: FileCache | None, allocate: Allocator, owns_process: bool
+        self,
+        spec: BatchSpec,
+        cache: FileCache | None,
+        allocate: Allocator | None,
+        owns_process: bool,
     ) -> None:
         self._files = files = cache and OpenedFiles(cache, spec.simd)
         # The other options belong to a dataset, and not to files that a transform opens itself.

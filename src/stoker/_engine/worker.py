@@ -31,6 +31,7 @@ from stoker._engine.streams import StreamFetcher, StreamTask
 from stoker._sampling.order import BatchIndices
 from stoker._sources.source import replaced_method
 from stoker._sources.unwrapping import unwrap_dataset
+from stoker._transforms.lazy.state import Allocator
 
 # A request for one batch.
 Task = BatchIndices | StreamTask
@@ -51,6 +52,7 @@ class WorkerResources(NamedTuple):
     locate: Locator | None  # Set if the samples come from sources.
     threads: NativeThreads | None  # Set if the core reads those.
     files: FileCache | None  # Set if the files that the user's code opens are cached.
+    lend: Allocator | None = None  # Gives memory for the images that go to a collate_fn.
 
 
 class BatchWorker:
@@ -62,7 +64,8 @@ class BatchWorker:
     def __init__(self, spec: BatchSpec, fetch: Fetch, resources: WorkerResources) -> None:
         self._output = spec.output
         self._stacker = stacker = Stacker(resources.memory)
-        self._images = WorkerImages(spec, resources.files, stacker.allocate, resources.owns_process)
+        allocate = resources.lend if spec.output.users_collate else stacker.allocate
+        self._images = WorkerImages(spec, resources.files, allocate, resources.owns_process)
         runs_dataset = fetch in (Fetch.DATASET, Fetch.STREAM)
         assembler = Assembler(spec, resources.dataset if runs_dataset else None, stacker)
         self._fetcher = _fetcher(fetch, assembler, self._images, resources)

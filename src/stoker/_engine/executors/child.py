@@ -77,7 +77,9 @@ def _new_worker(
     config.apply(number, start.first_seed, memory)
     if config.fetch is Fetch.NATIVE:
         threads = NativeThreads(config.spec, 0, memory, config.cache)
-    resources = WorkerResources(memory, True, config.dataset, parent.locate, threads, config.files)
+    resources = WorkerResources(
+        memory, True, config.dataset, parent.locate, threads, config.files, memory.lend
+    )
     return BatchWorker(config.spec, config.fetch, resources)
 
 

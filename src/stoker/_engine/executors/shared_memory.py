@@ -5,6 +5,7 @@ descriptor travels with the message, and the block goes back to the worker for r
 """
 
 import itertools
+import math
 import os
 import pickle
 import socket
@@ -22,7 +23,8 @@ from numpy.typing import NDArray
 from stoker._engine.executors.pickling import SHARED_BYTES, pickle_result
 
 _MAX_DESCRIPTORS = 32
-_MAX_SPARES = 4
+_MAX_IDLE_BATCHES = 16  # A block that has been free for longer is given back to the system.
+_LEAST_LENT = 1 << 19  # A smaller tensor is cheaper to copy than to give a block of its own.
 # A consumer that keeps its batches never gives their blocks back.
 _MAX_BLOCKS = 64
 _ALIGNMENT = 64
@@ -56,6 +58,7 @@ class _Block:
     memory: _Bytes
     lease: "weakref.ref[_Bytes] | None" = None  # Alive while the worker uses the block.
     is_with_parent: bool = False
+    idle_batches: int = 0
 
     @property
     def is_free(self) -> bool:
@@ -104,6 +107,8 @@ class SharedMemory:
         self._numbers = itertools.count()
         self._blocks: dict[int, _Block] = {}
         self._fresh: list[_Block] = []  # Those handed out since the last result.
+        self._loans: list[weakref.ref[_Bytes]] = []  # Those of `lend`, for the latest batch.
+        self._lends_blocks = False
 
     def allocate(self, size: int) -> torch.Tensor:
         if size < SHARED_BYTES:
@@ -112,12 +117,29 @@ class SharedMemory:
         self._fresh.append(block)
         return torch.from_numpy(data)
 
+    def lend(
+        self, shape: tuple[int, ...], dtype: torch.dtype, channels_last: bool
+    ) -> torch.Tensor | None:
+        """Returns memory for one sample's image, which a collate_fn may pass on as it is.
+
+        The memory is shared only if the batch before had a few such tensors in its result, and the
+        user's code has kept none of them. Otherwise the parent could change what that code keeps.
+        """
+        size = math.prod(shape) * dtype.itemsize
+        if channels_last or size < _LEAST_LENT:
+            return None
+        is_shared = self._lends_blocks and len(self._loans) < _MAX_DESCRIPTORS
+        data = self.allocate(size).numpy() if is_shared else np.empty(size, np.uint8)
+        self._loans.append(weakref.ref(data))
+        return torch.from_numpy(data).view(dtype).view(shape)
+
     def share(self, value: Any) -> tuple[SharedResult, list[int]]:
         """Returns a message and its descriptors. Buffers outside the blocks are copied into one.
 
         A small buffer, such as the labels, stays in the message, or keeping it would keep the
         images.
         """
+        self._lends_blocks = len(self._loans) < _MAX_DESCRIPTORS and self._has_live_loans()
         parts = [np.frombuffer(buffer, np.uint8) for buffer in pickle_result(value)]
         fresh, self._fresh = self._fresh[-(_MAX_DESCRIPTORS - 1) :], []
         places = [_find(part, fresh) for part in parts]
@@ -135,15 +157,22 @@ class SharedMemory:
 
     def take_back(self, returned: list[ReturnedBlock]) -> None:
         """Is called between batches, which is also when surplus blocks are freed."""
+        self._lends_blocks &= not self._has_live_loans()
+        self._loans.clear()
         for number, is_reusable in returned:
             if not is_reusable:
                 self._forget(number)
             elif number in self._blocks:
                 self._blocks[number].is_with_parent = False
         blocks = list(self._blocks.values())
-        spares = [block for block in blocks if block.is_free]
-        for block in spares[:-_MAX_SPARES] + blocks[:-_MAX_BLOCKS]:
+        for block in blocks:
+            block.idle_batches = block.idle_batches + 1 if block.is_free else 0
+        unused = [block for block in blocks if block.idle_batches > _MAX_IDLE_BATCHES]
+        for block in unused + blocks[:-_MAX_BLOCKS]:
             self._forget(block.number)
+
+    def _has_live_loans(self) -> bool:
+        return any(loan() is not None for loan in self._loans)
 
     def _forget(self, number: int) -> None:
         if block := self._blocks.pop(number, None):
@@ -154,7 +183,7 @@ class SharedMemory:
         block = next((b for b in fitting if b.is_free), None) or self._new_block(size)
         # Through a memoryview, so that NumPy's views keep this array alive and not the whole.
         data = np.frombuffer(block.memory.data, np.uint8, size)
-        block.lease = weakref.ref(data)
+        block.lease, block.idle_batches = weakref.ref(data), 0
         return block, data
 
     def _new_block(self, size: int) -> _Block:
