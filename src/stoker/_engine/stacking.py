@@ -42,6 +42,7 @@ class Stacker:
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
+        self._count = self._lendable = self._row = self._calls = 0
         self._reset(0, 0)
 
     @contextmanager

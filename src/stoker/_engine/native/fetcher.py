@@ -191,7 +191,8 @@ class _RenderedSamples:
         plan = spec.plans[part]
         views = [batch.core.take_image(slot, view) for view in range(len(plan.program.views))]
         lazy = self._fetcher.lazy
-        return plan.image(views, info, lazy and partial(lazy.image, decoding=spec.decoding[part]))
+        to_pil = partial(lazy.image, decoding=spec.decoding[part]) if lazy else None
+        return plan.image(views, info, to_pil)
 
 
 def _plain_targets(batch: NativeBatch) -> Any:
