@@ -100,7 +100,7 @@ def other_splits(location: Location, endings: Endings, split: str | None) -> Spl
     folder = first.parent if _are_named(location) else location
     with splits.unless_out_of_reach():
         if folder.is_folder:
-            listed = _listed(folder, endings, recurse=not _are_named(location))
+            listed = _below(folder, endings, recurse=not _are_named(location))
             if (found := _splits_among(listed, first)).others:
                 return found
     beside = splits.siblings(location if location.is_file else folder)
