@@ -1,7 +1,7 @@
 """Code of the user's that changes no pixel does not take a loader off the native path."""
 
 import pytest
-from support import CROP_AND_FLIP, frozen, photo_loader
+from support import CROP_AND_FLIP, Records, frozen, make_jpeg, photo_loader
 from torch.utils.data import Subset, default_collate
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
@@ -121,3 +121,13 @@ def test_steps_that_share_a_name_are_told_apart(photos):
     names = [f"Lambda (test_staying_native.py:{end}" for end in (f"{line})", f"{line + 1})")]
     assert list(loader.stats().python_seconds) == [*names, f"{names[1]} #2"]
     assert f"{names[0]}: Python" in loader.explain()
+
+
+@pytest.mark.filterwarnings("ignore:.*is replaced")
+@pytest.mark.parametrize("workers", [0, None])
+def test_samples_that_a_collate_fn_keeps_stay_whole(workers):
+    source = Records([make_jpeg(80, 60, seed=n) if n != 5 else b"bad" for n in range(16)])
+    steps = [T.RandomResizedCrop(128), T.ToTensor()]
+    options = {"transform": steps, "num_workers": workers, "on_error": "replace"}
+    kept = list(photo_loader(source, collate_fn=list, **options))
+    assert frozen(map(default_collate, kept)) == frozen(photo_loader(source, **options))

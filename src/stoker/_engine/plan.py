@@ -24,6 +24,7 @@ from stoker._sources.source_set import SourceSet
 from stoker._sources.unwrapping import Unwrapped
 from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.matching import MatchAnchors
+from stoker._transforms.native import Size
 from stoker._transforms.plan.mixing import MixPlan
 from stoker._transforms.plan.plan import Transform, TransformPlan
 
@@ -118,6 +119,24 @@ class BatchSpec:
             and (at_the_end or plan.has_python_steps)
             for plan in self.plans
         )
+
+    @cached_property
+    def collate_fn_sizes(self) -> tuple[Size, ...] | None:
+        """The size of each view, if the core makes tensors of fixed sizes for a collate_fn."""
+        plan, program = self.plan, self.plan.program
+        is_plain = not (plan.stacked_sizes or plan.has_python_steps or plan.shows_pil_images)
+        is_one_plan = all(own is plan for own in self.plans)
+        if not (is_plain and is_one_plan and self.output.users_collate and self.output.collated):
+            return None
+        sizes = []
+        for view in program.views:
+            size = None
+            for op in (*program.shared, *view.ops):
+                size = op.output_size(size)
+            if size is None:
+                return None
+            sizes.append(size)
+        return tuple(sizes)
 
     @property
     def users_objects(self) -> list[Any]:

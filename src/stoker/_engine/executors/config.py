@@ -64,6 +64,7 @@ class WorkerKey:
             *(workers.timeout, workers.persistent, workers.context),
             [(own.program, own.stacked_sizes) for own in spec.plans],
             *(spec.decoding, spec.fields, spec.needs_image_info, spec.mixes_in_core),
+            spec.collate_fn_sizes,
             *(spec.must_deliver, spec.index, spec.simd, spec.fixed_seeds),
             replace(spec.output, collate_fn=spec.output.detection_collate),
             spec.mix and (spec.mix.native, spec.mix.labels),

@@ -38,10 +38,10 @@ class Stack:
         return items.view(-1, self.view.channels, *self.size)
 
 
-def lay_out(plan: TransformPlan, count: int) -> list[Stack]:
-    """Returns no stacks unless the plan is stacked. Views of one dtype have no gap between them."""
+def lay_out(plan: TransformPlan, sizes: Sequence[Size], count: int) -> list[Stack]:
+    """Returns a stack for each of the sizes. Views of one dtype have no gap between them."""
     result: list[Stack] = []
-    for view, (height, width) in zip(plan.program.views, plan.stacked_sizes or (), strict=False):
+    for view, (height, width) in zip(plan.program.views, sizes, strict=False):
         item, used = view.written_dtype.itemsize, result[-1].stop if result else 0
         start = -(-used // item) * item
         stop = start + count * view.channels * height * width * item
@@ -76,7 +76,7 @@ class NativeBatch:
     origin: Locations
     locations: Locations  # The same samples, with a RecordBatch in place of each stored source.
     targets: list[Any]  # Those of Arrays are missing until `all_targets` is called.
-    memory: torch.Tensor  # Bytes. It is empty if the samples are not stacked.
+    memory: torch.Tensor  # Bytes. It is empty if there are no stacks.
     stacks: list[Stack]
     core: _core.Batch
     mixing: _core.Mixing | None
@@ -121,6 +121,14 @@ class NativeBatch:
         if isinstance(source, RecordBatch) and source.has_all_targets:
             return pillow.header_info(source.image_file(row), decoding)
         return {}
+
+    def rendered(self, slot: int, view: int) -> tuple[np.ndarray, int, int]:
+        """Returns the bytes, the height and the width of one view of a sample."""
+        if not self.stacks:
+            return self.core.take_image(slot, view)
+        stack = self.stacks[view]
+        rows = self.memory.numpy()[stack.start : stack.stop].reshape(len(self), -1)
+        return rows[slot], *stack.size
 
     def orientation(self, slot: int, decoding: pillow.DecodeOptions) -> int:
         source, row = self.locations.place(slot)

@@ -66,7 +66,9 @@ class NativeFetcher:
         samples = _RenderedSamples(self, batch)
         try:
             result = (
-                self._stacked(batch, samples) if batch.stacks else self._unstacked(batch, samples)
+                self._stacked(batch, samples)
+                if self._spec.plan.stacked_sizes
+                else self._unstacked(batch, samples)
             )
         finally:
             # An error's traceback leads back to its batch, and that cycle would keep the memory.
@@ -144,8 +146,9 @@ class _RenderedSamples:
         batch = self._batch
         single = self._redone[slot] = self._fetcher.render_again(batch, slot, index)
         sample = self._sample(single, 0, single.all_targets()[0])
-        for ours, its in zip(batch.stacks, single.stacks, strict=True):
-            ours.images(batch.memory)[slot] = its.images(single.memory)[0]
+        if self._spec.plan.stacked_sizes:
+            for ours, its in zip(batch.stacks, single.stacks, strict=True):
+                ours.images(batch.memory)[slot] = its.images(single.memory)[0]
         return sample
 
     def name(self, slot: int) -> str:
@@ -168,7 +171,7 @@ class _RenderedSamples:
         part = batch.part(slot)
         if self._spec.fields or fields_in(target):
             target = self._moved(batch, slot, target)
-        if not batch.stacks:
+        if not self._spec.plan.stacked_sizes:
             return self._assembler.transformed((self._image(batch, slot), target), part)
         image = batch.stacks[0].images(batch.memory)[slot] if self._spec.sample_hook else None
         return self._assembler.finished_target(image, target, part)
@@ -189,7 +192,7 @@ class _RenderedSamples:
         except Exception as error:  # It reads the file again, which may have gone since.
             raise sample_error(batch.step.indices[slot], batch.name(slot), error) from error
         plan = spec.plans[part]
-        views = [batch.core.take_image(slot, view) for view in range(len(plan.program.views))]
+        views = [batch.rendered(slot, view) for view in range(len(plan.program.views))]
         lazy = self._fetcher.lazy
         to_pil = partial(lazy.image, decoding=spec.decoding[part]) if lazy else None
         return plan.image(views, info, to_pil)

@@ -14,7 +14,7 @@ import numpy as np
 from stoker import _core
 from stoker._base import limits
 from stoker._base.errors import sample_error, timed_out
-from stoker._base.memory import Memory
+from stoker._base.memory import BatchMemory, Memory
 from stoker._codecs import pillow
 from stoker._codecs.settings import pixel_limit
 from stoker._engine.cache.sample_cache import CacheClient
@@ -50,6 +50,10 @@ class NativeThreads:
         self.cache = cache
         self._spec = spec
         self._memory = memory
+        # Reused memory saves a collate_fn's samples a fault for each page. It must not be shared
+        # with another process, since the function may keep them.
+        for_collate_fn = spec.collate_fn_sizes if isinstance(memory, BatchMemory) else None
+        self._sizes = spec.plan.stacked_sizes or for_collate_fn or ()
         self._timeout = timeout
         self._tickets = itertools.count()
         self._early: deque[NativeBatch] = deque()
@@ -115,7 +119,7 @@ class NativeThreads:
         self, step: BatchIndices, origin: Locations, in_place_of: tuple[int, int] | None = None
     ) -> NativeBatch:
         spec, shared, count = self._spec, self._shared, len(origin.rows)
-        stacks = lay_out(spec.plan, count)
+        stacks = lay_out(spec.plan, self._sizes, count)
         memory = self._memory.allocate(stacks[-1].stop if stacks else 0)
         outputs = [memory.numpy()[stack.start : stack.stop] for stack in stacks]
         locations = origin.with_record_batches()
