@@ -159,7 +159,7 @@ def _output_and_plans(
 
 
 def _core_may_collate(fields: Fields, options: LoaderOptions) -> bool:
-    """With a 'transformed' cache, it may only if a finished sample is just what it has written."""
+    """Whether the core may write batches. A 'transformed' cache then keeps only its output."""
     if not options.keeps_finished_samples:
         return True
     assert options.cache is not None

@@ -12,9 +12,9 @@ from stoker._base.indices import checked_indices
 from stoker._engine.engine import Engine
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import BatchResult
-from stoker._loader.preview import colours, labels, marks
+from stoker._loader.preview.samples import Sample, pictures, samples_of
 from stoker._loader.preview.sheet import Card, contact_sheet
-from stoker._loader.preview.unbatching import Sample, samples_of
+from stoker._loader.preview.targets import Names, caption, counted, marks_in
 from stoker._sampling.order import BatchIndices
 from stoker._sources.unwrapping import Leaf
 from stoker._transforms.plan.steps import flatten
@@ -28,7 +28,7 @@ class _Origin(NamedTuple):
 
     name: str
     steps: list[Any]
-    classes: labels.Names
+    classes: Names
 
 
 def preview_batch(
@@ -48,15 +48,15 @@ def preview_batch(
     if len(origins) != len(samples):  # A hook or a collate_fn has changed their number.
         origins = [origins[0]._replace(name="")] * len(samples)
     shown = list(zip(samples, origins, strict=True))[:_MAX_SAMPLES]
-    pictures, remarks = colours.pictures([(sample.views, origin.steps) for sample, origin in shown])
-    cards = [_card(views, *pair) for views, pair in zip(pictures, shown, strict=True)]
+    drawn, remarks = pictures([(sample.views, origin.steps) for sample, origin in shown])
+    cards = [_card(views, *pair) for views, pair in zip(drawn, shown, strict=True)]
     summary = ", ".join([*_summary(result, samples), *remarks])
     return contact_sheet(cards, f"Epoch {step.epoch}, step {number}: {summary}")
 
 
 def _card(views: list[Image.Image], sample: Sample, origin: _Origin) -> Card:
-    found = marks.marks_in(sample.target, origin.classes, origin.steps)
-    return Card(views, labels.caption(sample.target, origin.classes), origin.name, found)
+    found = marks_in(sample.target, origin.classes, origin.steps)
+    return Card(views, caption(sample.target, origin.classes), origin.name, found)
 
 
 def _summary(result: BatchResult, samples: list[Sample]) -> list[str]:
@@ -66,7 +66,7 @@ def _summary(result: BatchResult, samples: list[Sample]) -> list[str]:
     sizes = " + ".join(dict.fromkeys(" x ".join(map(str, view.shape)) for view in views))
     skipped = sum(key is None for key in result.changes.values())
     parts = [
-        first + labels.counted(len(samples), "sample"),
+        first + counted(len(samples), "sample"),
         f"{len(views)} views each" * (len(views) > 1),
         sizes if len(shapes) == 1 else "sizes differ",
         str(views[0].dtype).removeprefix("torch."),
@@ -104,7 +104,7 @@ def _origin(plan: ExecutionPlan, part: int, leaf: Leaf) -> _Origin:
     return _Origin("", steps, {} if relabels else _class_names(leaf.dataset))
 
 
-def _class_names(dataset: Any) -> labels.Names:
+def _class_names(dataset: Any) -> Names:
     """Finds the class names where torchvision, timm and pycocotools keep them."""
     classes = getattr(dataset, "classes", None)
     if isinstance(classes, list | tuple | np.ndarray):

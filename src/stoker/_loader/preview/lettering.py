@@ -13,6 +13,8 @@ _MAX_CHARACTERS = 200
 
 
 class Lettering:
+    """Writes any text in a font that has its letters, and cuts it to fit."""
+
     def __init__(self, size: int, text: str) -> None:
         """`text` has the letters that will be needed."""
         letters = {letter for letter in text if not letter.isascii() and letter.isprintable()}
@@ -31,7 +33,7 @@ class Lettering:
         return self._cut(self._escaped(text), width)
 
     def wrapped(self, text: str, width: int, most: int) -> list[str]:
-        """In at most that many lines."""
+        """Breaks a text into at most that many lines."""
         lines = [self._escaped(line) for line in text.split("\n")[:most] if line]
         while lines and len(lines) < most and self.width(lines[-1]) > width:
             head = self._start(lines[-1], width)
@@ -51,7 +53,7 @@ class Lettering:
         return self._start(text, width - self.width("...")).rstrip() + "..."
 
     def _start(self, text: str, width: int) -> str:
-        """As much as fits."""
+        """Returns as much of the text as fits."""
         while text and (excess := self.width(text) - width) > 0:
             text = text[: -max(1, excess // self.line_height)]
         return text

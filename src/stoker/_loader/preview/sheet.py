@@ -6,7 +6,7 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw
 
 from stoker._loader.preview.lettering import Lettering
-from stoker._loader.preview.marks import Marks
+from stoker._loader.preview.targets import Marks
 
 _PAPER, _INK, _FAINT_INK = (24, 26, 30), (236, 238, 241), (146, 152, 163)
 _MARGIN, _GAP, _VIEW_GAP, _CAPTION_GAP = 14, 10, 3, 3
@@ -17,7 +17,7 @@ _CAPTION_LINES = 2
 
 
 class Card(NamedTuple):
-    """One sample."""
+    """What the sheet shows of one sample."""
 
     views: list[Image.Image]
     caption: str
@@ -49,7 +49,7 @@ def contact_sheet(cards: list[Card], title: str) -> Image.Image:
 
 
 def _side(cards: list[Card]) -> int:
-    """The pictures' own, if that allows a sheet about as wide as it is high."""
+    """Returns the pictures' own size, if the sheet can then be about as wide as it is high."""
     sides = sorted(map(_longest_side, cards))
     own = sides[len(sides) // 2]
     least = _MIN_SIDE_WITH_BOXES if any(card.marks.boxes for card in cards) else _MIN_SIDE
@@ -64,7 +64,7 @@ def _longest_side(card: Card) -> int:
 
 
 def _columns(count: int, width: int) -> int:
-    """Of those that fit, the most that leave no gap in the last row, or else the most."""
+    """Returns the most columns that fit, preferring a number that fills the last row."""
     square = math.ceil(math.sqrt(count * _MIN_SIDE / width))
     most = max(1, _WIDTH // width, min(square, _MAX_WIDTH // width))
     even = (n for n in range(most, most // 2, -1) if count % n == 0)
@@ -72,7 +72,7 @@ def _columns(count: int, width: int) -> int:
 
 
 def _strip(card: Card, side: int, lettering: Lettering) -> Image.Image:
-    """The views side by side, at one scale."""
+    """Puts the views side by side, at one scale."""
     scale = side / _longest_side(card)
     tiles = [_scaled(view, scale) for view in card.views]
     if len(tiles) == 1:  # Nothing says which of several views a box belongs to.
@@ -86,7 +86,7 @@ def _strip(card: Card, side: int, lettering: Lettering) -> Image.Image:
 
 
 def _scaled(view: Image.Image, scale: float) -> Image.Image:
-    """Small pictures show their pixels."""
+    """Scales a picture. A small one is not smoothed, so that its pixels show."""
     size = (max(1, round(view.width * scale)), max(1, round(view.height * scale)))
     return view.resize(size, Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS)
 

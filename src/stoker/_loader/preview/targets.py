@@ -1,4 +1,4 @@
-"""Boxes, masks and key points, drawn on their picture."""
+"""Shows a target: as a caption, and as boxes, masks and keypoints on its picture."""
 
 import colorsys
 import zlib
@@ -12,8 +12,72 @@ from PIL import Image, ImageDraw
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from stoker._loader.preview.labels import Names, name_of
 from stoker._loader.preview.lettering import Lettering
+
+Names = Mapping[int, str]
+
+_LABEL_FIELDS = ("label", "labels", "target", "class", "cls", "caption", "text", "txt")
+_MAX_ITEMS = 8
+
+
+def caption(target: Any, names: Names) -> str:
+    if isinstance(target, tv_tensors.BoundingBoxes):
+        return counted(len(target), "box", "boxes")
+    if isinstance(target, Mapping):
+        return _of_fields(target, names)
+    if isinstance(target, torch.Tensor | np.ndarray | np.generic):
+        values: Any = target
+        if values.ndim > 1:
+            return ""
+        target = values.tolist()
+    if isinstance(target, list | tuple):
+        return _of_row(list(target), names)
+    if isinstance(target, float):
+        return f"{target:.4g}"
+    return "" if target is None else name_of(target, names)
+
+
+def name_of(label: Any, names: Names) -> str:
+    if not isinstance(label, int):
+        return str(label)
+    return "" if label == -1 else names.get(label, str(label))
+
+
+def counted(count: int, one: str, several: str = "") -> str:
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
+
+
+def _of_fields(fields: Mapping[Any, Any], names: Names) -> str:
+    if (boxes := fields.get("boxes")) is not None:
+        valid = fields.get("valid")
+        return counted(len(boxes) if valid is None else int(valid.sum()), "box", "boxes")
+    if known := [name for name in _LABEL_FIELDS if name in fields]:
+        return caption(fields[known[0]], names)
+    texts = ((name, caption(value, {})) for name, value in fields.items())
+    return ", ".join(f"{name}: {text}" for name, text in texts if text)
+
+
+def _of_row(row: list[Any], names: Names) -> str:
+    are_scores = len(row) > 1 and all(isinstance(v, int | float) and 0 <= v <= 1 for v in row)
+    if are_scores and len(row) >= len(names):
+        if abs(sum(row) - 1) < 0.02:
+            return _of_shares(row, names)
+        if len(row) == len(names):
+            labels = [label for label, score in enumerate(row) if score >= 0.5]
+            return ", ".join(names[label] for label in labels if label in names)
+    texts = [caption(item, names) for item in row[:_MAX_ITEMS]]
+    return ", ".join([*filter(None, texts), *["..."] * (len(row) > _MAX_ITEMS)])
+
+
+def _of_shares(row: list[float], names: Names) -> str:
+    """Returns a line for each mixed label, less the share that smoothing gives every class."""
+    floor = min(row) if len(row) > 2 and min(row) < max(row) else 0
+    total = sum(row) - floor * len(row)
+    shares = sorted(((score - floor) / total, label) for label, score in enumerate(row))[::-1]
+    if shares[0][0] >= 0.995:
+        return name_of(shares[0][1], names)
+    return "\n".join(f"{share:.0%} {name_of(label, names)}" for share, label in shares[:2])
+
 
 _Colour = tuple[int, int, int]
 _Point = tuple[float, float]
@@ -30,6 +94,8 @@ class _Box(NamedTuple):
 
 @dataclass
 class Marks:
+    """The boxes, masks and keypoints to draw on one picture."""
+
     boxes: list[_Box] = field(default_factory=list)
     masks: list[tuple[torch.Tensor, _Colour]] = field(default_factory=list)
     points: list[_Point] = field(default_factory=list)
@@ -105,7 +171,7 @@ def _class_masks(classes: torch.Tensor) -> list[tuple[torch.Tensor, _Colour]]:
 
 
 def _colour(label: Any) -> _Colour:
-    """The same for a class in every sheet, and far from those of its neighbours."""
+    """Returns a colour that is the same in every sheet, and unlike those of the next labels."""
     number = label if isinstance(label, int) else zlib.crc32(ascii(label).encode())
     hue = (number * 0.618034 + 0.53) % 1
     is_blue = 0.58 < hue < 0.8  # which would be too dark for black letters
@@ -114,7 +180,7 @@ def _colour(label: Any) -> _Colour:
 
 
 def _inside(tile: Image.Image, point: _Point, scale: float) -> _Point:
-    """A side on the picture's very edge would not be seen. One beyond that should not be."""
+    """Scales a point, and moves it inwards if it is on the picture's very edge."""
     x, y = (
         min(max(value, 0.5), side - 1.5) if -1 <= value <= side + 1 else min(max(value, -1e4), 1e4)
         for value, side in zip((point[0] * scale, point[1] * scale), tile.size, strict=True)
@@ -125,7 +191,7 @@ def _inside(tile: Image.Image, point: _Point, scale: float) -> _Point:
 def _write_names(
     tile: Image.Image, boxes: list[tuple[_Box, list[_Point]]], lettering: Lettering
 ) -> None:
-    """The largest boxes first. A name that would cover another is left to its colour."""
+    """Writes the names of the largest boxes first, and leaves out any that would cover another."""
     pen, height = ImageDraw.Draw(tile), lettering.line_height - 2
     taken: list[tuple[float, float, float, float]] = []
     for box, outline in sorted(boxes, key=lambda pair: -float(np.ptp(pair[1], axis=0).prod())):
