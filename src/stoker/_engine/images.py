@@ -59,6 +59,7 @@ class WorkerImages:
             if seconds:
                 metrics.stage_seconds[stage] = metrics.stage_seconds.get(stage, 0.0) + seconds
                 metrics.core_seconds_in_python += seconds
-        if self.lazy:
-            metrics.lazy = self.lazy.take_counts()
+        lazy = self.lazy
+        if lazy and (lazy.uses_images or lazy.turned_off or lazy.counts.opencv_calls):
+            metrics.lazy = lazy.take_counts()
             metrics.lazy.declined.clear()  # `metrics.fallbacks` has them, with the files' names.

@@ -16,8 +16,9 @@ from torchvision import tv_tensors
 
 from stoker._base.memory import Memory
 
-# For a tensor smaller than this, the Python that places it costs more than the copy that it saves.
-_LEAST_BYTES = 1 << 15
+# For smaller tensors, the Python that places them costs more than the copy that it saves. The
+# second limit is for a whole sample that no lazy image is rendered into.
+_LEAST_BYTES, _LEAST_COPIED = 1 << 15, 1 << 19
 _ALIGNMENT = 64
 _TYPES = (torch.Tensor, tv_tensors.Image)
 
@@ -77,7 +78,8 @@ class Stacker:
         if self._row >= self._count:
             return sample
         tensors = list(_large_tensors(sample))
-        if self._row == 0 and tensors:
+        is_rendered = bool(tensors and self._call_at)
+        if self._row == 0 and (is_rendered or sum(t.nbytes for t in tensors) >= _LEAST_COPIED):
             self._lay_out(tensors)
         row, columns = self._row, self._columns
         if not (tensors and len(tensors) == len(columns) and all(self._can_place(tensors))):
@@ -92,10 +94,9 @@ class Stacker:
 
     def collate(self, samples: list[Any]) -> Any:
         """Does what default_collate does, with no copy of the columns that are complete."""
-        is_kept = any(loan() is not None for loan in self._loans.values())
-        stack = default_collate_fn_map[torch.Tensor]
-        if is_kept or not self._columns:
+        if not self._columns or any(loan() is not None for loan in self._loans.values()):
             return collate(samples, collate_fn_map=default_collate_fn_map)
+        stack = default_collate_fn_map[torch.Tensor]
 
         def stacked(tensors: list[torch.Tensor], *, collate_fn_map: Any = None) -> Any:
             for column in self._columns:

@@ -16,7 +16,6 @@ from stoker._transforms.lazy import LazyCounts
 
 _MAX_LISTED = 100_000
 _RECENT = 32
-_NO_IMAGES = LazyCounts()
 
 
 class Metrics:
@@ -47,7 +46,7 @@ class Metrics:
         totals.cache_misses += own.cache_misses
         totals.index_problem = own.index_problem
         totals.core_seconds_in_python += own.core_seconds_in_python
-        if own.lazy and own.lazy != _NO_IMAGES:
+        if own.lazy:
             self._lazy += own.lazy
         _add(totals.stage_seconds, own.stage_seconds)
         _add(totals.python_seconds, own.python_seconds)

@@ -80,7 +80,13 @@ def add_to_checksum(checksum: int, sample: Any, number: int) -> int:
 
 
 def _summary(value: Any, with_values: bool, depth: int) -> Iterator[bytes]:
-    if isinstance(value, str):
+    # The first two cases only spare the commonest values the slow tests below.
+    if type(value) in (torch.Tensor, np.ndarray, float) and not with_values:
+        return
+    if type(value) in (tuple, list):
+        for item in value[: _MAX_ITEMS if depth else 0]:
+            yield from _summary(item, with_values, depth - 1)
+    elif isinstance(value, str):
         yield value[-256:].encode(errors="surrogatepass")
     elif isinstance(value, bytes):
         yield b"%d %b" % (len(value), value[-64:])
