@@ -28,7 +28,6 @@ from stoker._cli.timing import empty_cache, medians
 
 FIRST_EPOCH = "first-epoch"
 FIRST_EPOCH_BATCHES = 32  # Enough that starting the workers is a small part of the epoch.
-CPU_BATCHES = 2
 
 
 def dataloader(job: Job, batch_size: int, workers: int) -> Iterable[Any]:
@@ -99,7 +98,7 @@ def measure(row: str, arguments: argparse.Namespace) -> float:
         recipe = Recipe(f"{crop.title}, first epoch", crop.build, batches=FIRST_EPOCH_BATCHES)
     else:
         recipe = RECIPES[row]
-    count = recipe.batch_size * (CPU_BATCHES if arguments.cpu else recipe.batches)
+    count = recipe.batch_size * recipe.batches
     samples = list(itertools.islice(itertools.cycle(list_samples(arguments.folder, count)), count))
     with empty_cache(), tempfile.TemporaryDirectory() as scratch:
         if row == FIRST_EPOCH:
