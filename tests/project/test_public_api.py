@@ -1,4 +1,4 @@
-"""What has been released keeps working. Add lines to public_api.txt; never change or remove one.
+"""The public names and arguments are those in public_api.txt, so that a change shows in review.
 
 `python tests/project/test_public_api.py` prints the lines for the code as it is.
 """
@@ -36,7 +36,8 @@ def arguments(name, function):
 
 def members(name, kind):
     """Of the classes that users make or get, only these have members that are promised."""
-    for member, value in vars(kind).items():
+    own = [base for base in kind.__mro__ if base.__module__.startswith("stoker")]
+    for member, value in (item for base in own for item in vars(base).items()):
         if not member.startswith("_"):
             yield f"{name}.{member}"
             yield from arguments(f"{name}.{member}", value) if inspect.isfunction(value) else ()
