@@ -72,6 +72,10 @@ def check(data):
         if "cannot load it" not in str(error):  # A stream's own state waits for its iterator.
             raise
         return "refused"
+    except RuntimeError as error:
+        if "same order again" not in str(error):  # A sampler's checksum waits for its iterator.
+            raise
+        return "refused"
     after = json.loads(json.dumps(loader.state_dict(), allow_nan=False))
     if state["epoch"] < _EPOCHS <= after["epoch"]:
         return "out of epochs"

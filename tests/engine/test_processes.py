@@ -16,6 +16,7 @@ from support import Calling, eventually, finish, ids, loader_threads, start_pyth
 from torch.utils.data import default_collate
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
+from torchvision.models import ResNet18_Weights
 
 import stoker
 from stoker._engine.executors import processes
@@ -312,3 +313,39 @@ def test_a_worker_sees_its_own_subprocesses_fail():
         assert ids(numbers(lambda _: subprocess.run(["false"]).returncode, 2)) == [1, 1]
     finally:
         signal.signal(signal.SIGCHLD, before)
+
+
+def test_a_worker_uses_one_thread_in_torch_and_in_opencv():
+    import cv2
+
+    def threads(index):
+        cv2.resize(picture, (999, 999))
+        return max(torch.get_num_threads(), cv2.getNumThreads())
+
+    picture, before = torch.zeros(999, 512, 3, dtype=torch.uint8).numpy(), cv2.getNumThreads()
+    cv2.resize(picture, (999, 999))  # This starts OpenCV's threads, which a fork does not copy.
+    assert ids(numbers(threads, 2, timeout=60)) == [1, 1]
+    assert cv2.getNumThreads() == before
+
+
+@pytest.mark.parametrize("kind", ["preset", "albumentations"])
+def test_persistent_workers_stay_until_a_step_is_replaced(photos, kind):
+    import albumentations as A
+
+    def make():
+        if kind == "preset":
+            return ResNet18_Weights.DEFAULT.transforms(crop_size=8, resize_size=8)
+        return A.Compose([A.Resize(8, 8)])
+
+    def workers():
+        list(loader)
+        return [child.pid for child in multiprocessing.active_children()]
+
+    steps = [make(), lambda image: image]
+    with stoker.Loader(
+        photos, 8, transform=steps, num_workers=1, persistent_workers=True
+    ) as loader:
+        first = workers()
+        assert (len(first), workers()) == (1, first)
+        loader.transform = [steps[0], lambda image: image]
+        assert workers() != first

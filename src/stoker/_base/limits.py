@@ -1,5 +1,6 @@
 """The limits on what a file may ask of the machine, and sizes as text. See docs/reliability.md."""
 
+import functools
 import json
 import os
 import re
@@ -119,6 +120,7 @@ def budget(variable: str, default: str) -> int:
     return parse_size(variable, os.environ.get(variable) or default)
 
 
+@functools.lru_cache(maxsize=64)  # A limit is looked up for every file that is read.
 def parse_size(name: str, text: str) -> int:
     match = _SIZE.fullmatch(text)
     if match is None:

@@ -1,6 +1,7 @@
 """What executors and their workers are set up with, and whether workers can be reused."""
 
 import ctypes
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -19,6 +20,7 @@ from stoker._engine.executors.parallelism import ExecutorKind, Parallelism
 from stoker._engine.executors.pickling import SHARED_BYTES, is_ordinary
 from stoker._engine.native.fetcher import Locator
 from stoker._engine.plan import BatchSpec, ExecutionPlan, Fetch
+from stoker._transforms.plan.steps import step_identity
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class WorkerKey:
     """Is equal for two epochs if the workers of one may serve the other."""
 
     settings: tuple[Any, ...]
-    identities: tuple[int, ...]
+    identities: tuple[Any, ...]
     objects: list[Any] = field(compare=False)  # Kept alive, so that no identity is used again.
 
     @classmethod
@@ -79,7 +81,9 @@ class WorkerKey:
         if not setup.parallelism.is_in_this_process:
             own = (getattr(plan.dataset, name, None) for name in ("transform", "target_transform"))
             objects += [workers.init, *own, *spec.users_objects]
-        return cls(settings, tuple(map(id, objects)), objects)
+        # Planning makes some steps anew each time, such as those of a preset, so `id` will not do.
+        distinct = {id(own): own for own in objects}.values()
+        return cls(settings, tuple(map(step_identity, distinct)), objects)
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ class WorkerConfig:
     def apply(self, number: int, first_seed: int, memory: Memory) -> None:
         """Makes this process what the user's code expects of a DataLoader's worker."""
         _keep_freed_memory()
-        torch.set_num_threads(1)
+        _use_one_thread()
         self.pillow.apply()
         seed = first_seed + number
         _patch_torch(memory, id=number, num_workers=self.workers, seed=seed, dataset=self.dataset)
@@ -141,6 +145,13 @@ def _stack(memory: Memory, tensors: list[torch.Tensor], *, collate_fn_map: Any =
     batch = memory.allocate(size).view(first.dtype).view(len(tensors), *first.shape)
     torch.stack(tensors, out=batch)
     return batch
+
+
+def _use_one_thread() -> None:
+    """The workers share the cores among themselves, so a library's own threads only compete."""
+    torch.set_num_threads(1)
+    if set_opencv_threads := getattr(sys.modules.get("cv2"), "setNumThreads", None):
+        set_opencv_threads(0)  # With 1 it would wait for threads that the fork has not copied.
 
 
 def _keep_freed_memory() -> None:
