@@ -1,8 +1,7 @@
 """Times the Python code that runs for a batch, by name, on whichever thread runs it."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -20,15 +19,16 @@ class _Clock(threading.local):
 _clock = _Clock()
 
 
-@contextmanager
-def collected() -> Iterator[dict[str, float]]:
-    """Yields a dict that gains the seconds of this thread's `timed` calls, by name."""
-    outer, seconds = _clock.seconds, dict[str, float]()
-    _clock.seconds = seconds
-    try:
-        yield seconds
-    finally:
-        _clock.seconds = outer
+class Collected:
+    """A context that gives a dict, which gains the seconds of this thread's `timed` calls."""
+
+    def __enter__(self) -> dict[str, float]:
+        seconds: dict[str, float] = {}
+        self._outer, _clock.seconds = _clock.seconds, seconds
+        return seconds
+
+    def __exit__(self, *exception: object) -> None:
+        _clock.seconds = self._outer
 
 
 def timed(name: str, function: Callable[..., _T], *arguments: Any) -> _T:

@@ -1,7 +1,6 @@
 """One epoch's pipeline: sampler, prefetcher, cache stage, executor and device stage."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -246,8 +245,9 @@ class _Batches:
         prefetcher.fill()
         if stages.executor and self._tasks.is_finished:
             stages.executor.start_next_epoch(prefetcher.room)
-        delivery = prefetcher.take()
-        return delivery and replace(delivery, ready=ready)
+        if delivery := prefetcher.take():
+            delivery.ready = ready
+        return delivery
 
 
 def _start(stages: Stages, tasks: Tasks, task: Task) -> Callable[[], Delivery | None]:
@@ -261,8 +261,7 @@ def _finish(
     try:
         if completed := tasks.completed(task, pending()):
             step, delivery = completed
-            if arrival := device.start(step, delivery.result):
-                delivery = replace(delivery, arrival=arrival)
+            delivery.arrival = device.start(step, delivery.result)
     except Exception as error:
         if not isinstance(error, WorkersStopped):
             tasks.passed(task)

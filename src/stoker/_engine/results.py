@@ -51,7 +51,7 @@ class BatchResult:
 PendingBatch = Callable[[], BatchResult]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Delivery:
     """A batch on its way to the consumer, with the position that the epoch has after it."""
 

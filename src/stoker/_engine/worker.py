@@ -69,15 +69,23 @@ class BatchWorker:
         runs_dataset = fetch in (Fetch.DATASET, Fetch.STREAM)
         assembler = Assembler(spec, resources.dataset if runs_dataset else None, stacker)
         self._fetcher = _fetcher(fetch, assembler, self._images, resources)
+        is_written_whole = fetch is Fetch.TENSORS or (
+            fetch is Fetch.NATIVE and spec.plan.stacked_sizes
+        )
+        self._makes_samples_in_python = spec.calls_users_code or not is_written_whole
 
     def start(self, task: Task) -> PendingBatch:
         return partial(self._finish, task, self._fetcher.start(task))
 
     def _finish(self, task: Task, pending: PendingBatch) -> BatchResult:
-        rows = self._rows(task)
-        with stopwatch.collected() as seconds, self._stacker.batch_of(*rows), self._images.in_use():
-            result = pending()
+        with stopwatch.Collected() as seconds:
+            result = self._in_python(task, pending) if self._makes_samples_in_python else pending()
         result.metrics.python_seconds = seconds
+        return result
+
+    def _in_python(self, task: Task, pending: PendingBatch) -> BatchResult:
+        with self._stacker.batch_of(*self._rows(task)), self._images.in_use():
+            result = pending()
         self._images.count_into(result.metrics)
         return result
 

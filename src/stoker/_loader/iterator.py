@@ -173,7 +173,7 @@ class LoaderIterator:
             self._is_peek = False
             self._sampler_state.go_on(self._number, self._progress)
         while True:
-            with stopwatch.collected() as python_seconds:
+            with stopwatch.Collected() as python_seconds:
                 delivery = self._next_delivery(asked)
             if delivery is None:
                 break

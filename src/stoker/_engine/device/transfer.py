@@ -12,6 +12,8 @@ from stoker._base import tensors
 from stoker._base.tensors import copy_to, is_host_tensor
 from stoker._engine.device.nesting import FieldNames, leaves, mapped
 
+_NO_CHANGE = contextlib.nullcontext()
+
 
 def checked_device(device: torch.device | str | int) -> torch.device:
     try:
@@ -36,12 +38,13 @@ def checked_fields(fields: FieldNames | str | int) -> tuple[str | int, ...]:
     return chosen
 
 
+def for_any_mode() -> contextlib.AbstractContextManager[None]:
+    """Leaves `inference_mode`, since tensors made ahead under it could not be trained on."""
+    return _outside_inference_mode() if torch.is_inference_mode_enabled() else _NO_CHANGE
+
+
 @contextlib.contextmanager
-def for_any_mode() -> Iterator[None]:
-    """Tensors made ahead under `inference_mode` could not be trained on when they are due."""
-    if not torch.is_inference_mode_enabled():
-        yield
-        return
+def _outside_inference_mode() -> Iterator[None]:
     with torch.inference_mode(False), torch.no_grad():
         yield
 
