@@ -290,6 +290,26 @@ def test_stacking_follows_a_dataset_that_changes_its_ways(paths, change):
     assert all(torch.equal(*pair) for pair in kept)
 
 
+def test_a_sample_that_the_next_one_changes_is_stacked_as_by_data_loader(paths):
+    last = []
+
+    def load(index):
+        torch.manual_seed(index)
+        if index % 3:
+            last.pop().add_(1)
+        last.append(AUGMENT(Image.open(paths[index]).convert("RGB")))
+        return last[-1]
+
+    assert same(epochs(Calling(6, load), 1, 3)[0], list(DataLoader(Calling(6, load), 3)))
+
+
+def test_kept_tensors_hold_the_memory_of_one_batch_at_most(paths):
+    images, kept = opening(paths), []
+    epochs(Calling(9, lambda i: kept.append(images[i][0]) or kept[-1]), 1, 3)
+    # A row of a batch is memory that torch does not own.
+    assert [tensor.untyped_storage().resizable() for tensor in kept[3:]] == [True] * 6
+
+
 @pytest.mark.parametrize("keeps", [False, True])
 def test_large_tensors_that_a_collate_fn_passes_on(paths, keeps):
     images, kept = opening(paths, T.Compose([T.Resize((220, 210)), T.ToTensor()])), {}

@@ -34,22 +34,36 @@ class _Column(NamedTuple):
         return self.rows[0].shape == shape and self.stacked.dtype is dtype
 
 
+class _Copy(NamedTuple):
+    """A tensor that has been copied into its row, and that a later sample may still change."""
+
+    original: torch.Tensor
+    version: int
+    row: torch.Tensor
+
+    def update(self) -> None:
+        if self.original._version != self.version:
+            self.row.copy_(self.original.as_subclass(torch.Tensor))
+
+
 class Stacker:
     """Places the samples of one batch after another. Its batches equal those of default_collate.
 
     The first sample of a batch decides the columns. If a later one does not fit, or the user's code
-    keeps a tensor that lies in the batch, that batch is stacked in the ordinary way.
+    keeps a tensor that lies in the batch, that batch is stacked in the ordinary way. Such a tensor
+    holds the memory of its whole batch, so no more rows are lent after it.
     """
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
+        self._lends = True
         self._count = self._lendable = self._row = self._calls = 0
         self._reset(0, 0)
 
     @contextmanager
     def batch_of(self, count: int, lendable: int) -> Iterator[None]:
         """Covers the making of at most `count` samples. The first `lendable` rows may be lent."""
-        self._reset(count if count > 1 else 0, lendable)
+        self._reset(count if count > 1 else 0, lendable if self._lends else 0)
         try:
             yield
         finally:
@@ -85,16 +99,24 @@ class Stacker:
         if not (tensors and len(tensors) == len(columns) and all(self._can_place(tensors))):
             self._count = 0
             return sample
+        self._release_last_copies()
         rows = [column.rows[row] for column in columns]
         for tensor, own in zip(tensors, rows, strict=True):
             if tensor.data_ptr() != own.data_ptr():
                 own.copy_(tensor.as_subclass(torch.Tensor))
+                if not tensor.is_inference():  # Those have no version.
+                    self._last_copies.append(_Copy(tensor, tensor._version, own))
         self._row, self._calls = row + 1, 0
         return _with_rows(sample, iter(rows))
 
     def collate(self, samples: list[Any]) -> Any:
         """Does what default_collate does, with no copy of the columns that are complete."""
-        if not self._columns or any(loan() is not None for loan in self._loans.values()):
+        self._release_last_copies()
+        while self._kept_copies:
+            self._kept_copies.pop().update()
+        is_kept = any(loan() is not None for loan in self._loans.values())
+        self._lends &= not is_kept
+        if is_kept or not self._columns:
             return collate(samples, collate_fn_map=default_collate_fn_map)
         stack = default_collate_fn_map[torch.Tensor]
 
@@ -111,10 +133,24 @@ class Stacker:
         self._lendable = lendable
         self._row = 0
         self._columns: list[_Column] = []
+        self._last_copies: list[_Copy] = []  # Those of the latest sample.
+        self._kept_copies: list[_Copy] = []  # Earlier ones whose originals the user's code holds.
         self._calls = 0  # How often `allocate` has been called for the current sample.
         self._call_at: dict[int, int] = {}  # For the first sample: the call, by its address.
         self._column_of: dict[int, int] = {}  # By the call.
         self._loans: dict[tuple[int, int], weakref.ref[np.ndarray]] = {}  # By row and column.
+
+    def _release_last_copies(self) -> None:
+        """Frees the previous sample's tensors, and goes on watching those that stay alive."""
+        watched = []
+        while self._last_copies:
+            copy = self._last_copies.pop()
+            copy.update()
+            watched.append((weakref.ref(copy.original), copy.original._version, copy.row))
+            del copy
+        for reference, version, row in watched:
+            if (original := reference()) is not None:
+                self._kept_copies.append(_Copy(original, version, row))
 
     def _lay_out(self, tensors: list[torch.Tensor]) -> None:
         count = self._count
