@@ -258,6 +258,33 @@ def test_what_a_program_overrides_or_hooks_is_still_called(lazy):
         assert torch.equal(actual, v1.Compose(steps)(photo()))
 
 
+@pytest.mark.parametrize("name", ["resized_crop", "to_tensor"])
+def test_a_function_that_a_program_has_replaced_is_always_called(name, monkeypatch):
+    original, calls = getattr(v1.functional, name), []
+
+    def counted(*arguments, **named):
+        calls.append(name)
+        return original(*arguments, **named)
+
+    monkeypatch.setattr(v1.functional, name, counted)
+    transform = v1.Compose([v1.RandomResizedCrop(8), v1.ToTensor()])
+    with LazyImages(RenderContext()):
+        for _ in range(10):
+            transform(photo())
+    assert len(calls) == 10
+
+
+def test_two_images_from_one_array_are_not_taken_for_each_other(lazy):
+    rows = np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3), np.uint8)
+
+    def blended(one, other):
+        return Image.blend(ImageEnhance.Color(one).enhance(0), other, 0.5).tobytes()
+
+    with lazy:
+        actual = blended(*(lazy.image(row, pillow.DecodeOptions()) for row in rows))
+    assert actual == blended(*map(Image.fromarray, rows))
+
+
 def test_a_normalize_may_be_changed_between_samples(lazy):
     transform = v1.Compose([v1.ToTensor(), v1.Normalize([0.5, 0.5, 0.5], [1, 1, 1])])
     for mean in np.linspace(0, 1, 8).tolist():

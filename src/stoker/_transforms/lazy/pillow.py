@@ -332,9 +332,15 @@ def blend(im1: Any, im2: Any, alpha: Any) -> Result:
 def _is_same_snapshot(one: Node, other: Node) -> bool:
     if one.parent or other.parent or one.pixels is None or other.pixels is None:
         return False
-    if one.pixels.base is None or other.pixels.base is None or one.file or other.file:
+    if one.file or other.file:
         return False
-    return np.array_equal(one.pixels.base, other.pixels.base)  # Whole buffers compare faster.
+    return np.array_equal(_with_padding(one.pixels), _with_padding(other.pixels))
+
+
+def _with_padding(pixels: np.ndarray) -> np.ndarray:
+    """Returns the whole buffer of an RGB snapshot, which compares faster, or else the pixels."""
+    base = pixels.base
+    return base if isinstance(base, np.ndarray) and base.shape == (*pixels.shape[:2], 4) else pixels
 
 
 # ImageOps. Those that are not here only call methods that are recorded.

@@ -27,6 +27,14 @@ _BEHAVIOUR = (
 )
 # What a program can put on a single transform to the same effect.
 OVERRIDES = ("forward", "get_params", "make_params", "transform", "_compiled_call_impl")
+# The functions that a shortcut leaves out, and the modules in which a program can replace them.
+_FUNCTIONS = (
+    *("crop", "center_crop", "resize", "resized_crop", "pad", "hflip", "vflip", "horizontal_flip"),
+    *("vertical_flip", "adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue"),
+    *("rgb_to_grayscale", "solarize", "gaussian_blur", "to_tensor", "pil_to_tensor", "to_image"),
+    *("to_dtype", "convert_image_dtype", "normalize"),
+)
+_MODULES = ("functional", "_functional_pil", "_functional_tensor", "v2.functional")
 
 
 @lru_cache(1024)
@@ -43,8 +51,13 @@ def library_class(cls: Any) -> str:
             if getattr(cls, name, None) is not getattr(base, name, None):
                 return ""
         is_patched = any(_is_patched(getattr(base, name, None)) for name in _BEHAVIOUR)
-        return "" if is_patched else f"{library}.{base.__name__}"
+        return "" if is_patched or _has_patched_functions() else f"{library}.{base.__name__}"
     return ""
+
+
+def _has_patched_functions() -> bool:
+    modules = (sys.modules.get(f"torchvision.transforms.{name}") for name in _MODULES)
+    return any(_is_patched(getattr(each, name, None)) for each in modules for name in _FUNCTIONS)
 
 
 def _is_patched(method: Any) -> bool:
