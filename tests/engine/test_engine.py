@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 
+import confined
 import psutil
 import pytest
 from support import (
@@ -214,9 +215,13 @@ def test_no_memory_or_descriptor_is_left_behind(photos):
             next(iter(photo_loader(photos, 8, transform=T.RandomResizedCrop(448))))
         return psutil.Process().memory_info().rss, psutil.Process().num_fds()
 
-    (memory, descriptors), (later_memory, later_descriptors) = usage_after(10), usage_after(50)
-    assert later_descriptors == descriptors
-    assert later_memory - memory < 20e6  # One batch is 5 MB.
+    def check():
+        memory, descriptors = usage_after(10)
+        later_memory, later_descriptors = usage_after(50)
+        assert later_descriptors == descriptors
+        assert later_memory - memory < 20e6  # One batch is 5 MB.
+
+    confined.run(check)  # Here, the threads of earlier tests may close connections meanwhile.
 
 
 @pytest.fixture

@@ -107,7 +107,13 @@ def test_a_cycle_goes_on_for_ever_from_any_point(folder):
 
 def test_a_cycle_reads_ahead_and_a_failed_batch_is_not_lost(folder, monkeypatch):
     read, seen = convnet.read_file, []
-    monkeypatch.setattr(convnet, "read_file", lambda f: seen.append(f.name) or read(f))
+
+    def watched(file):
+        if file.path.startswith(str(folder)):  # An earlier test's cycle may still be reading ahead.
+            seen.append(file.name)
+        return read(file)
+
+    monkeypatch.setattr(convnet, "read_file", watched)
     sound = (folder / "data_batch_2").read_bytes()
     (folder / "data_batch_2").write_bytes(sound[:100])
     next(cycle := ConvnetBatches(folder).cycle())

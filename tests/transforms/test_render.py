@@ -14,7 +14,7 @@ from torchvision import transforms as T
 
 import stoker
 from stoker import _core
-from stoker._base.stopwatch import NATIVE_STEPS, collected
+from stoker._base.stopwatch import NATIVE_STEPS, Collected
 from stoker._codecs.pillow import RESAMPLING, DecodeOptions
 from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.native import BLACK_BORDER, Normalising, View, ops, params
@@ -193,6 +193,6 @@ def test_native_steps_among_python_ones_are_timed_as_native():
 
     calls = python_plan([to_mode, T.CenterCrop(8)], may_get_pil=True).rest
     for mode, name in [("RGB", NATIVE_STEPS), ("RGBA", "CenterCrop")]:  # noqa: B007
-        with collected() as seconds:
+        with Collected() as seconds:
             applied(calls, Image.new("L", (9, 9)))
         assert set(seconds) == {"to_mode", name}
