@@ -33,7 +33,10 @@ def cache(tmp_path_factory, monkeypatch):
     return folder
 
 
-@pytest.fixture(params=_core.instruction_sets())
+_FASTEST, *_OTHERS = _core.instruction_sets()
+
+
+@pytest.fixture(params=[_FASTEST, *(pytest.param(s, marks=pytest.mark.slow) for s in _OTHERS)])
 def simd(request, monkeypatch):
     monkeypatch.setenv("STOKER_SIMD", request.param)
     return request.param

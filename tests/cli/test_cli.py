@@ -80,6 +80,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", WRITERS)
 def test_every_command_takes_every_format(format, photos, tmp_path):
     (tmp_path / "data").mkdir()
@@ -140,6 +141,7 @@ def test_options_reach_stoker_open(tmp_path, photos):
     assert (described["format"], described["splits"][0]["samples"]) == ("webdataset", 20)
 
 
+@pytest.mark.slow
 def test_coco(tmp_path):
     coco = write_coco(tmp_path)
     assert "pass images= the folder" in run("info", coco[0]).stderr
@@ -188,6 +190,7 @@ def test_what_can_be_read_fails_only_a_strict_check(tmp_path):
     assert run("check", tmp_path, "--strict").exit_code == 1
 
 
+@pytest.mark.slow
 def test_check_goes_on_when_most_files_are_bad_and_counts_beyond_its_lists(tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "_WINDOW", 16)
     monkeypatch.setattr(survey, "_BATCH_SIZE", 4)
@@ -203,6 +206,7 @@ def test_check_goes_on_when_most_files_are_bad_and_counts_beyond_its_lists(tmp_p
     assert "and 34 more" in run("check", root, "--limit", 2).stdout
 
 
+@pytest.mark.slow
 def test_check_stops_when_the_storage_is_gone(monkeypatch):
     class Gone(Records):
         def record(self, index):
@@ -283,6 +287,7 @@ def test_preview_writes_the_sheet_of_the_loader_with_that_recipe(photos, tmp_pat
     assert np.array_equal(Image.open(tmp_path / "x.png"), expected)
 
 
+@pytest.mark.slow
 def test_urls(served, photos, tmp_path):
     root, s3, http = served
     shutil.copytree(photos, root / "command-line/tree")

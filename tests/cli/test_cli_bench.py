@@ -25,6 +25,7 @@ def bench(*arguments):
     return CliRunner().invoke(app, ["bench", *map(str, arguments), *options])
 
 
+@pytest.mark.slow
 def test_with_no_path_it_uses_synthetic_photos_and_says_so(cache):
     result = bench()
     assert result.exit_code == 0
@@ -34,6 +35,7 @@ def test_with_no_path_it_uses_synthetic_photos_and_says_so(cache):
     assert list(cache.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_flat_folder_whose_name_looks_like_markup(tmp_path):
     root = tmp_path / "[bold]x"
     root.mkdir()
@@ -44,6 +46,7 @@ def test_a_flat_folder_whose_name_looks_like_markup(tmp_path):
     assert "1 decoded by Pillow: CMYK JPEG" in result.output
 
 
+@pytest.mark.slow
 def test_other_pixels_are_reported_and_fail(photos, monkeypatch):
     redo = Workload.redo
     monkeypatch.setattr(Workload, "redo", lambda *arguments: redo(*arguments).flip(1))
@@ -60,6 +63,7 @@ def test_a_users_mistake_is_one_line(tmp_path):
         assert re.fullmatch(f"error: .*{text}.*\n", result.output)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("recipe", "compared"), [("cifar", 16), ("imagenet", 16), ("timm", 8)])
 def test_a_recipe_on_a_container(photos, tmp_path, recipe, compared):
     path = w.zip_of(photos, tmp_path / "x.zip")
@@ -75,6 +79,7 @@ def test_a_recipe_on_a_container(photos, tmp_path, recipe, compared):
     ]
 
 
+@pytest.mark.slow
 def test_grey_pixels_and_ragged_targets_and_a_pack_through_its_own_reader(photos, tmp_path):
     mnist = w.write_mnist(tmp_path / "mnist", noise(28, 28).transpose(2, 0, 1), [0, 1, 2])
     samples = [{"__key__": str(i), "jpg": make_jpeg(40, 30), "json": [1] * i} for i in range(3)]

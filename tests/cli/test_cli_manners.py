@@ -24,6 +24,7 @@ def run(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_help_and_cache_need_no_torch():
     code = f"""if True:
         import contextlib, sys
@@ -55,6 +56,7 @@ def test_the_lazy_names_are_those_that_a_type_checker_sees():
         _ = stoker.Laoder
 
 
+@pytest.mark.slow
 def test_any_module_can_be_the_first_to_be_imported():
     """Plays the imports through as Python does. Doing them would take a minute."""
     root = Path(stoker.__file__).parent

@@ -178,6 +178,7 @@ def test_a_run_of_bad_samples_is_not_most():
     assert ids(loader) == list(range(300, 2000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_error", ["raise", "skip", "replace"])
 @pytest.mark.parametrize("path", ["threads", "processes", "dataset"])
 @pytest.mark.parametrize("faults", [2, 99])

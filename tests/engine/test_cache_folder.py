@@ -155,6 +155,7 @@ def test_a_table_with_a_signed_url_is_not_saved(cache):
     assert stored_bytes(cache) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [write_tree, write_parquet])
 def test_what_was_unpacked_from_data_that_is_gone_is_deleted(tmp_path, cache, write):
     for job in range(3):
@@ -164,6 +165,7 @@ def test_what_was_unpacked_from_data_that_is_gone_is_deleted(tmp_path, cache, wr
         path.unlink()
 
 
+@pytest.mark.slow
 def test_the_least_recently_used_makes_room_but_never_one_in_use(
     tmp_path, cache, monkeypatch, file_system
 ):
@@ -252,6 +254,7 @@ HARMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("harm", HARMS)
 @pytest.mark.parametrize(

@@ -225,6 +225,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_renaming", [False, True])
 @pytest.mark.parametrize("form", ["tar", "zip"])
 def test_a_rewritten_container_never_gives_new_images_under_old_labels(tmp_path, form, by_renaming):
@@ -246,6 +247,7 @@ def test_a_rewritten_container_never_gives_new_images_under_old_labels(tmp_path,
         list(photo_loader(source))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", CONTAINERS)
 def test_a_chmod_a_touch_or_a_fresh_copy_of_a_container_changes_nothing(photos, tmp_path, form):
     path = CONTAINERS[form](photos, tmp_path / "x")

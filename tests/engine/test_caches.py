@@ -109,6 +109,7 @@ def test_a_source_is_read_once_whatever_its_images_are(mixed_files, level, simd)
     assert source.reads <= len(source) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", LEVELS)
 def test_python_steps_in_processes_share_one_copy(photos, level):
     steps = [T.Resize((20, 24)), lambda image: ImageOps.invert(image)]
@@ -326,6 +327,7 @@ def test_a_rewritten_container_is_not_served_from_a_directory(tmp_path, level, k
         assert loader.stats().cache_hits == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", LEVELS)
 def test_remote_samples_are_fetched_once(served, level, monkeypatch):
     monkeypatch.setenv("STOKER_COPY_BUDGET", "0")

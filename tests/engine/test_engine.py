@@ -209,6 +209,7 @@ def test_close_stops_every_loop_and_a_new_loop_works(photos):
     assert len(list(loader)) == 6
 
 
+@pytest.mark.slow
 def test_no_memory_or_descriptor_is_left_behind(photos):
     def usage_after(loops):
         for _ in range(loops):
@@ -232,6 +233,7 @@ def _ctrl_c_raises():
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_ctrl_c_raises")
 @pytest.mark.parametrize("workers", [0, 2])
 def test_ctrl_c_interrupts_a_batch_that_would_take_minutes(photos, workers):
@@ -245,6 +247,7 @@ def test_ctrl_c_interrupts_a_batch_that_would_take_minutes(photos, workers):
     assert loader_threads() == []
 
 
+@pytest.mark.slow
 def test_the_interpreter_exits_cleanly_with_work_in_flight(photos):
     code = """
         from torchvision import transforms as T
@@ -258,6 +261,7 @@ def test_the_interpreter_exits_cleanly_with_work_in_flight(photos):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_a_thread_that_outlasts_its_join_does_not_abort_the_exit(photos):
     code = """
         import time
@@ -277,6 +281,7 @@ def test_a_thread_that_outlasts_its_join_does_not_abort_the_exit(photos):
     assert finish(start_python(code, photos)) == ""
 
 
+@pytest.mark.slow
 def test_a_forked_child_can_use_or_drop_the_loader(photos):
     code = """
         import os

@@ -193,6 +193,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", HARMS)
 @pytest.mark.parametrize(
     ("form", "place"), [*((form, "threads") for form in FORMS), ("tar", "processes")]

@@ -171,6 +171,7 @@ def test_a_batch_that_the_worker_still_holds_is_not_overwritten():
     assert {first.item() for _, first in numbers(big, 60, num_workers=1, collate_fn=collate)} == {0}
 
 
+@pytest.mark.slow
 @LINUX
 @pytest.mark.parametrize("collate_fn", [None, lambda samples: default_collate(samples)])
 def test_memory_is_reused_and_none_is_in_dev_shm(collate_fn):
@@ -185,6 +186,7 @@ def test_memory_is_reused_and_none_is_in_dev_shm(collate_fn):
     assert 0 < len(blocks) < 10
 
 
+@pytest.mark.slow
 @LINUX
 def test_a_list_of_files_is_held_once_however_far_the_epoch_is(photos, tmp_path):
     """Reading a forked list of strings writes their reference counts, and so copies them all."""
@@ -230,10 +232,12 @@ STUCK = """
 """
 
 
+@pytest.mark.slow
 def test_a_script_that_breaks_off_exits_at_once():
     assert all(map(is_dead, map(int, finish(start_python(STUCK)).split())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
 def test_workers_die_with_their_parent(sent):
     process = start_python(STUCK + "    list(batches)")
@@ -286,6 +290,7 @@ if sys.argv[2] == "spawn":
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_lambdas_and_a_scripts_classes_need_no_main_guard(photos, tmp_path, method):
     (tmp_path / "script.py").write_text(NOTEBOOK)

@@ -93,6 +93,7 @@ def test_len_is_dataloaders():
         len(stoker.Loader(Numbers()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 3])
 def test_resuming_by_skipping_is_exact_at_every_step(workers):
     def make():
@@ -105,6 +106,7 @@ def test_resuming_by_skipping_is_exact_at_every_step(workers):
         assert plain(resumed(make, after)) == plain(first + second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("kind", [Stateful, WithStatefulIterator])
 def test_its_own_state_is_used_in_place_of_skipping(workers, kind):
@@ -192,6 +194,7 @@ class EndsAtItsEnd(Stateful):
         self.start = state["offset"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("kind", [CountsEpochs, EndsAtItsEnd])
 def test_its_own_state_is_carried_over_an_epochs_end(workers, kind):

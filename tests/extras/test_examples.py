@@ -4,6 +4,7 @@ import re
 import runpy
 import sys
 
+import pytest
 import torch
 from support import ROOT, encode, noise, torchrun, write_photos
 from writers import write_files, zip_of
@@ -15,6 +16,7 @@ def run(script, monkeypatch, capsys, *arguments):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_cifar_example_learns(shared_data, monkeypatch, capsys):
     arguments = shared_data / "cifar10-sample.zip", "--epochs=2", "--width=8"
     output = run("examples/train_cifar.py", monkeypatch, capsys, *arguments)
@@ -35,6 +37,7 @@ def test_the_accuracy_benchmark_trains_under_both_loaders(tmp_path, monkeypatch,
     ]
 
 
+@pytest.mark.slow
 def test_imagenet_stopped_mid_epoch_on_two_ranks_ends_with_the_same_weights(tmp_path):
     """The model has dropout and batch normalisation. An epoch has three steps."""
     write_photos(tmp_path / "data/train", 26)

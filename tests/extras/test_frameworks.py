@@ -53,6 +53,7 @@ def score_alone(folder, output, monkeypatch):
     return str((model(images).argmax(1) == labels).sum().item()), str(len(labels))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ranks", "kill_at"), [(2, 11), (3, 9)])
 def test_ddp_killed_mid_epoch_ends_with_the_same_weights(
     folder, tmp_path, monkeypatch, ranks, kill_at
@@ -70,6 +71,7 @@ def test_ddp_killed_mid_epoch_ends_with_the_same_weights(
     assert scores(killed) == scores(resumed) == [score_alone(folder, tmp_path, monkeypatch)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lightning", "accelerate", "trainer"])
 def test_each_framework_trains_saves_and_resumes_on_two_ranks(folder, tmp_path, monkeypatch, name):
     # Inside the first epoch, just after its end, and just after the second's last batch.
@@ -97,6 +99,7 @@ def lightning_batches(loader, checkpoint=None, callbacks=(), **options):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -298,6 +298,7 @@ def test_resize_keep_ratio_is_timms(folder):
         assert ops.ResizeKeepRatio(**arguments)(image) == expected
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_predicts_the_same(shared_data, tmp_path):
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 

@@ -54,6 +54,7 @@ def test_the_record_has_a_dict_form_and_a_readable_print():
         assert words in str(stats)
 
 
+@pytest.mark.slow
 def test_a_slow_model(photos):
     loader = photo_loader(photos)
     assert verdict_on(loader, 0.2)[0] == "model"
@@ -68,6 +69,7 @@ def test_a_slow_disk(workers):
     assert "cache='encoded'" in verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "advice"), [("JPEG", "'coefficients'"), ("PNG", "Pillow")])
 def test_slow_decoding(kind, advice):
     data = Records([encode(noise(1500, 1500), kind, quality=100, compress_level=1)] * 24)
@@ -78,6 +80,7 @@ def test_slow_decoding(kind, advice):
     assert advice in verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "advice"), [(0, "num_workers to 2"), (2, "explain()")])
 def test_a_slow_python_transform_is_named(photos, workers, advice):
     steps = [*CROP_AND_FLIP, lambda image: image, dawdle]

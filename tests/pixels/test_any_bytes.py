@@ -53,6 +53,7 @@ def with_segment(marker, payload, data=None):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subsampling", SUBSAMPLINGS)
 @pytest.mark.parametrize("part", ["header", "scan"])
 def test_mutated_files(subsampling, part, simd, monkeypatch):
@@ -82,6 +83,7 @@ def long_scan(subsampling, restart):
     return data, start
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [0, 1, 11, 200])
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:0", "grey"])
 def test_damage_anywhere_in_a_long_scan(subsampling, restart):
@@ -100,6 +102,7 @@ def test_a_scan_that_is_mostly_junk(junk, restart, simd):
     check_agreement([data[:at] + junk + data[-2:] for at in (start, len(data) // 2)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:0", "grey"])
 def test_mutated_progressive_files(subsampling, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 200_000)
@@ -113,6 +116,7 @@ def test_mutated_progressive_files(subsampling, monkeypatch):
     check_agreement(files, [T.CenterCrop(9)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("coding", ["optimize", "progressive"])
 def test_every_truncation(coding):
     data = make_jpeg(20, 20, **{coding: True})
@@ -134,6 +138,7 @@ def test_coefficients_that_overflow_libjpeg(simd):
     assert 0 < native < len(files)
 
 
+@pytest.mark.slow
 def test_malformed_metadata():
     def exif(kind, count):
         tags = struct.pack("<HHL4s", 0x011A, kind, count, b"\1") + struct.pack(

@@ -27,6 +27,7 @@ OPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", OPS)
 def test_on_pil_images(op, simd):
     check_native(varied_images(35), [OPS[op](T)])
@@ -39,6 +40,7 @@ def test_on_byte_tensors(op, version, simd):
     check_native(varied_images(20), steps, batch_size=7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [[], [T.PILToTensor()], [v2.ToImage()]])
 @pytest.mark.parametrize("version", [T, v2])
 def test_on_one_channel(version, start):
@@ -47,6 +49,7 @@ def test_on_one_channel(version, start):
         check_native(images, [*start, op(version)])
 
 
+@pytest.mark.slow
 def test_a_recipe_on_real_photos(real_photos, simd):
     steps = [
         T.RandomResizedCrop(224),
@@ -66,6 +69,7 @@ def all_colours():
     return np.arange(1 << 24, dtype="<u4").view(np.uint8).reshape(4096, 4096, 4)[..., :3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step", [T.ColorJitter(hue=(0.1, 0.1)), T.ColorJitter(saturation=(1.37, 1.37))]
 )
@@ -73,6 +77,7 @@ def test_every_colour(all_colours, step, simd):
     check_native(Records([all_colours]), [step])
 
 
+@pytest.mark.slow
 def test_every_hue_shift():
     """Between them, these reach every hue at every saturation and many values."""
     grid = np.meshgrid(np.arange(0, 256, 51), np.arange(256), np.arange(0, 256, 17), indexing="ij")

@@ -83,6 +83,7 @@ def test_a_transform_is_translated_once_and_again_when_it_changes(monkeypatch):
         assert stoker.decode(JPEG, T.RandomApply([lambda _, value=value: value], 1)) == value
 
 
+@pytest.mark.slow
 def test_inside_a_data_set_its_draws_resume_exactly():
     def make(num_workers=2):
         dataset = Calling(6, lambda _: stoker.decode(JPEG, CROP_AND_FLIP))

@@ -39,18 +39,21 @@ def check(images, steps):
     check_epoch(loader, steps)
 
 
+@pytest.mark.slow
 @examples(200)
 @given(source=sizes, target=sizes, mode=filters)
 def test_resize(simd, source, target, mode):
     check([noise(*source)], [T.Resize(target, mode)])
 
 
+@pytest.mark.slow
 @examples(200)
 @given(source=st.tuples(st.integers(5, 150), sides), steps=st.lists(any_step, max_size=4))
 def test_any_chain(simd, source, steps):
     check([noise(*source), make_jpeg(*source, noisy=True, quality=90)], steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", FILTERS)
 def test_every_length_to_224(mode, simd):
     check([noise(width, 3, width) for width in range(1, 700)], [T.Resize((3, 224), mode)])
@@ -75,6 +78,7 @@ def test_the_order_of_the_passes_for_very_tall_images(target):
     check([noise(5, height) for height in (499, 500, 501, 502)], [T.Resize(target)])
 
 
+@pytest.mark.slow
 @examples(200)
 @given(source=sizes, target=sizes, mode=filters, antialias=st.booleans(), window=sides)
 def test_resize_of_a_tensor(simd, source, target, mode, antialias, window):
@@ -82,6 +86,7 @@ def test_resize_of_a_tensor(simd, source, target, mode, antialias, window):
     check([noise(*source)], [v2.ToImage(), resize, v2.CenterCrop(window)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("antialias", [False, True])
 @pytest.mark.parametrize("mode", FILTERS)
 def test_every_length_of_a_tensor_to_224(mode, antialias):

@@ -174,6 +174,7 @@ def test_one_changed_bit_is_a_new_file(photos, tmp_path):
     assert run_in_order(root)[1].index_hits == 0
 
 
+@pytest.mark.slow
 def test_concurrent_jobs_share_one_file(tmp_path, cache):
     root = write_photos(tmp_path, 60)
     barrier = multiprocessing.get_context("fork").Barrier(3)
@@ -203,6 +204,7 @@ def test_a_budget_of_nothing_writes_nothing(photos, cache, monkeypatch):
     assert index_files(cache) == []
 
 
+@pytest.mark.slow
 def test_the_least_recently_used_index_makes_room_but_never_one_in_use(
     photos, cache, tmp_path, monkeypatch
 ):

@@ -74,6 +74,7 @@ def files(tmp_path_factory):
     return sorted(folder.iterdir()) + [file for file in real if file.stat().st_size < 500_000]
 
 
+@pytest.mark.slow
 def test_all_instruction_sets_agree(files):
     expected = digests(command_for(HOST), "plain", files)
     assert 60 < sum("declined" not in line for line in expected.values()) < len(files)

@@ -43,6 +43,7 @@ def room_to_encode_noise(monkeypatch):
     monkeypatch.setattr(ImageFile, "MAXBLOCK", 1 << 22)
 
 
+@pytest.mark.slow
 @examples(50)
 @given(
     width=st.integers(5, 300),
@@ -62,6 +63,7 @@ def test_any_crop_of_any_file(simd, width, height, subsampling, quality, restart
     check_natively([data] * 6, SMALL_CROPS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subsampling", SUBSAMPLINGS)
 def test_every_size_around_an_mcu(subsampling, simd):
     sizes = [
@@ -76,6 +78,7 @@ def test_the_narrowest_files(subsampling):
     check_epoch(stoker.Loader(Records(files)), [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [0, 1, 5, 64])
 @pytest.mark.parametrize("subsampling", SUBSAMPLINGS)
 def test_many_bands_and_checkpoints_through_a_stored_index(subsampling, restart, simd):
@@ -104,6 +107,7 @@ def test_a_scan_of_over_32_mib_stays_native_and_is_turned_in_bands():
     assert (loader.stats().index_hits, loader.stats().pillow_reasons) == (1, {})
 
 
+@pytest.mark.slow
 def test_every_pair_of_chroma_values(simd):
     cb, cr = np.mgrid[:256, :256].astype(np.uint8).repeat(8, axis=1).repeat(8, axis=2)
     planes = [Image.fromarray(plane) for plane in (noise(2048, 2048)[..., 0], cb, cr)]
@@ -158,6 +162,7 @@ def random_script(rng):
     return "\n".join(script)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampling", ["1x1", "2x1", "1x2", "2x2", "2x2,1x2,1x2"])
 def test_any_script_of_progressive_scans(cjpeg, sampling, simd):
     rng = random.Random(sampling)
@@ -170,6 +175,7 @@ def test_any_script_of_progressive_scans(cjpeg, sampling, simd):
         check_natively([data] * 4, SMALL_CROPS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restart", [0, 7])
 @pytest.mark.parametrize("quality", [60, 100])
 @pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:0", "grey"])
@@ -179,6 +185,7 @@ def test_a_progressive_file_has_a_stored_index_too(subsampling, quality, restart
     assert check_natively([data] * 8, SMALL_CROPS).stats().index_hits == 8
 
 
+@pytest.mark.slow
 def test_runs_of_empty_blocks_that_are_longer_than_a_row():
     pixels = np.full((1600, 1500, 3), 90, np.uint8)
     pixels[-300:] = noise(1500, 300)

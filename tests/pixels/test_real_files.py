@@ -30,6 +30,7 @@ def odd_files(shared_data, readable):
     return {row["name"]: (shared_data / "odd" / row["name"]).read_bytes() for row in chosen}
 
 
+@pytest.mark.slow
 @WORKLOADS
 @pytest.mark.parametrize("folder", ["imagenet", "coco/val2017"])
 def test_photos_equal_torchvision_on_with_and_without_an_index(shared_data, folder, steps, simd):
@@ -42,6 +43,7 @@ def test_photos_equal_torchvision_on_with_and_without_an_index(shared_data, fold
     assert not loader.stats().pillow_reasons
 
 
+@pytest.mark.slow
 @WORKLOADS
 def test_odd_files_equal_torchvision_on_with_and_without_an_index(shared_data, steps, simd):
     loader = stoker.Loader(Records(odd_files(shared_data, True).values()), transform=steps, seed=2)
@@ -88,6 +90,7 @@ def test_the_fast_decoder_takes_what_it_should_and_says_why_not(shared_data, nam
     assert loader.stats().pillow_reasons == ({reason: 1} if reason else {})
 
 
+@pytest.mark.slow
 def test_the_main_job_in_both_forms(shared_data):
     root, transform = shared_data / "imagenet", T.Compose(TRAIN + NORMALISE)
     wrapped = stoker.Loader(ImageFolder(root, transform), batch_size=64, shuffle=True, seed=3)
@@ -99,6 +102,7 @@ def test_the_main_job_in_both_forms(shared_data):
     check_epoch(wrapped, TRAIN + NORMALISE)
 
 
+@pytest.mark.slow
 def test_evaluation_batches_equal_dataloaders(shared_data):
     dataset = ImageFolder(shared_data / "imagenet", T.Compose(EVALUATE + NORMALISE))
     for ours, theirs in zip(stoker.Loader(dataset, 64), DataLoader(dataset, 64), strict=True):

@@ -56,6 +56,7 @@ def test_too_large_a_crop_names_the_sample():
         list(stoker.Loader(varied_images(), transform=T.RandomCrop(50)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["nearest", "nearest-exact", "box", "hamming", "lanczos"])
 def test_the_other_resize_filters(real_photos, name, simd):
     filter = InterpolationMode(name)
@@ -64,6 +65,7 @@ def test_the_other_resize_filters(real_photos, name, simd):
         check_native(varied_images(), [T.Resize(size, filter), T.CenterCrop((30, 50))])
 
 
+@pytest.mark.slow
 @VERSIONS
 @pytest.mark.parametrize("filter", WARP_FILTERS)
 def test_warps_on_real_photos(real_photos, version, filter, simd):
@@ -74,6 +76,7 @@ def test_warps_on_real_photos(real_photos, version, filter, simd):
     check_native(real_photos, [T.RandomResizedCrop((120, 270)), T.RandomChoice(warps)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filter", WARP_FILTERS)
 @pytest.mark.parametrize("expand", [False, True])
 @pytest.mark.parametrize("center", [None, (3, 7.5)])
@@ -98,6 +101,7 @@ def test_nearest_beyond_fixed_point():
     check_native(Records([noise(40000, 3)] * 3), [T.RandomRotation(0.01)])
 
 
+@pytest.mark.slow
 @examples(60)
 @given(st.integers(1, 70), st.integers(1, 70), st.data())
 def test_any_mixture_of_ops(width, height, data):

@@ -164,6 +164,7 @@ def run_stoker(*given):
     assert result.exit_code == 0, result.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks_of(p) and p.name != ON_A_CLUSTER], ids=lambda p: p.name
 )

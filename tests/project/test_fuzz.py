@@ -35,6 +35,7 @@ RUNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_a_seeded_run(name, tmp_path):
     target, rng = importlib.import_module(f"fuzz.{name}"), random.Random(0)
@@ -51,6 +52,7 @@ def test_a_seeded_run(name, tmp_path):
     assert all(outcomes[outcome] >= 3 for outcome in expected), outcomes
 
 
+@pytest.mark.slow
 def test_long_scans_in_odd_codes():
     """The seeds are too short for the ordinary core to send scouts into them."""
     from fuzz import jpeg, odd_jpegs

@@ -25,6 +25,7 @@ def epoch_ids(epoch, **options):
     return ids(loader)
 
 
+@pytest.mark.slow
 @examples(100)
 @given(size=st.integers(0, 300), batch_size=st.integers(1, 40), drop_last=st.booleans())
 def test_every_sample_comes_once_in_dataloaders_batches(size, batch_size, drop_last):

@@ -53,6 +53,7 @@ def flat(found):
     return joined(map(joined, found))
 
 
+@pytest.mark.slow
 @examples(150)
 @given(SIZES, BATCHES, RANKS, st.sampled_from(list(ORDERS)))
 def test_every_sample_comes_once_in_equal_steps(size, batch_size, ranks, order):
@@ -74,6 +75,7 @@ def test_the_sampler_has_this_ranks_indices(size, batch_size, ranks, drop_last):
     assert drop_last or list(loader.sampler) == ids(loader)
 
 
+@pytest.mark.slow
 @examples(150)
 @given(
     SIZES,
@@ -96,6 +98,7 @@ def test_a_state_resumes_on_any_ranks_at_any_batch_size(size, before, after, sto
     assert done == ids(unbroken) + ids(unbroken)
 
 
+@pytest.mark.slow
 @examples(60)
 @given(st.integers(24, 200), st.integers(0, 3), st.booleans())
 def test_global_batches_stay_the_same_from_8_ranks_to_3(size, stop, drop_last):
@@ -135,6 +138,7 @@ def test_true_without_a_group_is_one_rank_unless_a_launcher_expects_more(monkeyp
         list(stoker.Loader(range(3), distributed=True))
 
 
+@pytest.mark.slow
 def test_in_a_real_process_group():
     result = torchrun(3, "group.py")
     assert result.returncode == 0, result.stderr

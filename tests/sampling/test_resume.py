@@ -36,6 +36,7 @@ def endless(loader):
         yield from loader
 
 
+@pytest.mark.slow
 @examples(40)
 @given(
     stretches=st.lists(st.tuples(st.integers(0, 9), st.sampled_from([0, 1, 3])), max_size=5),

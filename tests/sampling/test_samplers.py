@@ -90,6 +90,7 @@ def test_an_index_that_does_not_exist_is_an_error_at_its_batch(photos):
     assert ids(batches) == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SAMPLERS)
 def test_any_sampler_resumes_exactly_at_any_step(kind):
     def make(num_workers=0):
@@ -319,6 +320,7 @@ def test_weights_give_torchs_distribution():
     assert stats.chisquare(counts[1:5], 2000 * np.array(WEIGHTS[1:5])).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_weights_without_replacement_give_torchs_distribution():
     sampler = WeightedRandomSampler(WEIGHTS, 2, replacement=False)
     loader = stoker.Loader(range(6), 2, sampler=sampler, seed=0)

@@ -187,6 +187,7 @@ def test_the_systems_tar(photos, tmp_path):
     assert frozen(photo_loader(tmp_path / "x.tar")) == frozen(photo_loader(photos))
 
 
+@pytest.mark.slow
 def test_a_real_zip_file(shared_data, tmp_path):
     path = shared_data / "cifar10-sample.zip"
     with pytest.raises(stoker.DataError, match="split='test' or split='train'"):

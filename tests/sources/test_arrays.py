@@ -46,6 +46,7 @@ def test_every_layout_and_holder(shape, holder, tmp_path, simd):
     assert labels.tolist() == [-1] * 70
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 3])
 def test_the_cifar_recipe_on_cifar_images(shared_data, workers, simd):
     with zipfile.ZipFile(shared_data / "cifar10-sample.zip") as archive:

@@ -187,6 +187,7 @@ def test_mnist_passes_its_published_checksums(site, shared_data, tmp_path):
         assert (len(source), len(asked), len(source.classes)) == (10_000, 2, 10)
 
 
+@pytest.mark.slow
 def test_a_server_that_knows_no_ranges(site, photos):
     folder, url, asked = site
     w.zip_of(photos, folder / "x.zip")

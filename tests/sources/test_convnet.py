@@ -105,6 +105,7 @@ def test_a_cycle_goes_on_for_ever_from_any_point(folder):
     assert cycle.upcoming == next(cycle)[:2] == (6, 1)
 
 
+@pytest.mark.slow
 def test_a_cycle_reads_ahead_and_a_failed_batch_is_not_lost(folder, monkeypatch):
     read, seen = convnet.read_file, []
 

@@ -53,6 +53,7 @@ def assert_as_dataloader(dataset, workers, *arguments, **options):
     assert plain(list(ours)) == plain(list(theirs))
 
 
+@pytest.mark.slow
 @WORKERS
 @pytest.mark.parametrize("kind", SAMPLES)
 @pytest.mark.parametrize(
@@ -153,6 +154,7 @@ def test_an_error_in_getitems_is_traced_to_its_sample():
     assert len(ids(stoker.Loader(dataset, 3, on_error="replace"))) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda d: d, lambda d: Subset(d, range(12))])
 def test_draws_depend_on_the_position_alone(wrap):
     """NumPy's generator, above all, is the same in every forked worker unless it is seeded."""
@@ -200,6 +202,7 @@ def test_worker_info_and_init():
     ) == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["transform", "target_transform", "collate_fn"])
 def test_python_code_runs_in_the_workers(photos, place):
     options = {"transform": T.CenterCrop(4), place: lambda _: os.getpid()}
@@ -227,6 +230,7 @@ def test_workers_keep_old_state_only_if_they_are_persistent(persistent):
     assert list(loader) == [[1, 1], [2, 1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_new_transform_reaches_the_workers(photos, persistent):
     dataset = ImageFolder(photos)
@@ -258,6 +262,7 @@ def test_the_dataset_is_not_modified(photos):
     assert (vars(dataset), dataset.transform.transforms, dataset.samples) == before
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="only Linux can reopen a descriptor")
 def test_an_archive_opened_in_init_can_be_read_by_all_workers(tmp_path):
     with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:

@@ -155,6 +155,7 @@ def test_a_long_list_keeps_every_row_and_line_number(listed):
         listed(content + "p.jpg\tunknown")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("separator", ",\t ")
 def test_odd_rows_are_read_wherever_they_stand_in_a_long_list(listed, separator):
     rows = [f"p.jpg{separator}{row % 7}" for row in range(1200)]

@@ -207,6 +207,7 @@ def test_a_saved_listing_notices_every_kind_of_change(tmp_path, read_folders):
     assert read_folders(root) == [".", "later"]
 
 
+@pytest.mark.slow
 def test_a_change_in_the_same_instant_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "_WORTH_SAVING", 1)
     for count in range(1, 30):

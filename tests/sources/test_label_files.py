@@ -50,6 +50,7 @@ ROWS = "p.jpg,cat\nq.jpg,dog\n"
 LINES = '{"file_name": "p.jpg", "label": "cat"}\n{"file_name": "q.jpg", "label": "dog"}\n'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("images", "texts", "options"),
     [

@@ -70,6 +70,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.* is skipped")
 @pytest.mark.parametrize("kind", [*CONTAINERS, "http"])
 def test_the_record_size_can_be_set_and_holds_for_each_sample(tmp_path, monkeypatch, kind, request):
@@ -127,6 +128,7 @@ def tar_header(name, size, kind=tarfile.REGTYPE):
     return info.tobuf(tarfile.GNU_FORMAT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
 @pytest.mark.parametrize(
     ("name", "start"),
@@ -203,12 +205,14 @@ FIELDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", FIELDS)
 def test_a_shards_fields(tmp_path, field):
     data, reason = FIELDS[field]
     refused(w.write_tar(tmp_path / "x", {"x.jpg": JPEG, f"x.{field}": data}), reason, target=field)
 
 
+@pytest.mark.slow
 def test_deep_folders(tmp_path, monkeypatch):
     refused(w.write_tar(tmp_path / "x.tar", {"a/" * 100_000 + "x.jpg": JPEG}), "STOKER_MAX_NESTING")
     root = w.write_files(tmp_path / "root", {"a/" * 130 + "x.jpg": JPEG})
@@ -249,6 +253,7 @@ TRAINING = [
 EVALUATION = [T.Resize(256), T.CenterCrop(224), T.PILToTensor()]
 
 
+@pytest.mark.slow
 def test_a_photo_of_50_megapixels_is_never_held_whole(tmp_path):
     """As RGB it would take 150 MB."""
     data = make_jpeg(8192, 16, quality=60, restart_marker_rows=1)

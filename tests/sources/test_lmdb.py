@@ -182,6 +182,7 @@ def test_two_loaders_and_the_users_own_handle_share_a_database(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_read_only_disks_for_the_data_and_the_cache(photos, tmp_path, cache):
     w.write_faster_imagefolder(photos, tmp_path / "x.lmdb")
     w.tar_of(photos, tmp_path / "x.tgz", "w:gz")
@@ -241,6 +242,7 @@ def test_targets_that_are_no_labels_have_no_classes(tmp_path):
         stoker.open(path, classes=["a", "b"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", WRAPPED)
 def test_labels_inside_records_are_read_only_for_the_classes(tmp_path, layout, monkeypatch):
     path = WRAPPED[layout](tmp_path / "x", [(JPEG + bytes(9000), n % 3) for n in range(50)])

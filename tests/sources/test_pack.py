@@ -120,6 +120,7 @@ def test_a_failure_leaves_nothing(photos, tmp_path):
         assert [name for name in os.listdir(out) if not name.endswith(".lock")] == []
 
 
+@pytest.mark.slow
 def test_nothing_that_is_there_is_overwritten(photos, tmp_path):
     root = shutil.copytree(photos, tmp_path / "data")
     stoker.pack(root, tmp_path / "x")
@@ -148,6 +149,7 @@ def test_a_killed_build_leaves_nothing_that_looks_complete(photos, tmp_path):
     assert os.listdir(tmp_path) == ["x"]
 
 
+@pytest.mark.slow
 def test_one_of_several_ranks_builds_it(photos, tmp_path):
     barrier = multiprocessing.get_context("fork").Barrier(4)
 
@@ -169,6 +171,7 @@ def backdated(root):
         os.utime(path, (1e9, 1e9))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"), [("label\n{}0.5", "label\n{}0.25"), ("caption\n{}a cat", "caption\n{}a dog")]
 )
@@ -185,6 +188,7 @@ def test_a_pack_is_stale_once_any_target_changes(tmp_path, old, new):
         stoker.pack(write(new), tmp_path / "x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["size", "time"])
 def test_a_pack_is_stale_once_any_file_changes(tmp_path, change):
     root = w.write_files(tmp_path / "data", {f"a/{i:03}.jpg": JPEG + b"1" for i in range(200)})
@@ -198,6 +202,7 @@ def test_a_pack_is_stale_once_any_file_changes(tmp_path, change):
         stoker.pack(root, tmp_path / "x")
 
 
+@pytest.mark.slow
 def test_a_pack_is_stale_once_older_files_take_the_place_of_its_own(tmp_path):
     for name, last in {"data": b"1", "other": b"2"}.items():
         files = {f"a/{i:03}.jpg": JPEG + (last if i == 199 else b"1") for i in range(200)}
@@ -236,6 +241,7 @@ CHANGING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CHANGING)
 def test_a_change_that_only_reading_shows_is_found(tmp_path, kind):
     source = CHANGING[kind](tmp_path, [1] * 200)
@@ -245,6 +251,7 @@ def test_a_change_that_only_reading_shows_is_found(tmp_path, kind):
         stoker.pack(CHANGING[kind](tmp_path, [1] * 199 + [0]), tmp_path / "pack")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["captions in a shard", "folder2lmdb"])
 def test_unchanged_files_are_not_all_read_again(tmp_path, kind, monkeypatch):
     path = CHANGING[kind](tmp_path, [1] * 200)

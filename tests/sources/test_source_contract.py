@@ -135,6 +135,7 @@ def same_image(ours, theirs):
     return ours == theirs if isinstance(theirs, bytes) else np.array_equal(ours, theirs)
 
 
+@pytest.mark.slow
 def test_length_order_and_random_access(case):
     for source in (case.open(), case.open()):  # The second finds what the first has saved.
         assert isinstance(source, stoker.Source)
@@ -149,6 +150,7 @@ def test_length_order_and_random_access(case):
             source.record(outside)
 
 
+@pytest.mark.slow
 def test_it_is_a_dataset(case):
     source = case.open()
     assert isinstance(source, torch.utils.data.Dataset)
@@ -163,6 +165,7 @@ def test_it_is_a_dataset(case):
     assert index == 22
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
 def test_batches_are_native_and_the_same(case, workers):
     loader, expected = photo_loader(case.open(), num_workers=workers), photo_loader(case.expected)
@@ -173,11 +176,13 @@ def test_batches_are_native_and_the_same(case, workers):
     assert [t.draws for t in loader.trace(1, 2)] == [t.draws for t in expected.trace(1, 2)]
 
 
+@pytest.mark.slow
 def test_python_steps_in_worker_processes(case):
     steps = [*CROP_AND_FLIP, lambda image: image]
     assert frozen(photo_loader(case.open(), transform=steps)) == frozen(photo_loader(case.expected))
 
 
+@pytest.mark.slow
 def test_resuming_loses_and_repeats_nothing(case):
     whole = photo_loader(case.expected)
     assert frozen(resumed(lambda: photo_loader(case.open()), after=2)) == frozen(whole) + frozen(
@@ -195,6 +200,7 @@ def test_ranks_share_every_sample_once(case):
     assert frozen(joined) == frozen(photo_loader(case.expected, 6))
 
 
+@pytest.mark.slow
 def test_it_pickles_after_use(case):
     source = case.open()
     list(photo_loader(source))
@@ -207,6 +213,7 @@ def sizes(samples):
     return [(image.size, label) for image, label in samples]
 
 
+@pytest.mark.slow
 def test_it_survives_a_fork_after_use(case):
     source, fork = case.open(), multiprocessing.get_context("fork")
     source.record(0)
@@ -216,6 +223,7 @@ def test_it_survives_a_fork_after_use(case):
     assert list(loader) == [sizes(source)]
 
 
+@pytest.mark.slow
 def test_parts_and_concatenations(case):
     def mixed(source):
         return ConcatDataset([*stoker.split(source, [20, 3])[::-1], stoker.repeat(source, 30)])
@@ -223,6 +231,7 @@ def test_parts_and_concatenations(case):
     assert frozen(photo_loader(mixed(case.open()))) == frozen(photo_loader(mixed(case.expected)))
 
 
+@pytest.mark.slow
 def test_it_can_be_packed(case, tmp_path):
     source = case.open()
     pack = stoker.pack(source, tmp_path / "pack")
@@ -248,6 +257,7 @@ def test_the_data_is_never_written_to(name, photos, tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [0, 0.02, 0.5, 0.9])
 @pytest.mark.parametrize("name", [name for name in [*OF_PHOTOS, *OF_PIXELS] if name != "list"])
 def test_a_cut_off_file_is_named(name, kept, photos, tmp_path):
@@ -260,6 +270,7 @@ def test_a_cut_off_file_is_named(name, kept, photos, tmp_path):
     assert str(file.parent if file.name == "data.mdb" else file) in str(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in [*OF_PHOTOS, *OF_PIXELS] if name != "list"])
 def test_any_damage_gives_a_data_error_or_a_data_set(name, photos, tmp_path):
     path, _ = write_case(name, photos, tmp_path / "data")
@@ -280,6 +291,7 @@ def test_any_damage_gives_a_data_error_or_a_data_set(name, photos, tmp_path):
     assert all(str(tmp_path) in error for error in errors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["pack", "imagefolder lmdb", "datums", "shards", "stored zip", "parquet"]
 )
@@ -292,6 +304,7 @@ def test_a_file_that_changes_under_a_source_gives_no_wrong_sample(name, photos, 
         list(chain(loader, loader))  # The first may have been read ahead, before the change.
 
 
+@pytest.mark.slow
 def test_a_spawned_process_can_use_every_source(photos, tmp_path):
     names = [
         "imagefolder lmdb",

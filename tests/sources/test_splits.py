@@ -157,6 +157,7 @@ def shards(root, names):
     return [root / name for name in names]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "lost"),
     [

@@ -34,6 +34,7 @@ def test_subsets(photos, indices):
     assert_native_and_dataloaders(Subset(subset, [1, 0]))
 
 
+@pytest.mark.slow
 def test_concatenations_of_any_known_parts_each_with_its_own_transform(photos):
     arrays = Arrays(np.stack([noise(20, 20, seed) for seed in range(5)]), range(5))
     (small,) = stoker.split(arrays, [5])

@@ -44,6 +44,7 @@ def test_fixed_samples_depend_on_the_seed_alone():
     assert plain(list(stoker.Loader(Synthetic(7, 10, classes=3, seed=1), 4))) != expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [5, (3, 4, 4)])
 def test_fresh_samples_change_every_epoch_and_still_resume(shape):
     def make(workers=0):

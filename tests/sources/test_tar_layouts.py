@@ -27,6 +27,7 @@ def test_dots_in_names_lose_no_image(tmp_path):
         stoker.open(tmp_path / "x0.tar", "webdataset")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["cls", "jpg.cls"])
 @pytest.mark.parametrize(
     "keys",
@@ -63,6 +64,7 @@ def test_class_folders_with_other_files_beside_the_images(tmp_path):
     assert targets(stoker.open(tmp_path / "y.tar", labels="none")) == [-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "members",
     [

@@ -328,6 +328,7 @@ def test_a_signed_url_grants_one_object_only(serve, shard, name):
 # Versions and ranges
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("validator", ["ETag", "Last-Modified"])
 def test_an_object_replaced_by_one_of_its_size_is_never_read(
     serve, shard, protocol, validator, monkeypatch
@@ -419,6 +420,7 @@ def changed_answer(status=None, drop="", body=lambda data: data, shift=(0, 0)):
     return hook
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hook", "cause"),
     [
@@ -442,6 +444,7 @@ def test_a_wrong_answer_is_neither_used_nor_kept(serve, shard, protocol, hook, c
     assert pairs(source) == expected([1])
 
 
+@pytest.mark.slow
 def test_a_server_that_stops_heeding_ranges_is_noticed(serve, shard, protocol):
     server = serve({"/bucket/x.tar": shard([1])})
     source, server.has_ranges = server.open(protocol), False
@@ -449,6 +452,7 @@ def test_a_server_that_stops_heeding_ranges_is_noticed(serve, shard, protocol):
         source.record(0)
 
 
+@pytest.mark.slow
 def test_a_list_opens_where_a_missing_file_is_forbidden(serve, protocol):
     files = {"/bucket/x.csv": b"path,label\na.jpg,7\n", "/bucket/images/a.jpg": JPEG}
     server = serve(files)
@@ -480,6 +484,7 @@ def test_a_server_may_send_a_range_in_pieces(serve, shard):
 # Content-Encoding
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "encode"),
     [
@@ -528,6 +533,7 @@ def throttle(server, clock, seconds, status=429, header=lambda left: {}):
     return refused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "header",
     [
@@ -546,6 +552,7 @@ def test_retry_after_is_heeded(serve, shard, clock, protocol, header):
     assert clock.now < 310
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["http", "s3"])
 def test_all_requests_share_one_back_off(serve, shard, clock, protocol, caplog):
     server = serve({"/bucket/x.tar": shard(range(32))})
@@ -609,6 +616,7 @@ def test_the_proxy_variables_are_read_as_curl_reads_them(monkeypatch, variables,
     assert proxy_for("https", "10.1.2.3", 443) == proxy
 
 
+@pytest.mark.slow
 def test_a_remote_zip_file_is_read_through_its_label_file(serve, protocol, tmp_path):
     rows = b"file_name,label\np.jpg,cat\nq.jpg,dog\n"
     root = w.write_files(tmp_path / "x", {"p.jpg": JPEG, "q.jpg": JPEG, "metadata.csv": rows})

@@ -53,6 +53,7 @@ def copied_bytes(cache):
     return sum(file.stat().st_size for file in cache.glob("copies/*/*/*"))
 
 
+@pytest.mark.slow
 def test_reads_are_ranged_concurrent_and_made_once(store, photos):
     w.write_shards(store.folder, w.files_and_labels(photos), each=23)
     loader, expected = photo_loader(store.open("x-000.tar")), photo_loader(photos)
@@ -66,12 +67,14 @@ def test_reads_are_ranged_concurrent_and_made_once(store, photos):
     assert store.proxy.requests == []
 
 
+@pytest.mark.slow
 def test_only_a_folder_whose_listing_has_versions_keeps_its_copy(store):
     records(store.open("tree"))
     records(store.open("tree"))
     assert len(store.proxy.requests) == (23 if store.protocol == "http" else 0)
 
 
+@pytest.mark.slow
 def test_worker_processes_are_fed_ahead_too(store, photos):
     loader = stoker.Loader(
         store.open("tree"), 2, transform=lambda image: image.width, num_workers=2
@@ -81,6 +84,7 @@ def test_worker_processes_are_fed_ahead_too(store, photos):
     assert store.proxy.most_waiting > 8
 
 
+@pytest.mark.slow
 def test_transient_failures_change_nothing(store, photos):
     source, rng = store.open("tree"), random.Random(0)
     store.proxy.fault = lambda _: rng.choice(["503", "drop", "cut", None, None, None, None])
@@ -89,6 +93,7 @@ def test_transient_failures_change_nothing(store, photos):
     assert len(store.proxy.requests) > 30
 
 
+@pytest.mark.slow
 def test_retries_are_bounded_and_an_outage_is_never_skipped(store, photos):
     loader = photo_loader(store.open("tree"), 1, shuffle=False, on_error="skip", num_workers=0)
     store.proxy.fault = lambda _: "500"
@@ -99,6 +104,7 @@ def test_retries_are_bounded_and_an_outage_is_never_skipped(store, photos):
     assert len(list(loader)) == 23
 
 
+@pytest.mark.slow
 def test_an_object_that_has_gone_is_the_samples_fault(store):
     loader = photo_loader(store.open("tree"), on_error="skip")
     (store.folder / "tree/a/000.jpg").unlink()
@@ -106,6 +112,7 @@ def test_an_object_that_has_gone_is_the_samples_fault(store):
         assert sum(len(labels) for _, labels in loader) == 22
 
 
+@pytest.mark.slow
 def test_a_silent_server_holds_up_neither_timeout_nor_close(store):
     loader = photo_loader(store.open("tree"), timeout=0.2)
     store.proxy.fault = lambda _: "hang"
@@ -114,6 +121,7 @@ def test_a_silent_server_holds_up_neither_timeout_nor_close(store):
     loader.close()
 
 
+@pytest.mark.slow
 def test_a_changed_object_is_never_served_from_an_old_copy(store, photos):
     w.write_shards(store.folder, [(b"first", 1)])
     source, old = store.open("x-000.tar"), store.open("tree").record(0).image
@@ -125,6 +133,7 @@ def test_a_changed_object_is_never_served_from_an_old_copy(store, photos):
     assert len(store.open("x-000.tar")) == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [0, 150_000])
 def test_the_local_copy_keeps_its_budget(store, photos, cache, monkeypatch, budget):
     monkeypatch.setenv("STOKER_COPY_BUDGET", str(budget))
@@ -136,6 +145,7 @@ def test_the_local_copy_keeps_its_budget(store, photos, cache, monkeypatch, budg
     assert set(cache.glob("copies/*/*/*")) == kept
 
 
+@pytest.mark.slow
 def test_room_is_made_from_data_sets_not_in_use(store, photos, cache, monkeypatch):
     size = sum(file.stat().st_size + 4096 for file in photos.glob("*/*"))
     monkeypatch.setenv("STOKER_COPY_BUDGET", str(2 * size))
@@ -149,6 +159,7 @@ def test_room_is_made_from_data_sets_not_in_use(store, photos, cache, monkeypatc
     assert copied_bytes(cache) <= 2 * size
 
 
+@pytest.mark.slow
 def test_a_copy_that_is_removed_or_cut_is_fetched_again(store, photos, cache):
     loader, expected = photo_loader(store.open("tree"), num_workers=0), photo_loader(photos)
     for harm in (None, lambda file: file.write_bytes(b""), lambda file: file.unlink()):
@@ -157,6 +168,7 @@ def test_a_copy_that_is_removed_or_cut_is_fetched_again(store, photos, cache):
         assert frozen(loader) == frozen(expected)
 
 
+@pytest.mark.slow
 def test_lists_patterns_and_splits(store, photos):
     w.write_shards(store.folder, w.files_and_labels(photos))
     assert len(store.open("x-{000..002}.tar")) == 23
@@ -194,6 +206,7 @@ def test_secrets_stay_out_of_messages(served):
     assert "hush" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_long_listing_comes_in_pages(served, photos, monkeypatch):
     monkeypatch.setattr(s3, "_KEYS_PER_PAGE", 5)
     store, faults = Store("s3", served, "pages"), ["500"]
@@ -203,6 +216,7 @@ def test_a_long_listing_comes_in_pages(served, photos, monkeypatch):
     assert faults == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", ["username", "client_kwargs", "profile", "variables", "anon"])
 def test_s3fss_ways_to_give_credentials_all_get_fast_reads(
     served, photos, tmp_path, monkeypatch, spelling
@@ -230,6 +244,7 @@ def test_s3fss_ways_to_give_credentials_all_get_fast_reads(
     assert all(("authorization" in h.lower()) != (spelling == "anon") for h in store.proxy.requests)
 
 
+@pytest.mark.slow
 def test_a_forked_child_reads_after_its_parent_has(store, photos):
     source = store.open("tree")
     source.record(0)
@@ -242,6 +257,7 @@ def test_a_file_system_that_is_not_asynchronous(photos):
     assert frozen(photo_loader("memory://photos")) == frozen(photo_loader(photos))
 
 
+@pytest.mark.slow
 def test_a_script_ends_quietly_with_reads_under_way(served, photos):
     store = Store("s3", served, "left-early")
     shutil.copytree(photos, store.folder / "tree")

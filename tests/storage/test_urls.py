@@ -79,6 +79,7 @@ def test_a_new_signature_finds_the_old_copy(site, tmp_path, cache, signature):
     assert not holds_secret(cache)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signature", SIGNATURES)
 def test_the_names_of_listed_urls_have_no_secrets(site, tmp_path, cache, signature):
     objects, url, _ = site

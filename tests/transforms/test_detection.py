@@ -317,6 +317,7 @@ def test_matching_equals_torchvision_s(rule):
         assert hook(image, {"boxes": torch.empty(0, 4)})["matched_idxs"].tolist() == [-1] * len(own)
 
 
+@pytest.mark.slow
 def test_retinanet_trains_with_the_loss_of_torchvision_s_own_loading(shared_data):
     path = shared_data / "coco/annotations/instances_val2017.json"
     steps = v2.Compose([v2.Resize((96, 96)), v2.RandomHorizontalFlip(1), *TO_FLOATS])

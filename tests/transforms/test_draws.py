@@ -32,6 +32,7 @@ def boxes(crop, **options):
     return np.array([list(trace.draws[0][1].values()) for trace in traces([crop], **options)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [(500, 375), (60, 400), (12, 9)])
 @pytest.mark.parametrize("options", [{}, {"scale": (0.5, 0.9), "ratio": (0.4, 1.1)}])
 def test_crops_follow_torchvision(size, options):
@@ -213,6 +214,7 @@ def assert_same_policy(ours, theirs):
         assert stats.ks_2samp(a, b, method="asymp").pvalue > SIGNIFICANCE / 10, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step", [T.RandAugment(), T.TrivialAugmentWide(), T.AutoAugment(), T.AugMix(7)], ids=repr
 )
@@ -235,6 +237,7 @@ def test_policies_follow_torchvision(step, monkeypatch):
     assert_same_policy(ours, theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config",
     [

@@ -138,6 +138,7 @@ PIPELINES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PIPELINES)
 def test_every_kind_follows_native_steps_as_in_v2(name):
     assert_native_and_equal_to_v2(Noise(lambda _, size: all_kinds(size)), PIPELINES[name])

@@ -196,12 +196,14 @@ def first_draws(mix, count=1500):
     return [loader.trace(epoch, 0)[0].draws[-1][1] for epoch in range(count)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [0.2, 1, 8])
 def test_shares_follow_the_beta_distribution(alpha):
     shares = [drawn["lam"] for drawn in first_draws(v2.MixUp(alpha=alpha))]
     assert stats.kstest(shares, "beta", (alpha, alpha)).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("minmax", [None, (0.2, 0.8), "torchvision"])
 def test_cuts_follow_the_originals(minmax):
     torch.manual_seed(0), np.random.seed(0)
@@ -220,6 +222,7 @@ def test_cuts_follow_the_originals(minmax):
         assert stats.ks_2samp(a, b, method="asymp").pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_the_chances_of_mixing_and_of_cutting():
     draws = first_draws(timm_mixer(prob=0.7, switch_prob=0.2))
     cut = sum("top" in drawn for drawn in draws)

@@ -92,6 +92,7 @@ def torch_fuses_its_grid():
     return not torch.equal(points.bmm(matrix), apart)
 
 
+@pytest.mark.slow
 @VERSIONS
 @pytest.mark.parametrize(
     "options",
@@ -109,6 +110,7 @@ def test_torchvisions_augmix(real_photos, version, options, simd):
     assert differing <= (0.01 if torch_fuses_its_grid() else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "config"), ALL_STRINGS)
 def test_timms_policies(real_photos, kind, config, simd):
     transform = create_transform((3, 72, 99), True, auto_augment=config, interpolation="random")
@@ -229,6 +231,7 @@ def test_a_bad_string_is_refused_at_once(kind, config):
         kind(config)
 
 
+@pytest.mark.slow
 def test_the_strings_need_no_timm(photos):
     code = """if True:
         import sys
