@@ -9,7 +9,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from torchvision.datasets.folder import IMG_EXTENSIONS
@@ -245,15 +245,8 @@ def class_folders(scan: Scan, top: str, with_empty: bool = False) -> list[str]:
     return (names if any(filled) else []) if with_empty else list(filled)
 
 
-def classes_of_split(
-    split: str,
-    scan: Scan,
-    options: TreeOptions,
-    start: str = "",
-    is_wrapper: Callable[[str], bool] | None = None,
-) -> list[str]:
-    """Returns the classes that another split adds to the class map."""
-    top = descend(split, scan, replace(options, split=None), start, is_wrapper).top
+def classes_of_split(split: str, scan: Scan, top: str, options: TreeOptions) -> list[str]:
+    """Returns the classes in `top` that another split adds to the class map."""
     return class_folders(scan, top, _keeps_empty_classes(split, options))
 
 

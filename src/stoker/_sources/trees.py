@@ -173,9 +173,9 @@ def _classes_of_split(
     is_wrapper: Callable[[str], bool] | None = None,
 ) -> list[str]:
     """Raises if the split has a label file in place of class folders, whose classes are unknown."""
+    way = layout.descend(split, scan, replace(options, split=None), start, is_wrapper)
     if options.labels is None:
-        way = layout.descend(split, scan, replace(options, split=None), start, is_wrapper)
         exports = [n for level in way.inner for n in scan(level).label_files if layout.is_export(n)]
         if exports and len(layout.class_folders(scan, way.top)) < 2:
             raise unreadable(split, f"its labels are in {printable(exports[0])}, not in folders")
-    return layout.classes_of_split(split, scan, options, start, is_wrapper)
+    return layout.classes_of_split(split, scan, way.top, options)

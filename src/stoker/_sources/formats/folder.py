@@ -135,8 +135,9 @@ def _shared_with_training_folder(file: Location, own: list[str]) -> list[str]:
         folders = [child.name for child in file.parent.children() if splits.word_in(child.name)]
         for name in splits.companions(stem, folders):
             if splits.kind_in(name) == "train" and (folder := file.parent / name).is_folder:
-                scan = _tree_of_split(name, folder).scan
-                trained = layout.classes_of_split(name, scan, TreeOptions())
+                scan, options = _tree_of_split(name, folder).scan, TreeOptions()
+                top = layout.descend(name, scan, options).top
+                trained = layout.classes_of_split(name, scan, top, options)
                 if not set(trained).isdisjoint(own):
                     return trained + [name for name in own if name not in trained]
     return own
@@ -217,7 +218,7 @@ def _other_splits(
         root, scan, images_in, is_wrapper = other()
         way = layout.descend(split, scan, options, start, is_wrapper)
         if (file := label_files.find(root, scan, images_in, way, options)) is None:
-            return layout.classes_of_split(split, scan, options, start, is_wrapper)
+            return layout.classes_of_split(split, scan, way.top, options)
         if file.format == "coco" or list_options is None:
             return []
         return [name for name in _read(file, list_options).classes if not name.isdigit()]
