@@ -192,16 +192,6 @@ def with_classes(
     return table[np.maximum(labels, -1)], names
 
 
-def from_names(
-    place: object, names: Iterable[str | None], classes: Classes | None
-) -> tuple[Labels, list[str]]:
-    """Turns each sample's class name into its label. None becomes -1."""
-    names = list(names)
-    own = sorted({name for name in names if name is not None})
-    numbers: dict[str | None, int] = {None: -1} | {name: i for i, name in enumerate(own)}
-    return with_classes(place, np.array([numbers[n] for n in names], np.int64), own, classes)
-
-
 def as_map(classes: Classes) -> dict[str, int]:
     """Checks the user's `classes=`, and returns it as a dict from names to labels."""
     if isinstance(classes, Mapping):
