@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-import torch
 
 from stoker import _core
 
@@ -41,6 +40,8 @@ def local_ranks() -> int:
     """Returns the number of ranks on this machine. Without a launcher's word, it is an estimate."""
     if stated := next(filter(None, map(_number, _LOCAL_SIZE_VARIABLES)), 0):
         return stated
+    import torch
+
     distributed = torch.distributed
     has_group = distributed.is_available() and distributed.is_initialized()
     world_size = distributed.get_world_size() if has_group else _number("WORLD_SIZE")

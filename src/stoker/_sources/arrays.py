@@ -3,17 +3,16 @@
 import array
 import copy
 import mmap
-from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeGuard
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch.utils.data import Dataset, default_collate
 
 from stoker._base.errors import CutOff, printable
+from stoker._base.imports import is_tensor
 from stoker._sources.source import Record, with_own_transforms
+from stoker._sources.torch_dataset import Dataset
 from stoker._storage.storage import cut_off
 
 
@@ -96,8 +95,8 @@ def rows_of(source: Arrays, rows: NDArray[np.int64]) -> Arrays:
     for name in ("transform", "target_transform"):
         vars(some).pop(name, None)
     some._pixels = pixels_of(source)[rows]
-    is_array = isinstance(targets, np.ndarray | torch.Tensor)
-    some._targets = targets[rows] if is_array else targets_at(source, rows)  # type: ignore[call-overload]
+    is_array = isinstance(targets, np.ndarray) or is_tensor(targets)
+    some._targets = targets[rows] if is_array else targets_at(source, rows)
     return some
 
 
@@ -108,6 +107,8 @@ def targets_at(source: Arrays, indices: NDArray[np.int64]) -> list[Any]:
 
 def collated_targets(source: Arrays, indices: NDArray[np.int64]) -> Any:
     """Returns what default_collate makes of `targets_at`. Numbers are gathered in one step."""
+    import torch
+
     _check_whole(source)
     targets = source._targets
     if _holds_labels(targets):
@@ -116,7 +117,7 @@ def collated_targets(source: Arrays, indices: NDArray[np.int64]) -> Any:
         return torch.from_numpy(targets[indices])
     if isinstance(targets, torch.Tensor):
         return targets[torch.from_numpy(indices)]
-    return default_collate(targets_at(source, indices))
+    return torch.utils.data.default_collate(targets_at(source, indices))
 
 
 def _mapping(values: Any) -> Any:
@@ -142,11 +143,11 @@ def _holds_labels(targets: Any) -> TypeGuard[np.ndarray]:
 
 
 def _as_bytes(images: Any) -> NDArray[np.uint8]:
-    if isinstance(images, torch.Tensor) and images.dtype == torch.uint8:
+    if is_tensor(images) and str(images.dtype) == "torch.uint8":
         if images.device.type != "cpu":
             raise ValueError(f"the images are on {images.device}; Arrays reads the host's memory")
         images = images.numpy()
-    if not isinstance(images, np.ndarray | torch.Tensor):
+    if not (isinstance(images, np.ndarray) or is_tensor(images)):
         raise TypeError(f"images must be a NumPy array or a tensor, not {type(images).__name__}")
     if images.dtype != np.uint8:
         raise TypeError(
@@ -175,11 +176,14 @@ def _channels_last(images: NDArray[np.uint8], layout: str | None) -> NDArray[np.
     return fits[0]
 
 
-def _as_targets(targets: Any) -> Sequence[Any] | np.ndarray | torch.Tensor:
+def _as_targets(targets: Any) -> Any:
+    """Returns the targets as a sequence, an array or a tensor."""
     if isinstance(targets, UnconvertedTargets):
         own = targets.targets
-        return own if isinstance(own, torch.Tensor) else list(own)
-    if isinstance(targets, torch.Tensor):
+        return own if is_tensor(own) else list(own)
+    if is_tensor(targets):
+        import torch
+
         whole = not (
             targets.is_floating_point() or targets.is_complex() or targets.dtype == torch.bool
         )

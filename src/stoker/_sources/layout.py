@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from torchvision.datasets.folder import IMG_EXTENSIONS
-
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, some_of, warn_of
 from stoker._sources import splits
 from stoker._sources.classes import Classes, as_map, labels_for, names_of, shared
@@ -21,8 +19,9 @@ from stoker._sources.splits import Splits
 from stoker._storage.location import is_hidden
 from stoker._storage.patterns import natural_order
 
+_IN_TORCHVISION = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 _NOT_IN_TORCHVISION = (".avif", ".gif", ".heic", ".jfif", ".jp2", ".jpe", ".mpo", ".pbm")
-IMAGE_ENDINGS = (*IMG_EXTENSIONS, *_NOT_IN_TORCHVISION)
+IMAGE_ENDINGS = (*_IN_TORCHVISION, *_NOT_IN_TORCHVISION)
 EXPECTED = f"class folders of images, or images ({', '.join(IMAGE_ENDINGS)})"
 TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".txt", ".lst")
 _LABEL_ENDINGS = (*TABLE_ENDINGS, ".json", ".xml", ".mat", ".npy", ".xlsx", ".parquet")

@@ -28,6 +28,7 @@ from stoker._sources.formats import (
 from stoker._sources.layout import EXPECTED
 from stoker._sources.source import Source
 from stoker._storage.location import Location
+from stoker._storage.missing import nothing_at
 from stoker._storage.patterns import PathLike, locations
 
 _ENTRY_POINTS = "stoker.formats"
@@ -101,7 +102,12 @@ def open(path: PathLike | Sequence[PathLike], format: str | None = None, **optio
 
 
 def _open_built_in(format: str | None, location: Location, /, **options: Any) -> Any:
-    format = format or _detected(location, bool(options.get("download")))
+    download = bool(options.get("download"))
+    format = format or _detected(location, download)
+    # A web server may have nothing to say about a folder, and yet serve the files in it.
+    if not (download or format == "synthetic" or location.is_remote or location.entry):
+        remedy = ". download=True fetches it" * (format in _DOWNLOADS)
+        raise nothing_at(location.path, f"expected data in the format {format!r}{remedy}")
     _check_options(location, format, _BUILT_IN[format], options)
     return _BUILT_IN[format].open(location, **options)
 
@@ -137,12 +143,12 @@ def _detected(location: Location, download: bool) -> str:
     if download and name not in _DOWNLOADS:
         raise ChoiceNeeded(f"download=True needs format= one of {', '.join(_DOWNLOADS)}")
     if not name:
+        others = ", ".join(known_formats())
+        expected = f"expected a folder of {EXPECTED}, or another format ({others})"
+        if not location.entry:
+            raise nothing_at(location.path, expected)
         what = "files" if location.members else "a file"
-        raise NoImagesError(
-            f"{printable(location)}: expected a folder of {EXPECTED}, or another format "
-            f"({', '.join(known_formats())}); found "
-            + (f"{what} in none of these" if location.entry else "nothing at that path")
-        )
+        raise NoImagesError(f"{printable(location)}: {expected}; found {what} in none of these")
     return name
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch.utils.data._utils.collate import default_collate_fn_map
 
 from stoker._base.strings import Rows, Strings
+from stoker._sources.torch_dataset import default_collate_fn_map
 
 
 class Fields(dict[str, Any]):

@@ -55,7 +55,7 @@ class Leaf:
     def fields(self, is_sent: bool) -> Fields:
         """Returns the fields that the format declares, or else those of the first target."""
         if isinstance(self.source, Stored):
-            return self.source.fields
+            return self.source.fields or Fields()
         if isinstance(self.source, Arrays) and len(self.source):
             return fields_in(targets_at(self.source, np.zeros(1, np.int64)))
         if isinstance(self.source, SerialSource):

@@ -16,6 +16,7 @@ from stoker._base.urls import authority_of, is_web, protocol_of, shown, url_iden
 from stoker._storage.cache import tables
 from stoker._storage.cache.tables import unpacked_blob
 from stoker._storage.local import LOCAL, LocalStorage, seconds_to_settle
+from stoker._storage.missing import nothing_at
 from stoker._storage.remote import RemoteStorage
 from stoker._storage.storage import Blob, Entry, Storage
 
@@ -136,9 +137,10 @@ class Location:
         if entry and entry.size < 0:
             with reading(self):
                 entry = self.storage.stat(self.path)
-        if entry is None or entry.is_folder:
-            found = "a folder" if entry else "nothing at that path"
-            raise NoImagesError(f"{printable(self)}: expected a file; found {found}")
+        if entry is None:
+            raise nothing_at(self.path, "expected a file")
+        if entry.is_folder:
+            raise NoImagesError(f"{printable(self)}: expected a file; found a folder")
         # With no version to go by, nothing that was saved earlier can be trusted.
         version = entry.version or secrets.token_hex()
         blob = Blob(self.storage, self.path, entry.size, version, entry.stamp)

@@ -10,6 +10,7 @@ from typing import Any
 from stoker._base.errors import NoImagesError, printable, reading
 from stoker._base.urls import is_web, protocol_of, shown
 from stoker._storage.location import Location
+from stoker._storage.missing import nothing_at
 from stoker._storage.remote import RemoteStorage
 
 PathLike = str | bytes | os.PathLike[str]
@@ -85,4 +86,4 @@ def is_glob(path: str) -> bool:
 
 
 def _missing(path: str) -> NoImagesError:
-    return NoImagesError(f"{printable(shown(path))}: expected files; found nothing at that path")
+    return nothing_at(path, "expected files", is_pattern=True)

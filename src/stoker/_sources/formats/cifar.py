@@ -15,8 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from torch.utils.data import Dataset
-from torchvision import datasets
 
 from stoker._base.errors import (
     ChoiceNeeded,
@@ -34,6 +32,7 @@ from stoker._sources.classes import Classes, Labels, numbers_of_all, with_classe
 from stoker._sources.download import download as fetch
 from stoker._sources.source import Record, Source, with_own_transforms
 from stoker._sources.splits import Splits
+from stoker._sources.torch_dataset import Dataset
 from stoker._storage.location import Location
 from stoker._storage.patterns import natural_order
 from stoker._storage.storage import decompressed
@@ -57,11 +56,18 @@ class _Part(NamedTuple):
 class Release:
     """The files of CIFAR-10 or of CIFAR-100."""
 
-    published: Any  # torchvision's class, which knows the address and the checksum
+    torchvision_name: str
     names: tuple[str, ...]  # its folders and archives
     splits: dict[str, str]  # a pattern for the files of each
     signature: str  # a pattern for files that only this release has; "train" could be anything
     label_kinds: tuple[str, ...]  # in the order of a binary record; the last is the default
+
+    @property
+    def published(self) -> Any:
+        """torchvision's class, which knows the address and the checksum."""
+        from torchvision import datasets
+
+        return getattr(datasets, self.torchvision_name)
 
     def detect(self, location: Location) -> bool:
         return self._find(location) is not None
@@ -222,7 +228,7 @@ _META = (
 )
 
 CIFAR_10 = Release(
-    datasets.CIFAR10,
+    "CIFAR10",
     (
         "cifar-10-batches-py",
         "cifar-10-batches-bin",
@@ -234,7 +240,7 @@ CIFAR_10 = Release(
     ("",),
 )
 CIFAR_100 = Release(
-    datasets.CIFAR100,
+    "CIFAR100",
     ("cifar-100-python", "cifar-100-binary", "cifar-100-python.tar.gz", "cifar-100-binary.tar.gz"),
     {"train": r"train(\.bin)?", "test": r"test(\.bin)?"},
     r"meta|fine_label_names\.txt",

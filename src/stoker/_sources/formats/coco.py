@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable
-from stoker._base.fields import Boxes, Fields, KeyPoints, Masks
 from stoker._base.strings import Strings
 from stoker._sources import splits
 from stoker._sources.classes import MAX_LABEL, Classes, in_order, labels_for, read_others
@@ -62,6 +61,8 @@ def open(
     masks: bool = False,
     keypoints: bool = False,
 ) -> Coco | RemoteCoco:
+    from stoker._base.fields import Boxes, Fields, KeyPoints, Masks
+
     scan = partial(coco_annotations.scan, location, masks=bool(masks), keypoints=bool(keypoints))
     table = location.table(f"coco {scan.keywords}", scan)
     labels, names = _labels(location, table, remap, classes)
@@ -74,11 +75,12 @@ def open(
         source = RemoteCoco(location, contents, targets, names, remark="with boxes")
     else:
         source = Coco(folder.path, files, targets, names)
-    source.files, source.fields = files, Fields.of(boxes=Boxes)
+    fields = Fields.of(boxes=Boxes)
     if masks:
-        source.fields |= Fields.of(masks=Masks)
+        fields |= Fields.of(masks=Masks)
     if keypoints:
-        source.fields |= Fields.of(keypoints=KeyPoints)
+        fields |= Fields.of(keypoints=KeyPoints)
+    source.files, source.fields = files, fields
     return source
 
 

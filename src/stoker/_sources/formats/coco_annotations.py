@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from torchvision import tv_tensors
 
 from stoker._base.errors import import_extra
 from stoker._base.strings import Rows, Strings
@@ -100,6 +98,9 @@ class Annotations:
         return [self._target(int(row)) for row in rows]
 
     def _target(self, row: int) -> _Record:
+        import torch
+        from torchvision import tv_tensors
+
         table = self.table
         own, size = slice(*table["firsts"][row : row + 2]), tuple(table["sizes"][row].tolist())
 

@@ -31,6 +31,7 @@ from stoker._sources.spans import Contents, LooseFiles
 from stoker._sources.splits import Splits
 from stoker._sources.stored import FilePath, FileSource, StoredDataset
 from stoker._storage.location import Location
+from stoker._storage.missing import nothing_at
 from stoker._storage.remote import RemoteStorage
 
 _READERS: dict[str, Callable[..., Any]] = {"list": file_list.open, "coco": coco.open}
@@ -94,12 +95,11 @@ def open(
 ) -> Any:
     """Opens a folder. `reader_options` are for the format of its label file, if it has one."""
     if not detect(location):
-        found = (
-            "files" if location.members else "a file" if location.entry else "nothing at that path"
-        )
-        raise NoImagesError(
-            f"{printable(location)}: expected a folder of {layout.EXPECTED}; found {found}"
-        )
+        expected = f"expected a folder of {layout.EXPECTED}"
+        if not location.entry:
+            raise nothing_at(location.path, expected)
+        found = "files" if location.members else "a file"
+        raise NoImagesError(f"{printable(location)}: {expected}; found {found}")
     options, place = TreeOptions(split, classes, numbered, labels, extensions), str(location)
     tree, make_source = _tree(location, options)
     descent = layout.descend(place, tree.scan, options)

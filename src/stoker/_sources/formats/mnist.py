@@ -4,7 +4,6 @@ import math
 import re
 
 import numpy as np
-from torchvision.datasets import MNIST
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, reading, some_of, unreadable
 from stoker._sources import splits
@@ -109,6 +108,8 @@ def _array(file: Location, dimensions: int) -> np.ndarray:
 
 def _downloaded(location: Location, split: str, url: str | None) -> Location:
     """Downloads a split, unless its files are there unpacked, as torchvision leaves them."""
+    from torchvision.datasets import MNIST
+
     present = [file for file in _image_files(location) if _split_of(file) == split]
     folder = present[0].parent if present else location
     if any(not file.name.endswith(".gz") for file in present):

@@ -4,17 +4,20 @@ import math
 import operator
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.lib.stride_tricks import as_strided
 from PIL import Image
-from torch.utils.data import Dataset, TensorDataset
 
 from stoker._sources.arrays import Arrays
 from stoker._sources.source import Record, with_own_transforms
+from stoker._sources.torch_dataset import Dataset
 from stoker._storage.location import Location
+
+if TYPE_CHECKING:
+    import torch
+    from torch.utils.data import TensorDataset
 
 _NAME = re.compile(r"dummy-(labell?ed-)?([0-9]+(?:x[0-9]+)*)")
 _FRESH_WINDOWS = 1 << 20
@@ -42,8 +45,10 @@ class Synthetic(Dataset[tuple[Any, int]]):
         classes: int | None = None,
         fresh: bool = False,
         seed: int = 0,
-        dtype: torch.dtype | None = None,
+        dtype: "torch.dtype | None" = None,
     ) -> None:
+        import torch
+
         self.shape = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
         if min(*self.shape, length, 1 if classes is None else classes) < 1 or not self.shape:
             raise ValueError(
@@ -77,6 +82,8 @@ class Synthetic(Dataset[tuple[Any, int]]):
         return self._length
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
+        import torch
+
         values, label, _ = self.record(index)
         assert isinstance(values, np.ndarray)
         if not self._is_image:
@@ -88,6 +95,8 @@ class Synthetic(Dataset[tuple[Any, int]]):
         return f"Synthetic({self.shape}, {self._length}, {len(self.classes)} classes)"
 
     def record(self, index: int) -> Record:
+        import torch
+
         index = range(self._length)[index]
         window = int(torch.randint(_FRESH_WINDOWS, ())) if self._fresh else index
         values = self._samples[window]
@@ -98,7 +107,7 @@ class Synthetic(Dataset[tuple[Any, int]]):
         return self._is_image and self.shape[0] in (1, 3)
 
 
-def fixed_form(source: Synthetic) -> Arrays | TensorDataset | None:
+def fixed_form(source: Synthetic) -> "Arrays | TensorDataset | None":
     """Returns the same samples in a form that the loader takes a batch at a time."""
     if source._fresh:
         return None
@@ -108,7 +117,10 @@ def fixed_form(source: Synthetic) -> Arrays | TensorDataset | None:
     return fixed
 
 
-def _in_one_piece(source: Synthetic) -> Arrays | TensorDataset:
+def _in_one_piece(source: Synthetic) -> "Arrays | TensorDataset":
+    import torch
+    from torch.utils.data import TensorDataset
+
     if source._is_image:
         layout = "NCHW" if source._has_channels_first() else "NHWC"
         return Arrays(source._samples, source._labels, layout=layout)  # type: ignore[arg-type]
@@ -130,7 +142,7 @@ def open(
     classes: int | None = None,
     fresh: bool = False,
     seed: int = 0,
-    dtype: torch.dtype | None = None,
+    dtype: "torch.dtype | None" = None,
 ) -> Synthetic:
     if (match := _NAME.fullmatch(location.name)) is None:
         raise ValueError(
