@@ -193,7 +193,7 @@ def flip_heat(heat):
 @pytest.mark.parametrize(
     ("target", "step", "reason"),
     [
-        (mask, v2.RandomRotation((90, 90)), "only crops, pads, resizes and flips move masks"),
+        (mask, v2.RandomRotation((90, 90)), "masks cannot follow the way it moves pixels"),
         (mask, v2.RandomChoice([v2.Pad(1, fill=5), v2.CenterCrop(99)], [1, 0]), "one fill value"),
         (lambda size: mask(size).as_subclass(Heat), v2.RandomHorizontalFlip(1), "custom TVTensors"),
         (

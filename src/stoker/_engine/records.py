@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from stoker._base.errors import sample_error
-from stoker._base.fields import fields_in, on_canvas
+from stoker._base.fields import fields_in
 from stoker._codecs import pillow
 from stoker._engine.assembly import Assembler
 from stoker._engine.error_policy import ErrorPolicy
@@ -16,6 +16,7 @@ from stoker._engine.native.fetcher import Locator
 from stoker._engine.native.threads import checked_pixels
 from stoker._engine.results import BatchResult, PendingBatch
 from stoker._sampling.order import BatchIndices
+from stoker._sources.field_files import fitted
 from stoker._sources.source_set import Locations
 from stoker._transforms.lazy import LazyImages
 
@@ -86,7 +87,7 @@ class _LazySamples:
             image = self._image(stored, decoding, self._names[slot])
             if fields_in(target):
                 turn = pillow.orientation(stored, decoding) if decoding.exif_orientation else 1
-                target = on_canvas(target, (image.height, image.width), turn)
+                target = fitted(target, (image.height, image.width), turn, decoding)
         except Exception as error:
             raise sample_error(index, self._names[slot], error) from error
         return self._assembler.transformed((image, target), part)

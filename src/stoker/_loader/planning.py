@@ -171,7 +171,7 @@ def _core_may_collate(fields: Fields, options: LoaderOptions) -> bool:
 def _with_collate(data: Unwrapped, fields: Fields, options: LoaderOptions) -> OutputOptions:
     """Chooses the collate function for targets with fields, and whether it stacks the images."""
     output = options.output
-    if fields and output.batched and output.collate_fn is None:
+    if not fields.are_stacked and output.batched and output.collate_fn is None:
         output = replace(output, collate_fn=Collate())
     if (collate := output.detection_collate) and collate.images is None:
         each = [[leaf.transforms, options.transform] for leaf in data.leaves]

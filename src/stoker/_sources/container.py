@@ -61,6 +61,10 @@ class _SpanBatch(RecordBatch):
     copies: dict[int, str] = field(default_factory=dict)
     fetches: dict[int, Fetch | bytes | Exception] = field(default_factory=dict)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A batch of masks is reached only through targets, so nobody has settled it."""
+        return vars(self.settled())
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.follow_reopening()
@@ -201,11 +205,11 @@ class Container(StoredDataset):
         return self._contents.names_of(self._contents.spans[[range(len(self))[index]]])[0]
 
     def record(self, index: int) -> Record:
-        record_batch = self.record_batch([range(len(self))[index]])
+        row = range(len(self))[index]
         try:
-            return record_batch.record(0)
+            return super().record(row)
         except Exception as error:
-            raise sample_error(index, record_batch.name(0), error) from error
+            raise sample_error(index, self.name(row), error) from error
 
     def remark(self) -> str:
         fetching = self._fetcher.remark() if self._fetcher else ""

@@ -13,9 +13,10 @@ from PIL import Image
 from torch.utils.data import Dataset
 
 from stoker._base.errors import sample_error
-from stoker._base.fields import Fields, on_canvas
+from stoker._base.fields import Fields
 from stoker._codecs import pillow
 from stoker._codecs.wide import ValueRange
+from stoker._sources.field_files import fitted, loaded
 from stoker._sources.source import Record, with_own_transforms
 from stoker._storage.local import read_file
 
@@ -91,7 +92,11 @@ class Stored(ABC):
     def name(self, index: int) -> str: ...
 
     def record(self, index: int) -> Record:
-        return self.record_batch([range(len(self))[index]]).record(0)
+        record = self.record_batch([range(len(self))[index]]).record(0)
+        if not self.fields:
+            return record
+        decoding = self.decode_options(pillow.DecodeOptions())
+        return record._replace(target=loaded(record.target, decoding))
 
     def version(self) -> str:
         """Returns text that changes when a file that holds many of its samples does."""
@@ -158,8 +163,11 @@ class StoredDataset(Stored, Dataset[tuple[Image.Image, Any]]):
         record_batch = self.record_batch([range(len(self))[index]])
         try:
             image, target, _ = record_batch.record(0)
-            picture = pillow.rgb_image(image, self.decode_options(pillow.DecodeOptions()))
-            target = on_canvas(target, picture.size[::-1]) if self.fields else target
+            decoding = self.decode_options(pillow.DecodeOptions())
+            picture = pillow.rgb_image(image, decoding)
+            if self.fields:
+                turn = pillow.orientation(image, decoding) if decoding.exif_orientation else 1
+                target = fitted(target, picture.size[::-1], turn, decoding)
         except Exception as error:
             raise sample_error(index, record_batch.name(0), error) from error
         return with_own_transforms(self, picture, target)

@@ -12,7 +12,8 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from stoker import _core
-from stoker._base.fields import Fields, Motion, Move, StepTraits, fields_in, map_fields, on_canvas
+from stoker._base.fields import Fields, Motion, Move, StepTraits, fields_in, map_fields
+from stoker._base.fields.kinds import WARPS
 from stoker._base.names import step_name
 from stoker._base.paired import TARGET_ONLY, PairedStep, needs_target, parts_of, takes_target
 from stoker._base.stopwatch import timed
@@ -103,20 +104,17 @@ def fixed_size(steps: Sequence[Transform]) -> Size | None:
     return size
 
 
-def move_fields(
-    plan: TransformPlan, target: Any, draws: _core.SampleDraws, image_size: Size, orientation: int
-) -> Any:
+def move_fields(plan: TransformPlan, target: Any, draws: _core.SampleDraws) -> Any:
     """Applies the native steps to a target, with the parameters that were drawn for its image.
 
-    `image_size` is the upright image's, before any step. Raises ValueError if a field does not fit
-    the image, or if the plan was made without the field and the field cannot follow it.
+    The target has been fitted to its image. Raises ValueError if the plan was made without a
+    field, and the field cannot follow it.
     """
     assert isinstance(plan, FieldPlan)
     fields = fields_in(target)
     if not fields.members <= plan.fields.members:
         _check_unplanned(plan, fields)
     drawn = draws.geometry(0) if fields else []
-    target = on_canvas(target, image_size, orientation) if fields else target
     moves: list[Move] = []
     for step in plan.native_steps:
         if step.traits and step.traits.motion:
@@ -150,6 +148,8 @@ def _move(action: dict[str, Any], step: StepTraits) -> Move:
         return Move("hflip" if action["horizontal"] else "vflip", size, step)
     if name == "resize":
         return Move(name, size, step)
+    if name in WARPS:
+        return Move(name, size, step, arguments=action["arguments"])
     origins = (action["top"], action["left"]), (action["box_top"], action["box_left"])
     return Move(name, size, step, *origins, action["border"])
 
@@ -225,10 +225,10 @@ def _fills(step: Any) -> dict[Any, Any]:
     """Returns the step's fill values by type of field, as v2 keeps them, if the step can pad."""
     if isinstance(step, v1.CenterCrop | v2.CenterCrop):
         return {"others": 0}
-    if not hasattr(step, "padding_mode"):
-        return {}
     if isinstance(step, v2.Transform):
-        return dict(step._fill)
+        return dict(getattr(step, "_fill", {}))
+    if not hasattr(step, "fill"):
+        return {}
     # Another library's fill is a colour, which is no label unless it is black.
     return {"others": [step.fill] if np.any(step.fill) else 0}
 

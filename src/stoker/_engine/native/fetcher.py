@@ -21,6 +21,7 @@ from stoker._engine.native.threads import NativeThreads
 from stoker._engine.results import BatchMetrics, BatchResult, PendingBatch
 from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, collated_targets
+from stoker._sources.field_files import fitted
 from stoker._sources.source_set import Locations
 from stoker._transforms.fields import move_fields
 from stoker._transforms.floats import Patches
@@ -181,8 +182,9 @@ class _RenderedSamples:
         orientation = batch.orientation(slot, decoding) if decoding.exif_orientation else 1
         size = batch.image_size(slot)
         try:
-            return move_fields(plan, target, batch.draws_of(slot), size, orientation)
-        except ValueError as error:
+            target = fitted(target, size, orientation, decoding)
+            return move_fields(plan, target, batch.draws_of(slot))
+        except Exception as error:
             raise sample_error(batch.step.indices[slot], batch.name(slot), error) from error
 
     def _image(self, batch: NativeBatch, slot: int) -> Any:

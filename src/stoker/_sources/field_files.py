@@ -1,0 +1,136 @@
+"""Masks and second images that are files of their own, and stand in a target until they are read.
+
+A stored source puts these values anywhere in the targets of its `RecordBatch`, and declares them
+in its `fields` as `MaskFiles` or `ImageFiles`. The core reads and decodes them beside the image.
+Everything else calls `loaded` or `fitted`, which put a `tv_tensors.Mask` or a PIL image there.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+
+from stoker._base.errors import cause_of, printable, transient_error
+from stoker._base.fields import Images, Kind, Masks, map_fields
+from stoker._base.fields.kinds import Size
+from stoker._codecs import pillow
+from stoker._codecs.masks import LabelTable, decode_mask
+from stoker._sources.source import Record
+from stoker._storage.local import read_file
+
+if TYPE_CHECKING:
+    from stoker._sources.stored import RecordBatch
+
+
+class FileInBatch(NamedTuple):
+    """A sample of another source's batch, such as a member of an archive or a remote file."""
+
+    records: "RecordBatch"
+    row: int
+
+
+@dataclass(frozen=True)
+class FieldFile:
+    """A field in a file: a local path, a sample of a batch, or a `Record` of bytes and a name."""
+
+    file: str | bytes | FileInBatch | Record
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.file, FileInBatch):
+            return self.file.records.name(self.file.row)
+        return self.file.name if isinstance(self.file, Record) else os.fsdecode(self.file)
+
+    def read(self) -> bytes:
+        if isinstance(self.file, FileInBatch):
+            return bytes(self.file.records.record(self.file.row).image)
+        return bytes(self.file.image) if isinstance(self.file, Record) else read_file(self.file)
+
+    def load(self, decoding: pillow.DecodeOptions) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class MaskFile(FieldFile):
+    """A semantic mask of H x W, with the labels that `decode_mask` gives."""
+
+    labels: LabelTable | None = None
+    has_channel: bool = False  # It is 1 x H x W, as `tv_tensors.Mask` makes of a PIL image.
+
+    def load(self, decoding: pillow.DecodeOptions) -> tv_tensors.Mask:
+        labels = torch.from_numpy(decode_mask(self.read(), self.labels))
+        return (labels[None] if self.has_channel else labels).as_subclass(tv_tensors.Mask)
+
+
+@dataclass(frozen=True)
+class ImageFile(FieldFile):
+    """A second image, which is decoded as the first one is."""
+
+    def load(self, decoding: pillow.DecodeOptions) -> Image.Image:
+        return pillow.decode_rgb(self.read(), decoding)
+
+
+class MaskFiles(Masks):
+    types = (MaskFile,)
+    is_stacked = True
+
+
+class ImageFiles(Images):
+    types = (ImageFile,)
+    counts_alone = True
+    is_stacked = True
+
+
+def loaded(target: Any, decoding: pillow.DecodeOptions) -> Any:
+    """Returns the target with its files read and decoded."""
+
+    def load(_: type[Kind], value: Any) -> Any:
+        if not isinstance(value, FieldFile):
+            return value
+        with naming(value):
+            return value.load(decoding)
+
+    return map_fields(target, load)
+
+
+def fitted(target: Any, size: Size, orientation: int, decoding: pillow.DecodeOptions) -> Any:
+    """Loads a target, and fits it to an image that has this size once it has been turned upright.
+
+    Raises ValueError if a field is for an image of another size.
+    """
+
+    def fit(kind: type[Kind], value: Any) -> Any:
+        if not isinstance(value, FieldFile):
+            return kind.on_canvas(value, size, orientation)
+        field = loaded(value, decoding)
+        own = field.size[::-1] if isinstance(field, Image.Image) else Masks.canvas(field)
+        is_turned = isinstance(value, MaskFile) and orientation >= 5 and own == size[::-1]
+        if own != size and not is_turned:
+            hint = "; if one is stored on its side, pass exif_orientation=True"
+            raise ValueError(
+                f"it is {size[1]} x {size[0]}, but {_described(value)} is {own[1]} x {own[0]}"
+                + hint * (own == size[::-1] and not decoding.exif_orientation)
+            )
+        return kind.on_canvas(field, size, orientation)
+
+    return map_fields(target, fit)
+
+
+@contextmanager
+def naming(file: FieldFile) -> Iterator[None]:
+    """Makes an error name the field's file. The sample's error then adds the image's name."""
+    try:
+        yield
+    except Exception as error:
+        if transient_error(error):
+            raise
+        raise ValueError(f"{_described(file)}: {cause_of(error)}") from error
+
+
+def _described(file: FieldFile) -> str:
+    return f"its {'mask' if isinstance(file, MaskFile) else 'second image'} {printable(file.name)}"
