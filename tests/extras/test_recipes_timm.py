@@ -18,8 +18,9 @@ from support import (
     write_photos,
 )
 from timm import data as theirs
+from timm.data.distributed_sampler import RepeatAugSampler
 from timm.data.loader import fast_collate
-from torch.utils.data import IterableDataset
+from torch.utils.data import BatchSampler, IterableDataset
 from torchvision import transforms as T
 
 import stoker
@@ -76,6 +77,9 @@ def assert_equal(ours, expected):
         {"interpolation": "lanczos", "crop_pct": 1.15},
         {"interpolation": "box", "crop_pct": 0.6},
         {"interpolation": "hamming", "re_prob": 1.0, "auto_augment": "v0", "vflip": 1.0},
+        {"crop_mode": "squash", "crop_pct": 0.9, "img_dtype": torch.bfloat16},
+        {"crop_mode": "border", "crop_pct": 1.0, "fp16": True, **OTHER_STATISTICS},
+        {"crop_mode": "border", "crop_border_pixels": 3, "img_dtype": None},
     ],
 )
 def test_evaluation_batches_are_timms(folder, size, use_prefetcher, options):
@@ -114,6 +118,9 @@ def test_one_channel_is_timms_grey(folder):
         {"auto_augment": "augmix-m5-w4-d2"},
         {"no_aug": True, "re_prob": 1.0, "auto_augment": "v0", "interpolation": "random"},
         {"no_aug": True, "interpolation": "bicubic"},
+        {"color_jitter_prob": 0.8, "grayscale_prob": 0.4, "gaussian_blur_prob": 0.5},
+        {"train_crop_mode": "rkrc", "interpolation": "random"},
+        {"train_crop_mode": "rkrr", "scale": [0.6, 1.0], "ratio": [0.8, 1.2]},
     ],
 )
 def test_training_is_timms_op_for_op(folder, size, options):
@@ -252,15 +259,100 @@ def test_only_the_prefetcher_moves_batches(folder):
         assert [part.device.type for part in next(iter(loader))] == [kind] * 2
 
 
-def test_each_argument_of_timms_has_its_default_or_is_refused_by_name(folder):
+def test_each_argument_of_timms_is_taken_with_its_default(folder):
     ours = inspect.signature(create_loader).parameters
-    of_loader = inspect.signature(stoker.Loader).parameters
-    for name, parameter in list(inspect.signature(theirs.create_loader).parameters.items())[1:]:
-        if name in ours and name not in ("device", "num_workers"):
-            assert ours[name].default == parameter.default
-        elif name not in ours and name not in of_loader:
-            with pytest.raises(TypeError, match=f"does not cover {name}"):
-                create_loader(folder, 32, 3, **{name: 0.5})
+    defaults = {
+        name: parameter.default
+        for name, parameter in inspect.signature(theirs.create_loader).parameters.items()
+        if parameter.default is not parameter.empty and name not in ("device", "num_workers")
+    }
+    assert defaults.keys() - ours.keys() == {"persistent_workers"}
+    assert all(ours[name].default == defaults[name] for name in defaults.keys() & ours.keys())
+    assert_equal(native(folder, 32, 3, **defaults), timms_loader(folder, 32, 3))
+    with pytest.raises(TypeError, match="no argument 'crop_percent'"):
+        create_loader(folder, 32, 3, crop_percent=0.5)
+
+
+def numbered(count):
+    return Records([make_jpeg(12, 12)] * count)
+
+
+def labels_of(batches):
+    return [labels.tolist() for _, labels in batches]
+
+
+@pytest.mark.parametrize(("count", "world"), [(11, 1), (11, 4), (260, 3)])
+@pytest.mark.parametrize("repeats", [3.0, 1.5, 1])
+def test_repeated_augmentation_has_timms_indices(count, world, repeats):
+    size = count // 4
+    for rank in range(world):
+        options = {"num_aug_repeats": repeats, "distributed": world > 1 and (rank, world)}
+        loader = native(numbered(count), 4, size, True, **options)
+        sampler = RepeatAugSampler(range(count), world, rank, num_repeats=repeats)
+        for epoch, is_set in [(0, False), (1, False), (7, True), (8, True)]:
+            sampler.set_epoch(epoch)
+            if is_set:
+                loader.sampler.set_epoch(epoch)
+            expected = list(BatchSampler(sampler, size, drop_last=True))
+            assert len(loader) == len(expected)
+            assert labels_of(loader) == expected
+
+
+SCHEDULE = {
+    "input_size_choices": [8, (12, 16)],
+    "batch_size_choices": [4, 2],
+    "batch_choice_schedule": "progressive",
+    "batch_schedule_epochs": 3,
+    "batch_choice_seed": 2,
+}
+
+
+@pytest.mark.parametrize("sets_epoch", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"num_aug_repeats": 3},
+        {"num_aug_repeats": 3, "distributed": (1, 2)},
+        SCHEDULE,
+        {**SCHEDULE, "num_aug_repeats": 2, "distributed": (1, 2)},
+    ],
+)
+def test_repeats_and_schedules_resume_exactly(folder, options, sets_epoch):
+    def make():
+        data = stoker.repeat(folder, 24)
+        return create_loader(data, 8, 3, True, num_workers=0, device=CPU, **options)
+
+    def epoch_of(loader, epoch):
+        if sets_epoch:
+            is_scheduled = "input_size_choices" in options
+            (loader.batch_sampler if is_scheduled else loader.sampler).set_epoch(epoch)
+        return iter(loader)
+
+    loader = make()
+    list(epoch_of(loader, 0))
+    next(batches := epoch_of(loader, 1))
+    (resumed := make()).load_state_dict(loader.state_dict())
+    expected = frozen([*batches, *epoch_of(loader, 2)])
+    assert frozen([*epoch_of(resumed, 1), *epoch_of(resumed, 2)]) == expected
+
+
+@pytest.mark.parametrize("use_prefetcher", [True, False])
+def test_scheduled_sizes_are_timms(folder, use_prefetcher):
+    options = {"no_aug": True, "use_prefetcher": use_prefetcher, "num_batches": 5, **SCHEDULE}
+    original = timms_loader(folder, 8, 3, True, **options)
+    dataset = original.dataset.dataset
+    original.batch_sampler.sampler = order = [5, 2, 7, 0, 1, 6, 3, 4]
+    ours = create_loader(dataset, 8, 3, True, sampler=order, device=CPU, **options)
+    for epoch in range(3):
+        for loader in (ours, original):
+            loader.batch_sampler.set_epoch(epoch)
+        assert_equal(ours, original)
+
+
+def test_scheduled_sizes_take_a_source_and_erase_by_splits():
+    options = {"re_prob": 1.0, "re_split": True, "input_size_choices": [16, 24]}
+    for images, _ in create_loader(numbered(8), 8, 4, True, device=CPU, **options):
+        assert erased(images) == [False, False, True, True]
 
 
 def test_a_models_data_config_is_taken_as_it_is(folder):
@@ -268,8 +360,6 @@ def test_a_models_data_config_is_taken_as_it_is(folder):
     assert_equal(
         native(folder, batch_size=3, **config), timms_loader(folder, batch_size=3, **config)
     )
-    with pytest.raises(TypeError, match="crop_mode"):
-        create_loader(folder, batch_size=3, **config | {"crop_mode": "squash"})
 
 
 @pytest.mark.parametrize(
@@ -281,6 +371,12 @@ def test_a_models_data_config_is_taken_as_it_is(folder):
         ({"interpolation": "random"}, "interpolation"),
         ({"crop_pct": -1}, "crop_pct"),
         ({"num_aug_splits": 2}, "num_aug_splits"),
+        ({"crop_mode": "centre"}, "crop_mode"),
+        ({"tf_preprocessing": True}, "tf_preprocessing"),
+        ({"input_size_choices": [8, 16]}, "input_size_choices needs is_training"),
+        ({"is_training": True, "input_size_choices": [(1, 8, 8)]}, "3 channel"),
+        ({"is_training": True, "train_crop_mode": "x"}, "train_crop_mode"),
+        ({"is_training": True, "num_aug_repeats": -1}, "num_aug_repeats"),
         ({"is_training": True, "color_jitter": (0.1, 0.2)}, "color_jitter"),
         ({"is_training": True, "auto_augment": "rand-x9"}, "'x9'"),
         ({"is_training": True, "re_prob": 0.5, "re_mode": "noise"}, "'noise'"),
