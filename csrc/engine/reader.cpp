@@ -70,7 +70,6 @@ std::optional<Encoded> Reader::read(const std::string& path, const Span& span, u
 std::optional<Bytes> Reader::read_bytes(const File& file, const Span& span, uint64_t& version) {
   const auto status = file.status();
   if (!status) return std::nullopt;
-  if (span.stamp > 0 && uint64_t(span.stamp) != exact_version(*status)) return std::nullopt;
   version = version_of(*status);
   const int64_t length = span.length < 0 ? status->st_size : span.length;
   if (!S_ISREG(status->st_mode) || length > max_bytes_ || span.offset < 0 ||
@@ -81,6 +80,11 @@ std::optional<Bytes> Reader::read_bytes(const File& file, const Span& span, uint
                             span.length, buffer_);
   }
   if (!file.read_at(span.offset, buffer_.reserve(length), length)) return std::nullopt;
+  if (span.stamp > 0) {
+    // A write sets the file's times first, so this also sees one that overlapped the read.
+    const auto after = file.status();
+    if (!after || uint64_t(span.stamp) != exact_version(*after)) return std::nullopt;
+  }
   return Bytes(buffer_.data(), length);
 }
 

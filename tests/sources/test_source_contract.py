@@ -1,6 +1,7 @@
 """What every source promises, whatever its format and wherever it is."""
 
 import functools
+import io
 import multiprocessing
 import pickle
 import random
@@ -20,6 +21,7 @@ from torch.utils.data import ConcatDataset, DataLoader
 from torchvision.datasets import ImageFolder
 
 import stoker
+from stoker._storage.local import LocalStorage
 
 PIXELS = np.stack([noise(32, 32, seed) for seed in range(23)])
 LABELS = [i % 3 for i in range(23)]
@@ -302,6 +304,22 @@ def test_a_file_that_changes_under_a_source_gives_no_wrong_sample(name, photos, 
     file.write_bytes(file.read_bytes()[512:] + bytes(512))
     with pytest.raises(stoker.DataError, match=r"sample \d+.* has changed"):
         list(chain(loader, loader))  # The first may have been read ahead, before the change.
+
+
+def test_a_file_that_changes_during_a_read_gives_no_wrong_sample(photos, tmp_path, monkeypatch):
+    path, _ = write_case("datums", photos, tmp_path / "data")
+    source, file = stoker.open(path), largest_file(path)
+    pending = [file.read_bytes()[512:] + bytes(512)]
+
+    class RewrittenAtTheRead(io.FileIO):
+        def read(self, size):
+            if pending:
+                file.write_bytes(pending.pop())
+            return super().read(size)
+
+    monkeypatch.setattr(LocalStorage, "open", lambda _, blob: RewrittenAtTheRead(blob.path))
+    with pytest.raises(stoker.DataError, match=r"sample 0.* has changed"):
+        source[0]
 
 
 @pytest.mark.slow

@@ -35,13 +35,15 @@ class LocalStorage:
     def read(self, blob: Blob, offset: int, length: int) -> bytes:
         with self.open(blob) as file:
             status = os.fstat(file.fileno())
-            if blob.stamp and _stamp(status) != blob.stamp:
-                raise changed()
             if length < 0:  # A device has the size 0, and may have no end.
                 limits.check_record(length := status.st_size)
             if offset:
                 file.seek(offset)
-            return file.read(min(length, max(0, status.st_size - offset))) or b""
+            data = file.read(min(length, max(0, status.st_size - offset))) or b""
+            # A write sets the file's times first, so this also sees one that overlapped the read.
+            if blob.stamp and _stamp(os.fstat(file.fileno())) != blob.stamp:
+                raise changed()
+            return data
 
     def open(self, blob: Blob) -> IO[bytes]:
         return open(blob.path, "rb", opener=_open_without_blocking)
