@@ -1,4 +1,21 @@
-"""The limits on what a file may ask of the machine, and sizes as text. See docs/reliability.md."""
+"""The limits on what a file may ask of the machine, and sizes as text.
+
+Data that exceeds a limit raises a DataError that names the file and the setting. If only one sample
+does, `on_error` can skip or replace it. Set the environment variables before opening the data.
+
+- `PIL.Image.MAX_IMAGE_PIXELS` limits every image, from its header. As in Pillow, there is a warning
+  above 89 million pixels and an error above twice that. COCO masks stop at the lower figure.
+- `STOKER_MAX_RECORD_SIZE` (1GB) limits one image file, or one sample of a container.
+- `STOKER_MAX_UNPACKED_SIZE` (1GB, or 100 times the packed size if that is more) limits each gzip,
+  bzip2, xz or Parquet file, zip files that are read into memory, and pickles, whose shared parts
+  count at each use.
+- `STOKER_MAX_NESTING` (128) limits folders, pickles, msgpack, and the JSON of shards and packs.
+
+A size is checked before the read where the file states it, and otherwise as the bytes arrive. There
+are three exceptions. Parquet is decoded by pyarrow, so only the sizes in its footer are checked. A
+listed file in an object store other than S3 is checked once it has arrived. COCO's JSON has
+Python's own limit on nesting, and a web server's folders end at 16 levels.
+"""
 
 import functools
 import json

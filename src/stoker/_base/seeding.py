@@ -1,4 +1,21 @@
-"""Seeds the generators that the user's code draws from, by the position of each sample."""
+"""Seeds the generators that your code draws from, by the position of each sample.
+
+The global generators of Python, NumPy and torch are seeded for each sample, from the seed, the
+epoch and the sample's position. Each call of `collate_fn`, `mix`, `batch_hook` or `__getitems__` is
+seeded from the batch's position. Seeding in `worker_init_fn` therefore has no effect on samples. On
+the caller's thread the generators are restored afterwards, which does not hold while another of
+your threads is drawing from them.
+
+The same is done for any `random.Random`, NumPy `Generator` or `RandomState`, or CPU
+`torch.Generator` that the dataset and its transforms hold. They are found at the start of each
+epoch, in attributes, containers, closures, class attributes and the global variables that your code
+names. The search runs no property, and reads only the first 128 entries of a list of rows. A
+generator that is created inside `__getitem__` is not seeded.
+
+Generators that are in the same state get the same seed, so two transforms that you seeded alike for
+an image and its mask stay in step. All are restored after each batch, so a sampler or the training
+loop can share one.
+"""
 
 import base64
 import enum

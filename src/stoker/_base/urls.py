@@ -1,8 +1,20 @@
 """The parts of a URL: its origin, what names the object, and what must stay secret.
 
-A URL may carry a password, a token or a signature. It is used whole only to make a request.
-`shown` and `redacted` give the forms for people and files, and `url_identity` the one for keys.
+No password, token or signature appears in an error, a warning, a report, a loader state, a pack or
+a table in the cache. A dataset's URL is shown without its query. In a listed URL, known credentials
+are left out, the parameters `id`, `name`, `file`, `filename`, `path`, `image`, `index`, `version`,
+`versionId` and `generation` are shown, and the values of all others become `***`. A pickled dataset
+does hold its URLs and options, since a worker needs them, and an archive or a Parquet file that is
+downloaded whole is cached as it is.
+
+The query is part of an object's identity, so `get?id=1` and `get?id=2` share nothing. Known
+credentials are not, so a URL that is signed anew finds its local copy. These are `token`,
+`access_token`, `auth_token`, `api_key`, `apikey`, and the signature parameters of S3, Google Cloud
+Storage, CloudFront and Azure.
 """
+
+# A URL is used whole only to make a request. `shown` and `redacted` give the forms for people and
+# files, and `url_identity` the one for keys.
 
 import hashlib
 import re

@@ -1,6 +1,12 @@
 """Refuses a file that is too short to hold the image that its header describes.
 
-Some decoders make up the pixels that a file lacks, so a few hundred bytes can take gigabytes.
+Some decoders make up the pixels that a file lacks, so a few hundred bytes can take gigabytes. The
+bound is the best compression that the format can reach, so it never refuses a complete file. It
+applies above one megapixel, or above 33 megapixels if truncated files are allowed.
+
+WebP, AVIF, JPEG 2000 and a few other codings have no such bound. They are refused if they claim
+more than `MAX_IMAGE_PIXELS` and have under one byte for every 4,096 pixels. Raise that limit if
+such a file is sound.
 """
 
 import re

@@ -1,7 +1,23 @@
 """Converts wide images, which have more than 8 bits a sample, to 8-bit RGB.
 
 Pillow's `convert("RGB")` clips wide grey values to 0..255 and keeps the high byte of wide colour.
-Either can leave a blank picture, so the conversion follows the values and what the file declares.
+Either can leave a blank picture, so stoker decides for each image:
+
+- A grey image whose values are all whole numbers from 0 to 255 keeps them, as in Pillow.
+- An image that uses the range which its file declares has that range scaled to 0..255. For 16 bits
+  this keeps the high byte.
+- Anything else, such as floats or 12-bit data in a 16-bit file, is a DataError that shows its
+  values and names `value_range`. So is a picture that scaling would leave blank.
+
+A header that states a range settles it: a PGM's `maxval` below 65535, or a TIFF of 12 bits.
+Otherwise the range is that of the integer type. An image uses it if some value lies in the upper
+three quarters of the positive range, so that the data could not be 10, 12 or 14 bits wide; signed
+data must also have a negative value. The type's greatest value does not count, since it often marks
+missing data. An 8-bit picture that was multiplied by 257 always comes back exactly.
+
+`value_range` gives the values that mean black and white, in the file's own units. It applies to
+every wide image of the dataset, and leaves 8-bit images alone. The range is cut into 256 equal
+steps, values outside it are clipped, and NaN becomes black.
 """
 
 import math

@@ -35,9 +35,12 @@ def decode(
     """Returns what `transform` makes of an image file, decoding only the part that it needs.
 
     A transform that ends in a PIL image, or none, gives a 3 x H x W uint8 tensor. Random steps draw
-    from torch's global generator, which a loader seeds for each sample.
+    from torch's global generator, which a loader seeds for each sample. Inside a loader it uses
+    that loader's seek index and cache. All other calls share one index, with room for two million
+    files.
 
-    Raises DataError if the file cannot be read or decoded.
+    Raises:
+        DataError: The file cannot be read or decoded.
     """
     plan, compiled = _prepared(list(flatten(transform)))
     source = _bytes_or_path(bytes_or_path)

@@ -1,4 +1,22 @@
-"""What happens when a sample fails: it is tried again, replaced, skipped, or raises."""
+"""What happens to a sample that cannot be read, decoded or transformed.
+
+- Under `on_error="raise"`, the error comes when the sample's batch is due. A bad file gives a
+  `stoker.DataError` with the path, the index and the cause. An exception from your own code keeps
+  its type, and gains a note that names the sample. The state still points at that batch, so you can
+  repair the file and resume. A further `next` goes on with the following batch.
+- Under `"skip"`, the sample is left out, so its batch is shorter. A batch with nothing left is left
+  out too, unless other ranks have to stay in step. It then gets one replacement sample, which is
+  counted in `loader.padding`.
+- Under `"replace"`, another sample is loaded instead, with the same random augmentation. The seed,
+  the epoch and the position choose it. Under a sampler of yours, it is one of the first 256 that
+  the sampler gave in the epoch.
+
+Skipping and replacing warn once, list the samples in `stats()`, and show in `trace`. They give up
+with a DataError when over half of the last 1,024 samples, or of a shorter epoch, have failed.
+
+A transient error of the machine or the network, such as `EIO`, `ESTALE`, `EMFILE`, a
+ConnectionError or a TimeoutError, is tried three more times in 1.3 s and then raised in every mode.
+"""
 
 import time
 from bisect import bisect_left

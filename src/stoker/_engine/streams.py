@@ -1,4 +1,27 @@
-"""Batches from an IterableDataset: whose turn it is, and how a worker reads its copy."""
+"""Batches from an IterableDataset.
+
+As with DataLoader, each worker iterates its own copy and makes its own batches, and the workers
+take turns. The dataset has to shard itself, by `get_worker_info()` and by rank, and nothing makes
+the ranks take equal steps. There is no `shuffle`, `sampler`, `distributed=True`, `on_error`,
+`batch_at` or `trace`.
+
+The samples and their random numbers depend on `num_workers` and on the rank. The global generators
+are seeded for each sample, and so are those inside its transforms: torch modules, objects of
+albumentations, imgaug, MONAI, timm or torchvision, and attributes whose names contain `transform`
+or `aug`. Any other generator may be shuffling rows before they are sharded, so it has to agree
+among the workers. It is seeded once for each epoch after the first, from its own state and the
+epoch.
+
+A state from inside an epoch needs the same `num_workers`. A stream resumes in one of two ways:
+
+- If the dataset or its iterator has `state_dict` and `load_state_dict`, the loader stores that
+  state after every batch. It has to hold everything that decides the order. The loader's state is
+  then as large as that one, may not fit JSON, and differs between ranks.
+- Otherwise the loader makes the delivered samples again and drops them. It raises a RuntimeError if
+  they do not match a checksum in the state, as with webdataset's `.shuffle()`, which seeds itself
+  from the clock. Give the stream a fixed seed, open its shards with `stoker.open`, or go on to the
+  next epoch with `set_epoch`.
+"""
 
 import copy
 import itertools

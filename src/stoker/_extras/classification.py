@@ -48,21 +48,41 @@ def get_loaders(
 ) -> tuple[stoker.Loader[Any], stoker.Loader[Any], int]:
     """Returns a shuffled training loader, a validation loader, and the number of classes.
 
+    Validation is the first of the splits `val`, `dev`, `eval` and `test` that exists, and always
+    has the training split's class map. A class that it lacks gives a warning. A class that training
+    lacks is a DataError unless you pass `classes=`, and so are images with no class folders. No
+    sample is dropped.
+
+    Images of 32 x 32 are taken for CIFAR if they are stored as raw pixels, or if all their class
+    names are CIFAR's. Under every recipe the resolution is then 32 by default, evaluation crops
+    nothing, and the mean and the deviation are CIFAR-10's or CIFAR-100's.
+
     Args:
-        data: A path or a URL with a training split, and a validation or else a test split.
+        data: A path or a URL in any format that has classes and splits.
+        batch_size: For each rank.
+        val_batch_size: By default `batch_size`.
         recipe: One of `NAMES`, or a list of ops. By default "cifar" for CIFAR, else "imagenet".
-        mode: "eval" validates on the data's own split, or on `test_dir`. "search" trains on
-            `train_portion` of the training split, and validates on the rest.
-        resolution, resize, mean, std, cutout: As for `preset`. CIFAR keeps its size and has its
-            own statistics, under every recipe.
-        val_recipe: A name, whose evaluation transform is used, or a list. By default `recipe`.
-        augment_val, shuffle_val: Validation is then transformed, or shuffled, as training is.
+        val_recipe: A name, whose evaluation transform is used, or a list. By default `recipe`. If
+            only `recipe` is a list, validation uses the default recipe, and the two must normalise
+            alike.
+        mode: "eval" validates on the data's own split, or on `test_dir`. "search" opens only the
+            training split, or the whole dataset if it has no splits, and divides that.
+        train_portion: Under "search", training gets the first floor(`train_portion` x N) samples of
+            `stoker.split`'s permutation, and validation gets the rest.
+        resolution: As for `preset`, as are `resize`, `mean`, `std` and `cutout`. They do not change
+            a list of ops, and `cutout` with one is an error.
+        augment_val: Gives validation the training transform.
+        shuffle_val: Shuffles validation.
+        test_dir: Other data to validate on, in which case `data` needs no splits. If its folders
+            are numbered where training's have names, as in ImageNetV2, the number is the label.
         download: Fetches CIFAR into a folder named cifar10 or cifar100, or as `format` says.
-        pack: A folder outside the data. The splits are packed there on first use, and read there.
-        seed: Of the loaders, and of the search's split, for which None means 0.
-        options: Those of `stoker.Loader` go to both loaders, but `shuffle`, `drop_last`, `repeats`,
-            `sampler` and `mix` only to training. The rest, such as `format` and `classes`, go to
-            `stoker.open`.
+        pack: A folder outside the data. The splits are packed there on first use, and read from
+            there. Later calls raise FileExistsError if the packs no longer fit the data.
+        seed: As for `Loader`; validation has the next one. The search's split uses it too, or 0, so
+            all ranks must pass the same.
+        **options: Those of `stoker.Loader` go to both loaders, but `shuffle`, `drop_last`,
+            `repeats`, `sampler` and `mix` only to training. The rest, such as `format` and
+            `classes`, go to `stoker.open`.
     """
     _check_arguments(mode, test_dir, options)
     folder = None if pack is None else _pack_folder(pack, data, test_dir)

@@ -45,15 +45,26 @@ def preset(
     std: PerChannel | None = None,
     cutout: int = 0,
 ) -> list[Any]:
-    """Returns a new list of ops, to print, to edit, and to pass as a loader's `transform`.
+    """Returns a new list of native ops, to print, to edit, and to pass as a loader's `transform`.
+
+    Each recipe gives normalised floats. Evaluation resizes the short side and takes the centre, and
+    training is as follows:
+
+    - "cifar" resizes the short side, pads by 4, crops at random and flips.
+    - "imagenet" is a random resized crop, a flip, and colour jitter of 0.4 with a hue of 0.2.
+    - "timm" is a random resized crop (bicubic or bilinear), a flip, `rand-m9-mstd0.5` and pixel
+      erasing with a probability of 0.2. Its evaluation is bicubic.
+    - "plain" is the same as evaluation.
 
     Args:
         name: One of `NAMES`.
-        training: False gives the evaluation transform, which resizes and takes the centre.
+        training: False gives the evaluation transform.
         resolution: The side of the result: 32 for "cifar", and otherwise 224.
-        resize: The short side before the centre is taken. By default `resolution` for "cifar",
-            and otherwise 8/7 of it.
-        mean, std: By default CIFAR-10's for "cifar", and otherwise ImageNet's.
+        resize: The short side before the centre is taken. By default `resolution` for "cifar", and
+            otherwise 8/7 of it.
+        mean: One number, or one for each channel. By default CIFAR-10's for "cifar", and otherwise
+            ImageNet's.
+        std: The same.
         cutout: The side of a square to blank in each training image.
     """
     if name not in NAMES:

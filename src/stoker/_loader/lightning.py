@@ -1,8 +1,18 @@
 """Adapts a loader to the Lightning Trainer that is running it.
 
-Lightning tells a loader nothing unless it is a DataLoader, which it would rebuild without stoker's
-engine. So the Trainer is found on the call stack.
+- If the loader has no length, Lightning fetches one batch ahead. `state_dict()` leaves that batch
+  out, so it is trained on after a resume.
+- Of several training loaders, Lightning restarts the shorter ones within its epoch, and on resuming
+  sets them all to its own epoch. Give them one length with `stoker.repeat` to resume exactly.
+- `overfit_batches` turns `shuffle` off for that run. With a sampler of your own it raises a
+  ValueError, because Lightning can replace the sampler only of a DataLoader.
+- `self.log(..., sync_dist=True)` averages the ranks' sample counts as integers, which is wrong when
+  they differ. A loader with `distributed` makes Lightning keep those counts as floats in its
+  process, so the logged mean is the mean over all samples.
 """
+
+# Lightning tells a loader nothing unless it is a DataLoader, which it would rebuild without
+# stoker's engine. So the Trainer is found on the call stack.
 
 import functools
 import sys

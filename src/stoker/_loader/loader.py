@@ -44,45 +44,88 @@ else:
 class Loader(LoaderAttributes, Generic[_Sample_co]):
     """Batches of images, as torch's DataLoader would give them.
 
-    Each `for` loop is the next epoch. A sample depends only on the data, the seed, the epoch and
-    its position in that epoch.
+    It takes DataLoader's arguments in the same positions, and some keywords of its own. Each `for`
+    loop is the next epoch. A sample depends only on the data, the seed, the epoch and its position
+    in that epoch.
+
+    A batch is what `default_collate` gives, such as `[images, labels]` with images of N x 3 x H x
+    W. A transform that ends in a PIL image, or no transform, gives uint8. You may keep or edit a
+    batch, since its memory is reused only once nothing refers to it.
+
+    The loader has all of DataLoader's attributes, and assigning to one either takes effect in the
+    next epoch or raises. You can set `transform`, `target_transform`, `collate_fn`, `pin_memory`,
+    `num_workers`, `prefetch_factor`, `timeout`, `worker_init_fn`, `multiprocessing_context`,
+    `generator` and `mixup_enabled`, and the `batch_size`, `drop_last` and `sampler` of
+    `batch_sampler`. Without a sampler of yours, `sampler` and `batch_sampler` yield this rank's
+    indices in the current epoch. `iter(loader).is_last` says whether the latest batch is known to
+    be the epoch's last.
+
+    The loader is a context manager, and `Loader[T]` works in annotations. It is not a subclass of
+    DataLoader, because frameworks would rebuild it as a plain DataLoader.
 
     Args:
-        dataset: A path or a URL for `stoker.open`, a `stoker.Source`, or any torch Dataset.
-            Sources, known datasets and subsets of these are read natively.
-        batch_size: For each rank: a number, or a `stoker.AdaptiveBatchSize`.
-        transform: torchvision, timm or `stoker.ops` transforms, any callable, or a list of these,
-            for a dataset that has none of its own. `explain` shows which steps are native.
-        sample_hook: A function of (image, target) that returns a new target, after the transforms.
-        batch_hook: A function of the batch that returns a new one. It runs in this process, once
-            the batch is on its device, and may use the model.
+        dataset: Any torch Dataset, a `stoker.Source`, or anything that `stoker.open` takes.
+        batch_size: The samples in a batch on each rank. None gives samples one by one, uncollated.
+            A `stoker.AdaptiveBatchSize` makes the size follow the free memory.
+        shuffle: Gives each epoch another order of the whole dataset.
+        sampler: Any sampler. A `WeightedRandomSampler` with no generator is computed from the seed,
+            and any other runs as it is.
+        batch_sampler: Any batch sampler.
+        num_workers: The number of threads, or of processes if your own code has to run. With None,
+            native work takes this rank's share of the cores, and your code runs in this process. 0
+            does everything on the caller's thread.
+        collate_fn: As for DataLoader. The pixel work before it stays native.
+        pin_memory: As for DataLoader.
+        drop_last: Leaves out an epoch's last global batch if it is short.
+        timeout: As for DataLoader. It is a ValueError if batches would be made on the caller's
+            thread, which nothing can interrupt.
+        worker_init_fn: As for DataLoader. It is called only in worker processes.
+        multiprocessing_context: As for DataLoader.
+        generator: Gives the seed if `seed` is None. Seeding it again gives the next epoch a new
+            seed, so the same `manual_seed` gives the same shuffle, as with DataLoader.
+        transform: torchvision, timm, albumentations or `stoker.ops` transforms, any callable, or a
+            list of these. It is an error if the dataset already has a transform.
+        target_transform: The same for targets.
+        sample_hook: A function of (image, target) that returns a new target. It runs in the worker,
+            after the transforms.
+        batch_hook: A function of the batch that returns a new one. It runs in this process once the
+            batch is on its device and has been asked for, so it sees the model as the last step
+            left it. `mix` comes after it.
         repeats: Repeated augmentation. Each sample comes this many times in a row, with different
-            random parameters, and the epoch keeps its length.
-        seed: Decides the order and all random numbers. None draws one from `generator` or torch.
-        distributed: True shares each epoch out among the ranks of the process group, and
-            (rank, world_size) does so without one. False gives every rank all the samples.
-        num_workers: Threads, or processes if your own code has to run. With None, native work takes
-            all the cores allowed, and your code runs in this process. 0 uses the caller's thread.
+            random parameters. As in timm, the epoch keeps its length, so it shows only that
+            fraction of the samples.
+        seed: Decides the order and all random numbers. None draws one from `generator`, or else
+            from torch's global generator, when the loader is made.
+        distributed: True shares each epoch out among the ranks of the default process group, which
+            all use rank 0's seed if you give none. With no group there is one rank. `(rank,
+            world_size)` does the same without a group, with a default seed of 0. False gives every
+            rank all the samples. None is an error inside a group, unless there is a sampler or an
+            IterableDataset.
         device: The device for the batches. Bytes are copied a batch ahead, and become floats there.
+            Tensors are found at any depth of lists, tuples, dicts and dataclasses, and any other
+            object with a `to` method is moved with that.
         on_host: Fields that stay off the device: names at any depth, or positions in the batch.
-        dtype: Casts float output; uint8 output stays as it is.
+        dtype: Casts float output to float16, bfloat16, float32 or float64. uint8 output stays
+            uint8, and asking for uint8 from a transform that makes floats is an error.
         channels_last: Gives images in `torch.channels_last` memory format.
         mix: v2.MixUp, v2.CutMix, a v2.RandomChoice of them, timm's Mixup, or any function of
             (images, labels). It is applied to each batch.
         cache: "encoded", "coefficients", "decoded", "transformed" or a `stoker.Cache`.
-        on_error: "skip" leaves a bad sample out, and "replace" puts another in its place.
-        allow_truncated: Accepts files that end too soon, as Pillow can.
-        exif_orientation: Turns each image upright before the transform.
-        lazy_images: Has the core do the pixel work of your own Pillow and torchvision calls. The
-            batches are the same either way.
-        executor: "ray" or a `stoker.integrations.RayExecutor` has Ray actors make the batches,
-            in place of `num_workers`. None makes them on this host.
+        on_error: "raise" raises when the bad sample's batch is due, "skip" leaves the sample out,
+            and "replace" loads another in its place.
+        allow_truncated: Accepts files that end too soon, with the pixels of Pillow's
+            `LOAD_TRUNCATED_IMAGES`. It holds for this loader and for its dataset's calls of Pillow.
+        exif_orientation: Turns each image upright before the transform, as
+            `ImageOps.exif_transpose` does. It does not apply to a Dataset that opens its own files.
+        lazy_images: Has the core do the pixel work of your own Pillow, torchvision and OpenCV
+            calls. The batches are the same either way.
+        executor: "ray" or a `stoker.integrations.RayExecutor` has Ray actors make the batches, in
+            place of `num_workers`. None makes them on this host.
         prefetch_factor: Batches made ahead for each worker. By default a process has two and an
             actor three; threads have two in all, or enough for 32 samples each.
-        in_order, pin_memory_device: Taken so that any call of DataLoader works, and ignored.
-            Batches always come in order, and torch has deprecated the second.
-
-    The other arguments mean what they do for DataLoader.
+        persistent_workers: As for DataLoader, where the workers are processes.
+        in_order: Has no effect, since batches always come in order.
+        pin_memory_device: Has no effect, since memory is pinned for the current device.
     """
 
     def __init__(
@@ -257,7 +300,12 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
         self._index_sampler.seek(epoch, position)
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns the position after the latest batch. It fits JSON, and serves all ranks."""
+        """Returns the position after the latest batch that was delivered.
+
+        It fits JSON and is equal on all ranks, unless it holds the state of an IterableDataset. The
+        first call hashes the dataset's paths and labels. A dataset that you can edit, such as an
+        `ImageFolder`, is hashed again once in each epoch in which you save.
+        """
         sampler, current = self._index_sampler, self._index_sampler.current_state()
         at = (
             current.progress.before
@@ -284,7 +332,17 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iterator continue where `state` was taken, with its seed.
 
-        Raises ValueError, with the reason, if the state is damaged or from other data.
+        The state holds at another batch size, worker count or world size, with another transform,
+        and after the data has been moved. `len(loader)` remains the length of a whole epoch.
+
+        Labels are compared if they are known without loading the samples. Of a Dataset that makes
+        its own samples, only the length and a subset's indices can be checked.
+
+        Raises:
+            ValueError: The state is damaged or from a later release; or the number of samples, a
+                relative path, a label, their order, a subset's indices or the kind of order
+                differs; or four images spread over the dataset all have other contents. The loader
+                is then left as it was.
         """
         saved, sampler = State.from_dict(state), self._index_sampler
         data = unwrap_dataset(self.dataset)

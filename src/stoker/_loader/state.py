@@ -1,4 +1,33 @@
-"""The stored form of a loader's position. docs/resuming.md describes the format."""
+"""The stored form of a loader's position.
+
+Version 2 is a dict that JSON can hold, with these keys:
+
+- `version`: 2.
+- `seed`: from 0 to 2^64 - 1, as a decimal string from 2^53 on.
+- `epoch`, `position`: the epoch, and how many of its samples all ranks together have delivered. If
+  each rank runs its own sampler it counts one rank's, and with a batch sampler it counts batches.
+- `shuffle`, `order`: the loader's `shuffle`, and the kind of order in words.
+- `streams`: null, or for an IterableDataset its `rank`, the worker whose `turn` it is, and for
+  `each` worker its `samples`, `ended`, the states of its `dataset` and `iterator`, and optionally a
+  `checksum` of its samples.
+- `samples`: the dataset's length, or 0 if it has none.
+- `listing`: a hash of the relative paths, integer labels and subsets' indices, or null. Above
+  16,384 rows it covers 1,024 evenly spaced ones.
+- `probes`: the CRC-32 of up to four evenly spaced images, or null for one that could not be read.
+
+These keys are optional:
+
+- `digests`: a hash of all paths and subsets' indices, and a hash of all labels. Either may be null.
+- `peeks`: how many peeks came `in_a_row`, and the `last_epoch` that they took a batch from.
+- `sampler`: your sampler's `epoch`, the states of its `generators`, a `checksum` of the epoch's
+  first 16 items, and its `next_epoch` if it counts epochs by itself. Without this key, loading sets
+  the sampler to the loader's epoch.
+- `seeded_in_epoch`: the epoch in which `generator` was last seeded, from which the shuffles count.
+- `sizes`: an adaptive batch size's `pace`, and for the latest epochs a `record` of [samples in a
+  global batch, steps].
+
+Version 1 has no `order` or `streams`, and its `listing` covers every row. It loads as it is.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -32,11 +32,28 @@ Runs = list[list[int]]
 
 @dataclass(frozen=True)
 class AdaptiveBatchSize:
-    """A batch size that grows by `factor` while memory is under `threshold`, and shrinks above it.
+    """A value for `batch_size` that follows the free memory.
+
+    The size is multiplied by `factor` while the used share of memory is under `threshold`, and
+    divided by it above. A size that proved too large is not tried again until memory eases, and
+    brief spikes are ignored, so it settles. Every sample comes once, with the pixels that it has at
+    any fixed size. All ranks follow the one whose memory is fullest, which needs a process group.
+
+    The state records the latest epochs' sizes, so resuming works, and so does `batch_at` for steps
+    that have been delivered. `len(loader)` raises TypeError, since a framework that trusted it
+    would cut the epoch short. No batch is copied to the device ahead, and the learning rate is
+    yours to scale.
 
     Args:
-        memory: "host", "device", or a function that returns the used share from 0 to 1. It is asked
-            once for each batch.
+        start: The first size.
+        minimum: The smallest size.
+        maximum: The largest size.
+        threshold: The used share of memory, from 0 to 1, above which the size shrinks.
+        factor: The ratio of one size to the next.
+        memory: What is asked once for each batch. "host" is the fuller of the machine and the
+            container, without the page cache. "device" is the peak since the last batch, other
+            processes included, and resets torch's peak statistics. A function returns the used
+            share.
     """
 
     start: int = 32

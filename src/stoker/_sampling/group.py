@@ -1,8 +1,13 @@
 """What the ranks of a process group tell each other.
 
-It all goes through the group's store, never through a collective: a rank that uses the loader
-alone would wait in that for ever, or pair it with the others' gradients.
+Each pass over the loader is an epoch, so a rank that alone starts a loop is then an epoch ahead. At
+the second step of each epoch, ranks that shuffle compare their seed, epoch and position with their
+neighbours', and raise a RuntimeError if they differ. They wait five seconds at most. If your ranks
+never wait for each other, call `set_epoch` or pass `distributed=(rank, world_size)`.
 """
+
+# It all goes through the group's store, never through a collective: a rank that uses the loader
+# alone would wait in that for ever, or pair it with the others' gradients.
 
 import itertools
 import json

@@ -1,4 +1,22 @@
-"""How far a run has come, and where its next iterator starts."""
+"""How far a run has come, and where its next iterator starts.
+
+Epochs and steps count from 0. Each `for` loop over the loader is the next epoch, also after a
+`break`. An iterator takes its epoch at its first `next`, so one that is never used changes nothing.
+
+A peek such as `next(iter(loader))` uses up no epoch. An iterator is a peek if the line that asks
+for its first batch calls `next`, directly or through `enumerate`, tqdm or `stoker.prefetch`. It
+becomes an epoch when it is asked for a second batch. Until then the next loop starts where it would
+have without the peek, and a state counts the peek's batch only while its iterator is alive.
+
+The first two peeks in a row give the batch that comes next. Further ones, and those made while
+another iterator is in use, take the first batch of a later epoch, so that a program that trains on
+peeks gets new batches. If you go on with such an iterator, the loader is then in that later epoch.
+
+A state taken at an epoch's last batch continues with the next epoch. If you call `set_epoch` with
+the finished epoch, that loop is empty, so that nothing comes twice. The end of a stream, or of a
+sampler with no length, is not known in advance. There `loader.epoch` names the finished epoch, and
+once you have read it, the next loop is that epoch's empty rest.
+"""
 
 import enum
 import operator

@@ -1,4 +1,27 @@
-"""A user's sampler or batch sampler as an order. Any position is reached by replaying it."""
+"""A sampler or a batch sampler of your own, whose positions are reached by replaying it.
+
+It runs in the loader's process, with the global generators of Python, NumPy and torch seeded from
+the loader's seed and epoch. Its epoch is yours to set, as with DataLoader. `loader.set_epoch` calls
+the sampler's, and the loader follows the sampler's `epoch` attribute when you change that.
+
+The loader's state holds the sampler's epoch and its generators. To resume, the loader restores
+those and runs the sampler from the epoch's start, without loading any sample. It raises a
+RuntimeError if the first 16 items are not those of the saved run, or, where each rank runs its own
+sampler, if the sampler does not give the same items twice. `batch_at` and `trace` replay it too.
+For an epoch that has not been run they assume a call of `set_epoch`, unless earlier epochs show
+that you make none, and they raise a ValueError if the order cannot be known.
+
+A `DistributedSampler`, or a sharding sampler of torchvision, timm, Accelerate or transformers,
+gives each rank its indices as they are. Samples that it repeats are counted in `loader.padding`.
+Any other sampler does the same under `distributed=None`, and each rank compares its first index
+with rank 0's to learn whether the ranks need equal or different random numbers. In both cases the
+augmentation depends on the rank, and a state from inside an epoch needs the same world size. If a
+generator is seeded differently on each rank, each has to load its own state.
+
+Under `distributed=True`, all ranks compute the sampler's one order and each takes its share, in
+whole batches for a batch sampler. A sampler that holds a rank and a world size is then refused,
+since it may already shard.
+"""
 
 import contextlib
 import zlib

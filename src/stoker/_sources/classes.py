@@ -1,7 +1,20 @@
 """Class maps: the class names of a dataset, and the label that each name gets.
 
-All splits of a dataset share one map. `shared` builds it, and every format calls that function
-unless the user has passed `classes=`.
+All splits of a dataset get the same labels and the same `.classes`. That holds under `split=`, and
+also when you open `train/` and `val/`, or `train.tar` and `val.tar`, one after the other, since
+stoker looks beside the path for names that differ only in the split's word. A list such as
+`val.csv` also goes with `train.tsv`, or with the class folders in `train/`. Opening `val.tar`
+therefore scans `train.tar` once. Pass `classes=train.classes` to avoid that, or where your
+credentials do not reach the other split, as with a signed URL.
+
+The training split's classes come first, sorted as by torchvision, and classes that only other
+splits have come after them. Without a training split, all names are sorted together. A split is
+refused if it has no class in common with the training split, or spells a class differently, as in
+`Cat` and `cat`.
+
+`classes=["cat", "dog"]` gives the names in the order of their labels, and a class that is not in
+the list is an error. `classes={"cat": 0, "kitten": 0}` gives the label of each name. Where a format
+stores labels as bare numbers, `.classes` has those numbers as text, and `classes=` only names them.
 """
 
 import contextlib

@@ -1,4 +1,23 @@
-"""Chooses the image, label and split columns of a table, whatever kind of file it came from."""
+"""Chooses the image, label and split columns of a table, whatever kind of file it came from.
+
+The label column is the first of these that applies. If none does, the error lists the columns.
+
+1. The column that `target=` names.
+2. The column with a usual name: `label`, `labels`, `class`, `target`, `cls`, `category`, or a name
+   such as `class_id` or `label_name`. Two such columns need `target=`, unless one numbers the names
+   in the other.
+3. A caption column: `caption`, `text`, `txt`, `description` or `prompt`.
+4. The only other column, not counting empty columns, the split column and ids.
+
+A column counts as ids if it has a name such as `id`, `index` or `patient_id`, or holds image names
+or URLs. So does a column of whole numbers or names that all differ. In 20 rows or fewer the labels
+may all differ too, so there the values also have to look like ids: rising numbers, numbers from
+1000, or codes such as `s17`. A short list of `path label` with no header is read as labels, unless
+they are UUIDs or hashes.
+
+A list of nothing but paths and named ids has no labels, so every target is -1. If its images lie in
+several folders, those may be the classes, so it needs `target="folder"` or `target=[]`.
+"""
 
 import json
 import re

@@ -1,4 +1,17 @@
-"""Datasets of many files of one kind: finding them, checking that none is lost, and scanning."""
+"""Datasets of many files of one kind: finding them, checking that none is lost, and scanning.
+
+Shards can be given as a folder, a list, or a pattern with braces or stars. In a folder they are
+found at any depth. A folder with several groups, such as `small-000.tar` and `full-000.tar`, is an
+error, and a pattern chooses one group or joins them.
+
+A missing shard is an error, unless you pass `allow_missing=True`. stoker sees one in a gap among
+numbered files, and in names that state their count, such as `train-00002-of-00008`. In a folder or
+under stars, it also sees a lost first or last shard that has left a trace: a file such as
+`00009_stats.json` or `00009.tar.part`, or its name in `_info.json`, `sizes.json`, `index.json` or
+`md5sums`. A series with leading zeros must start at 0 or 1, or continue that of another split.
+Otherwise the files do not say how many there were, so give a range such as `train-{0000..0146}.tar`
+to have every name checked. A list or a pattern may leave out shards that exist.
+"""
 
 import itertools
 import math

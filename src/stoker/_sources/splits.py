@@ -1,4 +1,19 @@
-"""Splits: which one `split=` means, and where the other splits of a dataset lie."""
+"""Splits: which one `split=` means, and where the other splits of a dataset lie.
+
+`split="train"` chooses the folder, the files or the rows of that name. Data that has several splits
+needs it, except that CIFAR and MNIST default to `train`. `val`, `valid` and `validation` mean the
+same, as do `train` and `training`, and `test` and `testing`. `dev` and `eval` are splits too, but
+have to be asked for by name.
+
+- Folders such as `train` and `val`, or `seg_train` and `seg_test`, are splits, also beside
+  `annotations/` or `runs/`. Pass `classes=` if they are classes.
+- Folders `bus`, `test` and `train` that hold images directly are classes.
+- Class folders that each hold `train` and `test` are an error, since the splits would be joined.
+  `labels="folders"` joins them.
+- Files `test-0` and `test_hard-0`, or `train-0` and `extra-0`, are separate splits. With only
+  `test_easy-0` and `test_hard-0`, `split="test"` is an error, and a pattern joins them.
+- Files `cropped/train-0` and `full/train-0` are two configurations, so open one of the folders.
+"""
 
 import contextlib
 import posixpath

@@ -91,8 +91,8 @@ class Repeated(Derived):
 def split(source: Any, lengths_or_fractions: Sequence[float], seed: int = 0) -> list[Part]:
     """Returns the parts that torch's `random_split` makes with a generator of this seed.
 
-    `source` is a path, a Source or a Dataset. Each part has `.indices`, and can be loaded with a
-    transform of its own.
+    `source` is a path, a Source or a Dataset. Each part has `.indices`. It gets its transform from
+    the loader or from its own `transform` attribute, and the whole dataset must then have none.
     """
     dataset = opened_if_path(source)
     if any(length < 0 for length in lengths_or_fractions):

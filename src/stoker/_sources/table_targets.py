@@ -1,4 +1,26 @@
-"""Makes the targets that `target=` and `multi_label=` ask for, from the columns of a table."""
+"""Makes the targets that `target=` and `multi_label=` ask for, from the columns of a table.
+
+- Whole numbers are labels. Numbers with a point or an exponent are floats, though with `classes=`
+  whole floats are labels.
+- Words are class names, which are numbered in sorted order.
+- Sentences, any text in a caption column, and JSON lists and objects stay as they are. A batch
+  holds a list of them.
+- An empty cell is -1, or NaN among floats. For a CSV or text file, a warning gives the lines.
+
+A word among numbers, such as `N/A`, is an error that gives its line. So are class names that differ
+only in case or by a full stop. `classes=` settles both.
+
+With `multi_label=True`, each target is a float32 row with a 1 for each of its classes. The
+separator is the first of `|`, `;` and `,` that occurs in the column, or else white space. Cells
+such as `1,0,0` are taken as finished rows. Without that option, a cell that may hold several labels
+is an error, and `multi_label=False` keeps it whole, as a decimal comma needs. A name with spaces,
+such as `sea lion`, is one class unless the column suggests otherwise: the name without its first or
+last word is a class too, the words occur in other positions, most of them are numbers, or the
+column is called `labels`, `tags` or `classes`.
+
+A list of columns gives a dict for each sample. With `multi_label=True` it gives their values as one
+float32 row, with NaN for an empty cell, and their names as `.classes`.
+"""
 
 import contextlib
 import json

@@ -1,4 +1,27 @@
-"""Finds, inside a user's dataset, the sources that the core can read and their transforms."""
+"""Finds, inside a dataset, the sources that the core can read and their transforms.
+
+These datasets are read natively, without calling their `__getitem__`:
+
+- whatever `stoker.open` returns, and the classes in `stoker.sources`;
+- torchvision's `ImageFolder`, `ImageNet` and `DatasetFolder` with Pillow's loader, `CIFAR10`,
+  `CIFAR100`, `MNIST`, `FashionMNIST`, `KMNIST`, `EMNIST` and `SVHN`, and `CocoDetection` once it
+  has been wrapped for v2;
+- timm's `ImageDataset` of a folder in RGB, where a bad file is an error, though timm would take the
+  next one;
+- a `stoker.Source` with no `__getitem__`, and a `TensorDataset`;
+- `Subset`, `ConcatDataset`, `stoker.split` and `stoker.repeat` of these, where each part keeps its
+  own transform;
+- a subclass of any of these that does not change how a sample is loaded.
+
+The loader never modifies a dataset, and never bypasses your code. If a known dataset's
+`__getitem__`, `__len__` or image loader has been overridden or patched, or Pillow's `open` has, the
+dataset runs as it is. So does a subclass that makes a property of something that loading reads,
+such as `samples` or `transform`. `loader.explain()` gives the reason.
+
+Changes to `dataset.transform`, to `samples` or to the files take effect in the next epoch, and
+batches that were prefetched for it are dropped if they are stale. A transform that the dataset is
+given later replaces the loader's.
+"""
 
 import io
 import pickle

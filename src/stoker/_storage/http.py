@@ -1,4 +1,15 @@
-"""The client for web servers: credentials by origin, redirects, proxies and index pages."""
+"""The client for web servers: credentials by origin, redirects, proxies and index pages.
+
+For web and FTP servers, `storage_options` go only to the origin (scheme, host and port) of the URLs
+that you pass to `stoker.open`. A listed URL, or the target of a redirect, gets none if it has
+another origin. Only the settings for timeouts, TLS and proxies apply to every request. If a local
+list's URLs all have one origin, the options go to that. If they have several, use origins as the
+keys of `storage_options`, or a protocol such as "s3://" for an object store, whose options apply to
+all its buckets.
+
+Web and S3 requests go through the proxy that `http_proxy` or `https_proxy` names, unless `no_proxy`
+exempts the host. For web URLs, `all_proxy` and networks such as `10.0.0.0/8` work too.
+"""
 
 import asyncio
 import atexit

@@ -1,4 +1,21 @@
-"""Object stores and web servers, read like a file system from any thread."""
+"""Object stores and web servers, read like a file system from any thread.
+
+Samples are fetched by ranged requests, at least 256 ahead of need and over up to 64 connections. A
+folder is listed at every opening, and on a web server it is an index page. Of a zip file only the
+directory is read. Tar, Parquet and folder2lmdb files are read through once, to find the offsets and
+the labels.
+
+A file is downloaded whole if its server serves no ranges, if it has no version, or if it is stored
+with a `Content-Encoding`. stoker decodes `gzip` and `deflate`, while `br` and `zstd` are errors.
+
+An object's version is its size with its `ETag`, or else with its `Last-Modified` date. Every answer
+is checked against the range that was asked for, and against the version at the time of opening. If
+the object has been replaced, the read fails whatever `on_error` says, and nothing is cached. A date
+has whole seconds, so stoker waits up to a second before it opens a file that has only just been
+written. Stores other than S3 and web servers do not say which version they have read, so their
+objects are looked up again after a read. The images that a file list or an index page names have no
+version, and each is read whole, as it is at that moment.
+"""
 
 import os
 from collections import deque

@@ -1,4 +1,13 @@
-"""Schedules one process's requests to one store: a bounded number at once, with retries."""
+"""Schedules one process's requests to one store: a bounded number at once, with retries.
+
+- An answer of 429 or 503, or an error with `Retry-After`, pauses all requests to that server. The
+  pause is what `Retry-After` says, or else doubles from 0.05 s up to 10 s, and one request then
+  tests whether it is over. Throttling that lasts ten seconds is logged once, to the logger
+  `stoker`. After six minutes the read fails.
+- Any other failure, or a wrong range or length, is tried three more times in about a second.
+- An answer of 401 or 403 fails at once.
+- An answer of 404 or 410 makes a bad sample. It is the only failure that `on_error` can skip.
+"""
 
 import asyncio
 import logging

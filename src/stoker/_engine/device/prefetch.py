@@ -39,12 +39,22 @@ def prefetch(
 ) -> "Prefetched":
     """Returns the same batches on a device, each copied there while the one before is in use.
 
-    The images are a batch's first field, or the one with a name such as "image". With any of
-    `mean`, `std`, `erase` and `dtype`, bytes become floats from 0 to 1 on the device first.
+    The images are a batch's first field, or the one with a name such as "image" or "pixel_values",
+    and may be a NumPy array. With any of `mean`, `std`, `erase` and `dtype`, bytes become floats
+    from 0 to 1 on the device first.
+
+    The result has the `len`, `sampler`, `dataset`, `set_epoch` and `state_dict` of what it wraps.
+    The state is that of the batch delivered, not of the one fetched ahead.
 
     Args:
-        erase: `stoker.ops.RandomErasing` or its like, any function of the batch's images, or the
-            probability of erasing with zeros.
+        batches: Any iterable. One that writes each batch into the same memory has to yield copies.
+        device: Where the batches go.
+        mean: One number, or one for each channel, for pixels from 0 to 1.
+        std: The same.
+        erase: A `RandomErasing` of stoker or torchvision, any function of the batch's images, or
+            the probability of erasing with zeros.
+        dtype: The type of the floats.
+        channels_last: Gives images in `torch.channels_last` memory format.
         on_host: Fields that are not copied: names at any depth, or positions in the batch.
     """
     if dtype is not None and not dtype.is_floating_point:

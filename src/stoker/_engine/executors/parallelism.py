@@ -1,4 +1,26 @@
-"""Chooses where a plan's batches are made, by how many workers, and how far ahead."""
+"""Chooses where a plan's batches are made, by how many workers, and how far ahead.
+
+The choice is made at the start of each epoch, and never changes a batch. Your code is a Dataset's
+`__getitem__` or iterator, a transform step that is not native, a `target_transform`, a
+`sample_hook` or a `collate_fn`. It runs in worker processes if `num_workers` asks for workers, and
+otherwise on the caller's thread. Native work runs on threads, or in those processes. A
+`batch_hook`, or a `mix` function of your own, always runs on the caller's thread.
+
+The default number of threads is the number of cores that CPU affinity and the cgroup quota allow,
+shared among the ranks on the host, and at most 32. The number of those ranks comes from
+`LOCAL_WORLD_SIZE` or MPI's equivalent. Without these it is the world size if `MASTER_ADDR` is this
+machine, and otherwise SLURM's tasks per node or at most the number of GPUs. A SLURM task uses
+`SLURM_CPUS_PER_TASK` cores. There are three special cases:
+
+- If over a quarter of the files are named as formats that only Pillow decodes, three or more
+  workers are processes, because threads would wait for the GIL. A cache of pixels keeps them as
+  threads.
+- A list, a tensor or a `TensorDataset` with nothing to apply is batched on the caller's thread.
+- A daemonic process may have no children, so your code runs on the caller's thread there.
+
+After a complete epoch, threads stay and make the next epoch's first batches, which are checked
+against the files before they are used.
+"""
 
 import enum
 import multiprocessing

@@ -1,7 +1,21 @@
 """The executor whose workers are processes on this host.
 
-Sources stay in the loader's process, and a worker is sent just what each batch needs of them. So a
-list of files is held once, and a source's handles are never shared.
+- Each epoch starts its own workers, so changes to the dataset take effect. Persistent workers keep
+  their copy of the dataset until a transform or a setting is replaced. They survive `break` and
+  exceptions, while Ctrl-C, `close()` and dropping the loader stop them.
+- Under spawn and forkserver, lambdas and a notebook's classes are sent by value, and your script is
+  not run again, so it needs no main guard. Pillow's settings and plugins are sent too. Anything
+  else that the script sets up in other modules has to be set up again in `worker_init_fn`.
+- Batches cross in anonymous shared memory, so `/dev/shm` is not used. The tensors that a
+  `collate_fn` gets may share one block, so clone any that it keeps for long.
+- torch and OpenCV are set to one thread in each worker, which `worker_init_fn` can change.
+- The list of a native dataset's files stays in the loader's process, so it is held once.
+- On Linux, a file that is open for reading gets its own position in each forked worker. Sockets and
+  database handles do not, so open those in the worker.
+- An exception keeps its type, and arrives with the worker's traceback. A dead worker or a `timeout`
+  is a RuntimeError, and a further `next` tries the same batch with new workers.
+- Workers ignore Ctrl-C and any signal that your script handles. They end when your process does,
+  also if it is killed.
 """
 
 import contextlib

@@ -1,7 +1,16 @@
 """CIFAR-10 and CIFAR-100: the Python and the binary release, unpacked or in the archive.
 
-cuda-convnet uses the same pickled batches, so the functions that read those are public.
+The images are read into memory. `target="coarse"` gives CIFAR-100's 20 classes. A missing batch of
+CIFAR-10 is an error, unless you pass `allow_missing=True`. Your own data in that layout may have
+fewer than five batches, but no gaps.
+
+`download=True` fetches the archive, shows progress, and checks it against the published MD5. Of
+several ranks one fetches it, and a file that is already there is never replaced. `url=` and `md5=`
+name a mirror. If an unpacked folder is incomplete, the archive is read instead. MNIST's idx files
+take `download=` and `url=` too.
 """
+
+# cuda-convnet uses the same pickled batches, so the functions that read those are public.
 
 import io
 import math

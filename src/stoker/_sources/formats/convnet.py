@@ -275,6 +275,20 @@ def open(
     target: str | None = None,
     allow_missing: bool = False,
 ) -> ConvnetPixels | ConvnetImages:
+    """Opens cuda-convnet's `batches.meta` and `data_batch_N`.
+
+    Image files are read in place, and raw pixels are unpacked once into the cache folder. The
+    result's `.batches` is a `stoker.sources.ConvnetBatches`.
+
+    Args:
+        batches: A range, a list, or text such as "1-5". The default is all of them, if their
+            numbers form one run. Several runs usually are training and test data, so they need this
+            option.
+        classes: The class names.
+        target: "first", "all" or "multi-hot", for samples that have several labels.
+        allow_missing: Reads what is there if a sub-batch, or a single batch inside a run of
+            numbers, is missing. That is otherwise an error.
+    """
     if target not in (None, *_TARGETS):
         raise ValueError(f"target must be one of {', '.join(map(repr, _TARGETS))}, not {target!r}")
     view = ConvnetBatches(location, batches)

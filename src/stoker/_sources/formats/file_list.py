@@ -83,6 +83,40 @@ def open(
     suffix: str = "",
     encoding: str | None = None,
 ) -> FileList | Container:
+    """Opens a CSV, TSV, text or JSON Lines file that has a row for each image.
+
+    stoker looks for the files of up to 17 rows, spread over the list. Those that exist decide the
+    folder, the separator and the image column. The separator may be a tab, a comma, a semicolon,
+    `|`, `:` or white space. Backslashes become slashes, a path such as `/a/1.jpg` is also looked
+    for below the folder, and a list can hold URLs. In this search, a file that a server refuses
+    counts as missing.
+
+    A row whose image exists is a sample, even if it starts with `#`. A row that names a missing
+    image is a sample that fails to load. Titles, headers, empty rows and comments that start with
+    `#`, `//` or `%` are skipped, and anything else is an error that gives the line. The header is
+    the last row above the samples that gives the image column a usual name, or else the last with a
+    cell for each column. Above the first file that exists, a bare id counts as a missing sample
+    only if it, or the rest of its row, is like the rows below apart from digits.
+
+    Cells are quoted as in CSV, and may span lines. A quote that would swallow the next sample is
+    read as text. In a list with spaces, a path may contain spaces up to its extension.
+
+    Args:
+        root: The folder that the paths start from. By default stoker tries the list's own, one
+            named like the list, and `images/`; for a local list also the working directory, the
+            folder above the list, and `images/` in that.
+        split: The split to read, from a column named `split`, `subset` or `partition`, or from a
+            column of words such as `train` and `val` that has no usual label name.
+        classes: The class names in the order of their labels, or the label of each name.
+        image: The image column, by name or by number from 0. It is needed if several columns name
+            images, and none has a usual name such as `path`, `file_name` or `image`.
+        target: A column, a list of columns, "*" for all others, [] for none, or "folder" to take
+            each image's class from the name of its folder.
+        multi_label: True or a separator for multi-hot rows, or False if every cell is one value. By
+            default a cell that may hold several labels is an error.
+        suffix: Added to each name, for lists of bare ids.
+        encoding: A code page, such as "cp1252" or "gbk". By default UTF-8, UTF-16 or UTF-32.
+    """
     folders = _folders(location, root, suffix)
     table, folder = _read(location, encoding, folders, image)
     paths = Strings.of(chain.from_iterable(folder.paths(table)))

@@ -93,7 +93,38 @@ def open(
     extensions: Extensions = None,
     **reader_options: Any,
 ) -> Any:
-    """Opens a folder. `reader_options` are for the format of its label file, if it has one."""
+    """Opens class folders, a flat folder of images, or a folder that has a label file.
+
+    Class folders have the sample order of `ImageFolder`. A flat folder has no classes, and every
+    label is -1. Names that start with a dot, and `__MACOSX`, are ignored, and links are followed
+    unless they lead back up. An empty class of the training split keeps its label, with a warning.
+    Images beside the class folders are not samples, and a warning names them; if there are as many
+    as inside, and more than one, it is an error. A folder called `images` is never a class, and if
+    all the images are in it, it is read in place of its parent.
+
+    A folder is read through its label file if it has one of these: Hugging Face's `metadata.csv` or
+    `metadata.jsonl`, Roboflow's `_classes.csv`, Tiny ImageNet's `val_annotations.txt`, a COCO file
+    in the folder or in `annotations/`, or, without class folders, a list such as `labels.csv` or
+    `train.csv` that names the images. Labels that lie beside the images in a form that no format
+    reads are an error. So is a list that gives different labels to the images of one class folder.
+
+    The listing of a tree of 1,000 images or more is saved, and reopening it reads only the folders
+    that have changed. Where folder times cannot be trusted, as on FUSE, FAT and NTFS, the tree is
+    read every time.
+
+    Args:
+        split: The split to read.
+        classes: The class names in the order of their labels, or the label of each name. These
+            folders are then classes, whatever their names.
+        numbered: Needed if the folders' order as text is not their order as numbers. True makes
+            each folder's number its label, as ImageNetV2 needs. False sorts them as text, as
+            torchvision does. "natural" sorts them as timm does, ignoring case and empty folders.
+        labels: "folders" labels the images by their class folders, and ignores label files and
+            annotation folders. "none" reads all images outside those folders, with the label -1.
+        extensions: The extensions to take. By default they are `ImageFolder`'s, and `.avif`,
+            `.gif`, `.heic`, `.jfif`, `.jp2`, `.jpe`, `.mpo` and `.pbm`.
+        **reader_options: Those of the label file's format.
+    """
     if not detect(location):
         expected = f"expected a folder of {layout.EXPECTED}"
         if not location.entry:

@@ -53,6 +53,22 @@ def open(
     labels: LabelSource = None,
     channels: str | None = None,
 ) -> Source:
+    """Opens an LMDB database, or a folder of them, in any of these layouts:
+
+    - A pack that `stoker.pack` has written.
+    - `X_faster_imagefolder.lmdb` with its `.pt` file. The original folders may be gone.
+    - folder2lmdb, with records of pickles or of msgpack, which needs the `lmdb` extra. Records from
+      `pyarrow.serialize` are refused, since pyarrow no longer reads them.
+    - Caffe's Datum, encoded or raw. Raw colour pixels need `channels="RGB"` or `"BGR"`, unless the
+      keys are those of `convert_imageset`, which writes BGR.
+    - Bare images. Keys that are paths give class folders and splits, and in a folder of databases,
+      as in LSUN, each is a class.
+    - Keys such as `image-000000001` and `label-000000001`, whose target is the text.
+
+    folder2lmdb and Caffe keep the labels inside the records, so the first use of `.classes` or
+    `classes=` looks at every record. A loader needs neither. stoker reads the database's pages
+    itself and takes no lock, so read-only disks, forks and any number of readers work.
+    """
     if channels not in (None, "RGB", "BGR"):
         raise ValueError(f"channels must be 'RGB' or 'BGR', not {channels!r}")
     options = TreeOptions(split, classes, numbered, labels)

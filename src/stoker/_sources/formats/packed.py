@@ -1,4 +1,16 @@
-"""Reads the database that `stoker.pack` writes. docs/formats.md describes its format."""
+"""Reads the database that `stoker.pack` writes.
+
+Version 1 of the format is an LMDB database with no pickle in it. It has these keys:
+
+- `stoker` is JSON with the `version`, the number of `samples`, the `classes`, the `shape` of raw
+  pixels, the names' common start `origin`, the fingerprint of the `source`, `targets_stay_whole`,
+  the `shards` that start the names if there were several, a hash of the files' `versions` for every
+  1,024 samples, `targets_are_rows` if they are float32 arrays such as multi-hot rows, `upright` if
+  EXIF orientation is applied, and the CRC-32 of each of the `chunks`.
+- `chunk/%012d` is JSON for 4,096 samples: their `names`, `targets`, `sizes` and CRC-32 `checksums`.
+- `image/%012d` is the original file, of that size, followed by its seek index and that index's
+  checksum if it has one. Arrays of one `shape` are stored as raw pixels, and other pixels as PNG.
+"""
 
 import math
 import os

@@ -64,6 +64,17 @@ def open(
     multi_label: bool | str | None = None,
     allow_missing: bool = False,
 ) -> Parquet:
+    """Opens a Parquet file, a pattern or a folder of them, such as a Hugging Face repository.
+
+    It needs the `parquet` extra. The image column is the one that holds bytes, and rows that hold
+    only a path or a URL are read from there. Images are read in place where compression left them
+    as they were, and are otherwise unpacked once into the cache folder. They are turned upright by
+    their EXIF orientation, as `datasets` turns them.
+
+    A column that Hugging Face's metadata declares as a `ClassLabel` is the label column, and gives
+    the class names. Otherwise the rules and the options of a file list apply. A target cannot be
+    binary. `allow_missing=True` reads a series that lacks files.
+    """
     files = shards.find_shards(location, _ENDINGS, split, allow_missing)
 
     def find_splits() -> Splits[Callable[[], columns.Table]]:

@@ -144,6 +144,10 @@ def open(
     seed: int = 0,
     dtype: "torch.dtype | None" = None,
 ) -> Synthetic:
+    """Opens seeded noise by a name such as "dummy-3072" or "dummy-labeled-3x224x224".
+
+    The options are those of `stoker.sources.Synthetic`.
+    """
     if (match := _NAME.fullmatch(location.name)) is None:
         raise ValueError(
             f"expected a name such as dummy-3072 or dummy-labeled-3x224x224, not {location.name!r}"

@@ -46,9 +46,35 @@ def open(
     extensions: Extensions = None,
     **reader_options: Any,
 ) -> Any:
-    """Opens tar files as a tree of folders, or as shards if targets lie beside the images.
+    """Opens tar files as WebDataset shards, or as a tree of folders.
 
-    `reader_options` are for the format of a label file inside, if there is one.
+    They are shards if most images have a usual target beside them, or if you pass `image=` or
+    `target=`. Otherwise they make one tree, which takes the options of a folder:
+
+    - Class folders inside are joined across the files.
+    - Files such as `n01440764.tar`, or numbered files named `class`, `category` or `label`, are one
+      class each.
+    - A numbered series of only images has no classes. A list beside it that names those images is
+      an error, and so is a label file inside a tree of several tar files.
+    - Other names, such as `cat.tar` and `dog.tar`, are an error. `labels="folders"` makes each file
+      a class, and `labels="none"` gives no labels.
+
+    A plain tar file is read in place, and a compressed one is unpacked once into the cache folder.
+
+    In shards, numbers, text, JSON, `npy`, `npz` and pickles are decoded, and other fields stay
+    bytes. A batch holds captions and dicts as lists. A key may contain dots, so `cat.v2.jpg` goes
+    with `cat.v2.cls` and with `cat.v2.jpg.cls`. If you name a field that has a dot, such as
+    "left.jpg", keys end at the first dot, as in the `webdataset` package. A shard whose samples'
+    files are not adjacent is copied once into the cache folder, unless the target is a label.
+
+    Args:
+        image: The image's field, with alternatives as in "jpg;png". It is needed if a sample has
+            two images, not counting masks and the like.
+        target: A field. A list of fields, or "*" for all, gives a dict for each sample. By default
+            it is the first of `cls`, `class`, `txt`, `text`, `caption` and `json` that exists.
+            Samples with only other fields need it, or `labels="none"`.
+        allow_missing: Reads an incomplete set of shards, leaves out samples that lack an image, and
+            gives -1 or an empty target to those that lack a target. Each is otherwise an error.
     """
     options = TreeOptions(split, classes, numbered, labels, extensions)
     if location.is_file and "directories" in (table := _table(location)):

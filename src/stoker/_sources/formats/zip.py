@@ -36,7 +36,12 @@ def open(
     extensions: Extensions = None,
     **reader_options: Any,
 ) -> Any:
-    """Opens a zip file. `reader_options` are for the format of its label file, if it has one."""
+    """Opens a zip file in place, as the folder that it holds would be opened.
+
+    Folders that only wrap the data are passed over, and a label file inside is read, so a zipped
+    export opens as it is. Every file that the label file lists must be in the archive. An archive
+    inside an archive is not read. The options are those of a folder.
+    """
     table, options = _table(location), TreeOptions(split, classes, numbered, labels, extensions)
 
     def members(file: Location) -> tuple[Table, Contents]:

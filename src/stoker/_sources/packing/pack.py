@@ -39,11 +39,28 @@ _DECODING_FACTS = ("upright", "value_range")
 
 
 def pack(source: Any, destination: PathLike) -> Any:
-    """Writes a dataset's original files, targets, names, classes and seek indexes, and opens that.
+    """Writes a dataset into one file, with no re-encoding, and opens that.
 
-    `source` is a path, a Source, or a dataset that the loader reads natively; its transforms are
-    not applied. All ranks may call this: one builds, and the others wait. A pack of the same data
-    that is already there is kept, and anything else there is a FileExistsError.
+    A pack holds the original files, the targets, the names, the classes and the seek indexes, so
+    even a first epoch is at full speed. A loader's state fits both the source and its pack, unless
+    the source is a folder2lmdb or Caffe database. Writing needs the `lmdb` extra, and reading does
+    not.
+
+    All ranks may call this: one builds in a hidden folder and renames that, and the others wait. A
+    pack of the same data that is already there is kept. To find that out, `pack` compares the
+    names, the classes, every target that is known without reading, and up to 64 samples spread over
+    the data. Where a file has another version than when it was packed, as after a copy, the 1,024
+    samples around it are compared in full, and so is every sample of arrays or of a source of your
+    own.
+
+    Args:
+        source: A path, a Source, or a dataset that the loader reads natively. Its transforms are
+            not applied.
+        destination: The path of the pack.
+
+    Raises:
+        FileExistsError: Something else is at the destination.
+        ValueError: The parts of a `ConcatDataset` disagree on their classes.
     """
     dataset = opened_if_path(source)
     data = unwrap_dataset(dataset)

@@ -1,4 +1,30 @@
-"""The cache folder: where it and its parts are, their budgets, and how it is kept private."""
+"""The cache folder, in which stoker keeps what it learns about your data.
+
+It is `STOKER_CACHE_DIR`, which by default is the user's cache folder, such as `~/.cache/stoker`.
+Each part has a budget for all datasets together, and `0` keeps nothing:
+
+- `index/` holds seek indexes, within `STOKER_INDEX_BUDGET` (20GB).
+- `tables/` holds folder listings, containers' offsets and what was unpacked from compressed
+  containers, within `STOKER_TABLE_BUDGET` (100GB).
+- `copies/` holds copies of remote samples, within `STOKER_COPY_BUDGET` (50GB).
+- `leases/` and `shared/` hold a few bytes for each running job.
+
+stoker also leaves the disk's last GiB free, or its last 5% if that is less. To make room it deletes
+what was unpacked from files that have changed, and then the least recently used entries, but
+nothing that a job has open. Jobs that write at once can each overshoot a budget by 1/64 of it. With
+no room left, stoker goes on without saving. A compressed container cannot be read without
+unpacking, so it may exceed the default table budget; a value that you set is a hard limit, and
+passing it is a DataError, as is a full disk.
+
+Everything has checksums, and a file that is deleted or damaged is made again. One job scans or
+unpacks a container while the others wait, and if it is stopped another takes over after three
+seconds. No part needs `flock`, but without it an index, or what a job on another host has open, is
+evicted only after 31 days.
+
+Folders have the mode 0700 and files 0600, and files are named by hashes. If the folder also holds
+other files, is another user's or is sticky like `/tmp`, its own mode is left alone. If it holds
+another user's cache, yours goes into `user-<uid>/` inside it.
+"""
 
 import contextlib
 import functools

@@ -1,7 +1,17 @@
-"""Turns a target into a pipeline's keyword arguments, and the pipeline's result into a target.
+"""Turns a target into the arguments of an albumentations pipeline, and the result into a target.
 
-Arrays and lists under albumentations' own names are passed as they are. torchvision's boxes, masks
-and keypoints are converted to the pipeline's formats, and come back in their own.
+- `tv_tensors.BoundingBoxes` are converted to the format of `bbox_params`, and come back in their
+  own. `label_fields`, `labels`, `area`, `iscrowd` and instance `masks` lose the rows of the boxes
+  that are dropped, and keep their types.
+- A `tv_tensors.Mask` is passed as `mask`, or as `masks` if it is a stack, and keeps its type. A
+  whole target that is a one-channel array or PIL image of the image's size is passed as `mask`.
+- `tv_tensors.KeyPoints` are converted like boxes. COCO's keep their places in each object, so a
+  point that is dropped becomes (0, 0), with a `visibility` of 0.
+- Arrays and lists under `mask`, `masks`, `bboxes`, `boxes`, `keypoints` or a name in
+  `additional_targets` are passed as they are, so they must be in the pipeline's format.
+
+Anything else is left alone. A part that could be left behind is an error that says what to add:
+`bbox_params`, `keypoint_params` or `additional_targets`.
 """
 
 from collections.abc import Callable

@@ -1,7 +1,16 @@
 """Replacements for `cv2.imread` and `cv2.imdecode` that decode JPEG files in the core.
 
-They serve a call only if they can return OpenCV's very array, and pass any other on to OpenCV.
-OpenCV's builds differ, so the first results in a process are compared with its own.
+They serve a grey or colour JPEG with `IMREAD_COLOR`, `IMREAD_COLOR_RGB`, `IMREAD_UNCHANGED` or
+`IMREAD_ANYCOLOR`, with or without `IMREAD_ANYDEPTH` and `IMREAD_IGNORE_ORIENTATION`, and a grey one
+with `IMREAD_GRAYSCALE`. The result is OpenCV's very array: BGR, upright, contiguous and writable.
+
+Any other call goes on to OpenCV, so a failure gives None as before. That includes other flags,
+`dst=`, a missing, damaged or unusual file, `imread` of a name without a JPEG's extension, a
+function bound by `from cv2 import imread`, and any call outside the loader or on a thread that you
+started.
+
+OpenCV's builds differ, so each process also has OpenCV decode its first few files. If a result
+differs, it warns, and leaves that call and all later ones to OpenCV.
 """
 
 import os
