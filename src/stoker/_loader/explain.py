@@ -7,6 +7,7 @@ from stoker._base.errors import printable
 from stoker._engine.cache.settings import Cache
 from stoker._engine.executors.parallelism import ExecutorKind, Parallelism
 from stoker._engine.plan import BatchSpec, ExecutionPlan, Fetch, is_users_hook
+from stoker._loader.display import TitledText
 from stoker._loader.stats import Stats, lazy_lines
 from stoker._sampling.index_sampler import size_of
 from stoker._sampling.order import Schedule
@@ -40,12 +41,7 @@ def explain_plan(plan: ExecutionPlan, parallelism: Parallelism, seed: int, stats
         "device": list(_device(plan)),
         "engine": list((_actors if on_ray else _engine)(plan, parallelism)),
     }
-    rows = (
-        ("" if i else title, line)
-        for title, lines in sections.items()
-        for i, line in enumerate(lines)
-    )
-    return "\n".join(f"{title:<10} {text}" for title, text in rows)
+    return TitledText(sections)
 
 
 def _data(plan: ExecutionPlan) -> Iterator[str]:

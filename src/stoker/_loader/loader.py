@@ -23,6 +23,7 @@ from stoker._loader.planning import LoaderOptions
 from stoker._loader.preview import preview_batch
 from stoker._loader.state import State
 from stoker._loader.stats import Stats
+from stoker._loader.summary import summary
 from stoker._loader.trace import Trace, trace_batch
 from stoker._sampling.adaptive import AdaptiveBatchSize, recorded_step
 from stoker._sampling.index_sampler import IndexSampler, SamplerOptions
@@ -234,6 +235,11 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
         if is_fixed and "_state" in vars(self):  # A subclass may keep its own arguments first.
             raise ValueError(f"{name} cannot be set after the Loader is made; make a new one")
         super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        if "_state" not in vars(self):  # A debugger may look before the constructor has ended.
+            return super().__repr__()
+        return f"{type(self).__name__}({summary(self._state, self.transform)})"
 
     def __copy__(self) -> "Loader[_Sample_co]":
         """Returns a loader of the same objects, with its own settings, position and workers."""

@@ -7,13 +7,14 @@ from typing import Any
 
 from stoker._base.errors import printable
 from stoker._base.limits import size_text
+from stoker._loader.display import Sections, as_html
 
 _MAX_PRINTED = 20
 _MAX_CALLS = 5
 _DERIVED = ("samples_per_second", "wait_share", "index_hit_rate", "cache_hit_rate", "lazy_share")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Stats:
     """Totals over the batches delivered since the loader was made, and its memory right now."""
 
@@ -81,9 +82,21 @@ class Stats:
     def as_dict(self) -> dict[str, Any]:
         return asdict(self) | {name: getattr(self, name) for name in _DERIVED}
 
-    def __str__(self) -> str:
-        parts = (self._pace(), self._stores(), lazy_lines(self), self._times(), self._files())
-        return "\n".join([*chain(*parts), self.verdict])
+    def __repr__(self) -> str:
+        return "\n".join(chain(*self._sections().values()))
+
+    def _repr_html_(self) -> str:
+        return as_html(self._sections())
+
+    def _sections(self) -> Sections:
+        return {
+            "speed": self._pace(),
+            "storage": self._stores(),
+            "your code": lazy_lines(self),
+            "time": self._times(),
+            "files": self._files(),
+            "verdict": [self.verdict],
+        }
 
     def _pace(self) -> Iterator[str]:
         yield (
@@ -139,7 +152,10 @@ def lazy_lines(stats: Stats) -> Iterator[str]:
         yield f"lazy images are off, because {printable(stats.lazy_problem)}"
     if stats.opencv_calls:
         calls = f"{stats.opencv_decoded:,} of {stats.opencv_calls:,} calls"
-        yield f"stoker decoded {calls} of cv2.imread and cv2.imdecode; docs/opencv.md says which"
+        rest = "; it takes only sound JPEG files, read at full size and not turned grey"
+        yield f"stoker decoded {calls} of cv2.imread and cv2.imdecode" + rest * (
+            stats.opencv_decoded < stats.opencv_calls
+        )
     if not stats.lazy_opened:
         return
     declined = f"; Pillow decoded {stats.lazy_declined:,}" * bool(stats.lazy_declined)

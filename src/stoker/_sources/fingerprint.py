@@ -25,9 +25,11 @@ _SPOT_CHECKS = 1 << 10
 # A subset that is a longer range than this is hashed by its bounds.
 _MAX_EXPANDED_RANGE = 1 << 27
 _WHY = (
-    ". If the files are unchanged, an earlier release may have read them differently; open them "
-    "with the extensions=, classes= or labels= that docs/formats.md gives under 'States and packs "
-    "of earlier releases'. To go on with the data as it is now, use set_epoch"
+    ". If the files are unchanged, an earlier release may have read them differently. For that "
+    "reading, pass stoker.open extensions= ImageFolder's endings if there are other images, "
+    "classes= a split's own sorted names if it lacks some, numbered=False if the folders are "
+    "numbers, or labels='folders' or 'none' if there is a label file. To go on with the data as "
+    "it is now, use set_epoch"
 )
 
 

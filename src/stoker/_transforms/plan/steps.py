@@ -124,7 +124,7 @@ def to_op(step: Any, spec: InputSpec) -> Op:
     for base in kind.__mro__[1:]:
         if is_known(base) or base in _COMPOSITIONS:
             raise NotNative(f"a subclass may behave differently; {base.__name__} itself is native")
-    raise NotNative("there is no native op for it; docs/ops.md lists the native ones")
+    raise NotNative("there is no native op for it; it costs least after the crop or the resize")
 
 
 def spec_after(step: Any, op: Op, spec: InputSpec) -> InputSpec:
