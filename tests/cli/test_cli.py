@@ -1,9 +1,12 @@
 """`stoker info`, `check`, `index`, `cache`, `pack` and `preview`."""
 
 import csv
+import io
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,10 +14,11 @@ import servers
 import writers as w
 from PIL import Image
 from support import Records, encode, make_jpeg, noise, photo_loader, records
+from torchvision.transforms.functional import to_tensor
 from typer.testing import CliRunner
 
 import stoker
-from stoker._cli import app, check, survey
+from stoker._cli import app, check, samples, survey
 from stoker._engine import error_policy
 from stoker._sources import opening
 
@@ -62,7 +66,11 @@ def write_list(photos, folder):
 
 
 def write_arrays(write, folder, *shape):
-    return write(folder, np.zeros((23, *shape), np.uint8), [0] * 8 + [1] * 8 + [2] * 7)
+    return write(
+        folder,
+        np.random.default_rng(0).integers(256, size=(23, *shape), dtype=np.uint8),
+        [0] * 8 + [1] * 8 + [2] * 7,
+    )
 
 
 WRITERS = {
@@ -89,7 +97,10 @@ def test_every_command_takes_every_format(format, photos, tmp_path):
     assert described["format"] == format
     assert list(described["splits"][0]["class_counts"].values())[:3] == [8, 8, 7]
     assert described["splits"][0]["images"]["fast_path"] == 23
-    assert not any(facts("check", path)["counts"].values())
+    # The writers of CIFAR and MNIST put some of the training images in the test split.
+    assert not any(
+        count for kind, count in facts("check", path)["counts"].items() if kind != "shared"
+    )
     assert facts("index", path)["splits"][0]["samples"] == 23
     assert len(facts("preview", path, "--out", tmp_path / "x.png", "--images", 2)["samples"]) == 2
     packed = facts("pack", path, tmp_path / "pack")["packs"][0]["destination"]
@@ -117,6 +128,64 @@ def test_info_counts_all_labels_and_reads_a_sample(tmp_path):
     (split,) = facts("info", root, "--images", 2)["splits"]
     assert (split["images"]["read"], split["class_counts"]) == (2, {"a": 4, "b": 1})
     assert "from 1 (b) to 4 samples (a)" in run("info", root).stdout
+
+
+def test_info_gives_the_mean_and_the_deviation_that_torch_finds(tmp_path):
+    files = {
+        "0.jpg": make_jpeg(40, 30),
+        "1.jpg": encode(Image.new("L", (200, 90), 250)),
+        "2.png": encode(noise(8, 9), "PNG"),
+        "3.webp": encode(Image.new("RGB", (9, 9), "red"), "WEBP"),
+    }
+    root = w.write_files(tmp_path / "x", files | {"bad.jpg": b""})
+    images = [to_tensor(Image.open(root / name).convert("RGB")).double() for name in files]
+    mean = sum(image.mean((1, 2)) for image in images) / 4
+    variance = sum(((image - mean[:, None, None]) ** 2).mean((1, 2)) for image in images) / 4
+    found = facts("info", root)["splits"][0]["images"]
+    assert found["unreadable"] == 1
+    assert found["mean"] == pytest.approx(mean.tolist(), abs=1e-6)
+    assert found["std"] == pytest.approx(variance.sqrt().tolist(), abs=1e-6)
+    assert "Mean       {:.4f}, {:.4f}, {:.4f}".format(*mean) in run("info", root).stdout
+
+    grey = noise(28, 28).transpose(2, 0, 1)
+    mnist = w.write_mnist(tmp_path / "mnist", grey, [0, 1, 2])
+    found = facts("info", mnist)["splits"][0]["images"]
+    assert found["mean"] + found["std"] == pytest.approx(
+        [grey.mean() / 255, grey.std() / 255], 1e-5
+    )
+    assert facts("info", "dummy-30", "--images", 2)["splits"][0]["images"]["mean"] is None
+
+
+@pytest.mark.slow
+def test_info_needs_no_torch_and_gives_the_same_without_it(photos, tmp_path, site):
+    paths = [write_splits(tmp_path / "splits", train="ab", val="ab")]
+    for format, write in WRITERS.items():
+        (tmp_path / format).mkdir()
+        paths.append(write(photos, tmp_path / format))
+    stoker.pack(photos, tmp_path / "pack")
+    w.write_shard(tmp_path / "text.tar", [{"__key__": "0", "jpg": make_jpeg(9, 9), "txt": "a"}])
+    w.zip_of(photos, site[0] / "x.zip")
+    paths += [tmp_path / "pack", tmp_path / "text.tar", w.tar_of(photos, tmp_path / "x.tar")]
+    paths += [f"{site[1]}x.zip", tmp_path / "missing"]
+    code = """if True:
+        import contextlib, sys, traceback
+        from stoker._cli import app
+
+        def refuse_torch(event, arguments):
+            if event == "import" and arguments[0].partition(".")[0] in ("torch", "torchvision"):
+                traceback.print_stack()
+                raise ImportError("torch is imported by the code above")
+
+        sys.addaudithook(refuse_torch)
+        for path in sys.argv[1:]:
+            with contextlib.suppress(SystemExit):
+                app(["info", path])
+        sys.exit("torch" in sys.modules)
+    """
+    result = subprocess.run([sys.executable, "-c", code, *paths], capture_output=True, text=True)
+    expected = [run("info", path) for path in paths]
+    assert "torch is imported" not in result.stderr, result.stderr
+    assert (result.returncode, result.stdout) == (0, "".join(each.stdout for each in expected))
 
 
 def test_every_split_is_described_unless_one_is_named(tmp_path):
@@ -181,7 +250,7 @@ def test_what_can_be_read_fails_only_a_strict_check(tmp_path):
         "turned.png": encode(noise(8, 8), "PNG", exif=exif),
     }
     found = facts("check", w.write_files(tmp_path, files))
-    assert [names(found[kind]) for kind in found["counts"]] == [
+    assert [names(found[kind]) for kind in ("unreadable", "damaged", "misnamed", "rotated")] == [
         set(),
         {"hole.jpg"},
         {"png.jpg"},
@@ -192,7 +261,7 @@ def test_what_can_be_read_fails_only_a_strict_check(tmp_path):
 
 @pytest.mark.slow
 def test_check_goes_on_when_most_files_are_bad_and_counts_beyond_its_lists(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "_WINDOW", 16)
+    monkeypatch.setattr(samples, "_WINDOW", 16)
     monkeypatch.setattr(survey, "_BATCH_SIZE", 4)
     good = make_jpeg(16, 16)
     root = w.write_files(tmp_path, {f"{i:02}.jpg": b"" if i % 8 else good for i in range(40)})
@@ -223,6 +292,50 @@ def test_check_notices_a_changed_byte_in_a_zip_file(photos, tmp_path):
     data[data.index((photos / "b/001.jpg").read_bytes()) + 3000] ^= 1
     (tmp_path / "x.zip").write_bytes(data)
     assert names(facts("check", tmp_path / "x.zip", code=1)["unreadable"]) == {"001.jpg"}
+
+
+def test_check_finds_equal_pixels_in_a_split_and_between_splits(tmp_path):
+    photo, other = make_jpeg(64, 48), make_jpeg(64, 48, seed=1)
+    pixels = np.array(Image.open(io.BytesIO(photo)))
+    nearly = pixels.copy()
+    nearly[0, 0, 0] ^= 1
+    files = {
+        "train/a/first.jpg": photo,
+        "train/a/nearly.png": encode(nearly, "PNG"),
+        "train/a/with-comment.jpg": photo[:2] + b"\xff\xfe\0\4hi" + photo[2:],
+        "train/b/converted.png": encode(pixels, "PNG"),
+        "val/a/leaked.jpg": photo,
+        "val/b/own.jpg": other,
+        "val/b/own2.jpg": other,
+    }
+    root = w.write_files(tmp_path / "x", files)
+    for path in (root, w.zip_of(root, tmp_path / "x.zip")):
+        found = facts("check", path)
+        assert names(found["duplicate"]) == {"with-comment.jpg", "converted.png", "own2.jpg"}
+        (shared,) = found["shared"]
+        assert (shared["split"], shared["index"]) == ("val", 0)
+        assert shared["detail"].endswith("first.jpg")
+        assert names(f for f in found["duplicate"] if "another label" in f["detail"]) == {
+            "converted.png"
+        }
+    assert run("check", root, "--strict").exit_code == 1
+
+
+def test_check_finds_duplicates_among_arrays(tmp_path):
+    images = np.stack([noise(32, 32, seed) for seed in (0, 1, 2, 1, 3)])
+    cifar = w.write_cifar10(tmp_path, images, [0, 1, 2, 1, 0])
+    assert "train sample 3: the same as train sample 1\n" in run("check", cifar).stdout
+
+
+@pytest.mark.parametrize(
+    ("usual", "options", "tiny"),
+    [(100, [], [1, 20]), (28, [], [1]), (2, [], [1, 2]), (100, ["--min-side", 41], [1, 20, 40])],
+)
+def test_check_finds_tiny_images_for_the_dataset(usual, options, tiny, tmp_path):
+    files = {f"{usual}/{i}.png": encode(noise(usual, usual, i), "PNG") for i in range(4)}
+    files |= {f"{side}/x.png": encode(noise(90, side), "PNG") for side in (1, 20, 40)}
+    found = facts("check", w.write_files(tmp_path, files), "-o", "numbered=true", *options)["tiny"]
+    assert sorted({int(file["name"].split("/")[-2]) for file in found}) == tiny
 
 
 def test_check_compares_the_classes_of_the_splits(tmp_path):

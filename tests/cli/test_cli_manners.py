@@ -7,6 +7,7 @@ import pickle
 import re
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -29,7 +30,8 @@ def test_help_and_cache_need_no_torch():
     code = f"""if True:
         import contextlib, sys
         from stoker._cli import app
-        for line in ["--help", "cache", *(command + " --help" for command in {COMMANDS})]:
+        helps = [command + " --help" for command in {COMMANDS}]
+        for line in ["--help", "--version", "cache", *helps]:
             with contextlib.suppress(SystemExit):
                 app(line.split())
         sys.exit(" ".join(sorted({{"torch", "numpy", "PIL"}} & set(sys.modules))) or 0)
@@ -37,6 +39,11 @@ def test_help_and_cache_need_no_torch():
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.count("Usage:") == len(COMMANDS) + 1
+
+
+def test_the_version_is_that_of_the_package():
+    result = run("--version")
+    assert (result.exit_code, result.stdout) == (0, f"stoker {metadata.version('stoker')}\n")
 
 
 def test_the_help_names_every_recipe():
@@ -121,6 +128,31 @@ def test_a_mistake_is_one_line(line, words, photos, tmp_path, monkeypatch):
     assert result.exit_code == 1
     assert re.fullmatch(f"error: .*{words}.*\n", result.stderr)
     assert words in json.loads(result.stdout)["error"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "format", "ending"),
+    [
+        ("birds/trian", None, "did you mean {}/birds/train?"),
+        ("Birds/train ", "folder", "did you mean {}/birds/train?"),
+        ("bird/val", None, "did you mean {}/birds/val.zip?"),
+        ("brids/*.zip", None, "did you mean {}/birds/*.zip?"),
+        ("birds/{val,val2}.zip", None, "expected files"),
+        ("link/train", None, "{}/link is a broken link to unmounted"),
+        ("birds/elephants", "lmdb", "expected data in the format 'lmdb'"),
+        ("birds/val.zip/a", "mnist", "download=True fetches it"),
+    ],
+)
+def test_a_mistyped_path_says_first_that_nothing_is_there(typed, format, ending, tmp_path):
+    w.write_files(tmp_path, {"birds/train/0.jpg": b"", "birds/val.zip": b""})
+    (tmp_path / "link").symlink_to("unmounted")
+    with pytest.raises(FileNotFoundError) as caught:
+        stoker.open(tmp_path / typed, format)
+    message = str(caught.value)
+    assert message.split(": ")[1].startswith("found nothing at that path; ")
+    assert message.endswith(ending.format(tmp_path))
+    options = ["--format", format] if format else []
+    assert run("info", tmp_path / typed, *options).stderr.startswith(f"error: {message}")
 
 
 @pytest.mark.parametrize(

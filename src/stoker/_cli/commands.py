@@ -1,17 +1,20 @@
 """The commands' arguments and help. Each imports its work, and torch, only when it runs."""
 
 import enum
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from stoker._base.imports import do_without_torch
 from stoker._cli.data import Request
-from stoker._cli.report import running
+from stoker._cli.report import Report, running
 
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
+    rich_markup_mode="markdown",  # It joins the lines of a paragraph.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
@@ -54,8 +57,19 @@ class CachePart(enum.Enum):
     unpacked = "unpacked"
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        with running(as_json=False) as show:
+            show(Report({}, [f"stoker {metadata.version('stoker')}"]))
+
+
 @app.callback()
-def _commands() -> None:
+def _commands(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
     """A fast PyTorch data loader for images."""
 
 
@@ -69,7 +83,14 @@ def info(
     split: SplitName = None,
     options: Options = None,
 ) -> None:
-    """Describe a dataset: its format, classes and images, and how many take the fast path."""
+    """Describe a dataset: its format, classes and images, with their mean and deviation.
+
+    The labels of all samples are counted, where they can be without reading the images. The rest
+    describes a random choice of samples, which is the same every time. The mean and the deviation
+    are those of pixels from 0 to 1, as Normalize takes them, and each image counts the same.
+    "Fast path" is the share of images that need no Pillow.
+    """
+    do_without_torch()
     with running(as_json) as show:
         from stoker._cli.info import run_info
 
@@ -81,17 +102,31 @@ def check(
     paths: Paths,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for any finding.")] = False,
     limit: Annotated[int, typer.Option(min=0, help="Files to print for each finding.")] = 100,
+    min_side: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="An image with a shorter side is tiny. "
+            "Default: half of the dataset's median, but from 8 to 32.",
+        ),
+    ] = None,
     workers: Workers = None,
     as_json: Json = False,
     format: Format = None,
     split: SplitName = None,
     options: Options = None,
 ) -> None:
-    """Decode every file, and list what is wrong. Exits with 1 if any cannot be read."""
+    """Decode every file, and list what is wrong. Exits with 1 if any cannot be read.
+
+    It also lists files that are damaged, misnamed, rotated by EXIF or tiny; images that have the
+    same pixels as another, in their own split or in another; and classes that differ between the
+    splits. Damage that Pillow ignores is noticed only where it breaks the coding of a file that
+    takes the fast path. --json lists up to 100,000 files for each finding, and counts them all.
+    """
     with running(as_json) as show:
         from stoker._cli.check import run_check
 
-        show(run_check(Request.of(paths, format, split, options), strict, limit, workers))
+        show(run_check(Request.of(paths, format, split, options), strict, limit, min_side, workers))
 
 
 @app.command()

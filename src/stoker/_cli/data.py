@@ -105,7 +105,9 @@ class Request:
 
 def holds_images(source: Any) -> bool:
     """Tells whether the samples are images. Synthetic ones can be plain tensors."""
-    return not (isinstance(source, stoker.sources.Synthetic) and hasattr(source[0][0], "dim"))
+    from stoker._sources.formats.synthetic import Synthetic
+
+    return not (isinstance(source, Synthetic) and hasattr(source[0][0], "dim"))
 
 
 def _parsed(settings: list[str]) -> dict[str, Any]:

@@ -1,17 +1,30 @@
-"""`stoker info`: describes a dataset's format, labels and images."""
+"""`stoker info`: describes a dataset's format, labels and images.
+
+It imports torch only for a format whose targets are tensors, such as COCO.
+"""
 
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 import stoker
+from stoker._base.errors import sample_error, transient_error
+from stoker._base.host import usable_cores
 from stoker._base.limits import size_text
+from stoker._base.progress import progress
 from stoker._cli.data import Request, Split
+from stoker._cli.labels import Labels, listed_labels
 from stoker._cli.report import Block, Heading, Report, counted, percent
-from stoker._cli.survey import Labels, Surveyed, listed_labels, survey
+from stoker._cli.samples import Header, SampleReader, header_of, name_of, windows, without_masks
 
 _SHOWN = 4
+_LEVELS_AND_SQUARES = np.linspace(0, 1, 256) ** np.array([[1], [2]])
 _MODES = {"L": "grey", "LA": "grey with alpha", "1": "1-bit", "P": "palette", "I;16": "16-bit grey"}
 _TARGETS = {
     "label": "a label each",
@@ -36,17 +49,25 @@ def run_info(request: Request, most: int, workers: int | None) -> Report:
     )
 
 
+class _Sample(NamedTuple):
+    target: Any
+    header: Header  # It is empty if the sample cannot be read.
+    fallback: str = ""  # why Pillow decoded it, and not the fast decoder
+    moments: NDArray[np.float64] | None = None  # each channel's mean, and its mean square
+
+
 class _Images:
     def __init__(self) -> None:
         self.read = self.unreadable = self.bytes = self.rotated = 0
         self.sizes: Counter[tuple[int, int]] = Counter()
         self.kinds: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
+        self.moments = np.zeros((2, 1))  # summed over the images
 
-    def add(self, sample: Surveyed) -> None:
+    def add(self, sample: _Sample) -> None:
         header = sample.header
         self.read += 1
-        if sample.failure or not header.format:
+        if not header.format:
             self.unreadable += 1
             return
         self.bytes += header.bytes
@@ -54,10 +75,15 @@ class _Images:
         self.sizes.update([(header.width, header.height)] if header.width else [])
         self.kinds[f"{header.format} {_MODES.get(header.mode, header.mode)}"] += 1
         self.reasons.update([sample.fallback] if sample.fallback else [])
+        if sample.moments is not None:
+            self.moments = self.moments + sample.moments
 
     def facts(self) -> dict[str, Any]:
         good = self.read - self.unreadable
-        sizes = self.sizes.items()
+        sizes, measured = self.sizes.items(), self.sizes.total()
+        # Each image counts the same, as it will once a transform has given them all one size.
+        mean, mean_square = self.moments / max(measured, 1)
+        deviation = np.sqrt(np.maximum(mean_square - mean**2, 0))
         return {
             "read": self.read,
             "unreadable": self.unreadable,
@@ -66,6 +92,8 @@ class _Images:
             "height": _spread((size[1], count) for size, count in sizes),
             "sizes": {f"{w} x {h}": count for (w, h), count in self.sizes.most_common(10)},
             "kinds": dict(self.kinds.most_common()),
+            "mean": mean.round(6).tolist() if measured else None,
+            "std": deviation.round(6).tolist() if measured else None,
             "rotated": self.rotated,
             "fast_path": good - self.reasons.total(),
             "fast_path_share": (good - self.reasons.total()) / max(self.read, 1),
@@ -77,9 +105,15 @@ def _describe(split: Split, most: int, workers: int | None) -> dict[str, Any]:
     size, listed = len(split.source), listed_labels(split.source)
     chosen = range(size) if size <= most else sorted(random.Random(0).sample(range(size), most))
     images, seen = _Images(), Labels.of(split.source)
-    for sample in survey(split, chosen, workers, "Reading"):
-        images.add(sample)
-        seen.add(sample.target)
+    with (
+        SampleReader(split.source, workers or usable_cores()) as reader,
+        progress(f"Reading {split.title}", len(chosen), transient=True) as advance,
+    ):
+        for window in windows(chosen):
+            for sample in reader.map(partial(_read, split.source, reader), window):
+                images.add(sample)
+                seen.add(sample.target)
+                advance(1)
     labels = listed or seen
     counts = labels.by_name()
     return {
@@ -91,6 +125,28 @@ def _describe(split: Split, most: int, workers: int | None) -> dict[str, Any]:
         "class_counts": counts,
         "images": images.facts(),
     }
+
+
+def _read(source: Any, reader: SampleReader, index: int) -> _Sample:
+    target = None
+    try:
+        record = reader.record(index)
+        target, header = without_masks(record.target), header_of(record.image)
+        if not header.width:  # It is a tensor of floats, and not an image.
+            return _Sample(target, header)
+        pixels, fallback = reader.pixels(record.image)
+        return _Sample(target, header, fallback, _moments(pixels))
+    except Exception as error:
+        if transient_error(error):  # The disk or the server is at fault, and not the sample.
+            raise sample_error(index, name_of(source, index), error) from error
+        return _Sample(target, Header())
+
+
+def _moments(pixels: NDArray[np.uint8]) -> NDArray[np.float64]:
+    image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+    shares = np.reshape(image.histogram(), (-1, 256)) / (image.width * image.height)
+    moments: NDArray[np.float64] = _LEVELS_AND_SQUARES @ shares.T
+    return moments
 
 
 def _spread(counts: Iterable[tuple[int, int]]) -> dict[str, int] | None:
@@ -147,6 +203,9 @@ def _image_rows(images: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield side.title(), "{min:,} to {max:,}, median {median:,}".format(**images[side])
     if images["kinds"]:
         yield "Kinds", _shares(images["kinds"], read)
+    for label, values in (("Mean", images["mean"]), ("Deviation", images["std"])):
+        if values:
+            yield label, ", ".join(f"{value:.4f}" for value in values)
     yield "Fast path", percent(images["fast_path"], read)
     if images["pillow_reasons"]:
         reasons = images["pillow_reasons"].items()

@@ -11,7 +11,8 @@ from stoker._base.limits import size_text
 from stoker._base.progress import progress
 from stoker._cli.data import Request, Split
 from stoker._cli.report import Block, Columns, Report, counted
-from stoker._cli.survey import Decoded, decode_all, name_of, windows
+from stoker._cli.samples import name_of, windows
+from stoker._cli.survey import Decoded, decode_all
 from stoker._sources.formats.coco import Coco, RemoteCoco
 from stoker._storage.cache.folder import index_folder
 

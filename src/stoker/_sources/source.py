@@ -10,10 +10,8 @@ from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
-from torch.utils.data import Dataset
 
-from stoker._base.fields import fields_in
-from stoker._base.paired import apply_paired
+from stoker._sources.torch_dataset import Dataset
 
 # A source may be built on one of their classes, whose methods then say nothing about samples.
 _CONTAINER_PACKAGES = ("builtins", "collections", "numpy", "pandas", "polars", "pyarrow")
@@ -81,6 +79,9 @@ def own_transform(dataset: object, name: str) -> Any:
 
 def with_own_transforms(dataset: object, image: Any, target: Any) -> tuple[Any, Any]:
     """Applies a dataset's `transform` and `target_transform` to a sample, as the loader does."""
+    from stoker._base.fields import fields_in
+    from stoker._base.paired import apply_paired
+
     for step in _steps(own_transform(dataset, "transform")):
         if fields_in(target):
             image, target = apply_paired(step, image, target)

@@ -5,20 +5,21 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from torch.utils.data import Dataset
 
 from stoker._base.errors import sample_error
-from stoker._base.fields import Fields
 from stoker._codecs import pillow
 from stoker._codecs.wide import ValueRange
-from stoker._sources.field_files import fitted, loaded
 from stoker._sources.source import Record, with_own_transforms
+from stoker._sources.torch_dataset import Dataset
 from stoker._storage.local import read_file
+
+if TYPE_CHECKING:
+    from stoker._base.fields import Fields
 
 FilePath = str | bytes
 
@@ -64,7 +65,7 @@ class Stored(ABC):
 
     root: str
     is_remote = False
-    fields = Fields()  # The parts of its targets that move with the image.
+    fields: "Fields | None" = None  # The parts of its targets that move with the image.
     upright = False  # Whether the format says that EXIF orientation is to be applied.
     value_range: ValueRange | None = None  # Black and white, in images of over 8 bits.
 
@@ -95,6 +96,8 @@ class Stored(ABC):
         record = self.record_batch([range(len(self))[index]]).record(0)
         if not self.fields:
             return record
+        from stoker._sources.field_files import loaded
+
         decoding = self.decode_options(pillow.DecodeOptions())
         return record._replace(target=loaded(record.target, decoding))
 
@@ -166,6 +169,8 @@ class StoredDataset(Stored, Dataset[tuple[Image.Image, Any]]):
             decoding = self.decode_options(pillow.DecodeOptions())
             picture = pillow.rgb_image(image, decoding)
             if self.fields:
+                from stoker._sources.field_files import fitted
+
                 turn = pillow.orientation(image, decoding) if decoding.exif_orientation else 1
                 target = fitted(target, picture.size[::-1], turn, decoding)
         except Exception as error:
