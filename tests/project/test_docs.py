@@ -14,21 +14,17 @@ from unittest import mock
 import numpy as np
 import pytest
 import servers
-import torch
 import torch.distributed as dist
 import writers as w
 from coco_data import write_coco
 from support import ROOT, make_jpeg, noise, write_photos
 from torch.distributed import run as torchrun
-from torchvision import transforms as T
-from torchvision.datasets import ImageFolder
 from typer.testing import CliRunner
 
-import stoker
 from stoker._cli import app, timing
 from stoker._sources import opening
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # It needs a cluster, so the tests of Ray run its blocks.
 ON_A_CLUSTER = "ray.md"
 
@@ -55,30 +51,19 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture
-def desk(data, tmp_path, monkeypatch):
-    """The names that the pages take for granted, in a folder with the data that they mention."""
-    monkeypatch.chdir(shutil.copytree(data, tmp_path / "desk"))
+def workplace(data, tmp_path, monkeypatch):
+    """Works in a folder that has the data which the pages mention, and reaches no other host."""
+    monkeypatch.chdir(shutil.copytree(data, tmp_path / "data"))
     monkeypatch.setattr(opening, "_registered", {})
     monkeypatch.setattr(timing, "_MIN_SECONDS", 0.01)
     monkeypatch.setattr(timing, "_SETTLE_SECONDS", 0)
+    monkeypatch.setenv("LOCAL_RANK", "0")
     look_up = socket.getaddrinfo
     monkeypatch.setattr(
         socket,
         "getaddrinfo",
         lambda host, *a, **k: look_up(host, *a, **k) if host == "127.0.0.1" else pytest.fail(host),
     )
-    augment = T.Compose([T.RandomResizedCrop(32), T.RandomHorizontalFlip(), T.ToTensor()])
-    dataset = ImageFolder("imagenet/train", augment)
-    return {
-        "stoker": stoker,
-        "torch": torch,
-        "augment": augment,
-        "evaluate": T.Compose([T.Resize(32), T.CenterCrop(32), T.ToTensor()]),
-        "dataset": dataset,
-        "loader": stoker.Loader(dataset, 4, shuffle=True),
-        "model": torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 3)),
-        "epochs": 2,
-    }
 
 
 def with_local_servers(code, request):
@@ -168,17 +153,19 @@ def run_stoker(*given):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks_of(p) and p.name != ON_A_CLUSTER], ids=lambda p: p.name
 )
-def test_the_code_runs(page, desk, request):
+@pytest.mark.usefixtures("workplace")
+def test_the_code_runs(page, request):
+    names = {"__name__": "manual"}  # A page has to import all that it uses.
     for kind, code in blocks_of(page):
         if kind == "sh":
             for command in re.split(r"\n| && ", code.strip()):
                 run_command(command)
             continue
-        if "all_reduce" in code:
+        if "init_process_group" in code:
             dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
             request.addfinalizer(dist.destroy_process_group)
         code = with_local_servers(code, request) if "://" in code else code
-        exec(compile(code, page.name, "exec"), desk)
+        exec(compile(code, page.name, "exec"), names)
 
 
 def anchors_of(page):

@@ -4,6 +4,7 @@
 """
 
 import inspect
+import re
 from dataclasses import fields
 
 from support import ROOT
@@ -58,9 +59,16 @@ def test_the_surface_is_the_pinned_one():
 
 
 def test_the_reference_has_every_public_name():
-    reference = (ROOT / "docs/api.md").read_text()
-    names = (name.removeprefix("stoker.") for name, _ in public(stoker))
-    assert [name for name in names if f"`{name}" not in reference] == []
+    reference = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
+    listed = ", ".join(re.findall(r"members: \[(.*)\]", reference)).split(", ")
+    modules = re.findall(r"::: stoker\.(\w+)\n +options: {members: true", reference)
+    assert sorted(listed + modules) == sorted(stoker.__all__)
+
+
+def test_every_public_name_has_a_docstring_of_its_own():
+    docs = {name: value.__doc__ for name, value in public(stoker) if callable(value)}
+    # A dataclass with no docstring gets its signature as one.
+    assert [name for name, doc in docs.items() if not doc or re.match(r"\w+\(", doc)] == []
 
 
 if __name__ == "__main__":
