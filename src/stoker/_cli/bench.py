@@ -21,7 +21,9 @@ from stoker._base.limits import size_text
 from stoker._base.progress import progress
 from stoker._cli import timing
 from stoker._cli.data import Request, Split, holds_images
-from stoker._cli.report import Block, Columns, Report, counted
+from stoker._cli.report import Block, Report, counted
+from stoker._cli.user_bench import bench_user_data
+from stoker._cli.user_code import UserData, user_data, user_steps
 from stoker._cli.workloads import (
     Samples,
     SourcePart,
@@ -35,6 +37,7 @@ from stoker._cli.workloads import (
 
 # With fewer, DataLoader's workers would spend much of each epoch idle.
 _BATCHES_PER_WORKER = 4
+_BATCH_SIZE = 64
 _COMPARED_IMAGES = 256
 _OF_LOOSE_FILES = ("folder", "list", "coco")
 
@@ -45,22 +48,34 @@ class _Setting(NamedTuple):
     workers: int
 
 
-def run_bench(
-    request: Request,
-    recipe: str | None,
-    resolution: int | None,
-    workers: int | None,
-    batch_size: int,
-    images: int | None,
-    rounds: int,
-) -> Report:
-    workloads = _workloads(recipe, resolution)
-    workers = workers or default_workers()
-    images = images or _BATCHES_PER_WORKER * workers * batch_size
+class BenchOptions(NamedTuple):
+    recipe: str | None
+    resolution: int | None
+    transform: str | None  # as module:name
+    workers: int | None
+    batch_size: int | None
+    images: int | None
+    rounds: int
+
+
+def run_bench(request: Request, wanted: BenchOptions) -> Report:
+    data = user_data(request.paths[0], wanted.transform) if request.names_code else None
+    workers, rounds = wanted.workers or default_workers(), wanted.rounds
+    batch_size = wanted.batch_size or (data and data.batch_size) or _BATCH_SIZE
+    images = wanted.images or _BATCHES_PER_WORKER * workers * batch_size
+    if data:
+        return bench_user_data(data, wanted.transform, workers, batch_size, images, rounds)
+    workloads = _workloads(wanted)
     with ExitStack() as stack:
         # The user's data is opened with the real cache, which may have its offsets.
         split = request.open_one() if request.paths else _generate(stack, images)
         are_files = not request.paths or request.found_format() in _OF_LOOSE_FILES
+        if wanted.transform:
+            # ImageFolder would drop boxes and masks, and moving them is part of the work.
+            are_files &= not getattr(split.source, "fields", None)
+            dataset = workloads[0].dataset(_choose(split.source, images, are_files)[0])
+            data = UserData(request.place if request.paths else "synthetic JPEGs", dataset)
+            return bench_user_data(data, wanted.transform, workers, batch_size, images, rounds)
         stack.enter_context(timing.empty_cache())
         samples, mean_bytes = _choose(split.source, images, are_files)
         setting = _Setting(samples, batch_size, workers)
@@ -85,7 +100,10 @@ def run_bench(
     return Report(facts, list(_blocks(facts)), is_fine=not pixels["different"])
 
 
-def _workloads(recipe: str | None, resolution: int | None) -> list[Workload]:
+def _workloads(wanted: BenchOptions) -> list[Workload]:
+    recipe, resolution = wanted.recipe, wanted.resolution
+    if wanted.transform:
+        return [Workload(wanted.transform, user_steps(wanted.transform))]
     if recipe is None:
         return list(plain_workloads(resolution or 224))
     steps = partial(stoker.recipes.preset, recipe, resolution=resolution)
@@ -186,7 +204,7 @@ def _time(
             rates = timing.medians(measurements, rounds, done)
         theirs = rates.pop("DataLoader")
         for title, rate in rates.items():
-            yield {"work": title, "dataloader": theirs, "stoker": rate, "ratio": rate / theirs}
+            yield timing.compared(title, theirs, rate)
 
 
 def _blocks(facts: dict[str, Any]) -> Iterator[Block]:
@@ -200,11 +218,7 @@ def _blocks(facts: dict[str, Any]) -> Iterator[Block]:
     workers = counted(facts["workers"], "worker")
     reader = f"DataLoader reads through {facts['baseline']}"
     yield from [f"{workers} for each loader, batches of {facts['batch_size']}; {reader}", ""]
-    rows = [
-        [row["work"], f"{row['dataloader']:,.0f}", f"{row['stoker']:,.0f}", f"{row['ratio']:.1f}x"]
-        for row in facts["rates"]
-    ]
-    yield Columns(["Images a second", "DataLoader", "stoker", "Ratio"], rows)
+    yield timing.table(facts["rates"])
     yield ""
     yield _pixel_summary(facts["pixels"])
     for title in facts["pixels"]["not_compared"]:

@@ -21,6 +21,7 @@ app = typer.Typer(
 cache_app = typer.Typer()
 
 _PATH_HELP = "A dataset in any format, or a URL. Several are its shards."
+_DATA_HELP = f"{_PATH_HELP} Or your own Dataset or DataLoader, as module:name."
 _RECIPES = "cifar, imagenet, timm or plain"
 _OPENING = "Opening the data"
 
@@ -46,6 +47,10 @@ Options = Annotated[
 Workers = Annotated[int | None, typer.Option(min=1, help="Default: the usable cores.")]
 Resolution = Annotated[
     int | None, typer.Option(min=1, help="The side of the images. Default: the recipe's.")
+]
+Transform = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:NAME", help="Your own transform, in place of any other."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -165,8 +170,11 @@ def pack(
 
 @app.command()
 def preview(
-    paths: Paths,
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH", help=_DATA_HELP, show_default=False)
+    ],
     out: Annotated[Path, typer.Option(help="The picture to write, such as sheet.png.")],
+    transform: Transform = None,
     recipe: Annotated[
         str | None, typer.Option(help=f"{_RECIPES}; or none. Default: one that fits the data.")
     ] = None,
@@ -183,20 +191,26 @@ def preview(
     split: SplitName = None,
     options: Options = None,
 ) -> None:
-    """Draw a labelled contact sheet of augmented samples, with their boxes if they have any."""
+    """Draw a labelled contact sheet of augmented samples, with their boxes if they have any.
+
+    "stoker bench --help" says how to name your own code.
+    """
+    request = Request.of(paths, format, split, options)
+    _check_options_apply(request, transform, recipe=recipe, resolution=resolution, eval=evaluation)
     with running(as_json) as show:
         from stoker._cli.preview import PreviewOptions, run_preview
 
-        wanted = PreviewOptions(recipe, not evaluation, resolution, images, seed)
-        show(run_preview(Request.of(paths, format, split, options), out, wanted))
+        wanted = PreviewOptions(transform, recipe, not evaluation, resolution, images, seed)
+        show(run_preview(request, out, wanted))
 
 
 @app.command()
 def bench(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="PATH", help=f"{_PATH_HELP} Default: synthetic JPEGs."),
+        typer.Argument(metavar="PATH", help=f"{_DATA_HELP} Default: synthetic JPEGs."),
     ] = None,
+    transform: Transform = None,
     recipe: Annotated[
         str | None, typer.Option(help=f"{_RECIPES}. Default: crop and flip, and a centre crop.")
     ] = None,
@@ -204,7 +218,9 @@ def bench(
     workers: Annotated[
         int | None, typer.Option(min=1, help="For both loaders. Default: the usable cores.")
     ] = None,
-    batch_size: Annotated[int, typer.Option(min=1)] = 64,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, help="Default: your DataLoader's, or 64.")
+    ] = None,
     images: Annotated[
         int | None,
         typer.Option(min=1, help="Use at most this many. Default: four batches for each worker."),
@@ -215,12 +231,35 @@ def bench(
     split: SplitName = None,
     options: Options = None,
 ) -> None:
-    """Time stoker beside torch's DataLoader on the same data and cores, and compare the pixels."""
-    with running(as_json) as show:
-        from stoker._cli.bench import run_bench
+    """Time stoker beside torch's DataLoader on the same data and cores, and compare the results.
 
-        request = Request.of(paths or [], format, split, options)
-        show(run_bench(request, recipe, resolution, workers, batch_size, images, rounds))
+    The loaders take turns on the same samples, which are spread over the data and read beforehand,
+    so that the disk is not timed. A first epoch starts with no seek indexes; yours are not touched.
+    It exits with 1 if the results differ.
+
+    Your own code is named as module:name or file.py:name, and imported from the current folder. It
+    can be an object, or a class or a function that makes one. Give that literal arguments if it
+    needs any: 'train:Birds("data", size=224)'.
+
+    For a PATH, DataLoader reads local files through ImageFolder, and other formats through
+    stoker.open. With a recipe, torchvision redoes up to 256 images from stoker's random parameters.
+    """
+    request = Request.of(paths or [], format, split, options)
+    _check_options_apply(request, transform, recipe=recipe, resolution=resolution)
+    with running(as_json) as show:
+        from stoker._cli.bench import BenchOptions, run_bench
+
+        wanted = BenchOptions(recipe, resolution, transform, workers, batch_size, images, rounds)
+        show(run_bench(request, wanted))
+
+
+def _check_options_apply(request: Request, transform: str | None, **of_recipes: object) -> None:
+    """Refuses the options that the user's own code would leave without effect."""
+    if request.names_code and (request.format or request.options):
+        raise typer.BadParameter("--format, --split and --option are for a path, not for code")
+    for name, value in of_recipes.items():
+        if value and (transform or request.names_code):
+            raise typer.BadParameter("your own code sets the transform", param_hint=f"--{name}")
 
 
 @cache_app.callback(invoke_without_command=True)

@@ -2,6 +2,8 @@
 
 import ast
 import json
+import os
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +12,8 @@ import typer
 import stoker
 from stoker._base.errors import NoSuchSplit, SeveralSplits
 
+# The user's own code: module:name, or file.py:name, with arguments to call it with if it needs any.
+REFERENCE = re.compile(r"(?P<module>[\w.-]+|[^:]+\.py):(?P<name>\w[\w.]*)(?P<arguments>\(.*\))?")
 # The values of these options are text, even if it looks like a number: `images=2017`.
 _TEXT_OPTIONS = ("split", "images", "root", "suffix", "encoding", "url", "md5", "key", "secret")
 _WORDS = {"True": True, "False": False, "None": None}
@@ -51,6 +55,12 @@ class Request:
 
         others = len(self.paths) - 1
         return shown(self.paths[0]) + f" and {others:,} more" * bool(others)
+
+    @property
+    def names_code(self) -> bool:
+        """Whether the path is a `module:name`. A file or a folder of that name comes first."""
+        path, *others = self.paths or [""]
+        return not others and bool(REFERENCE.fullmatch(path)) and not os.path.lexists(path)
 
     def open(self, **more: Any) -> Any:
         try:

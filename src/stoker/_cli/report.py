@@ -7,7 +7,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,7 +106,8 @@ def running(as_json: bool) -> Iterator[Callable[[Report], None]]:
     """Runs a command's body, and yields the function that takes its report."""
     reports: list[Report] = []
     try:
-        with _plain_warnings() as warned:
+        # What the user's own code prints is no part of the report.
+        with _plain_warnings() as warned, redirect_stdout(sys.stderr):
             try:
                 yield reports.append
             except _USER_ERRORS as error:
