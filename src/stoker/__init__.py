@@ -12,6 +12,7 @@ _HOMES = {
     "Record": "_sources.source",
     "Source": "_sources.source",
     "Trace": "_loader.trace",
+    "blend": "_sources.blending",
     "decode": "_engine.decoding",
     "formats": "_sources.opening",
     "open": "_sources.opening",
@@ -30,6 +31,7 @@ __all__ = [
     "Record",
     "Source",
     "Trace",
+    "blend",
     "decode",
     "detection",
     "formats",
@@ -54,6 +56,7 @@ if _typing.TYPE_CHECKING:
     from stoker._loader.loader import Loader
     from stoker._loader.trace import Trace
     from stoker._sampling.adaptive import AdaptiveBatchSize
+    from stoker._sources.blending import blend
     from stoker._sources.opening import formats, register_format
     from stoker._sources.packing.pack import pack
     from stoker._sources.subsets import repeat, split

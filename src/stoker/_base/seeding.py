@@ -63,6 +63,7 @@ class Use(enum.IntEnum):
     WORKER = 7
     REPLACEMENT = 8
     HOOK = 9
+    BLEND = 10
 
 
 def derived(seed: int, epoch: int, position: int, use: Use) -> int:

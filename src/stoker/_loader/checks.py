@@ -6,6 +6,7 @@ from stoker._engine.error_policy import too_many_failures
 from stoker._engine.executors.parallelism import Parallelism
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import BatchResult, Delivery
+from stoker._sampling.buckets import BucketOrder
 from stoker._sampling.index_sampler import IndexSampler
 from stoker._sampling.order import Schedule
 
@@ -50,7 +51,7 @@ class _RankChecks:
         self, index_sampler: IndexSampler, plan: ExecutionPlan, epoch: int, position: int
     ) -> None:
         self._index_sampler = index_sampler
-        self._pads_by_itself = isinstance(plan.order, Schedule)
+        self._pads_by_itself = isinstance(plan.order, Schedule | BucketOrder)
         self._start = (epoch, position)
         self._epoch_was_set = index_sampler.state.epoch_was_set
         self._steps = 0

@@ -21,6 +21,7 @@ from stoker._loader.planning import LoaderOptions, plan_epoch
 from stoker._sampling.index_sampler import IndexSampler
 from stoker._sampling.state import Position, Progress
 from stoker._sampling.streams import Carried
+from stoker._sources.blending import indexed
 from stoker._sources.fingerprint import Digests, Fingerprint, take_digests, take_fingerprint
 from stoker._sources.source import is_source
 from stoker._sources.subsets import has_own_inside
@@ -89,7 +90,7 @@ class LoaderState:
         if output.batch_size is not None:  # It can be changed through `loader.batch_sampler`.
             output = replace(output, batch_size=self.sampler.options.batch_size)
         options = replace(self.options, output=output, **replaced)
-        plan = plan_epoch(self.dataset, options, mix, self.sampler)
+        plan = plan_epoch(indexed(self.dataset), options, mix, self.sampler)
         check_timeout(plan, self.engine.parallelism(plan))
         self._plan = plan
         return plan
@@ -114,7 +115,7 @@ class LoaderState:
         """Returns what a state says about the data. It is computed at most once in an epoch."""
         size = self.sampler.size
         if self._fingerprints is None or self._fingerprints[0].size != size:
-            data = unwrap_dataset(self.dataset)
+            data = unwrap_dataset(indexed(self.dataset))
             rows = data.index_map, data.source_set
             self._fingerprints = take_fingerprint(size, *rows, in_full=False), take_digests(*rows)
         return self._fingerprints

@@ -30,6 +30,7 @@ from stoker._sampling.index_sampler import IndexSampler, SamplerOptions
 from stoker._sampling.order import BatchIndices
 from stoker._sampling.state import checked_epoch
 from stoker._sampling.streams import StreamOrder
+from stoker._sources.blending import indexed, shares_of
 from stoker._sources.fingerprint import take_digests, take_fingerprint
 from stoker._sources.unwrapping import unwrap_dataset
 from stoker._transforms.plan.plan import Transform
@@ -185,6 +186,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
             batch_sampler=batch_sampler,
             distributed=arguments.ranks(distributed),
             finds_replacements=arguments.error_policy(on_error) != "raise",
+            blend=shares_of(dataset),
         )
         sampling = arguments.with_batch_sampler(sampling)
         batched = sampling.batch_size is not None or batch_sampler is not None
@@ -351,7 +353,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
                 is then left as it was.
         """
         saved, sampler = State.from_dict(state), self._index_sampler
-        data = unwrap_dataset(self.dataset)
+        data = unwrap_dataset(indexed(self.dataset))
         # A state has no probes if its dataset made its own samples, and then no file names either.
         source_set = data.source_set if saved.data.probes else None
         rows, in_full = (data.index_map, source_set), state["version"] == 1

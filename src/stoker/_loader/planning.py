@@ -33,6 +33,7 @@ from stoker._sampling.index_sampler import IndexSampler, size_of
 from stoker._sampling.order import FixedSeeds
 from stoker._sampling.streams import StreamOrder
 from stoker._sources.arrays import Arrays, pixels_of
+from stoker._sources.blending import Blend
 from stoker._sources.index_map import Cycled
 from stoker._sources.source import Source
 from stoker._sources.source_set import SourceSet
@@ -338,6 +339,11 @@ def _check_options_fit(dataset: Any, data: Unwrapped, options: LoaderOptions) ->
     for name in ("transform", "target_transform"):
         if getattr(options, name) is not None and has_own(dataset, name):
             raise ValueError(f"the dataset already has a {name}; give it in one place only")
+    if any(isinstance(leaf.dataset, Blend) for leaf in data.leaves):
+        raise ValueError(
+            "a blend has other samples in each epoch, so it cannot be split, repeated or "
+            "concatenated; do that to its parts, pass length=, or make it part of another blend"
+        )
     if data.why_not and options.decoding.exif_orientation:
         raise ValueError(
             f"exif_orientation needs stoker to decode the images, but {data.why_not}; "

@@ -33,6 +33,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stoker._sampling.buckets import BucketPosition, BucketProgress
 from stoker._sampling.state import Peeks
 from stoker._sampling.streams import StreamPosition, StreamState
 from stoker._sampling.user_sampler import SavedSampler, Snapshot
@@ -65,13 +66,14 @@ class State:
             "sampler": self.sampler and _stored_sampler(self.sampler),
             "seeded_in_epoch": self.seeded_in_epoch,
             "peeks": self.peeks and self.peeks._asdict(),
+            "buckets": isinstance(self.position, BucketPosition) and _stored_buckets(self.position),
         }
         return {
             "version": VERSION,
             # As text, since many JSON readers round integers above 2**53.
             "seed": self.seed if self.seed < 1 << 53 else str(self.seed),
             "epoch": self.epoch,
-            "position": self.position,
+            "position": int(self.position),
             "shuffle": self.shuffle,
             "order": self.order,
             "streams": self.streams and _stored_streams(self.streams),
@@ -98,7 +100,7 @@ class State:
         return cls(
             seed=_number(stored, "seed", below=1 << 64),
             epoch=_number(stored, "epoch", below=1 << 63),
-            position=_number(stored, "position", below=1 << 63),
+            position=_read_position(stored),
             streams=_read_streams(_field(stored, "streams", Mapping, type(None))),
             shuffle=_field(stored, "shuffle", bool),
             order=_field(stored, "order", str),
@@ -157,6 +159,24 @@ def _read_digests(stored: Mapping[str, Any]) -> Digests:
     if len(digests) != len(Digests._fields):
         raise ValueError(f"the state is damaged: 'digests' is {digests!r}")
     return Digests(*digests)
+
+
+def _stored_buckets(position: BucketPosition) -> dict[str, Any]:
+    left, checksum, unread = position.progress
+    return {"left": list(left), "checksum": checksum, "unread": list(unread)}
+
+
+def _read_position(stored: Mapping[str, Any]) -> int:
+    samples = _number(stored, "position", below=1 << 63)
+    if "buckets" not in stored:
+        return samples
+    buckets = stored["buckets"]
+    left, unread = (
+        [_number({key: item}, key, below=1 << 63) for item in _field(buckets, key, list, tuple)]
+        for key in ("left", "unread")
+    )
+    checksum = _number(buckets, "checksum", below=1 << 32)
+    return BucketPosition.of(samples, BucketProgress(left, checksum, unread))
 
 
 def _read_peeks(stored: Mapping[str, Any]) -> Peeks:

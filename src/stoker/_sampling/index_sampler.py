@@ -9,9 +9,21 @@ from typing import Any
 import torch
 from torch.utils.data import IterableDataset
 
+from stoker._base.shares import Shares
 from stoker._sampling.adaptive import BatchSizeController
+from stoker._sampling.buckets import AspectBuckets, Assignment, BucketOrder
 from stoker._sampling.group import RankCheck, group_ranks
-from stoker._sampling.order import InSequence, Order, Ranks, Schedule, Sharding, Shuffled, Weighted
+from stoker._sampling.order import (
+    Blended,
+    InSequence,
+    Order,
+    Picks,
+    Ranks,
+    Schedule,
+    Sharding,
+    Shuffled,
+    Weighted,
+)
 from stoker._sampling.state import SamplerState, checked_epoch
 from stoker._sampling.streams import StreamOrder, StreamState
 from stoker._sampling.user_sampler import SamplerOrder, SavedSampler, UserSampler, is_weighted
@@ -44,6 +56,8 @@ class SamplerOptions:
     batch_sampler: Iterable[Any] | None
     distributed: bool | Ranks | None
     finds_replacements: bool
+    buckets: AspectBuckets | None = None
+    blend: Shares | None = None  # Set if the dataset is a blend.
 
     @property
     def own_sampler(self) -> Iterable[Any] | None:
@@ -58,6 +72,16 @@ class SamplerOptions:
             raise ValueError("drop_last needs a batch_size")
         if self.repeats > 1 and has_sampler and not is_weighted(self.sampler):
             raise ValueError("repeats cannot be combined with a sampler of your own")
+        if self.buckets and has_sampler and not is_weighted(self.sampler):
+            raise ValueError(
+                "AspectBuckets decides the batches, so it cannot be combined with a sampler of "
+                "your own; use shuffle=True, distributed=True, a Subset or stoker.blend instead"
+            )
+        if self.blend and is_weighted(self.sampler):
+            raise ValueError(
+                "a WeightedRandomSampler has a weight for each index, and an index of a blend "
+                "is another sample in each epoch; give the weights to stoker.blend instead"
+            )
         if isinstance(dataset, IterableDataset):
             self._check_for_stream()
         elif not has_sampler and not hasattr(dataset, "__len__"):
@@ -66,6 +90,7 @@ class SamplerOptions:
 
     def _check_for_stream(self) -> None:
         used = {
+            "AspectBuckets": self.buckets is not None,
             "shuffle": self.shuffle,
             "sampler": self.own_sampler is not None,
             "repeats": self.repeats > 1,
@@ -113,6 +138,7 @@ class IndexSampler:
         self.state = SamplerState(seed)
         self.generator: torch.Generator | None = None  # Seeding it again gives a new seed.
         self.seeded_in_epoch = 0
+        self.assignment: Assignment | None = None  # Planning sets it, if there are buckets.
         self.overfits = False  # Lightning's `overfit_batches` has turned shuffling off.
         self.user_sampler = self._observed(options)
         self._warned: set[str] = set()
@@ -129,7 +155,8 @@ class IndexSampler:
 
     @property
     def size(self) -> int:
-        return size_of(self.dataset)
+        """The number of samples that indices refer to. For a blend it is not an epoch's length."""
+        return self.options.blend.size if self.options.blend else size_of(self.dataset)
 
     @property
     def rank(self) -> int:
@@ -179,6 +206,8 @@ class IndexSampler:
 
     def check_position(self, position: int) -> None:
         order = self.order()
+        if isinstance(order, BucketOrder):
+            order.check_position(position)
         if isinstance(order, Schedule) and position > order.picks.size:
             raise ValueError(f"the state is damaged: 'position' is {position}")
 
@@ -216,16 +245,32 @@ class IndexSampler:
             return StreamOrder(self.dataset, options.batch_size or 1, options.drop_last, own.rank)
         sharding = Sharding(self.batch_size or 1, options.drop_last and not whole, sharding_ranks)
         if self.user_sampler is None:
-            size, shuffles = len(self.dataset), options.shuffle and not self.overfits
-            picks = Shuffled(size, self.seeded_in_epoch) if shuffles else InSequence(size)
-            return Schedule(picks, sharding, options.repeats)
-        if is_weighted(options.sampler):
+            schedule = Schedule(self._own_picks(), sharding, options.repeats)
+        elif is_weighted(options.sampler):
             sampler = self.user_sampler.sampler
             weighted = Weighted(sampler.weights, sampler.num_samples, sampler.replacement)
-            return Schedule(weighted, sharding, options.repeats, *own)
-        return SamplerOrder(
-            self.user_sampler, sharding, *own, options.finds_replacements, self.rank_check
-        )
+            schedule = Schedule(weighted, sharding, options.repeats, *own)
+        else:
+            blend = Blended(options.blend) if options.blend else None
+            finds = options.finds_replacements
+            return SamplerOrder(self.user_sampler, sharding, *own, finds, self.rank_check, blend)
+        if self.assignment is None:
+            return schedule
+        return BucketOrder(schedule, self.assignment, self._current, options.finds_replacements)
+
+    def _own_picks(self) -> Picks:
+        options, shuffles = self.options, self.options.shuffle and not self.overfits
+        if options.blend:
+            return Blended(
+                options.blend, shuffles, options.repeats, self.seeded_in_epoch * shuffles
+            )
+        size = len(self.dataset)
+        return Shuffled(size, self.seeded_in_epoch) if shuffles else InSequence(size)
+
+    def _current(self) -> tuple[int, int]:
+        """Returns the seed, and the epoch that is running or else the one that will run next."""
+        state = self.state
+        return self.seed(), state.epoch if state.is_iterating else state.next_start().epoch
 
     def prepare_epoch(self) -> None:
         """Settles the seed and the epoch, before an iterator takes them."""
@@ -277,7 +322,8 @@ class IndexSampler:
 
     @property
     def _may_shard_itself(self) -> bool:
-        return self.options.own_sampler is not None or isinstance(self.dataset, IterableDataset)
+        has_sampler = self.options.own_sampler is not None and self.options.buckets is None
+        return has_sampler or isinstance(self.dataset, IterableDataset)
 
     def _observed(self, options: SamplerOptions) -> UserSampler | None:
         if options.own_sampler is None:

@@ -11,9 +11,24 @@ from numpy.typing import NDArray
 from stoker import _core
 from stoker._base.indices import Indices, checked_indices
 from stoker._base.seeding import Use, derived, seed_for_rank
+from stoker._base.shares import Shares
 
 # Under a sampler, a bad sample is replaced by one of the first this many indices of the epoch.
 REPLACEMENTS = 256
+
+
+class Bucket(NamedTuple):
+    """The aspect bucket of one step."""
+
+    size: tuple[int, int]
+    spares: Sequence[int]  # They replace a bad sample if none of the bucket's own can.
+    # The sizes of all buckets, if metadata has put the images here and so has to be checked.
+    rivals: tuple[tuple[int, int], ...]
+
+    @property
+    def tag(self) -> int:
+        """Tells a cache's finished sample from the same sample at another size."""
+        return derived(0, *self.size, Use.SAMPLE) >> 1
 
 
 class BatchIndices(NamedTuple):
@@ -28,6 +43,7 @@ class BatchIndices(NamedTuple):
     padding: int = 0  # How many of its last samples are repeats.
     checksum: int = 0  # That of the global batch, if the ranks shard a user's sampler.
     slots: Sequence[int] = ()  # Its samples' places in the whole batch, if a cache has the others.
+    bucket: Bucket | None = None
 
     def keys(self) -> list[Any]:
         return self.indices.tolist() if isinstance(self.indices, np.ndarray) else [*self.indices]
@@ -115,6 +131,16 @@ class Sharding:
         before = self.share((step - 1) * self.whole, size) if step else None
         return self.share(before.end if before else 0, size)
 
+    def bounds(self, size: int) -> Indices:
+        """Returns the position at which each step starts, and then where the last one ends."""
+        steps = self.count_steps(size)
+        bounds = np.arange(steps + 1) * self.whole
+        for step in range(max(steps - 2, 0), steps):
+            share = self.share_at(step, size)
+            assert share is not None
+            bounds[step + 1] = share.end
+        return bounds
+
     def count_own(self, size: int) -> int:
         """Returns the number of this rank's samples in a whole epoch."""
         steps = self.count_steps(size)
@@ -160,23 +186,45 @@ class Weighted:
     def at(self, seed: int, epoch: int, places: Indices) -> Indices:
         if self._sums is None:
             return self._without_replacement(seed, epoch)[places]
-        points = _uniform(seed, epoch, places) * self._sums[-1]
+        points = uniform(seed, epoch, places) * self._sums[-1]
         return np.asarray(np.searchsorted(self._sums, points, side="right"), np.int64)
 
     def _without_replacement(self, seed: int, epoch: int) -> Indices:
         """Sorts the samples by exponential random numbers, whose rates are the weights."""
         if self._sorted is None or self._sorted[0] != (seed, epoch):
             (candidates,) = np.nonzero(self._weights)
-            waits = -np.log1p(-_uniform(seed, epoch, candidates)) / self._weights[candidates]
+            waits = -np.log1p(-uniform(seed, epoch, candidates)) / self._weights[candidates]
             self._sorted = (seed, epoch), candidates[np.argsort(waits, kind="stable")]
         return self._sorted[1]
 
 
+@dataclass(frozen=True)
+class Blended:
+    """The order of a blend. Its indices count through the samples of all its parts."""
+
+    shares: Shares
+    shuffles: bool = False
+    repeats: int = 1  # An epoch uses only every so many places, and the next goes on from there.
+    first_epoch: int = 0  # as in Shuffled
+
+    @property
+    def name(self) -> str:
+        return self.shares.name
+
+    @property
+    def size(self) -> int:
+        return self.shares.length
+
+    def at(self, seed: int, epoch: int, places: Indices) -> Indices:
+        start = max(epoch - self.first_epoch, 0) * -(-self.size // self.repeats)
+        return self.shares.at(start, places, seed if self.shuffles else None)
+
+
 # Each gives the index at any place of an epoch without going through the earlier places.
-Picks = InSequence | Shuffled | Weighted
+Picks = InSequence | Shuffled | Weighted | Blended
 
 
-def _uniform(seed: int, epoch: int, places: Indices) -> NDArray[np.float64]:
+def uniform(seed: int, epoch: int, places: Indices) -> NDArray[np.float64]:
     numbers = np.empty(len(places))
     _core.draw_uniform(places, numbers, seed, epoch)
     return numbers
@@ -184,7 +232,7 @@ def _uniform(seed: int, epoch: int, places: Indices) -> NDArray[np.float64]:
 
 @dataclass(frozen=True)
 class Schedule:
-    """The order of a loader that is sequential, shuffles, or draws by weights."""
+    """The order of a loader that is sequential, shuffles, draws by weights, or blends."""
 
     picks: Picks
     sharding: Sharding
@@ -222,21 +270,19 @@ class Schedule:
     def _step(
         self, seed: int, epoch: int, share: Share, replacements: Sequence[int]
     ) -> BatchIndices:
-        indices = self._indices(seed, epoch, share.start, share.stop)
+        indices = self.indices(seed, epoch, share.start, share.stop)
         return BatchIndices(
             seed, epoch, share.start, indices, share.end, replacements, int(share.is_repeat)
         )
 
-    def _indices(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
+    def indices(self, seed: int, epoch: int, start: int, stop: int) -> Indices:
         places = np.arange(start, stop, dtype=np.int64)
         return self.picks.at(seed, epoch, places // self.repeats if self.repeats > 1 else places)
 
     def _replacements(self, seed: int, epoch: int) -> Sequence[int]:
-        if not isinstance(self.picks, Weighted):
+        if isinstance(self.picks, InSequence | Shuffled):
             return range(self.picks.size)
-        first: list[int] = self._indices(
-            seed, epoch, 0, min(REPLACEMENTS, self.picks.size)
-        ).tolist()
+        first: list[int] = self.indices(seed, epoch, 0, min(REPLACEMENTS, self.picks.size)).tolist()
         return first
 
 

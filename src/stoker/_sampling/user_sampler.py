@@ -35,6 +35,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import DistributedSampler, WeightedRandomSampler
 
+from stoker._base.indices import checked_indices
 from stoker._base.names import full_name
 from stoker._base.seeding import (
     PrivateGenerators,
@@ -45,7 +46,7 @@ from stoker._base.seeding import (
     seed_for_rank,
 )
 from stoker._sampling.group import RankCheck, group_ranks
-from stoker._sampling.order import REPLACEMENTS, BatchIndices, Ranks, Sharding, Share
+from stoker._sampling.order import REPLACEMENTS, BatchIndices, Blended, Ranks, Sharding, Share
 from stoker._sampling.state import SamplerState
 from stoker._sampling.streams import add_to_checksum
 
@@ -312,6 +313,7 @@ class SamplerOrder:
     own_ranks: int
     finds_replacements: bool
     rank_check: RankCheck | None
+    blend: Blended | None  # The sampler then chooses places in this, and not samples.
 
     @property
     def name(self) -> str:
@@ -319,6 +321,7 @@ class SamplerOrder:
         size = getattr(self.sampler.sampler, "batch_size", None) if gives_batches else None
         name = "batch sampler" if gives_batches else "sampler"
         name += f" of size {size}" if isinstance(size, int) else ""
+        name += f" over {self.blend.name}" if self.blend else ""
         return name + (f" on each of {self.own_ranks} ranks" if self.own_ranks > 1 else "")
 
     @property
@@ -368,6 +371,7 @@ class SamplerOrder:
         items = self._items(seed, epoch)
         items.checksums = [] if checksums is None else checksums
         replacements = items.indices_ahead(REPLACEMENTS) if self.finds_replacements else []
+        replacements = self._samples_at(epoch, replacements)
         items.drop(position)
         if expected is not None and items.checksums[-1:] != [expected]:
             raise RuntimeError(_NOT_REPEATED)
@@ -380,9 +384,19 @@ class SamplerOrder:
             checksum = items.checksum(share.end) if self._ranks_ahead else 0
             position += share.end
             items.drop(share.end)
+            indices = self._samples_at(epoch, indices)
             yield BatchIndices(
                 own_seed, epoch, start, indices, position, replacements, padding, checksum
             )
+
+    def _samples_at(self, epoch: int, keys: list[Any]) -> list[Any]:
+        """A blend's places do not depend on the seed here, since each rank may have its own."""
+        if self.blend is None:
+            return keys
+        indices: list[int] = self.blend.at(
+            0, epoch, checked_indices(keys, self.blend.size)
+        ).tolist()
+        return indices
 
     def _items(self, seed: int, epoch: int) -> "_Items":
         """Starts the sampler, with global generators that are equal on all ranks or not.

@@ -11,7 +11,8 @@ from torch.utils.data import (
     SequentialSampler,
 )
 
-from stoker._sampling.index_sampler import IndexSampler
+from stoker._sampling.buckets import BucketOrder
+from stoker._sampling.index_sampler import IndexSampler, size_of
 from stoker._sampling.order import Schedule
 from stoker._sampling.streams import StreamOrder
 from stoker._sampling.user_sampler import SamplerOrder
@@ -53,8 +54,10 @@ class EpochSampler(_View, Sampler[int]):
 
     def __len__(self) -> int:
         order = self._index_sampler.order(whole=True)
+        if isinstance(order, BucketOrder):
+            return sum(map(order.sharding.count_own, order.counts))
         if not isinstance(order, Schedule):
-            return self._index_sampler.size  # Counting would use up the user's sampler.
+            return size_of(self.data_source)  # Counting would use up the user's sampler.
         return order.sharding.count_own(order.picks.size)
 
     def __iter__(self) -> Iterator[int]:

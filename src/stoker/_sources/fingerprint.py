@@ -77,14 +77,19 @@ class Digests(NamedTuple):
 _digests_of: "weakref.WeakKeyDictionary[StoredDataset, Digests]" = weakref.WeakKeyDictionary()
 
 
+def hash_rows(index_map: IndexMap, source_set: SourceSet | None, in_full: bool) -> str | None:
+    """Returns a fingerprint's `listing`, for which no image is read."""
+    try:
+        return _hash_index_map(index_map, source_set, in_full)
+    except (TypeError, IndexError):  # A Subset may have keys that are not positions.
+        return None
+
+
 def take_fingerprint(
     size: int, index_map: IndexMap | None, source_set: SourceSet | None, in_full: bool
 ) -> Fingerprint:
     """Packs and states of version 1 have their listing hashed `in_full`."""
-    try:
-        listing = _hash_index_map(index_map, source_set, in_full) if index_map else None
-    except (TypeError, IndexError):  # A Subset may have keys that are not positions.
-        listing = None
+    listing = hash_rows(index_map, source_set, in_full) if index_map else None
     if source_set is None:
         return Fingerprint(size, listing, ())
     indices = sorted({size * i // _PROBES for i in range(_PROBES)}) if size else []

@@ -13,6 +13,7 @@ from stoker._engine.native.threads import NativeThreads
 from stoker._engine.plan import Fetch
 from stoker._engine.results import PendingBatch
 from stoker._engine.worker import BatchWorker, Task, WorkerResources
+from stoker._sampling.buckets import BucketOrder
 from stoker._sampling.order import BatchIndices, Schedule, Weighted
 
 
@@ -84,12 +85,13 @@ class LocalExecutor:
 def _steps_of_next_epoch(setup: EpochSetup, seed: int, epoch: int) -> Iterator[BatchIndices]:
     """Only files can be checked for changes later, so only they are read across an epoch's end."""
     plan, order, cache = setup.plan, setup.plan.order, setup.cache
-    is_known = isinstance(order, Schedule) and not isinstance(order.picks, Weighted)
+    schedule = order.schedule if isinstance(order, BucketOrder) else order
+    is_known = isinstance(schedule, Schedule) and not isinstance(schedule.picks, Weighted)
     # While a cache fills, a sample could be started again before it has been kept the first time.
     cache_allows = cache is None or (cache.client and cache.samples.usage().samples)
     if not (is_known and cache_allows and plan.source_set and plan.source_set.is_all_stored):
         return iter(())
-    assert isinstance(order, Schedule)
+    assert isinstance(order, Schedule | BucketOrder)
     return iter(()) if plan.size_controller else order.steps(seed, epoch + 1, 0)
 
 

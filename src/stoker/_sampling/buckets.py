@@ -1,0 +1,391 @@
+"""Aspect buckets: their sizes, the bucket of each image, and an order with one bucket a step."""
+
+import math
+import operator
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._base.indices import Indices
+from stoker._sampling.order import (
+    REPLACEMENTS,
+    BatchIndices,
+    Bucket,
+    InSequence,
+    Schedule,
+    Sharding,
+    Shuffled,
+    uniform,
+)
+
+Size = tuple[int, int]  # height, width
+
+UNREAD = -1  # This is the bucket of an image whose size is not known.
+_MAX_SIDE = 1 << 16
+_MAX_BUCKETS = (1 << 15) - 1
+_MAX_STORED_UNREAD = 1024
+_KEPT_EPOCHS = 2  # The next epoch is started before this one has ended.
+
+
+class AspectBuckets:
+    """A `batch_size` that groups images by aspect ratio, so that each batch has one size.
+
+    Each image goes to the size whose aspect ratio is nearest to its own, as a quotient. Among sizes
+    of one ratio it goes to the nearest in area. The transform must have a
+    `stoker.ops.ResizeToBucket`, which brings each image to the size of its batch.
+
+    Every sample comes exactly once in an epoch. The last batch of each bucket may be short, and
+    `drop_last` leaves those out. All ranks take the same number of steps, in the same bucket at
+    each step. If a step has fewer samples than there are ranks, the other ranks repeat one, and
+    `loader.padding` says so.
+
+    A state resumes exactly. With another batch size or number of ranks, the rest of the epoch has
+    the same samples with the same random parameters, in other batches. With a blend, `repeats` or a
+    WeightedRandomSampler, the number of steps differs from epoch to epoch, and `len(loader)` is
+    that of the current one. No other sampler can be used.
+
+    A file whose size cannot be read joins the fullest bucket, and `on_error` deals with it there. A
+    replacement comes from the same bucket if any sample of that loads.
+
+    Args:
+        batch_size: The number of samples for each rank.
+        sizes: The (height, width) of each bucket. `AspectBuckets.sizes_for` lists a usual set.
+        image_sizes: Where the sizes of the images come from.
+
+            - "headers" reads each file's header once, with a progress bar, and saves the result in
+              the cache folder. A size is that of the image as it is decoded, so it follows EXIF
+              orientation if the loader or the transform does. A Source or a Dataset of your own is
+              read anew for each loader.
+            - "metadata" does the same, except that it takes the height and width columns of a large
+              table, or the sizes in COCO's JSON, if a sample of the headers agrees with them. An
+              image that later proves to belong to another bucket raises an error.
+            - An array with a (height, width) for each sample is taken as it is. For a blend, it
+              has the samples of all parts, one after another.
+    """
+
+    def __init__(
+        self,
+        batch_size: int,
+        sizes: Iterable[Sequence[int]],
+        *,
+        image_sizes: Literal["metadata", "headers"] | Any = "metadata",
+    ) -> None:
+        self.batch_size = _positive("batch_size", batch_size)
+        if not isinstance(sizes, Iterable):
+            raise TypeError(f"sizes must be a list of (height, width), not {sizes!r}")
+        self.sizes = tuple(dict.fromkeys(map(_checked_size, sizes)))
+        if not 0 < len(self.sizes) <= _MAX_BUCKETS:
+            raise ValueError(f"sizes must have 1 to {_MAX_BUCKETS} sizes, not {len(self.sizes)}")
+        self.image_sizes = _checked_image_sizes(image_sizes)
+
+    def __repr__(self) -> str:
+        return f"AspectBuckets({self.batch_size}, {list(self.sizes)})"
+
+    @staticmethod
+    def sizes_for(area: int, step: int = 64, *, max_ratio: float = 4.0) -> list[Size]:
+        """Lists the largest sizes of at most `area` pixels whose sides are multiples of `step`.
+
+        They run from the widest to the tallest. No side is more than `max_ratio` times the other.
+        For SDXL, the area is `1024 * 1024`.
+        """
+        cells = _positive("area", area) // _positive("step", step) ** 2
+        if not max_ratio >= 1:
+            raise ValueError(f"max_ratio must be 1 or more, not {max_ratio!r}")
+        if cells == 0:
+            raise ValueError(
+                f"an area of {area} pixels is less than one step of {step} x {step}; for sizes "
+                f"of about {area} x {area}, pass {area} * {area}"
+            )
+        side = math.isqrt(cells)
+        wide = [(short, cells // short) for short in range(1, side + 1)]
+        sides = {(side, side), *(size for size in wide if size[1] <= max_ratio * size[0])}
+        sides |= {size[::-1] for size in sides}
+        return sorted(((h * step, w * step) for h, w in sides), key=lambda size: size[0] / size[1])
+
+
+def _positive(name: str, value: Any) -> int:
+    if not hasattr(value, "__index__") or isinstance(value, bool):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{name} must be 1 or more, not {value!r}")
+    return operator.index(value)
+
+
+def _checked_size(size: Any) -> Size:
+    try:
+        height, width = map(operator.index, size)
+    except (TypeError, ValueError):
+        raise TypeError(f"each of sizes must be a (height, width), not {size!r}") from None
+    if not (0 < height <= _MAX_SIDE and 0 < width <= _MAX_SIDE):
+        raise ValueError(f"each side in sizes must be from 1 to {_MAX_SIDE}, not {size!r}")
+    return height, width
+
+
+def _checked_image_sizes(given: Any) -> str | Indices:
+    if isinstance(given, str):
+        if given not in ("metadata", "headers"):
+            raise ValueError(
+                f"image_sizes must be 'metadata', 'headers' or an array, not {given!r}"
+            )
+        return given
+    sizes = np.asarray(given, np.float64)
+    if sizes.ndim != 2 or sizes.shape[1] != 2:
+        raise ValueError(f"image_sizes must have the shape N x 2, not {sizes.shape}")
+    if len(bad := np.flatnonzero(~((sizes >= 1) & (sizes < 1 << 31)).all(axis=1))):
+        raise ValueError(f"image_sizes[{bad[0]}] is {sizes[bad[0]].tolist()}, which is no size")
+    return sizes.astype(np.int64)
+
+
+def nearest_buckets(sizes: Sequence[Size], images: NDArray[np.integer]) -> NDArray[np.int16]:
+    """Returns the bucket of each (height, width), or UNREAD if that has a 0.
+
+    It uses no logarithm, which could round differently on another rank's CPU.
+    """
+    packed = images[:, 0].astype(np.int64) << 32 | images[:, 1]
+    distinct, inverse = np.unique(packed, return_inverse=True)
+    heights, widths = (side.astype(np.float64) for side in np.divmod(distinct, 1 << 32))
+    numbers = np.full(len(distinct), UNREAD, np.int16)
+    best_shape, best_area = np.full((2, len(distinct)), np.inf)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for number, (height, width) in enumerate(sizes):
+            shape = _quotient(heights * width, widths * height)
+            area = _quotient(heights * widths, height * width)
+            is_nearer = (shape < best_shape) | ((shape == best_shape) & (area < best_area))
+            numbers[is_nearer] = number
+            best_shape[is_nearer], best_area[is_nearer] = shape[is_nearer], area[is_nearer]
+    return numbers[inverse]
+
+
+def _quotient(one: Any, other: Any) -> Any:
+    return np.maximum(one, other) / np.minimum(one, other)
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """The bucket of each sample of a dataset."""
+
+    sizes: tuple[Size, ...]
+    numbers: NDArray[np.int16]
+    is_from_metadata: bool
+    made_for: Any = None  # It describes the dataset, so that an edit of that shows.
+    # The epochs that were sorted last. The loader makes a new order each time it needs one.
+    sorted_epochs: "dict[Any, _SortedEpoch]" = field(default_factory=dict, init=False)
+
+    @cached_property
+    def unread(self) -> Indices:
+        return np.flatnonzero(self.numbers == UNREAD)
+
+    @cached_property
+    def checksum(self) -> int:
+        return zlib.crc32(
+            self.numbers.astype("<i2").tobytes(), zlib.crc32(repr(self.sizes).encode())
+        )
+
+    @cached_property
+    def fullest(self) -> int:
+        """The bucket that takes the unread files."""
+        return int(np.bincount(self.numbers[self.numbers != UNREAD], minlength=1).argmax())
+
+    @cached_property
+    def counts(self) -> list[int]:
+        return _counts(np.where(self.numbers == UNREAD, self.fullest, self.numbers), self.sizes)
+
+
+def _counts(numbers: NDArray[np.int16], sizes: Sequence[Size]) -> list[int]:
+    counts: list[int] = np.bincount(numbers, minlength=len(sizes)).tolist()
+    return counts
+
+
+class BucketProgress(NamedTuple):
+    """What a stored state needs, beside the number of samples, to go on inside an epoch."""
+
+    left: Sequence[int]  # For each bucket, how many of its samples are still to come.
+    checksum: int  # of the Assignment
+    unread: Sequence[int]  # They keep their places for this epoch, even if they are repaired.
+
+
+class BucketPosition(int):
+    """A number of samples delivered, which also says what is left of each bucket.
+
+    That depends on the batch sizes and the numbers of ranks so far, so it cannot be computed.
+    """
+
+    progress: BucketProgress
+
+    @classmethod
+    def of(cls, samples: int, progress: BucketProgress) -> "BucketPosition":
+        position = cls(samples)
+        position.progress = progress
+        return position
+
+
+class _SortedEpoch(NamedTuple):
+    """An epoch's samples, bucket after bucket. It is the same for any batch size."""
+
+    indices: Indices
+    places: Indices  # In each bucket they rise: where the samples would come with no buckets.
+    firsts: list[int]
+    counts: list[int]
+
+
+@dataclass(frozen=True)
+class BucketOrder:
+    """Sorts a schedule's epoch into buckets, and cuts each bucket into steps of its own.
+
+    A step comes at the place that one of its samples has in the schedule. So the steps that are
+    left depend only on how many samples each bucket has left.
+    """
+
+    schedule: Schedule
+    assignment: Assignment
+    current: Callable[[], tuple[int, int]]  # Returns the seed and the epoch that `len` is about.
+    finds_replacements: bool
+
+    @property
+    def name(self) -> str:
+        return f"{self.schedule.name}, in aspect buckets"
+
+    @property
+    def sharding(self) -> Sharding:
+        return self.schedule.sharding
+
+    @property
+    def ranks(self) -> int:
+        return self.sharding.ranks.size
+
+    @property
+    def counts(self) -> list[int]:
+        """The number of samples in each bucket, in the current epoch."""
+        schedule = self.schedule
+        if isinstance(schedule.picks, InSequence | Shuffled) and schedule.repeats == 1:
+            return self.assignment.counts
+        return self._sorted(*self.current()).counts
+
+    def __len__(self) -> int:
+        return sum(map(self.sharding.count_steps, self.counts))
+
+    def steps(self, seed: int, epoch: int, position: int) -> Iterator[BatchIndices]:
+        order = self._as_at(position)
+        whole = order._sorted(seed, epoch)
+        left = list(
+            position.progress.left if isinstance(position, BucketPosition) else whole.counts
+        )
+        if any(map(operator.gt, left, whole.counts)):
+            raise ValueError("the state does not fit this epoch: a bucket has too few samples")
+        for number, count in zip(*order._table(whole, left), strict=True):
+            yield order._step(seed, epoch, whole, int(number), left)
+            left[number] -= int(count)
+
+    def step_at(self, seed: int, epoch: int, step: int) -> BatchIndices:
+        whole = self._sorted(seed, epoch)
+        numbers, counts = self._table(whole, whole.counts)
+        if not 0 <= step < len(numbers):
+            raise IndexError(f"there is no step {step} in an epoch of {len(numbers)} steps")
+        done = np.bincount(numbers[:step], counts[:step], len(whole.counts)).astype(np.int64)
+        return self._step(seed, epoch, whole, int(numbers[step]), (whole.counts - done).tolist())
+
+    def is_over(self, position: int) -> bool:
+        is_known = isinstance(position, BucketPosition)
+        return is_known and not any(map(self.sharding.count_steps, position.progress.left))  # type: ignore[attr-defined]
+
+    def check_position(self, position: int) -> None:
+        """Raises ValueError if the epoch cannot go on from a stored position."""
+        if not isinstance(position, BucketPosition):
+            if position:
+                raise ValueError("the state is damaged: it has no 'buckets'")
+            return
+        self._as_at(position)
+        left = position.progress.left
+        if (len(left), position + sum(left)) != (
+            len(self.assignment.sizes),
+            self.schedule.picks.size,
+        ):
+            raise ValueError(f"the state is damaged: 'left' is {list(left)}")
+
+    def _as_at(self, position: int) -> "BucketOrder":
+        """Returns the order as it was when a position was reached."""
+        now = self.assignment
+        if not isinstance(position, BucketPosition) or position.progress.checksum == now.checksum:
+            return self
+        numbers = now.numbers.copy()
+        numbers[[index for index in position.progress.unread if index < len(numbers)]] = UNREAD
+        before = Assignment(now.sizes, numbers, now.is_from_metadata)
+        if before.checksum != position.progress.checksum:
+            raise ValueError(
+                "the buckets, or the sizes of some images, are not those that the state was saved "
+                "with, so resuming would lose some samples and repeat others. To start an epoch "
+                "afresh, use set_epoch"
+            )
+        return replace(self, assignment=before)
+
+    def _sorted(self, seed: int, epoch: int) -> _SortedEpoch:
+        schedule, kept = self.schedule, self.assignment.sorted_epochs
+        if (whole := kept.get(key := (schedule.picks, schedule.repeats, seed, epoch))) is None:
+            whole = _by_bucket(
+                schedule.indices(seed, epoch, 0, schedule.picks.size), self.assignment
+            )
+            if len(kept) >= _KEPT_EPOCHS:
+                del kept[next(iter(kept))]
+            kept[key] = whole
+        return whole
+
+    def _table(self, whole: _SortedEpoch, left: Sequence[int]) -> tuple[Indices, Indices]:
+        """Returns the bucket and the number of samples of each step that is left, in order."""
+        rows = []
+        for number, (first, size) in enumerate(zip(whole.firsts, whole.counts, strict=True)):
+            bounds = first + size - left[number] + self.sharding.bounds(left[number])
+            rows.append([np.full(len(bounds) - 1, number), bounds[:-1], np.diff(bounds)])
+        numbers, starts, counts = np.concatenate(rows, axis=1)
+        # By their first samples, the rarest buckets would all come at the start of the epoch.
+        if not isinstance(self.schedule.picks, InSequence):
+            starts = starts + (uniform(0, 0, whole.places[starts]) * counts).astype(np.int64)
+        order = np.argsort(whole.places[starts])
+        return numbers[order], counts[order]
+
+    def _step(
+        self, seed: int, epoch: int, whole: _SortedEpoch, number: int, left: Sequence[int]
+    ) -> BatchIndices:
+        assignment, first, size = self.assignment, whole.firsts[number], whole.counts[number]
+        share = self.sharding.share(size - left[number], size)
+        assert share is not None
+        members = whole.indices[first : first + size]
+        indices = members[share.start : share.stop]
+        after = (*left[:number], size - share.end, *left[number + 1 :])
+        unread = assignment.unread[:_MAX_STORED_UNREAD].tolist()
+        progress = BucketProgress(after, assignment.checksum, unread)
+        is_checked = assignment.is_from_metadata and UNREAD not in assignment.numbers[indices]
+        return BatchIndices(
+            seed,
+            epoch,
+            first + share.start,
+            indices,
+            BucketPosition.of(len(whole.indices) - sum(after), progress),
+            members[:REPLACEMENTS].tolist() if self.finds_replacements else (),
+            int(share.is_repeat),
+            assignment.checksum,
+            bucket=Bucket(
+                assignment.sizes[number],
+                range(len(assignment.numbers)),
+                assignment.sizes if is_checked else (),
+            ),
+        )
+
+
+def _by_bucket(indices: Indices, assignment: Assignment) -> _SortedEpoch:
+    numbers, fullest = assignment.numbers[indices], assignment.fullest
+    numbers[numbers == UNREAD] = fullest
+    places, counts = np.argsort(numbers, kind="stable"), _counts(numbers, assignment.sizes)
+    firsts, indices = np.cumsum([0, *counts[:-1]]).tolist(), indices[places]
+    # Unread files are spread out, and none comes last, so that skipping them leaves no batch empty.
+    members = indices[firsts[fullest] :][: counts[fullest]]
+    is_unread = assignment.numbers[members] == UNREAD
+    if count := int(is_unread.sum()):
+        takes_one = np.zeros(len(members), bool)
+        takes_one[np.arange(count) * len(members) // count] = True
+        members[takes_one], members[~takes_one] = members[is_unread], members[~is_unread]
+    return _SortedEpoch(indices, places, firsts, counts)
