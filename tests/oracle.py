@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from timm.data import auto_augment as timm_policies
 from timm.data import transforms as timm_transforms
 from torchvision import transforms as T
@@ -149,7 +149,14 @@ class Oracle:
         return image
 
     def GaussianBlur(self, step, image):
-        sigma = self.take("GaussianBlur")["sigma"]
+        drawn = self.take("GaussianBlur")
+        if not is_torchvision(step):
+            return (
+                image.filter(ImageFilter.GaussianBlur(drawn["radius"]))
+                if drawn["applied"]
+                else image
+            )
+        sigma = drawn["sigma"]
         return functional(step).gaussian_blur(image, list(step.kernel_size), [sigma, sigma])
 
     def RandomRotation(self, step, image):
@@ -164,6 +171,26 @@ class Oracle:
             "center": step.center,
         }
         return functional(step).affine(image, **self.take("RandomAffine"), **options)
+
+    def RandomPerspective(self, step, image):
+        drawn = self.take("RandomPerspective")
+        if not drawn["applied"]:
+            return image
+        if functional(step) is F2:
+            return step.transform(image, {"coefficients": drawn["coefficients"]})
+        points = drawn["startpoints"], drawn["endpoints"]
+        return F1.perspective(image, *points, step.interpolation, step.fill)
+
+    def RandomZoomOut(self, step, image):
+        drawn = dict(self.take("RandomZoomOut"))
+        return step.transform(image, drawn) if drawn.pop("applied") else image
+
+    def _with_v2s_parameters(self, step, image):
+        """These steps trace just what their `make_params` returns."""
+        return step.transform(image, self.take(type(step).__name__))
+
+    RandomResize = RandomShortestSize = ScaleJitter = RandomIoUCrop = _with_v2s_parameters
+    RandomPhotometricDistort = RandomChannelPermutation = _with_v2s_parameters
 
     def RandomErasing(self, step, image):
         for region in self.take(type(step).__name__)["regions"]:
@@ -183,7 +210,8 @@ class Oracle:
         drawn = self.take("AugMix")
         share = np.float32(drawn["share"])
         weights = np.float32([chain["weight"] for chain in drawn["chains"]])
-        if is_torchvision(step):
+        is_pil = isinstance(image, Image.Image)
+        if is_torchvision(step) and is_pil:
             image = F1.pil_to_tensor(image)
         chains = [self._ops(step, chain["ops"], image) for chain in drawn["chains"]]
         if not is_torchvision(step):
@@ -191,7 +219,7 @@ class Oracle:
         mix = torch.tensor(1 - share) * image
         for weight, chain in zip(weights * share, chains, strict=True):
             mix.add_(torch.tensor(weight) * chain)
-        return F1.to_pil_image(mix.to(torch.uint8))
+        return F1.to_pil_image(mix.to(torch.uint8)) if is_pil else mix.to(torch.uint8)
 
     AugMixAugment = AugMix
 

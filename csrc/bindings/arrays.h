@@ -30,11 +30,11 @@ inline PixelView to_view(const Pixels& pixels) {
 
 // Returns a finished image as (bytes, height, width).
 inline nb::tuple to_python(OwnedImage image, const OutputFormat& format) {
-  const Size size = image.size;
-  uint8_t* const data = image.data.release();
-  const nb::capsule owner(data,
-                          [](void* memory) noexcept { delete[] static_cast<uint8_t*>(memory); });
-  const nb::ndarray<nb::numpy, uint8_t> bytes(data, {format.image_bytes(size)}, owner);
+  auto* const owned = new OwnedImage(std::move(image));
+  const nb::capsule owner(owned,
+                          [](void* held) noexcept { delete static_cast<OwnedImage*>(held); });
+  const Size size = owned->size;
+  const nb::ndarray<nb::numpy, uint8_t> bytes(owned->data.get(), {format.image_bytes(size)}, owner);
   return nb::make_tuple(bytes, size.height, size.width);
 }
 

@@ -10,6 +10,7 @@
 #include "bindings/arrays.h"
 #include "bindings/released_gil.h"
 #include "boxes/matcher.h"
+#include "engine/batch.h"
 #include "plan/step_builder.h"
 
 namespace stoker {
@@ -68,11 +69,11 @@ nb::object traced_to_python(const TraceValue& traced) {
 }
 
 nb::list traced_draws(const Plan& plan, uint64_t seed, uint64_t epoch, uint64_t start, int slot,
-                      int batch_size, std::pair<int, int> size) {
+                      int batch_size, std::pair<int, int> size, const SampleBoxes* boxes) {
   DrawnPlan drawn;
   Trace trace;
-  draw_plan(plan, {seed, epoch, start + slot, slot, batch_size}, {size.second, size.first}, drawn,
-            &trace);
+  draw_plan(plan, {seed, epoch, start + slot, slot, batch_size, boxes}, {size.second, size.first},
+            drawn, &trace);
   nb::list result;
   for (const auto& [name, fields] : trace)
     result.append(nb::make_tuple(name, TraceConverter()(fields)));
@@ -102,6 +103,10 @@ class SampleDraws {
       sizes_.push_back({int(samples(i, 3)), int(samples(i, 2))});
     }
   }
+
+  // The draws with which a batch has rendered one of its slots.
+  SampleDraws(const Batch& batch, size_t slot)
+      : plan_(batch.plan(slot)), keys_{batch.key(slot)}, sizes_{batch.image_sizes()[slot]} {}
 
   nb::list geometry(size_t sample) const {
     const Size size = sizes_.at(sample);
@@ -173,10 +178,20 @@ void match(const Matcher& matcher, const BoxArray<const float>& boxes, float hig
 }  // namespace
 
 void bind_draws(nb::module_& module) {
-  nb::borrow<nb::class_<Plan>>(nb::type<Plan>()).def("draws", &traced_draws);
+  nb::borrow<nb::class_<Plan>>(nb::type<Plan>())
+      .def("draws", &traced_draws, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none());
+  nb::class_<SampleBoxes>(module, "SampleBoxes")
+      .def("__init__",
+           [](SampleBoxes* self, const BoxArray<const float>& boxes, bool clamped) {
+             const std::span<const Corners> corners = to_corners(boxes);
+             new (self) SampleBoxes{{corners.begin(), corners.end()}, clamped};
+           })
+      .def("__eq__", &SampleBoxes::operator==, nb::is_operator());
   nb::class_<SampleDraws>(module, "SampleDraws")
       .def(nb::init<const Plan&, uint64_t, uint64_t, int, const SampleDraws::Samples&>(),
            nb::keep_alive<1, 2>())
+      .def(nb::init<const Batch&, size_t>(), nb::keep_alive<1, 2>())
       .def("geometry", &SampleDraws::geometry)
       .def("patches", &SampleDraws::patches);
   nb::class_<Mixing>(module, "Mixing")

@@ -54,7 +54,9 @@ struct Inputs {
     }
   }
 
-  // These three come after all the inputs have been set.
+  // The rest come after all the inputs have been set.
+  void set_boxes(size_t slot, const SampleBoxes& boxes) { all.at(slot).boxes = boxes; }
+
   void set_upright(const Indices& slots) {
     for (size_t i = 0; i < slots.size(); ++i) all.at(slots(i)).upright = true;
   }
@@ -115,6 +117,7 @@ void bind_batch(nb::module_& module) {
       .def(nb::init<size_t>())
       .def("set_files", &Inputs::set_files, nb::keep_alive<1, 2>())
       .def("set_spans", &Inputs::set_spans)
+      .def("set_boxes", &Inputs::set_boxes)
       .def("set_upright", &Inputs::set_upright)
       .def("set_cache_keys", &Inputs::set_cache_keys)
       .def("set_positions", &Inputs::set_positions)

@@ -271,6 +271,8 @@ void bind_op_base(nb::module_& module) {
   bind_trait("is_random", &Traits::is_random);
   bind_trait("moves_pixels", &Traits::moves_pixels);
   bind_trait("warps", &Traits::warps);
+  bind_trait("warps_image_only", &Traits::warps_image_only);
+  bind_trait("reads_boxes", &Traits::reads_boxes);
   bind_trait("repeats_border", &Traits::repeats_border);
   bind_trait("erases", &Traits::erases);
   bind_trait("works_on_bytes", &Traits::works_on_bytes);

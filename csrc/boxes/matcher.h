@@ -5,12 +5,9 @@
 #include <vector>
 
 #include "base/geometry.h"
+#include "boxes/corners.h"
 
 namespace stoker {
-
-struct Corners {
-  float left, top, right, bottom;
-};
 
 // torchvision's box_iou and Matcher in one, with the same roundings and so the same ties.
 //

@@ -87,14 +87,15 @@ void Batch::write_views(size_t slot, const CacheEntry& entry) {
   image_sizes_[slot] = entry.size;
 }
 
-void Batch::write(size_t slot, PlanRunner& result) {
+void Batch::write(size_t slot, PlanRunner& result, BlockPool& memory) {
   image_sizes_[slot] = result.image_size();
   for (size_t view = 0; view < plan(slot).views.size(); ++view) {
     const OutputFormat& format = *plan(slot).views[view].output;
     const size_t bytes = format.image_bytes(result.size(view));
     if (outputs_.empty()) {
       images_[slot].resize(view + 1);
-      images_[slot][view] = result.copy_out(view, format);
+      images_[slot][view] = {result.size(view), memory.allocate(bytes)};
+      result.write(view, format, images_[slot][view].data.get());
     } else if (bytes * size() == outputs_[view].size()) {
       result.write(view, format, &outputs_[view][slot * bytes]);
     } else {

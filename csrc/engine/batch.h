@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/block_pool.h"
 #include "engine/reader.h"
 #include "engine/renderer.h"
 #include "plan/mixing.h"
@@ -26,6 +27,7 @@ class Batch {
     std::optional<uint64_t> position{};  // If set, its draws use this and not the slot's.
     bool mapped = false;                 // The pixels lie in a mapped file.
     bool upright = false;                // The image is turned as its EXIF orientation says.
+    std::optional<SampleBoxes> boxes{};  // They are set only if its draws depend on them.
   };
 
   // For each view, memory in which its images lie side by side. If there is none, because their
@@ -46,8 +48,13 @@ class Batch {
   const Input& input(size_t slot) const { return inputs_[slot]; }
   const Plan& plan(size_t slot) const { return *inputs_.at(slot).plan; }
   SampleKey key(size_t slot) const {
-    return {first_.seed, first_.epoch, inputs_[slot].position.value_or(first_.position + slot),
-            first_.slot + int(slot), first_.batch_size};
+    const Input& own = inputs_[slot];
+    return {first_.seed,
+            first_.epoch,
+            own.position.value_or(first_.position + slot),
+            first_.slot + int(slot),
+            first_.batch_size,
+            own.boxes ? &*own.boxes : nullptr};
   }
 
   // How many samples a thread takes from the queue at once.
@@ -62,7 +69,8 @@ class Batch {
   std::optional<Encoded> read(size_t slot, Reader& reader);
   // Looks the slot's sample up in the renderer's cache, and keeps the entry's note.
   std::optional<CacheEntry> look_up(size_t slot, Renderer& renderer);
-  void write(size_t slot, PlanRunner& result);
+  // `memory` is for a batch that has no outputs.
+  void write(size_t slot, PlanRunner& result, BlockPool& memory);
 
   // These two are for a cache of finished samples, which needs outputs.
   void store_views(size_t slot, CacheClient& cache) const;

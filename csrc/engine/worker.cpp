@@ -89,7 +89,7 @@ bool Worker::supply(ImageSource source) {
   try {
     PlanRunner& result = renderer_.render(source, batch().plan(slot_), batch().key(slot_));
     renderer_.clock().enter(kOutput);
-    batch().write(slot_, result);
+    batch().write(slot_, result, image_memory_);
   } catch (const Declined& declined) {
     declined_ = declined.reason;
     renderer_.clock().enter(kPython);

@@ -53,6 +53,7 @@ class Worker {
   WorkQueue& queue_;
   Renderer renderer_;
   Reader reader_;
+  BlockPool image_memory_;
   ColdWatch cold_watch_;
   Bytes cached_file_;
   Buffer<uint8_t> mapped_copy_;

@@ -11,7 +11,7 @@
 
 namespace stoker::ops {
 
-// Pillow's GaussianBlur, which is three box blurs along each axis. Adjust and the policies add it.
+// Pillow's GaussianBlur, which is three box blurs along each axis.
 struct BoxBlurStep {
   double sigma;
 
@@ -27,6 +27,28 @@ struct BoxBlurStep {
     const auto whole = static_cast<float>(std::floor((length - 1.0) / 2));
     const float numerator = (2 * whole + 1) * (whole * (whole + 1) - 3 * variance);
     return whole + numerator / (6 * (variance - (whole + 1) * (whole + 1)));
+  }
+};
+
+// Pillow's GaussianBlur with a random radius, as the self-supervised recipes apply it.
+struct BoxBlur {
+  double probability;
+  Interval radius;
+  STOKER_FIELDS(BoxBlur, probability, radius)
+
+  Traits traits() const {
+    return {.is_random = is_uncertain(probability) || radius.low < radius.high};
+  }
+
+  void draw(StepBuilder& steps) const {
+    Random random = steps.next_random();
+    if (!random.chance(probability)) {
+      if (steps.is_tracing()) steps.trace("GaussianBlur", {{"applied", false}});
+      return;
+    }
+    const double drawn = random.uniform(radius.low, radius.high);
+    if (steps.is_tracing()) steps.trace("GaussianBlur", {{"applied", true}, {"radius", drawn}});
+    steps.add(BoxBlurStep{drawn});
   }
 };
 

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "ops/blur.h"
+#include "ops/channels.h"
+#include "pixels/tensor_mean.h"
 #include "plan/step_builder.h"
 
 // Ops that change values and leave every pixel in its place.
@@ -58,13 +60,17 @@ LevelTable enhancement_table(double factor, float base) {
   return tabulate([&](int level) { return enhance(static_cast<float>(level), base); });
 }
 
-inline LevelTable contrast_table(double factor, uint64_t grey_sum, int64_t pixels,
-                                 Arithmetic arithmetic) {
+inline LevelTable contrast_table(Canvas& canvas, double factor, Reference reference) {
+  const Arithmetic arithmetic = reference.arithmetic();
+  const Image image = canvas.pixels();
   if (arithmetic == Arithmetic::kPillow) {
-    const int mean = static_cast<int>(static_cast<double>(grey_sum) / pixels + 0.5);
+    const auto sum = static_cast<double>(canvas.kernels().sum_grey(image.as_rgb()));
+    const int mean = static_cast<int>(sum / (int64_t{image.size.width} * image.size.height) + 0.5);
     return enhancement_table<Arithmetic::kPillow>(factor, static_cast<float>(mean));
   }
-  const float mean = static_cast<float>(grey_sum) / static_cast<float>(pixels);
+  // Only Pillow's weights sum to one, and so leave the level of a single channel as it is.
+  const Arithmetic weights = reference.single_channel ? Arithmetic::kPillow : arithmetic;
+  const float mean = canvas.scratch<TensorMean>().of(canvas.kernels(), image, weights);
   return arithmetic == Arithmetic::kTensorV1
              ? enhancement_table<Arithmetic::kTensorV1>(factor, mean)
              : enhancement_table<Arithmetic::kTensorV2>(factor, mean);
@@ -150,7 +156,9 @@ struct LevelStep {
 
   void apply(Canvas& canvas, StepState&) const {
     LevelMap map;
-    if (depends_on_all_pixels()) {
+    if (effect == Effect::kContrast) {
+      map.fill(contrast_table(canvas, value, reference));
+    } else if (depends_on_all_pixels()) {
       measure(canvas.kernels(), canvas.pixels(), map);
     } else {
       map.fill(fixed_table(effect, value));
@@ -159,21 +167,15 @@ struct LevelStep {
   }
 
   void measure(const Kernels& kernels, Image image, LevelMap& map) const {
-    const Arithmetic arithmetic = reference.arithmetic();
-    const int64_t pixels = int64_t{image.size.width} * image.size.height;
     if (effect == Effect::kAutocontrast) {
       for (int c = 0; c < image.channels; ++c)
-        map[c] = autocontrast_table(kernels.levels_used(image, c), arithmetic);
-    } else if (effect == Effect::kEqualize) {
-      const auto counts =
-          image.channels == 1 ? channel_histograms<1>(image) : channel_histograms<kRgb>(image);
-      for (int c = 0; c < image.channels; ++c) map[c] = equalize_table(counts[c], pixels);
-    } else {
-      // Only Pillow's weights sum to one, and so leave the level of a single channel as it is.
-      const Arithmetic weights = reference.single_channel ? Arithmetic::kPillow : arithmetic;
-      const uint64_t sum = kernels.sum_grey(image.as_rgb(), weights);
-      map.fill(contrast_table(value, sum, pixels, arithmetic));
+        map[c] = autocontrast_table(kernels.levels_used(image, c), reference.arithmetic());
+      return;
     }
+    const int64_t pixels = int64_t{image.size.width} * image.size.height;
+    const auto counts =
+        image.channels == 1 ? channel_histograms<1>(image) : channel_histograms<kRgb>(image);
+    for (int c = 0; c < image.channels; ++c) map[c] = equalize_table(counts[c], pixels);
   }
 };
 
@@ -186,12 +188,28 @@ struct ChannelMixStep {
   std::optional<Box> input_window(StepState& step) const { return step.output_window; }
 
   void apply(Canvas& canvas, StepState&) const {
-    Image image = canvas.rgb_pixels();
-    if (effect == Effect::kHue) return canvas.kernels().turn_hue(value, arithmetic, image);
-    canvas.kernels().saturate(effect == Effect::kGrey ? 0 : value, arithmetic, image);
+    Image image = canvas.pixels();
+    if (image.channels == 1) return map_grey_levels(canvas);
+    mix(canvas.kernels(), image);
     if (effect != Effect::kGrey) return;
     image.channels = 1;  // The three are equal now, so later steps need only work on one.
     canvas.set_pixels(image);
+  }
+
+  void mix(const Kernels& kernels, Image image) const {
+    if (effect == Effect::kHue) return kernels.turn_hue(value, arithmetic, image);
+    kernels.saturate(effect == Effect::kGrey ? 0 : value, arithmetic, image);
+  }
+
+  // Grey stays grey. Pillow leaves it as it is, but torch's rounding can change its level.
+  void map_grey_levels(Canvas& canvas) const {
+    if (arithmetic == Arithmetic::kPillow) return;
+    const Image levels = allocate_image(canvas.scratch<Buffer<uint8_t>>(), {256, 1}, kRgb);
+    for (int c = 0; c < kRgb; ++c) std::ranges::copy(identity_table(), levels.line(0, c));
+    mix(canvas.kernels(), levels);
+    LevelMap map;
+    map.fill(tabulate([&](int level) { return levels.line(0, 0)[level]; }));
+    canvas.map_levels(map);
   }
 };
 
@@ -299,6 +317,43 @@ struct ColorJitter {
                         {"contrast", factors[1]},
                         {"saturation", factors[2]},
                         {"hue", factors[3]}});
+  }
+};
+
+// The colour jitter of SSD. Each of its five changes is made with the same probability.
+struct RandomPhotometricDistort {
+  double probability;
+  Interval brightness, contrast, saturation, hue;
+  Reference reference;
+  STOKER_FIELDS(RandomPhotometricDistort, probability, brightness, contrast, saturation, hue,
+                reference)
+
+  Traits traits() const { return {.is_random = true}; }
+
+  void draw(StepBuilder& steps) const {
+    Random random = steps.next_random();
+    const auto sometimes = [&](Effect effect, Interval range) -> TraceValue {
+      if (!random.chance(probability)) return {};
+      const double factor = uniform_float(range, random);
+      add_effect(steps, effect, factor, reference);
+      return factor;
+    };
+    const bool contrast_before = random.chance(0.5);
+    TraceValue contrast_factor, permutation;
+    const TraceValue brightness_factor = sometimes(Effect::kBrightness, brightness);
+    if (contrast_before) contrast_factor = sometimes(Effect::kContrast, contrast);
+    const TraceValue saturation_factor = sometimes(Effect::kSaturation, saturation);
+    const TraceValue hue_factor = sometimes(Effect::kHue, hue);
+    if (!contrast_before) contrast_factor = sometimes(Effect::kContrast, contrast);
+    if (random.chance(probability))
+      permutation = add_permutation(steps, reference.single_channel, random);
+    if (!steps.is_tracing()) return;
+    steps.trace(kName, {{"brightness_factor", brightness_factor},
+                        {"contrast_factor", contrast_factor},
+                        {"saturation_factor", saturation_factor},
+                        {"hue_factor", hue_factor},
+                        {"contrast_before", contrast_before},
+                        {"channel_permutation", permutation}});
   }
 };
 

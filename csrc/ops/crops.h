@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <string>
 
 #include "plan/step_builder.h"
@@ -205,6 +206,33 @@ struct RandomCropOrPad {
     const int left = offset(steps.size().width - size.width);
     if (steps.is_tracing()) steps.trace(kName, {{"top", top}, {"left", left}});
     add_crop(steps, Box::at(left, top, size), border);
+  }
+};
+
+// Puts the image at a random place on a canvas whose sides are larger by a random factor.
+struct RandomZoomOut {
+  double probability;
+  Interval factor;
+  Border border;
+  STOKER_FIELDS(RandomZoomOut, probability, factor, border)
+
+  Traits traits() const { return crop_traits(border, true); }
+  MaybeSize output_size(MaybeSize) const { return std::nullopt; }
+
+  void draw(StepBuilder& steps) const {
+    Random random = steps.next_random();
+    if (!random.chance(probability)) {
+      if (steps.is_tracing()) steps.trace(kName, {{"applied", false}});
+      return;
+    }
+    const double drawn = random.uniform(factor.low, factor.high);
+    const auto spare = [&](int side) { return round_to_int(std::floor(side * drawn)) - side; };
+    const int across = spare(steps.size().width), down = spare(steps.size().height);
+    const int left = int(across * random.uniform()), top = int(down * random.uniform());
+    const Margins margins{left, top, across - left, down - top};
+    if (steps.is_tracing())
+      steps.trace(kName, {{"applied", true}, {"padding", TraceValue::list(margins)}});
+    add_padding(steps, margins, border);
   }
 };
 

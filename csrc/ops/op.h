@@ -29,6 +29,8 @@ struct Traits {
   bool is_random = false;         // Two draws may give different results.
   bool moves_pixels = false;      // Boxes and masks have to move with the image.
   bool warps = false;             // It moves pixels other than by a crop, pad, resize or flip.
+  bool warps_image_only = false;  // No box or mask can follow its warp.
+  bool reads_boxes = false;       // Its draw depends on the sample's boxes.
   bool repeats_border = false;    // It pads with the image's own pixels, not with a colour.
   bool erases = false;            // It overwrites rectangles.
   bool works_on_bytes = true;     // It runs before the image is converted to floats.
@@ -41,6 +43,8 @@ struct Traits {
     is_random |= inner.is_random;
     moves_pixels |= inner.moves_pixels;
     warps |= inner.warps;
+    warps_image_only |= inner.warps_image_only;
+    reads_boxes |= inner.reads_boxes;
     repeats_border |= inner.repeats_border;
     erases |= inner.erases;
     works_on_bytes |= inner.works_on_bytes;

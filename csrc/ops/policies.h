@@ -87,20 +87,18 @@ struct Augmentation {
     value = std::clamp(offset + value, limits.low, limits.high);
     const Filter filter = choice(filters, random);
     const bool warps = effect >= Effect::kRotate;
-    warps ? add_policy_warp(steps, value, filter) : add_effect(steps, effect, value, reference);
+    warps ? add_warp(steps, placed(value, steps.size(), {filter, fill, reference}))
+          : add_effect(steps, effect, value, reference);
     if (!steps.is_tracing()) return;
     TraceValue::Fields entry{{"name", name_of(effect)}, {"value", value}};
     if (warps) entry.emplace_back("interpolation", name_of(filter));
     applied.push_back(entry);
   }
 
-  void add_policy_warp(StepBuilder& steps, double value, Filter filter) const {
-    if (effect == Effect::kRotate && !reference.tensor)
-      return Rotate{value, filter, false, std::nullopt, fill.value_or(Colour{})}.draw(steps);
-    const Matrix matrix = reference.library == Library::kTimm
-                              ? timm_matrix(value)
-                              : torchvision_matrix(value, steps.size());
-    add_warp(steps, {matrix, filter, fill, reference.arithmetic()}, steps.size());
+  PlacedWarp placed(double value, Size image, const WarpStyle& style) const {
+    if (effect == Effect::kRotate) return Rotation{value}.placed(image, style);
+    if (reference.library == Library::kTimm) return {style.with(timm_matrix(value)), image};
+    return torchvision_affine(value).placed(image, style);
   }
 
   Matrix timm_matrix(double value) const {
@@ -110,23 +108,21 @@ struct Augmentation {
     return {1, 0, 0, 0, 1, value};
   }
 
-  Matrix torchvision_matrix(double value, Size image) const {
-    // A tensor's origin is its centre, and a PIL image's is its corner.
-    const Point half{image.width * 0.5, image.height * 0.5};
-    const Point corner = reference.tensor ? Point{-half.x, -half.y} : Point{};
-    const Point centre = reference.tensor ? Point{} : half;
+  AffineParameters torchvision_affine(double value) const {
     const double slant = std::atan(value) * (180 / std::numbers::pi);
-    const bool shears = effect == Effect::kShearX || effect == Effect::kShearY;
-    AffineParameters affine{.centre = shears ? corner : centre};
-    if (effect == Effect::kShearX) affine.shear.x = slant;
-    if (effect == Effect::kShearY) affine.shear.y = slant;
-    if (effect == Effect::kTranslateX) affine.translate.x = value;
-    if (effect == Effect::kTranslateY) affine.translate.y = value;
-    if (effect == Effect::kRotate)
-      affine.angle = -(reference.library == Library::kV2 ? within_one_turn(value) : value);
-    return affine.matrix(reference.library);
+    if (effect == Effect::kShearX) return {.centre = Point{}, .shear = {slant, 0}};
+    if (effect == Effect::kShearY) return {.centre = Point{}, .shear = {0, slant}};
+    return {.translate = effect == Effect::kTranslateX ? Point{value, 0} : Point{0, value}};
   }
 };
+
+inline Traits policy_traits(const std::vector<Augmentation>& choices) {
+  const auto on_tensor = [](const Augmentation& entry) { return entry.reference.tensor; };
+  Traits traits = kFixedWarp;
+  traits.is_random = true;
+  if (std::ranges::any_of(choices, on_tensor)) traits.remark = kTensorWarpRemark;
+  return traits;
+}
 
 // Applies `count` of the choices. They are drawn with replacement, or by weight without it.
 struct RandAugment {
@@ -136,7 +132,7 @@ struct RandAugment {
   int count;
   STOKER_FIELDS(RandAugment, name, choices, weights, count)
 
-  Traits traits() const { return kRandomWarp; }
+  Traits traits() const { return policy_traits(choices); }
 
   void draw(StepBuilder& steps) const {
     Random random = steps.next_random();
@@ -160,7 +156,7 @@ struct AutoAugment {
   std::vector<std::vector<Augmentation>> policies;
   STOKER_FIELDS(AutoAugment, policies)
 
-  Traits traits() const { return kRandomWarp; }
+  Traits traits() const { return policy_traits(policies.at(0)); }
 
   void draw(StepBuilder& steps) const {
     Random random = steps.next_random();
@@ -170,13 +166,13 @@ struct AutoAugment {
   }
 };
 
-// The kernels of AugMix. They work on RGB, and `sums` has a float for each value, line by line.
+// The kernels of AugMix. `sums` has a float for each value, line by line.
 
 // Pillow's blend, which moves `image` towards `other`.
 STOKER_INLINE void blend_images(Image other, float share, Image image) {
   const Enhancement<Arithmetic::kPillow> enhance(share);
   for (int y = 0; y < image.size.height; ++y) {
-    for (int c = 0; c < kRgb; ++c) {
+    for (int c = 0; c < image.channels; ++c) {
       const uint8_t* const __restrict from = other.line(y, c);
       uint8_t* const __restrict line = image.line(y, c);
       for (int x = 0; x < image.size.width; ++x) line[x] = enhance(from[x], line[x]);
@@ -186,7 +182,7 @@ STOKER_INLINE void blend_images(Image other, float share, Image image) {
 
 STOKER_INLINE void add_weighted(Image image, float weight, float* __restrict sums) {
   for (int y = 0; y < image.size.height; ++y) {
-    for (int c = 0; c < kRgb; ++c, sums += image.size.width) {
+    for (int c = 0; c < image.channels; ++c, sums += image.size.width) {
       const uint8_t* const line = image.line(y, c);
       for (int x = 0; x < image.size.width; ++x) sums[x] += weight * line[x];
     }
@@ -195,7 +191,7 @@ STOKER_INLINE void add_weighted(Image image, float weight, float* __restrict sum
 
 STOKER_INLINE void truncate_sums(const float* sums, Image image) {
   for (int y = 0; y < image.size.height; ++y) {
-    for (int c = 0; c < kRgb; ++c, sums += image.size.width) {
+    for (int c = 0; c < image.channels; ++c, sums += image.size.width) {
       uint8_t* const __restrict line = image.line(y, c);
       for (int x = 0; x < image.size.width; ++x) line[x] = clip_to_level(int(sums[x]));
     }
@@ -216,15 +212,18 @@ struct AugMixScratch {
 // Saves the image from which every chain starts.
 struct BeginAugMixStep {
   Blending blending;
-  float share;  // The weight of all the chains together.
+  float share;             // The weight of all the chains together.
+  bool fills_with_colour;  // A chain may turn a grey image into one of three channels.
 
   void apply(Canvas& canvas, StepState&) const {
     AugMixScratch& mix = canvas.scratch<AugMixScratch>();
-    const Image image = canvas.rgb_pixels();
-    copy_image(image, mix.original = allocate_image(mix.original_pixels, image.size, kRgb));
-    if (blending == Blending::kTimmBlended)
-      return copy_image(image, mix.blended = allocate_image(mix.blended_pixels, image.size, kRgb));
-    const size_t count = size_t(image.size.width) * image.size.height * kRgb;
+    const Image image = fills_with_colour ? canvas.rgb_pixels() : canvas.pixels();
+    const auto save = [&](Buffer<uint8_t>& buffer, Image& copy) {
+      copy_image(image, copy = allocate_image(buffer, image.size, image.channels));
+    };
+    save(mix.original_pixels, mix.original);
+    if (blending == Blending::kTimmBlended) return save(mix.blended_pixels, mix.blended);
+    const size_t count = size_t(image.size.width) * image.size.height * image.channels;
     std::fill_n(mix.sums.reserve(count), count, 0.f);
     if (blending == Blending::kTorchvision)
       run_vectorised<add_weighted>(canvas.kernels(), image, 1 - share, mix.sums.data());
@@ -240,7 +239,7 @@ struct EndChainStep {
   void apply(Canvas& canvas, StepState&) const {
     const Kernels& kernels = canvas.kernels();
     AugMixScratch& mix = canvas.scratch<AugMixScratch>();
-    const Image image = canvas.rgb_pixels();
+    const Image image = mix.original.channels == kRgb ? canvas.rgb_pixels() : canvas.pixels();
     if (blending == Blending::kTimmBlended) {
       run_vectorised<blend_images>(kernels, image, weight, mix.blended);
       return copy_image(last ? mix.blended : mix.original, image);
@@ -264,12 +263,7 @@ struct AugMix {
   Blending blending;
   STOKER_FIELDS(AugMix, choices, width, depth, alpha, blending)
 
-  Traits traits() const {
-    Traits traits = kRandomWarp;
-    if (blending == Blending::kTorchvision)
-      traits.remark = "the same on every CPU, where torchvision's warps differ slightly among them";
-    return traits;
-  }
+  Traits traits() const { return policy_traits(choices); }
 
   void draw(StepBuilder& steps) const {
     if (steps.is_recording_moves())
@@ -280,7 +274,10 @@ struct AugMix {
     const std::vector<float> weights =
         blending == Blending::kTimmBlended ? blended_weights(drawn, share) : drawn;
     TraceValue::List chains;
-    steps.add(BeginAugMixStep{blending, share});
+    const auto fills_with_colour = [](const Augmentation& entry) {
+      return entry.fill && std::ranges::count(*entry.fill, (*entry.fill)[0]) < kRgb;
+    };
+    steps.add(BeginAugMixStep{blending, share, std::ranges::any_of(choices, fills_with_colour)});
     for (int i = 0; i < width; ++i) {
       TraceValue::List applied;
       const int length = depth > 0 ? depth : 1 + random.below(3);

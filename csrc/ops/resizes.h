@@ -87,7 +87,7 @@ struct ResizeBox {
   Resampling resampling;  // It must be one of Pillow's.
   STOKER_FIELDS(ResizeBox, size, box, filter, resampling)
 
-  Traits traits() const { return {.moves_pixels = true, .warps = true}; }
+  Traits traits() const { return kFixedWarp; }
   MaybeSize output_size(MaybeSize) const { return size; }
 
   void draw(StepBuilder& steps) const {
@@ -134,6 +134,71 @@ struct ResizeShorterSide {
 
   void draw(StepBuilder& steps) const {
     add_resize(steps, *output_size(steps.size()), filter, resampling);
+  }
+};
+
+// Keeps the aspect ratio, and gives the shorter side one of the lengths in `sides`.
+struct RandomResize {
+  Range sides;
+  Filter filter;
+  Resampling resampling;
+  STOKER_FIELDS(RandomResize, sides, filter, resampling)
+
+  Traits traits() const { return {.is_random = true, .moves_pixels = true}; }
+  MaybeSize output_size(MaybeSize) const { return std::nullopt; }
+
+  void draw(StepBuilder& steps) const {
+    const int side = sides.begin + steps.next_random().below(sides.size());
+    if (steps.is_tracing()) steps.trace(kName, {{"size", TraceValue::List{side}}});
+    ResizeShorterSide{side, std::nullopt, filter, resampling}.draw(steps);
+  }
+};
+
+// Multiplies both sides by `factor` and rounds them down. The size is traced under `name`.
+inline void add_scaling(StepBuilder& steps, const char* name, double factor, Filter filter,
+                        Resampling resampling) {
+  const auto scaled = [&](int side) { return round_to_int(std::floor(side * factor)); };
+  const Size to{scaled(steps.size().width), scaled(steps.size().height)};
+  if (steps.is_tracing()) steps.trace(name, {{"size", TraceValue::List{to.height, to.width}}});
+  add_resize(steps, to, filter, resampling);
+}
+
+// Scales the shorter side to one of `sides`, or less if the longer one would exceed `max_side`.
+struct RandomShortestSize {
+  std::vector<int> sides;
+  std::optional<int> max_side;
+  Filter filter;
+  Resampling resampling;
+  STOKER_FIELDS(RandomShortestSize, sides, max_side, filter, resampling)
+
+  Traits traits() const { return {.is_random = sides.size() > 1, .moves_pixels = true}; }
+  MaybeSize output_size(MaybeSize) const { return std::nullopt; }
+
+  void draw(StepBuilder& steps) const {
+    Random random = steps.next_random();
+    const auto [width, height] = steps.size();
+    double factor = double(choice(sides, random)) / std::min(width, height);
+    if (max_side) factor = std::min(factor, double(*max_side) / std::max(width, height));
+    add_scaling(steps, kName, factor, filter, resampling);
+  }
+};
+
+// Scales the image to fit inside `size`, times a random factor.
+struct ScaleJitter {
+  Size size;
+  Interval scale;
+  Filter filter;
+  Resampling resampling;
+  STOKER_FIELDS(ScaleJitter, size, scale, filter, resampling)
+
+  Traits traits() const { return {.is_random = true, .moves_pixels = true}; }
+  MaybeSize output_size(MaybeSize) const { return std::nullopt; }
+
+  void draw(StepBuilder& steps) const {
+    const double fit = std::min(double(size.height) / steps.size().height,
+                                double(size.width) / steps.size().width);
+    const double drawn = steps.next_random().uniform(scale.low, scale.high);
+    add_scaling(steps, kName, fit * drawn, filter, resampling);
   }
 };
 
@@ -199,6 +264,39 @@ struct ResizeKeepRatio {
     const Filter filter = choice(filters, random);
     if (steps.is_tracing() && is_random()) trace_resize(steps, to, filter);
     add_resize(steps, to, filter, resampling);
+  }
+};
+
+// Scales the image until it just covers `size`, and crops the rest. The loader replaces `size`
+// by that of each batch's aspect bucket.
+struct ResizeToBucket {
+  Size size;
+  bool random_crop;
+  Filter filter;
+  Resampling resampling;
+  STOKER_FIELDS(ResizeToBucket, size, random_crop, filter, resampling)
+
+  Traits traits() const { return {.is_random = random_crop, .moves_pixels = true}; }
+  MaybeSize output_size(MaybeSize) const { return size; }
+
+  void draw(StepBuilder& steps) const {
+    const Size image = steps.size();
+    const double ratio =
+        std::min(double(image.height) / size.height, double(image.width) / size.width);
+    const Size cover{round_to_int(image.width / ratio), round_to_int(image.height / ratio)};
+    Random random = random_crop ? steps.next_random() : Random(0);
+    const auto offset = [&](int spare) {
+      return random_crop ? random.below(spare + 1) : round_to_int(spare / 2.0);
+    };
+    const int top = offset(cover.height - size.height);
+    const Box box = Box::at(offset(cover.width - size.width), top, size);
+    if (steps.is_tracing()) {
+      TraceValue::Fields drawn = TraceValue::box(box);
+      drawn.emplace_back("size", TraceValue::List{cover.height, cover.width});
+      steps.trace(kName, drawn);
+    }
+    add_resize(steps, cover, filter, resampling);
+    add_crop(steps, box);
   }
 };
 

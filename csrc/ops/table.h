@@ -3,10 +3,13 @@
 #include <variant>
 
 #include "ops/blur.h"
+#include "ops/channels.h"
 #include "ops/colour.h"
 #include "ops/containers.h"
 #include "ops/crops.h"
 #include "ops/erasing.h"
+#include "ops/iou_crop.h"
+#include "ops/perspective.h"
 #include "ops/policies.h"
 #include "ops/resizes.h"
 #include "ops/warps.h"
@@ -17,19 +20,26 @@ namespace ops {
 // The list of all ops. Each becomes a class of the same name in stoker._core.ops.
 using Table = std::variant<
     // blur.h
-    GaussianBlur, Convolve,
+    BoxBlur, GaussianBlur, Convolve,
+    // channels.h
+    RandomChannelPermutation,
     // colour.h
-    Adjust, ColorJitter, PointTable,
+    Adjust, ColorJitter, RandomPhotometricDistort, PointTable,
     // containers.h
     RandomApply, RandomChoice, RandomOrder,
     // crops.h
-    Crop, CenterCrop, CornerCrop, Pad, RandomCrop, RandomCropOrPad, Flip,
+    Crop, CenterCrop, CornerCrop, Pad, RandomCrop, RandomCropOrPad, RandomZoomOut, Flip,
     // erasing.h
     RandomErasing, Cutout,
+    // iou_crop.h
+    RandomIoUCrop,
+    // perspective.h
+    RandomPerspective,
     // policies.h
     RandAugment, AutoAugment, AugMix,
     // resizes.h
-    Resize, ResizeBox, ResizeShorterSide, RandomResizedCrop, ResizeKeepRatio, ResizeToSequence,
+    Resize, ResizeBox, ResizeShorterSide, RandomResize, RandomShortestSize, ScaleJitter,
+    RandomResizedCrop, ResizeKeepRatio, ResizeToBucket, ResizeToSequence,
     // warps.h
     Transpose, Affine, Rotate, RandomRotation, RandomAffine>;
 

@@ -20,6 +20,16 @@ STOKER_INLINE uint8_t clip_to_level(int value) {
   return static_cast<uint8_t>(value < 0 ? 0 : value > 255 ? 255 : value);
 }
 
+template <Arithmetic kArithmetic>
+STOKER_INLINE int grey_of(int red, int green, int blue) {
+  if (kArithmetic == Arithmetic::kPillow)
+    return (19595 * red + 38470 * green + 7471 * blue + 32768) >> 16;
+  if (kArithmetic == Arithmetic::kTensorV1)
+    return static_cast<int>(0.2989f * red + 0.587f * green + 0.114f * blue);
+  return static_cast<int>(
+      __builtin_fmaf(blue, 0.114f, __builtin_fmaf(green, 0.587f, 0.2989f * red)));
+}
+
 // Moves a level towards a base, or with a factor above one away from it.
 template <Arithmetic kArithmetic>
 class Enhancement {

@@ -47,16 +47,6 @@ void change_pixels(const Change change, const Image image) {
   }
 }
 
-template <Arithmetic kArithmetic>
-STOKER_INLINE int grey_of(int red, int green, int blue) {
-  if (kArithmetic == Arithmetic::kPillow)
-    return (19595 * red + 38470 * green + 7471 * blue + 32768) >> 16;
-  if (kArithmetic == Arithmetic::kTensorV1)
-    return static_cast<int>(0.2989f * red + 0.587f * green + 0.114f * blue);
-  return static_cast<int>(
-      __builtin_fmaf(blue, 0.114f, __builtin_fmaf(green, 0.587f, 0.2989f * red)));
-}
-
 // The weights sum to one, so green's, which is too large for a word, can be left implicit.
 template <int kHalf>
 STOKER_INLINE U16s pillow_grey(Rgb rgb) {
@@ -66,9 +56,10 @@ STOKER_INLINE U16s pillow_grey(Rgb rgb) {
   return green + U16s(narrow<16>(add_dot(splat_sums(32768), others, {19595, 7471})));
 }
 
-// Adds up whole vectors. A word has room for the sum of 256 levels.
-uint64_t sum_pillow_grey(const Image image, int width) {
+// Adds up Pillow's grey levels. A word has room for the sum of 256 of them.
+uint64_t sum_grey(const Image image) {
   constexpr int kMostInOneSum = 128 * kVectorBytes;
+  const int width = image.size.width / kVectorBytes * kVectorBytes;
   uint64_t total = 0;
   U16s sums{};
   int summed = 0;
@@ -83,26 +74,11 @@ uint64_t sum_pillow_grey(const Image image, int width) {
       sums += pillow_grey<0>(rgb) + pillow_grey<1>(rgb);
       if ((summed += kVectorBytes) == kMostInOneSum) flush();
     }
+    const uint8_t *red = image.line(y, 0), *green = image.line(y, 1), *blue = image.line(y, 2);
+    for (int x = width; x < image.size.width; ++x)
+      total += grey_of<Arithmetic::kPillow>(red[x], green[x], blue[x]);
   }
   flush();
-  return total;
-}
-
-template <Arithmetic kArithmetic>
-uint64_t sum_grey_with(Image image) {
-  constexpr int kMostInOneSum = 1 << 23;
-  const bool is_pillow = kArithmetic == Arithmetic::kPillow;
-  const int done = is_pillow ? image.size.width / kVectorBytes * kVectorBytes : 0;
-  uint64_t total = is_pillow ? sum_pillow_grey(image, done) : 0;
-  for (int y = 0; y < image.size.height; ++y) {
-    const uint8_t *red = image.line(y, 0), *green = image.line(y, 1), *blue = image.line(y, 2);
-    for (int first = done; first < image.size.width; first += kMostInOneSum) {
-      uint32_t sum = 0;
-      for (int x = first; x < std::min(image.size.width, first + kMostInOneSum); ++x)
-        sum += grey_of<kArithmetic>(red[x], green[x], blue[x]);
-      total += sum;
-    }
-  }
   return total;
 }
 
@@ -194,10 +170,6 @@ void sharpen_with(Image from, double factor, Image to) {
   (arithmetic == Arithmetic::kPillow     ? function<Arithmetic::kPillow>   \
    : arithmetic == Arithmetic::kTensorV1 ? function<Arithmetic::kTensorV1> \
                                          : function<Arithmetic::kTensorV2>)
-
-uint64_t sum_grey(Image image, Arithmetic arithmetic) {
-  return STOKER_FOR_ARITHMETIC(sum_grey_with)(image);
-}
 
 // A factor of zero gives grey.
 void saturate(double factor, Arithmetic arithmetic, Image image) {

@@ -87,7 +87,7 @@ struct OutputFormat {
 // A finished image in memory of its own.
 struct OwnedImage {
   Size size;
-  std::unique_ptr<uint8_t[]> data;
+  std::shared_ptr<uint8_t[]> data;
 };
 
 }  // namespace stoker

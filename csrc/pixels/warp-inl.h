@@ -1,5 +1,6 @@
-// Pillow's bilinear and bicubic affine transform. It truncates doubles, so no shorter arithmetic
-// gives its bytes. The input must have a margin that repeats its edges, and be under 2 GiB.
+// Pillow's bilinear and bicubic affine transform, and its perspective. It truncates doubles, so no
+// shorter arithmetic gives its bytes. The input must have a margin that repeats its edges, and be
+// under 2 GiB.
 
 constexpr int kWarpPiece = 256;
 
@@ -139,7 +140,60 @@ void warp_piece(Image from, const Ray& ray, Range run, Image row) {
   }
 }
 
+// Locates a whole piece of row `y` under a perspective. Outputs that fall outside the input are
+// marked, and given the first pixel. One tap means the nearest pixel.
+template <int kTaps>
+STOKER_INLINE void locate_in_perspective(Image from, const Warp& warp, int first, int y, int count,
+                                         Samples& __restrict to, int32_t* __restrict is_inside) {
+  constexpr double kHalf = kTaps == 1 ? 0 : 0.5;
+  const Ray ray(warp.matrix, y);
+  const double tilt = warp.tilt->x, row_tilt = warp.tilt->y * (y + 0.5);
+  const double width = from.size.width, height = from.size.height, stride = from.row_stride;
+  for (int i = 0; i < count; ++i) {
+    const double divisor = tilt * (first + i + 0.5) + row_tilt + 1;
+    const double u = ray.u(first + i) / divisor, v = ray.v(first + i) / divisor;
+    const bool inside = (u >= 0) & (u < width) & (v >= 0) & (v < height);
+    const double across = inside ? u - kHalf : 0, down = inside ? v - kHalf : 0;
+    const double column = std::floor(across), row = std::floor(down);
+    to.across[i] = across - column;
+    to.down[i] = down - row;
+    to.offsets[i] = static_cast<int32_t>(row * stride + column);
+    is_inside[i] = inside;
+  }
+}
+
+template <int kTaps>
+void warp_in_perspective(Image from, const Warp& warp, Image to) {
+  constexpr int kBefore = kTaps / 2 - 1;
+  const Colour fill = warp.fill.value_or(Colour{});
+  Samples samples;
+  alignas(kMaxVector) int32_t is_inside[kWarpPiece], values[kWarpPiece];
+  for (int y = 0; y < to.size.height; ++y) {
+    for (int x = 0; x < to.size.width; x += kWarpPiece) {
+      const int used = std::min(kWarpPiece, to.size.width - x);
+      const int count = round_up(used, kVectorBytes);
+      locate_in_perspective<kTaps>(from, warp, x, y, count, samples, is_inside);
+      for (int c = 0; c < from.channels; ++c) {
+        if constexpr (kTaps == 1) {
+          for (int i = 0; i < count; ++i) values[i] = from.line(0, c)[samples.offsets[i]];
+        } else {
+          sample_square<kTaps>(from.line(-kBefore, c) - kBefore, from.row_stride, samples, count,
+                               values);
+        }
+        const int32_t outside = fill[c];
+        for (int i = 0; i < count; ++i) values[i] = is_inside[i] ? values[i] : outside;
+        store_levels(values, used, to.line(y, c) + x);
+      }
+    }
+  }
+}
+
 void warp_smoothly(Image from, const Warp& warp, Image to) {
+  if (warp.tilt) {
+    if (warp.filter == Filter::kNearest) return warp_in_perspective<1>(from, warp, to);
+    if (warp.filter == Filter::kBilinear) return warp_in_perspective<2>(from, warp, to);
+    return warp_in_perspective<4>(from, warp, to);
+  }
   const auto piece = warp.filter == Filter::kBilinear
                          ? (warp.keeps_rows() ? warp_piece<2, true> : warp_piece<2, false>)
                          : (warp.keeps_rows() ? warp_piece<4, true> : warp_piece<4, false>);

@@ -63,6 +63,7 @@ void Warper::run(const Kernels& kernels, Image from, const Warp& warp, Image to)
   kernels_ = &kernels;
   if (warp.arithmetic != Arithmetic::kPillow)
     return kernels_->warp_as_tensor(with_margin(from, Padding::kConstant), warp, to);
+  if (warp.tilt) return kernels_->warp_smoothly(with_margin(from, Padding::kEdge), warp, to);
   if (warp.filter == Filter::kNearest) {
     const bool only_scales = warp.matrix[1] == 0 && warp.matrix[3] == 0;
     if (only_scales) return scale_nearest(from, warp, to);

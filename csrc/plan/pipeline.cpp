@@ -95,7 +95,7 @@ void PlanRunner::write(size_t view, const OutputFormat& format, void* to) {
 
 OwnedImage PlanRunner::copy_out(size_t view, const OutputFormat& format) {
   OwnedImage image{size(view),
-                   std::unique_ptr<uint8_t[]>(new uint8_t[format.image_bytes(size(view))])};
+                   std::shared_ptr<uint8_t[]>(new uint8_t[format.image_bytes(size(view))])};
   write(view, format, image.data.get());
   return image;
 }

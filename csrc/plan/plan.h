@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "boxes/corners.h"
 #include "ops/op.h"
 #include "pixels/output.h"
 
@@ -27,6 +28,8 @@ struct SampleKey {
   // Its place in the batch matters only to ops with the trait `needs_batch_slot`.
   int slot = 0;
   int batch_size = 1;
+  // Its boxes matter only to ops with the trait `reads_boxes`. Null means that it has none.
+  const SampleBoxes* boxes = nullptr;
 };
 
 }  // namespace stoker

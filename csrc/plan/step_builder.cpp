@@ -11,7 +11,7 @@ int round_to_int(double value) {
 
 void draw_plan(const Plan& plan, SampleKey key, Size image, DrawnPlan& drawn, Trace* trace) {
   const int views = static_cast<int>(plan.views.size());
-  StepBuilder builder(key, trace, nullptr);
+  StepBuilder builder(key, trace, false);
   builder.draw(plan.shared, image, key.slot, key.batch_size, drawn.shared);
   drawn.views.resize(views);
   for (int i = 0; i < views; ++i) {
@@ -26,10 +26,10 @@ void draw_plan(const Plan& plan, SampleKey key, Size image, DrawnPlan& drawn, Tr
 Moves draw_moves(const Plan& plan, SampleKey key, Size image) {
   if (plan.views.size() != 1 || !plan.shared.empty())
     throw std::invalid_argument("a target can only follow a plan with one view");
-  Moves moves;
   StepList list;
-  StepBuilder(key, nullptr, &moves).draw(plan.views[0].ops, image, key.slot, key.batch_size, list);
-  return moves;
+  StepBuilder builder(key, nullptr, true);
+  builder.draw(plan.views[0].ops, image, key.slot, key.batch_size, list);
+  return std::move(builder.moves());
 }
 
 void StepBuilder::draw(const Ops& ops, Size image, int row, int rows, StepList& list) {
@@ -61,7 +61,7 @@ void StepBuilder::trace(std::string_view name, TraceValue::Fields fields) {
 }
 
 void StepBuilder::record_move(const char* kind, Size output, TraceValue::Fields details) {
-  moves_->push_back({kind, outermost_op_, size(), output, std::move(details)});
+  moves_.push_back({kind, outermost_op_, size(), output, std::move(details)});
 }
 
 void StepBuilder::check_size(Size output) const {

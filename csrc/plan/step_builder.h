@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -23,7 +24,7 @@ constexpr int kMaxSide = 1 << 28;
 // Python's round(), by which halves go to the even neighbour. The result is within ±kMaxSide.
 int round_to_int(double value);
 
-// A drawn parameter in the form that a trace shows. docs/ops.md lists those of each op.
+// A drawn parameter in the form that a trace shows. `stoker.Trace` lists those of each op.
 struct TraceValue {
   using List = std::vector<TraceValue>;
   using Fields = std::vector<std::pair<const char*, TraceValue>>;
@@ -59,10 +60,19 @@ using Trace = std::vector<std::pair<std::string, TraceValue::Fields>>;
 
 // What one step does to coordinates, so that boxes and masks can follow the pixels.
 struct Move {
-  const char* kind;  // "crop", "resize", "flip" or "warp"
-  size_t op;         // The number of the outermost op that it is part of.
+  // "crop", "resize", "flip", "rotate", "affine", "perspective", or "warp" for any other.
+  const char* kind;
+  size_t op;  // The number of the outermost op that it is part of.
   Size input, output;
   TraceValue::Fields details;  // docs/core.md lists those of each kind.
+
+  template <class T>
+  const T& detail(std::string_view name) const {
+    for (const auto& [own, traced] : details) {
+      if (own == name) return std::get<T>(traced.value);
+    }
+    throw std::logic_error("a move has no " + std::string(name));
+  }
 };
 using Moves = std::vector<Move>;
 
@@ -88,10 +98,12 @@ Moves draw_moves(const Plan& plan, SampleKey key, Size image);
 // What an op's `draw` works with.
 class StepBuilder {
  public:
-  StepBuilder(SampleKey key, Trace* trace, Moves* moves)
+  // An op that reads boxes follows the moves before it, so a key with boxes has them recorded.
+  StepBuilder(SampleKey key, Trace* trace, bool records_moves)
       : key_(make_key({kDrawing, key.seed, key.epoch, key.position})),
+        boxes_(key.boxes),
         trace_(trace),
-        moves_(moves) {}
+        records_moves_(records_moves || key.boxes) {}
 
   // Draws `ops` into `list`. The image is row `row` of the `rows` in its batch.
   void draw(const Ops& ops, Size image, int row, int rows, StepList& list);
@@ -101,6 +113,8 @@ class StepBuilder {
   // A batch has all the images of its first view, and then those of the next.
   int batch_row() const { return row_; }
   int batch_rows() const { return rows_; }
+  // The sample's boxes before any step, or null.
+  const SampleBoxes* boxes() const { return boxes_; }
 
   // Returns the op's own generator. A random op calls this once. A fixed op must not call it, so
   // that adding one leaves the draws of the others as they were.
@@ -135,7 +149,8 @@ class StepBuilder {
 
   // Reports how the next step moves pixels. Call it only if `is_recording_moves`.
   void record_move(const char* kind, Size output, TraceValue::Fields details);
-  bool is_recording_moves() const { return moves_ != nullptr; }
+  bool is_recording_moves() const { return records_moves_; }
+  Moves& moves() { return moves_; }
 
   // Throws std::invalid_argument with the message "<problem> an image of <width> x <height>".
   [[noreturn]] void refuse(std::string_view problem) const;
@@ -144,8 +159,10 @@ class StepBuilder {
   void check_size(Size output) const;
 
   uint64_t key_;
+  const SampleBoxes* boxes_;
   Trace* trace_;
-  Moves* moves_;
+  bool records_moves_;
+  Moves moves_;
   StepList* list_ = nullptr;
   size_t outermost_op_ = 0;
   int row_ = 0;

@@ -67,7 +67,7 @@ struct Kernels {
 
   void (*map_levels)(const LevelMap&, Image);
   Range (*levels_used)(Image, int channel);
-  uint64_t (*sum_grey)(Image, Arithmetic);
+  uint64_t (*sum_grey)(Image);
   void (*saturate)(double factor, Arithmetic, Image);
   void (*sharpen)(Image from, double factor, Arithmetic, Image to);
   void (*turn_hue)(double turns, Arithmetic, Image);

@@ -1,7 +1,7 @@
 """The C++ core. Sizes are (height, width)."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 
 import numpy as np
 import torch
@@ -44,6 +44,8 @@ class Op(Record):
     is_random: bool
     moves_pixels: bool
     warps: bool
+    warps_image_only: bool
+    reads_boxes: bool
     repeats_border: bool
     erases: bool
     works_on_bytes: bool
@@ -94,15 +96,24 @@ class Plan:
         slot: int,
         batch_size: int,
         size: tuple[int, int],
+        boxes: SampleBoxes | None,
         /,
     ) -> list[tuple[str, dict[str, Any]]]: ...
+
+class SampleBoxes:
+    """A sample's boxes as N x 4 corners, for the ops whose draws depend on them."""
+
+    def __init__(self, corners: _Floats, clamped: bool, /) -> None: ...
 
 class SampleDraws:
     """The draws of some samples. Each has a position, a slot, and its image's height and width."""
 
+    @overload
     def __init__(
         self, plan: Plan, seed: int, epoch: int, batch_size: int, samples: _Indices, /
     ) -> None: ...
+    @overload
+    def __init__(self, batch: Batch, slot: int, /) -> None: ...
     def geometry(self, sample: int, /) -> list[dict[str, Any]]:
         """Returns the sample's drawn crops, resizes, flips and warps, in order."""
 
@@ -235,6 +246,7 @@ class Inputs:
     def set_pixels(
         self, plan: Plan, slots: _Indices, images: _Bytes, rows: _Indices, mapped: bool, /
     ) -> None: ...
+    def set_boxes(self, slot: int, boxes: SampleBoxes, /) -> None: ...
     def set_upright(self, slots: _Indices, /) -> None:
         """Has these images turned by their EXIF orientation. Call it after setting the inputs."""
 

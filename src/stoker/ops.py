@@ -1,12 +1,14 @@
-"""Transforms that torchvision lacks: timm's recipes without timm, Cutout, and several views.
+"""Transforms that torchvision lacks: timm's recipes without timm, Pillow's blur, Cutout and views.
 
-They go in a list or a Compose like any other. Each is also an ordinary callable.
+They go in a list or a Compose like any other. Each is also an ordinary callable, which then draws
+from torch's global generator.
 """
 
 from stoker._transforms.ops import (
     AugMix,
     AutoAugment,
     Cutout,
+    GaussianBlur,
     RandAugment,
     RandomErasing,
     RandomResizedCrop,
@@ -19,6 +21,7 @@ __all__ = [
     "AugMix",
     "AutoAugment",
     "Cutout",
+    "GaussianBlur",
     "RandAugment",
     "RandomErasing",
     "RandomResizedCrop",

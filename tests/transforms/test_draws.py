@@ -14,6 +14,7 @@ from scipy import stats
 from timm.data import create_transform
 from timm.data.random_erasing import RandomErasing
 from torchvision import transforms as T
+from torchvision.transforms import v2
 
 import stoker
 
@@ -138,6 +139,55 @@ def test_warps_and_blur_follow_torchvision():
     for other, bounds in ((T.RandomRotation(25), (-25, 50)), (T.GaussianBlur(3), (0.1, 1.9))):
         values = [value for drawn in draws_of(other) for value in drawn.values()]
         assert stats.kstest(values, "uniform", bounds).pvalue > SIGNIFICANCE
+
+
+def flat_numbers(drawn):
+    """Returns the numbers in some parameters, with -9 for one that was not drawn."""
+    if isinstance(drawn, dict | list | tuple):
+        items = drawn.values() if isinstance(drawn, dict) else drawn
+        return [number for item in items for number in flat_numbers(item)]
+    return [-9 if drawn is None else drawn]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        v2.RandomResize(30, 37),
+        v2.RandomShortestSize([100, 200, 333], 400),
+        v2.ScaleJitter((300, 100), (0.2, 1.5)),
+        v2.RandomZoomOut(side_range=(1.0, 2.5), p=1),
+        v2.RandomPerspective(0.4, p=1),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_v2s_geometry_is_drawn_as_v2_does(step):
+    image = torch.empty(3, 375, 500)
+    theirs = [step.make_params([image]) for _ in range(600)]
+    ours = [{name: drawn[name] for name in theirs[0]} for drawn in draws_of(step)]
+    assert_alike([*map(flat_numbers, ours)], [*map(flat_numbers, theirs)])
+
+
+def flat_order(drawn):
+    order = drawn.pop("channel_permutation")
+    return () if order is None else order
+
+
+def test_photometric_distortion_follows_torchvision():
+    step = v2.RandomPhotometricDistort(contrast=(0.2, 0.9), p=0.7)
+    ours = draws_of(step)
+    theirs = [step.make_params([torch.empty(3, 1, 1)]) for _ in ours]
+    orders = [[tuple(map(int, flat_order(drawn))) for drawn in each] for each in (ours, theirs)]
+    assert_as_often(*orders)
+    assert_alike(*([flat_numbers(dict(sorted(d.items()))) for d in e] for e in (ours, theirs)))
+
+
+def test_channel_orders_and_pillows_blur_are_uniform():
+    orders = Counter(tuple(d["permutation"]) for d in draws_of(v2.RandomChannelPermutation()))
+    assert len(orders) == 6
+    assert stats.chisquare(list(orders.values())).pvalue > SIGNIFICANCE
+    radii = [d["radius"] for d in draws_of(stoker.ops.GaussianBlur((0.5, 2), 0.3)) if d["applied"]]
+    assert stats.binomtest(len(radii), 2000, 0.3).pvalue > SIGNIFICANCE
+    assert stats.kstest(radii, "uniform", (0.5, 1.5)).pvalue > SIGNIFICANCE
 
 
 def test_containers_have_their_chances():

@@ -82,7 +82,7 @@ def samples_of(loader):
 def by_v2(step, draws, sample):
     """Runs v2's own transform, with the random parameters taken from a trace."""
     name = type(step).__name__
-    if not name.startswith("Random"):
+    if not name.startswith(("Random", "Scale")):
         return step(*sample)
     drawn_by, drawn = draws.pop(0)
     assert drawn_by == name
@@ -93,7 +93,15 @@ def by_v2(step, draws, sample):
     if "Flip" in name:
         return type(step)(p=int(drawn["applied"]))(*sample)
     fixed = pickle.loads(pickle.dumps(step))
-    fixed.make_params = lambda inputs: step.make_params(inputs) | drawn
+    if "applied" in drawn:
+        fixed.p = drawn.pop("applied")
+    if "is_within_crop_area" in drawn:
+        drawn["is_within_crop_area"] = torch.tensor(drawn["is_within_crop_area"])
+    if "coefficients" in drawn:
+        del drawn["startpoints"], drawn["endpoints"]
+    fixed.make_params = lambda inputs: (
+        step.make_params(inputs) | drawn if name == "RandomCrop" else drawn
+    )
     return fixed(*sample)
 
 
@@ -193,7 +201,6 @@ def flip_heat(heat):
 @pytest.mark.parametrize(
     ("target", "step", "reason"),
     [
-        (mask, v2.RandomRotation((90, 90)), "masks cannot follow the way it moves pixels"),
         (mask, v2.RandomChoice([v2.Pad(1, fill=5), v2.CenterCrop(99)], [1, 0]), "one fill value"),
         (lambda size: mask(size).as_subclass(Heat), v2.RandomHorizontalFlip(1), "custom TVTensors"),
         (
@@ -255,7 +262,7 @@ def test_a_later_field_changes_neither_the_plan_nor_a_resumed_run():
     ("first", "step"),
     [
         (FIRST_TARGETS[0], v2.Pad(2, fill=(1, 2, 3))),
-        (FIRST_TARGETS[1], v2.RandomRotation(9)),
+        (FIRST_TARGETS[1], v2.RandAugment()),
         (FIRST_TARGETS[1], v2.FiveCrop(9)),
     ],
 )
@@ -333,7 +340,7 @@ def as_dataset(source):
 @pytest.mark.parametrize(
     "step",
     [
-        v1.RandomRotation(9),
+        v1.RandAugment(),
         v1.Pad(2, padding_mode="edge"),
         v1.Lambda(ImageOps.mirror),
         v2.Lambda(ImageOps.mirror, Image.Image),

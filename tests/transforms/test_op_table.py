@@ -4,11 +4,13 @@ import re
 
 import pytest
 import torch
+from oracle import as_tensors
 from support import MEAN, ROOT, STD, Records, make_jpeg, native_loader, redone_epoch
 from timm.data import auto_augment, naflex_transforms, random_erasing
 from timm.data import transforms as timm_transforms
 from torchvision import transforms as T
 from torchvision.transforms import v2
+from torchvision.tv_tensors import BoundingBoxes
 
 import stoker
 from stoker import ops
@@ -24,6 +26,14 @@ LIBRARIES = {
 CROP = T.CenterCrop((40, 52))
 INPUTS = [[CROP], [CROP, T.PILToTensor()], [CROP, T.ToTensor()]]  # the table's three columns
 PHOTOS = Records(make_jpeg(64, 48, seed=seed) for seed in range(16))
+
+
+class WithBoxes(Records):
+    def record(self, index):
+        boxes = BoundingBoxes([[9.0, 8, 50, 40]], format="XYXY", canvas_size=(48, 64))
+        return super().record(index)._replace(target={"boxes": boxes})
+
+
 FLIPS = [T.RandomHorizontalFlip(), T.RandomVerticalFlip()]
 
 ARGUMENTS = {
@@ -36,6 +46,9 @@ ARGUMENTS = {
     **dict.fromkeys(["RandomApply", "RandomChoice", "RandomOrder"], (FLIPS,)),
     **dict.fromkeys(["ConvertImageDtype", "ToDtype"], (torch.float16,)),
     "RandomCrop": (36, 4),
+    "RandomResize": (20, 70),
+    "RandomShortestSize": ([20, 33, 70], 80),
+    "ScaleJitter": ((60, 30),),
     "ColorJitter": (0.4, 0.4, 0.4, 0.2),
     "RandomAdjustSharpness": (2,),
     "Normalize": (MEAN, STD),
@@ -69,7 +82,10 @@ def example(kind, subclass=None):
 def test_every_native_class_is_listed():
     modules = [module for groups in LIBRARIES.values() for group in groups for module in group]
     classes = {kind for m in modules for kind in vars(m).values() if isinstance(kind, type)}
-    assert set(filter(is_known, classes)) == set(TABLE)
+    # The size of ResizeToBucket comes from the batch, so the tests of aspect buckets cover it.
+    assert {
+        kind for kind in classes if is_known(kind) and kind.__name__ != "ResizeToBucket"
+    } == set(TABLE)
 
 
 @EACH_CLASS
@@ -82,13 +98,21 @@ def test_each_cell_is_true(kind):
             check_bound(cell, steps)
 
 
+def stack_images(samples):
+    return torch.stack([as_tensors(image) for image, _ in samples]), None
+
+
 def check_bound(cell, steps):
     if isinstance(steps[-1], ops.Splits):  # Its batches are joined, which test_views covers.
         loader = native_loader(PHOTOS, steps)
         steps = [*steps[:-1], ops.Views(None, FLIPS)]
         pairs = zip(loader, native_loader(PHOTOS, steps), strict=True)
         assert all(torch.equal(joined, torch.cat(views)) for (joined, _), (views, _) in pairs)
-    pairs = redone_epoch(native_loader(PHOTOS, steps), steps)
+    if isinstance(steps[-1], v2.RandomIoUCrop):
+        loader = native_loader(WithBoxes(PHOTOS.images), steps, collate_fn=stack_images)
+    else:
+        loader = native_loader(PHOTOS, steps)
+    pairs = redone_epoch(loader, steps)
     errors = torch.cat([(ours.double() - theirs.double()).flatten() for ours, theirs, _ in pairs])
     if cell == "99% equal":
         assert (errors == 0).double().mean() >= 0.99

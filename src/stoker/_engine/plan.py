@@ -25,6 +25,7 @@ from stoker._sources.unwrapping import Unwrapped
 from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.matching import MatchAnchors
 from stoker._transforms.native import Size
+from stoker._transforms.plan.known_functions import only_regroups
 from stoker._transforms.plan.mixing import MixPlan
 from stoker._transforms.plan.plan import Transform, TransformPlan
 
@@ -102,9 +103,15 @@ class BatchSpec:
         return bool(self.fields or self.sample_hook or any(self.target_transforms))
 
     @cached_property
+    def reads_boxes(self) -> bool:
+        """Whether the core has to be given each sample's boxes before it can draw."""
+        return any(plan.program.reads_boxes for plan in self.plans)
+
+    @cached_property
     def calls_users_code(self) -> bool:
         output = self.output
         collates = output.users_collate and output.collated and not self.plan.stacked_sizes
+        collates = collates and not only_regroups(output.users_collate)
         transforms = any(self.target_transforms) or any(p.has_python_steps for p in self.plans)
         return bool(collates or is_users_hook(self.sample_hook) or transforms)
 

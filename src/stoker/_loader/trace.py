@@ -10,6 +10,7 @@ from stoker._base.errors import sample_error
 from stoker._codecs import pillow
 from stoker._engine.engine import Engine
 from stoker._engine.mixing import draw_mixing, mixed_size
+from stoker._engine.native.boxes import boxes_in
 from stoker._engine.plan import ExecutionPlan
 from stoker._sampling.order import BatchIndices
 from stoker._sources.source import Record
@@ -17,10 +18,43 @@ from stoker._transforms.native import Draw, Size
 
 
 class Trace(NamedTuple):
-    """One sample of a batch. `draws` has a name and parameters for each random native op.
+    """One sample of a batch, with the random parameters that were drawn for it.
 
-    They come in the order applied, and are enough to redo the sample with
-    `torchvision.transforms.functional`.
+    The parameters are enough to redo the sample with torchvision's functions. Where a transform
+    has `applied`, it has its other parameters only if that is true.
+
+    | Name | Parameters |
+    |---|---|
+    | `RandomResizedCrop` | `top`, `left`, `height`, `width`; `interpolation` if that is random |
+    | `RandomCrop` | `top`, `left`, in the padded image |
+    | `RandomResize`, `RandomShortestSize`, `ScaleJitter` | `size`, as `resize` takes it |
+    | `RandomZoomOut` | `applied`, `padding` (left, top, right, bottom) |
+    | `RandomIoUCrop` | A box as above and `is_within_crop_area`; none if it did not crop |
+    | `ResizeToBucket` | `size`, and a box in the resized image |
+    | The flips, `RandomGrayscale`, `RandomInvert` and the like | `applied` |
+    | `RandomRotation` | `angle` |
+    | `RandomAffine` | `angle`, `translate`, `scale`, `shear` |
+    | `RandomPerspective` | `applied`, `startpoints`, `endpoints`, `coefficients` |
+    | `ColorJitter` | `order` (four indices), `brightness`, `contrast`, `saturation`, `hue` |
+    | `RandomPhotometricDistort` | Those of its `make_params`, such as `hue_factor` |
+    | `RandomChannelPermutation` | `permutation` |
+    | `GaussianBlur` | `sigma`; for `stoker.ops.GaussianBlur`, `applied` and `radius` |
+    | `RandomApply`, `RandomChoice`, `RandomOrder` | `applied`, `index`, `order` |
+    | `RandAugment`, `TrivialAugmentWide`, `AutoAugment` | `ops` |
+    | `AugMix` | `share`, and `chains`: for each a `weight` and `ops` |
+    | `RandomErasing`, `Cutout` | `regions`: for each `top`, `left`, `height`, `width`, `value` |
+    | timm's `Resize`, `Crop`, `RandomCropOrPad` | `size`, `interpolation`; a box; `top`, `left` |
+    | `View` | `index` |
+    | `MixUp`, `CutMix` | `partner` (its place in the batch), `lam`; for `CutMix` a box |
+
+    The draws of the steps inside a container or a view follow its own. Each of a policy's `ops`
+    has a `name`, a `value` (a factor, degrees, pixels and so on), and for a warp an
+    `interpolation`.
+
+    Attributes:
+        index: The sample's index in the dataset.
+        name: Its file or key, or "" if the dataset makes its own samples.
+        draws: The name and the parameters of each random native step, in the order applied.
     """
 
     index: int  # type: ignore[assignment]  # It hides tuple.index.
@@ -63,7 +97,9 @@ def _trace(
         name, size = record.name, _size(record, plan.spec.decoding[part])
         seed, epoch, own = plan.spec.random_keys(step._replace(indices=[index]))
         start = step.start if own is None else (int(own[0]) - slot) % (1 << 64)
-        draws = compiled[part].draws(seed, epoch, start, slot, len(step.indices), size)
+        reads_boxes, decoding = plan.spec.reads_boxes, plan.spec.decoding[part]
+        boxes = boxes_in(record.target, record.image, decoding) if reads_boxes else None
+        draws = compiled[part].draws(seed, epoch, start, slot, len(step.indices), size, boxes)
     except Exception as error:
         raise sample_error(index, name, error) from error
     return Trace(index, name, draws)

@@ -12,7 +12,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from stoker import _core
-from stoker._base.fields import Fields, Motion, Move, StepTraits, fields_in, map_fields
+from stoker._base.fields import Boxes, Fields, Motion, Move, StepTraits, fields_in, map_fields
 from stoker._base.fields.kinds import WARPS
 from stoker._base.names import step_name
 from stoker._base.paired import TARGET_ONLY, PairedStep, needs_target, parts_of, takes_target
@@ -34,6 +34,8 @@ from stoker._transforms.plan.translate import make_plan
 
 # Without an image, v2 would take the target's first plain tensor for one.
 _DUMMY_IMAGE = Image.new("L", (1, 1))
+# These pass their filter on to masks.
+_RESIZES = (v2.Resize, v2.RandomResize, v2.RandomShortestSize, v2.ScaleJitter)
 _AFTER_PYTHON = "it follows a Python step, and gets the image and the target together"
 
 
@@ -73,6 +75,7 @@ def plan_with_fields(
     if not fields and not any(map(needs_target, steps)):
         plan = make_plan(steps, input_spec, can_stack=can_stack, **output)
         return FieldPlan(**vars(plan), native_steps=_native_steps_of(plan))
+    input_spec = replace(input_spec, has_boxes=any(kind is Boxes for _, kind in fields))
     chain, native, reason = _native_part(steps, input_spec, fields)
     rest = tuple(map(_paired, steps[len(native) :]))
     for step in rest:
@@ -151,7 +154,7 @@ def _move(action: dict[str, Any], step: StepTraits) -> Move:
     if name in WARPS:
         return Move(name, size, step, arguments=action["arguments"])
     origins = (action["top"], action["left"]), (action["box_top"], action["box_left"])
-    return Move(name, size, step, *origins, action["border"])
+    return Move(name, size, step, *origins, action["border"], keeps_boxes=action.get("keeps_boxes"))
 
 
 def _moved(target: Any, moves: list[Move]) -> Any:
@@ -177,7 +180,10 @@ def _native_part(
     for step in steps:
         if is_plain(step, *TARGET_ONLY):
             placement = Placement(step_name(step), True, "on the target")
-            chain = replace(chain, placements=(*chain.placements, placement))
+            # The core does not follow a step that drops or clamps boxes.
+            has_boxes = chain.spec.has_boxes and isinstance(step, v2.ConvertBoundingBoxFormat)
+            spec = replace(chain.spec, has_boxes=has_boxes)
+            chain = replace(chain, spec=spec, placements=(*chain.placements, placement))
             native.append(_NativeStep(placement.step, None, on_target=PairedStep(step)))
             continue
         try:
@@ -235,11 +241,13 @@ def _fills(step: Any) -> dict[Any, Any]:
 
 def _mask_filter(step: Any) -> str:
     name = getattr(step.interpolation, "value", step.interpolation)
-    return name if isinstance(step, v2.Resize) and name == "nearest-exact" else "nearest"
+    return name if isinstance(step, _RESIZES) and name == "nearest-exact" else "nearest"
 
 
 def _motion(op: Op) -> Motion:
-    return Motion.OTHER if op.warps else Motion.ALIGNED if op.moves_pixels else Motion.NONE
+    if op.warps:
+        return Motion.OTHER if op.warps_image_only else Motion.WARPED
+    return Motion.ALIGNED if op.moves_pixels else Motion.NONE
 
 
 def _paired(step: Transform) -> PairedStep:

@@ -97,6 +97,11 @@ class NativeGraph:
     def erases(self) -> bool:
         return any(op.erases for op in self.all_ops)
 
+    @cached_property
+    def reads_boxes(self) -> bool:
+        """Whether a sample's draws depend on its boxes."""
+        return any(op.reads_boxes for op in self.all_ops)
+
     @property
     def needs_batch_slot(self) -> bool:
         """Whether a sample's result depends on its place in the batch."""

@@ -71,7 +71,12 @@ def _filters(interpolation: str, allowed: Filters) -> Filters:
 class RandomResizedCrop(_Step):
     """Crops a random box and resizes it to `size`, as torchvision's transform of this name does.
 
-    `interpolation` may also be "random", which draws bilinear or bicubic for each image.
+    Args:
+        size: The result's side, or its (height, width).
+        scale: The range of the box's area, as a share of the image's.
+        ratio: The range of the box's width over its height.
+        interpolation: One of Pillow's filters, or "random", which draws bilinear or bicubic for
+            each image as timm does.
     """
 
     size: int | tuple[int, int]
@@ -92,7 +97,12 @@ class RandomResizedCrop(_Step):
 
 @dataclass(frozen=True)
 class ResizeKeepRatio(_Step):
-    """Scales an image, with its shape kept, until it just covers `size`: (height, width)."""
+    """Scales an image, with its shape kept, until it just covers `size`, as timm's class does.
+
+    Args:
+        size: A side, or a (height, width).
+        interpolation: One of Pillow's filters, or "random" for bilinear or bicubic.
+    """
 
     size: int | tuple[int, int]
     interpolation: str = "bilinear"
@@ -110,6 +120,30 @@ class ResizeKeepRatio(_Step):
             aspect=(1.0, 1.0),
             resampling=pillow.RESAMPLING,
         )
+
+
+# Pillow's blur
+
+
+@dataclass(frozen=True)
+class GaussianBlur(_Step):
+    """Blurs a PIL image with Pillow's `ImageFilter.GaussianBlur`, as MoCo, DINO and DeiT do.
+
+    It differs from torchvision's transform of this name, which convolves with a kernel of a fixed
+    size.
+
+    Args:
+        radius: The standard deviation in pixels, or a range from which it is drawn uniformly.
+        p: The probability that an image is blurred.
+    """
+
+    radius: float | tuple[float, float] = (0.1, 2.0)
+    p: float = 1.0
+
+    def _to_op(self, spec: InputSpec) -> Op:
+        spec.require_pil()
+        radii = self.radius if isinstance(self.radius, tuple) else (self.radius, self.radius)
+        return ops.BoxBlur(settings.number(self.p, 0, 1), settings.interval(radii, 0, 1000))
 
 
 # timm's policies, from its configuration strings
@@ -159,9 +193,14 @@ class _Policy(_Step):
 class RandAugment(_Policy):
     """Applies timm's RandAugment, configured by a string such as "rand-m9-mstd0.5-inc1".
 
-    The keys are m (magnitude), mstd, mmax, n (ops per image), p (the chance of each), inc (every op
-    grows with the magnitude) and t (another set of ops: t3a, t3aw or tweights). `interpolation`
-    and `fill` are for the warps; "random" is bilinear or bicubic.
+    Args:
+        config: "rand", followed by any of the keys m (magnitude), mstd (its deviation), mmax (its
+            limit), n (ops per image), p (the chance of each), inc (every op grows with the
+            magnitude) and t (another set of ops: t3a, t3aw or tweights). A string that cannot be
+            read is a ValueError.
+        interpolation: The filter of the warps: "nearest", "bilinear", "bicubic", or "random" for
+            one of the last two.
+        fill: The colour of the corners that a warp uncovers.
     """
 
     config: str = "rand-m9-mstd0.5"
@@ -192,8 +231,11 @@ class RandAugment(_Policy):
 class AutoAugment(_Policy):
     """Applies one of timm's AutoAugment policies.
 
-    `config` is "v0", "v0r", "original", "originalr" or "3a", and may end in a deviation of the
-    magnitudes, such as "-mstd0.5".
+    Args:
+        config: "v0", "v0r", "original", "originalr" or "3a". It may end in a deviation of the
+            magnitudes, such as "-mstd0.5".
+        interpolation: As for `RandAugment`.
+        fill: As for `RandAugment`.
     """
 
     config: str = "v0"
@@ -212,8 +254,11 @@ class AutoAugment(_Policy):
 class AugMix(_Policy):
     """Applies timm's AugMix, configured by a string such as "augmix-m5-w4-d2".
 
-    The keys are m (top magnitude), mstd, w (chains), d (ops per chain), a (alpha) and b (blend
-    the chains in one by one).
+    Args:
+        config: "augmix", followed by any of the keys m (top magnitude), mstd (its deviation),
+            w (chains), d (ops per chain), a (alpha) and b (blend the chains in one by one).
+        interpolation: As for `RandAugment`.
+        fill: As for `RandAugment`.
     """
 
     config: str = "augmix"
@@ -280,10 +325,14 @@ class RandomErasing(_Erasing):
     """Erases random rectangles as timm's RandomErasing does. It goes at the end of a transform.
 
     Args:
+        p: The probability that an image is erased.
         mode: "const" writes zeros, "rand" a normal draw for each channel, and "pixel" one for each
             value. The last two need floats.
         max_count: From one to this many rectangles share the area.
-        splits: With two or more, the first of that many parts of each batch is not erased.
+        splits: With two or more, the first of that many parts of each batch is not erased,
+            as in timm's prefetcher. timm's own class ignores its `num_splits` for single images.
+        scale: The range of the erased area, as a share of the image's.
+        ratio: The range of a rectangle's height over its width.
     """
 
     p: float = 0.5
@@ -311,8 +360,12 @@ class RandomErasing(_Erasing):
 class Cutout(_Erasing):
     """Fills squares around random pixels, cut off at the edges (DeVries and Taylor, 2017).
 
-    As in the paper's code, a square reaches `length // 2` each way. `fill` is in the units of the
-    image at that point, so after Normalize the default is the mean colour.
+    Args:
+        length: The side of a square. As in the paper's code, it reaches `length // 2` each way.
+        count: The number of squares.
+        p: The probability that an image gets them.
+        fill: A value, or one for each channel, in the units of the image at that point. So after
+            Normalize the default is the mean colour.
     """
 
     length: int

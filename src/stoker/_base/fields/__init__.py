@@ -6,7 +6,7 @@ Each kind of field is one subclass of `Kind`. Any other value is opaque and pass
 from stoker._base.fields.coordinates import Boxes, KeyPoints
 from stoker._base.fields.kinds import Kind, Motion, Move, StepTraits, like
 from stoker._base.fields.pixels import Images, Masks
-from stoker._base.fields.targets import Field, Fields, fields_in, map_fields, on_canvas
+from stoker._base.fields.targets import Field, Fields, fields_in, first_of, map_fields, on_canvas
 
 __all__ = [
     "Boxes",
@@ -20,6 +20,7 @@ __all__ = [
     "Move",
     "StepTraits",
     "fields_in",
+    "first_of",
     "like",
     "map_fields",
     "on_canvas",

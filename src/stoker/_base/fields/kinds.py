@@ -64,6 +64,8 @@ class Move(NamedTuple):
     point_origin: tuple[int, int] = (0, 0)
     padding_mode: str = "constant"
     arguments: Mapping[str, Any] = MappingProxyType({})  # of a warp, without filter and fill
+    # For each box, whether a RandomIoUCrop keeps it. The others become all zeros.
+    keeps_boxes: Sequence[bool] | None = None
 
 
 class Kind:

@@ -76,6 +76,15 @@ def map_fields(target: Any, change: Callable[[type[Kind], Any], Any]) -> Any:
     return target
 
 
+def first_of(kind: type[Kind], target: Any) -> Any:
+    """Returns the first field of this kind in the target, or None."""
+    if isinstance(target, dict | list | tuple):
+        items = target.values() if isinstance(target, dict) else target
+        found = (first_of(kind, item) for item in items if type(item) not in _OPAQUE)
+        return next((field for field in found if field is not None), None)
+    return target if isinstance(target, kind.types) else None
+
+
 def on_canvas(target: Any, size: Size, orientation: int = 1) -> Any:
     """Fits a target to an image that has this size once its EXIF orientation has been applied."""
     return map_fields(target, lambda kind, value: kind.on_canvas(value, size, orientation))

@@ -143,12 +143,13 @@ def _client(plan: ExecutionPlan, contents: CacheContents, file: StoreFile) -> Ca
     assert source_set is not None
     turns_fields = spec.fields and any(own.exif_orientation for own in spec.decoding)
     is_slow_to_read = source_set.is_remote or not source_set.is_all_stored
+    needs_records = spec.needs_image_info or turns_fields or spec.reads_boxes
     return CacheClient(
         file,
         LEVELS.index(contents.settings.level),
         spec.fixed_seeds or np.array(contents.firsts),
         np.array([isinstance(s, Stored) and s.has_local_image_files for s in source_set.sources]),
-        spares_fetching=is_slow_to_read and not (spec.needs_image_info or turns_fields),
+        spares_fetching=is_slow_to_read and not needs_records,
     )
 
 

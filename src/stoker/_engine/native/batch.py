@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,23 +56,11 @@ def as_one_stack(stacks: list[Stack]) -> Stack | None:
     return Stack(stacks[0].view, stacks[0].size, 0, stacks[-1].stop)
 
 
-class RandomKeys(NamedTuple):
-    """What the random parameters of a batch's samples are computed from."""
-
-    seed: int
-    epoch: int
-    positions: Indices | None  # None means the positions in the step.
-    first_slot: int
-    batch_size: int
-
-
 @dataclass
 class NativeBatch:
     """A batch that has been submitted to the core."""
 
     step: BatchIndices
-    keys: RandomKeys
-    plans: Sequence[_core.Plan]  # One for each source.
     origin: Locations
     locations: Locations  # The same samples, with a RecordBatch in place of each stored source.
     targets: list[Any]  # Those of Arrays are missing until `all_targets` is called.
@@ -81,6 +69,7 @@ class NativeBatch:
     core: _core.Batch
     mixing: _core.Mixing | None
     ticket: int
+    boxes: list[_core.SampleBoxes | None]  # By slot, if the draws depend on them.
     # The threads fill these in, by slot, for the samples that needed Python.
     names: dict[int, str] = field(default_factory=dict)
     fallbacks: dict[int, str] = field(default_factory=dict)  # Why Pillow decoded it.
@@ -141,10 +130,7 @@ class NativeBatch:
 
     def draws_of(self, slot: int) -> _core.SampleDraws:
         """Returns the random parameters with which the core rendered a sample."""
-        seed, epoch, positions, first_slot, batch_size = self.keys
-        position = self.step.start + slot if positions is None else positions[slot]
-        sample = np.array([(position, first_slot + slot, *self.image_size(slot))], np.int64)
-        return _core.SampleDraws(self.plans[self.part(slot)], seed, epoch, batch_size, sample)
+        return _core.SampleDraws(self.core, slot)
 
     def cache_note(self, slot: int, info: dict[Any, Any] | None) -> bytes | None:
         """Returns what a cache keeps beside a sample that Python supplied, or None if it cannot."""

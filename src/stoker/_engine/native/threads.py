@@ -13,13 +13,14 @@ import numpy as np
 
 from stoker import _core
 from stoker._base import limits
-from stoker._base.errors import sample_error, timed_out
+from stoker._base.errors import DataError, sample_error, timed_out
 from stoker._base.memory import BatchMemory, Memory
 from stoker._codecs import pillow
 from stoker._codecs.settings import pixel_limit
 from stoker._engine.cache.sample_cache import CacheClient
 from stoker._engine.mixing import draw_mixing
-from stoker._engine.native.batch import NativeBatch, RandomKeys, lay_out, scatter
+from stoker._engine.native.batch import NativeBatch, lay_out, scatter
+from stoker._engine.native.boxes import boxes_of
 from stoker._engine.plan import BatchSpec
 from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, is_mapped, pixels_of
@@ -84,7 +85,10 @@ class NativeThreads:
 
     def submit(self, step: BatchIndices, locations: Locations) -> NativeBatch:
         """Starts a batch, unless it has been started early."""
-        if self._early and self._early[0].can_serve(step, locations):
+        early = self._early[0] if self._early else None
+        is_wanted = early is not None and early.can_serve(step, locations)
+        # Its draws were made for the boxes that its samples had then.
+        if early and is_wanted and self._boxes(step, early.locations) == (early.boxes, {}):
             return self._early.popleft()
         self._early.clear()
         return self._start(step, locations)
@@ -123,23 +127,43 @@ class NativeThreads:
         memory = self._memory.allocate(stacks[-1].stop if stacks else 0)
         outputs = [memory.numpy()[stack.start : stack.stop] for stack in stacks]
         locations = origin.with_record_batches()
+        if spec.reads_boxes and locations.has_users_source:
+            locations = locations.detached()  # So the boxes and the image come from one record.
         inputs, targets = self._inputs(locations)
-        keys = RandomKeys(*spec.random_keys(step), *in_place_of or (0, count))
-        if keys.positions is not None:
-            inputs.set_positions(keys.positions)
-        core = _core.Batch(
-            inputs, outputs, keys.seed, keys.epoch, step.start, keys.first_slot, keys.batch_size
-        )
+        boxes, errors = self._boxes(step, locations)
+        for slot, own in enumerate(boxes):
+            if own is not None:
+                inputs.set_boxes(slot, own)
+        seed, epoch, positions = spec.random_keys(step)
+        if positions is not None:
+            inputs.set_positions(positions)
+        core = _core.Batch(inputs, outputs, seed, epoch, step.start, *in_place_of or (0, count))
         mixing = None
         if spec.mix and spec.mix.native and spec.mixes_in_core and not in_place_of:
             core.mix_when_done(mixing := draw_mixing(spec.mix.native, step, count, stacks[0].size))
         batch = NativeBatch(
-            *(step, keys, shared.plans, origin, locations, targets),
-            *(memory, stacks, core, mixing, next(self._tickets)),
+            *(step, origin, locations, targets),
+            *(memory, stacks, core, mixing, next(self._tickets), boxes),
+            errors=errors,
         )
         shared.batches[batch.ticket] = batch
         shared.queue.submit(core)
         return batch
+
+    def _boxes(
+        self, step: BatchIndices, locations: Locations
+    ) -> tuple[list[_core.SampleBoxes | None], dict[int, DataError]]:
+        """Returns the boxes that the draws depend on, and the errors in getting them, by slot."""
+        boxes: list[_core.SampleBoxes | None] = []
+        errors = {}
+        for slot in range(len(locations.rows) if self._spec.reads_boxes else 0):
+            decoding = self._spec.decoding[int(locations.parts[slot])]
+            try:
+                boxes.append(boxes_of(*locations.place(slot), decoding))
+            except Exception as error:
+                boxes.append(None)
+                errors[slot] = sample_error(step.indices[slot], locations.name(slot), error)
+        return boxes, errors
 
     def _inputs(self, locations: Locations) -> tuple[_core.Inputs, list[Any]]:
         inputs = _core.Inputs(len(locations.rows))

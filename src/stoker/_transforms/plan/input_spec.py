@@ -100,6 +100,7 @@ class InputSpec:
 
     table: LookupTable
     size: Size | None  # None if it depends on the image
+    has_boxes: bool = False  # The sample has boxes, and the core can tell where they are by now.
 
     @classmethod
     def pil_image(cls, channels: int = 3, size: Size | None = None) -> "InputSpec":
@@ -141,6 +142,17 @@ class InputSpec:
         if (colour := self.table.find(values)) is None:
             raise NotNative(f"no level becomes its fill of {fill}; move it before the conversion")
         return colour
+
+    def warp_style(self, library: Library, interpolation: Any, fill: Any) -> Record:
+        """Returns how one of torchvision's warps samples this image."""
+        reference = self.reference(library)
+        allowed = ("nearest", "bilinear") if self.is_tensor else settings.WARP_FILTERS
+        if self.is_tensor and getattr(interpolation, "value", interpolation) == "nearest-exact":
+            raise NotNative("torchvision does not warp a tensor with 'nearest-exact'")
+        colour = None if fill is None else self.colour(fill)
+        if self.is_tensor and colour and colour != self.per_channel(fill):
+            raise NotNative(f"its fill of {fill} is not in whole levels")
+        return params.WarpStyle(settings.filter_name(interpolation, allowed), colour, reference)
 
     def border(self, mode: Any, fill: Any) -> Record:
         """Returns the border for one of torchvision's padding modes."""

@@ -16,8 +16,8 @@ from stoker._transforms.albumentations.pipeline import is_albumentations
 from stoker._transforms.albumentations.step import AlbumentationsStep
 from stoker._transforms.native import Op, ops
 from stoker._transforms.plan import settings, timm, torchvision
-from stoker._transforms.plan.conversions import only_converts_to_rgb
 from stoker._transforms.plan.input_spec import InputSpec
+from stoker._transforms.plan.known_functions import only_converts_to_rgb
 from stoker._transforms.plan.plan import NotNative, Transform
 from stoker._transforms.plan.settings import is_plain, is_untouched
 from stoker._transforms.plan.torchvision import Translator, both_versions, fixed_crops, translates
@@ -134,7 +134,7 @@ def spec_after(step: Any, op: Op, spec: InputSpec) -> InputSpec:
         # v1 leaves a tensor of one channel as it is.
         stays = spec.is_tensor and table.channels == 1 and not isinstance(step, v2.Transform)
         table = table if stays else table.with_channels(step.num_output_channels)
-    return InputSpec(table, op.output_size(spec.size))
+    return InputSpec(table, op.output_size(spec.size), spec.has_boxes and not op.warps)
 
 
 def _is_own(kind: type) -> bool:
@@ -194,8 +194,8 @@ def _random_choice(step: Any, spec: InputSpec) -> Op:
 
 @translates("RandomOrder")
 def _random_order(step: Any, spec: InputSpec) -> Op:
-    any_size = replace(spec, size=None)
-    return ops.RandomOrder(tuple(_inner_ops(part, any_size) for part in step.transforms))
+    anywhere = replace(spec, size=None, has_boxes=False)
+    return ops.RandomOrder(tuple(_inner_ops(part, anywhere) for part in step.transforms))
 
 
 def step_identity(step: Transform) -> Any:

@@ -7,6 +7,7 @@ result for the input that the object would get, or raises NotNative.
 import math
 import platform
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from stoker._codecs import pillow
-from stoker._transforms.native import BLACK_BORDER, Filters, Library, Op, Record, ops, params
+from stoker._transforms.native import BLACK_BORDER, Library, Op, Record, ops, params
 from stoker._transforms.plan import settings
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.plan import ImageType, NotNative
@@ -24,7 +25,6 @@ from stoker._transforms.plan.plan import ImageType, NotNative
 Translator = Callable[[Any, InputSpec], Op]
 TRANSLATORS: dict[type, Translator] = {}
 
-_CPU_DEPENDENT = "torch's result on a tensor depends on the CPU"
 _CLASSES = {
     ImageType.PIL: Image.Image,
     ImageType.TENSOR: torch.Tensor,
@@ -127,6 +127,29 @@ def _resize(step: Any, spec: InputSpec) -> Op:
     raise NotNative("its size and max_size do not go together")
 
 
+@translates("RandomResize")
+def _random_resize(step: Any, spec: InputSpec) -> Op:
+    least = settings.whole(step.min_size, 1)
+    sides = least, settings.whole(step.max_size, least + 1)
+    return ops.RandomResize(sides, *_resize_method(step, spec))
+
+
+@translates("RandomShortestSize")
+def _random_shortest_size(step: Any, spec: InputSpec) -> Op:
+    if not (sides := tuple(settings.whole(side, 1) for side in step.min_size)):
+        raise NotNative("its min_size is empty")
+    longest = None if step.max_size is None else settings.whole(step.max_size, 1)
+    return ops.RandomShortestSize(sides, longest, *_resize_method(step, spec))
+
+
+@translates("ScaleJitter")
+def _scale_jitter(step: Any, spec: InputSpec) -> Op:
+    settings.pair(step.target_size)
+    width, height = settings.size(step.target_size)  # v2 reads it in this order, unlike any other.
+    scale = settings.positive_interval(step.scale_range)
+    return ops.ScaleJitter((height, width), scale, *_resize_method(step, spec))
+
+
 @translates("CenterCrop")
 def _center_crop(step: Any, spec: InputSpec) -> Op:
     size = settings.size(step.size)
@@ -170,6 +193,31 @@ def _random_crop(step: Any, spec: InputSpec) -> Op:
     )
 
 
+@translates("RandomZoomOut")
+def _random_zoom_out(step: Any, spec: InputSpec) -> Op:
+    return ops.RandomZoomOut(
+        probability=settings.probability(step.p),
+        factor=settings.interval(step.side_range, 1),
+        border=spec.border("constant", _fill(step, spec)),
+    )
+
+
+@translates("RandomIoUCrop")
+def _random_iou_crop(step: Any, spec: InputSpec) -> Op:
+    if not spec.has_boxes:
+        raise NotNative(
+            "it needs the target's boxes; put it before any step that warps, drops or clamps them"
+        )
+    if len(step.options) == 0:
+        raise NotNative("its sampler_options are empty")
+    return ops.RandomIoUCrop(
+        scale=settings.interval((step.min_scale, step.max_scale), 0, 1),
+        aspect=settings.interval((step.min_aspect_ratio, step.max_aspect_ratio), 0),
+        overlaps=tuple(map(settings.number, step.options)),
+        trials=settings.whole(step.trials, 0),
+    )
+
+
 @translates("RandomHorizontalFlip")
 def _horizontal_flip(step: Any, spec: InputSpec) -> Op:
     return ops.Flip(horizontal=True, probability=float(step.p))
@@ -180,21 +228,22 @@ def _vertical_flip(step: Any, spec: InputSpec) -> Op:
     return ops.Flip(horizontal=False, probability=float(step.p))
 
 
+def _warp_style(step: Any, spec: InputSpec) -> Record:
+    return spec.warp_style(_library(step), step.interpolation, _fill(step, spec))
+
+
 @translates("RandomRotation")
 def _random_rotation(step: Any, spec: InputSpec) -> Op:
-    spec.require_pil(_CPU_DEPENDENT)
     return ops.RandomRotation(
         degrees=settings.interval(step.degrees),
-        filter=settings.filter_name(step.interpolation, settings.WARP_FILTERS),
         expand=bool(step.expand),
         centre=None if step.center is None else settings.pair(step.center),
-        fill=spec.colour(_fill(step, spec)),
+        style=_warp_style(step, spec),
     )
 
 
 @translates("RandomAffine")
 def _random_affine(step: Any, spec: InputSpec) -> Op:
-    spec.require_pil(_CPU_DEPENDENT)
     shear = [*(step.shear or ()), 0, 0, 0, 0]
     return ops.RandomAffine(
         degrees=settings.interval(step.degrees),
@@ -202,28 +251,47 @@ def _random_affine(step: Any, spec: InputSpec) -> Op:
         scale=settings.positive_interval(step.scale or (1, 1)),
         shear_x=settings.interval(shear[:2]),
         shear_y=settings.interval(shear[2:4]),
-        filter=settings.filter_name(step.interpolation, settings.WARP_FILTERS),
         centre=None if step.center is None else settings.pair(step.center),
-        fill=spec.colour(_fill(step, spec)),
-        library=_library(step),
+        style=_warp_style(step, spec),
+    )
+
+
+@translates("RandomPerspective")
+def _random_perspective(step: Any, spec: InputSpec) -> Op:
+    return ops.RandomPerspective(
+        probability=settings.probability(step.p),
+        distortion=settings.number(step.distortion_scale, 0, 1),
+        style=_warp_style(step, spec),
     )
 
 
 # Colours, blur and erasing
 
-# Up to here, a sum of levels is exact in float32, in whatever order torch adds them.
-_EXACT_SUM_PIXELS = (1 << 24) // 255
-
 
 @translates("ColorJitter")
 def _color_jitter(step: Any, spec: InputSpec) -> Op:
-    reference = spec.reference(_library(step))
-    if step.contrast and (spec.size is None or math.prod(spec.size) > _EXACT_SUM_PIXELS):
-        spec.require_pil("torch's mean of a tensor that may exceed 256 x 256 depends on the CPU")
     factors = (step.brightness, step.contrast, step.saturation)
     ranges = [None if factor is None else settings.interval(factor, 0) for factor in factors]
     hue = None if step.hue is None else settings.interval(step.hue, -0.5, 0.5)
-    return ops.ColorJitter(*ranges, hue, reference)
+    return ops.ColorJitter(*ranges, hue, spec.reference(_library(step)))
+
+
+@translates("RandomPhotometricDistort")
+def _photometric_distort(step: Any, spec: InputSpec) -> Op:
+    return ops.RandomPhotometricDistort(
+        probability=settings.probability(step.p),
+        brightness=settings.interval(step.brightness, 0),
+        contrast=settings.interval(step.contrast, 0),
+        saturation=settings.interval(step.saturation, 0),
+        hue=settings.interval(step.hue, -0.5, 0.5),
+        reference=spec.reference("v2"),
+    )
+
+
+@translates("RandomChannelPermutation")
+def _channel_permutation(step: Any, spec: InputSpec) -> Op:
+    spec.require_bytes()
+    return ops.RandomChannelPermutation(single_channel=spec.channels == 1)
 
 
 @translates("Grayscale")
@@ -279,7 +347,7 @@ def _solarize(step: Any, spec: InputSpec) -> Op:
 
 @translates("GaussianBlur")
 def _gaussian_blur(step: Any, spec: InputSpec) -> Op:
-    spec.require_pil(_CPU_DEPENDENT)
+    spec.require_bytes()
     width, height = settings.size(step.kernel_size)
     if width % 2 == 0 or height % 2 == 0:
         raise NotNative("its kernel has an even side")
@@ -320,17 +388,11 @@ _Space = dict[str, tuple[list[float], bool]]
 class _Magnitudes:
     """The augmentations that one policy can choose from."""
 
-    def __init__(
-        self, step: Any, spec: InputSpec, bins: Any, filters: Filters, tensor: bool
-    ) -> None:
-        spec.require_pil(_CPU_DEPENDENT)
+    def __init__(self, step: Any, spec: InputSpec, bins: Any) -> None:
+        self._style = _warp_style(step, spec)
         self._bins = settings.whole(bins, 2)
         self._space = _space(step, self._bins, _SMALL)
         self._large_space = _space(step, self._bins, _LARGE)
-        self._filter = settings.filter_name(step.interpolation, filters)
-        fill = _fill(step, spec)
-        self._fill = None if fill is None else spec.colour(fill)
-        self._reference = params.Reference(_library(step), tensor, spec.channels == 1)
 
     def all(self, used: range) -> tuple[Record, ...]:
         return tuple(self.one(name, used, 1.0) for name in self._space)
@@ -345,9 +407,9 @@ class _Magnitudes:
             is_signed=self._space[name][1],
             offset=float(name in _FACTORS),
             limits=(-math.inf, math.inf),
-            filters=(self._filter,),
-            fill=self._fill,
-            reference=self._reference,
+            filters=(self._style.filter,),
+            fill=self._style.fill,
+            reference=self._style.reference,
         )
 
     def _strength(self, name: str, used: range) -> Record:
@@ -360,9 +422,10 @@ class _Magnitudes:
             return params.BinsOfSide(
                 _fraction_of_side(name, large), self._bins, (used.start, used.stop)
             )
-        scale = 255.0 if name == "Solarize" and self._reference.library == "v2" else 1.0
+        reference = self._style.reference
+        scale = 255.0 if name == "Solarize" and reference.library == "v2" else 1.0
         chosen = [settings.number(values[i]) * scale for i in used]
-        if name == "Solarize" and self._reference.tensor:  # torch compares in float32.
+        if name == "Solarize" and reference.tensor:  # torch compares in float32.
             chosen = torch.tensor(chosen, dtype=torch.float32).tolist()
         return params.Bins(tuple(int(value) if name in _WHOLE else value for value in chosen))
 
@@ -390,26 +453,22 @@ def _fraction_of_side(name: str, values: list[float]) -> float:
     raise NotNative(f"the magnitudes of its {name!r} are not torchvision's")
 
 
-def _on_pil(step: Any, spec: InputSpec, bins: Any) -> _Magnitudes:
-    return _Magnitudes(step, spec, bins, settings.WARP_FILTERS, tensor=False)
-
-
 @translates("RandAugment")
 def _rand_augment(step: Any, spec: InputSpec) -> Op:
     magnitude = settings.whole(step.magnitude, 0)
-    choices = _on_pil(step, spec, step.num_magnitude_bins).all(range(magnitude, magnitude + 1))
+    choices = _Magnitudes(step, spec, step.num_magnitude_bins).all(range(magnitude, magnitude + 1))
     return ops.RandAugment("RandAugment", choices, (), settings.whole(step.num_ops, 0))
 
 
 @translates("TrivialAugmentWide")
 def _trivial_augment(step: Any, spec: InputSpec) -> Op:
-    choices = _on_pil(step, spec, step.num_magnitude_bins).all(range(step.num_magnitude_bins))
+    choices = _Magnitudes(step, spec, step.num_magnitude_bins).all(range(step.num_magnitude_bins))
     return ops.RandAugment("TrivialAugmentWide", choices, (), 1)
 
 
 @translates("AutoAugment")
 def _auto_augment(step: Any, spec: InputSpec) -> Op:
-    magnitudes = _on_pil(step, spec, _FIXED_BINS)
+    magnitudes = _Magnitudes(step, spec, _FIXED_BINS)
 
     def entry(name: str, probability: float, magnitude: int | None) -> Record:
         first = settings.whole(magnitude or 0, 0)
@@ -423,8 +482,9 @@ def _auto_augment(step: Any, spec: InputSpec) -> Op:
 
 @translates("AugMix")
 def _aug_mix(step: Any, spec: InputSpec) -> Op:
-    # It turns a PIL image into a tensor first.
-    magnitudes = _Magnitudes(step, spec, _FIXED_BINS, ("nearest", "bilinear"), tensor=True)
+    # It turns a PIL image into a plain tensor first.
+    as_tensor = spec if spec.is_tensor else replace(spec, table=spec.table.after(v1.PILToTensor()))
+    magnitudes = _Magnitudes(step, as_tensor, _FIXED_BINS)
     return ops.AugMix(
         choices=magnitudes.all(range(settings.whole(step.severity, 1))),
         width=settings.whole(step.mixture_width, 1),

@@ -1,5 +1,6 @@
-"""Recognises the user's functions that do nothing but call `convert("RGB")` on their image."""
+"""Recognises, from their code, small functions that many programs define in the same way."""
 
+import builtins
 import dis
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -14,6 +15,28 @@ from stoker._transforms.plan.settings import is_plain
 # Without instructions of these kinds, a function can reach nothing but its argument.
 _REACHING_OUT = ("GLOBAL", "DEREF", "IMPORT", "STORE_ATTR", "DELETE", "YIELD", "BACKWARD")
 _CONSTANTS = (None, "RGB", ("mode",))
+_REGROUPERS = frozenset({"list", "tuple", "zip"})
+# The kinds of instruction that pass values to functions and return the result, in any Python.
+_PLUMBING = (
+    *("LOAD_FAST", "STORE_FAST", "LOAD_GLOBAL", "LOAD_CONST", "BUILD_", "UNPACK_SEQUENCE"),
+    *("CALL", "PRECALL", "KW_NAMES", "PUSH_NULL", "RESUME", "NOP", "RETURN_VALUE"),
+)
+
+
+def only_regroups(collate_fn: Any) -> bool:
+    """Whether a function's code shows that it only regroups samples, as `tuple(zip(*batch))` does.
+
+    The code may use only its argument and the built-in `list`, `tuple` and `zip`. Such a function
+    is quick and draws no random numbers, so it needs no worker process.
+    """
+    if type(collate_fn) is not FunctionType:
+        return collate_fn is list or collate_fn is tuple
+    code, scope = collate_fn.__code__, collate_fn.__globals__
+    if code.co_argcount != 1 or code.co_kwonlyargcount or not _REGROUPERS.issuperset(code.co_names):
+        return False
+    if any(scope.get(name, own := getattr(builtins, name)) is not own for name in code.co_names):
+        return False
+    return all(each.opname.startswith(_PLUMBING) for each in dis.get_instructions(code))
 
 
 def only_converts_to_rgb(step: Any) -> bool:
