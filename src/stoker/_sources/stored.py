@@ -16,7 +16,8 @@ from stoker._codecs import pillow
 from stoker._codecs.wide import ValueRange
 from stoker._sources.source import Record, with_own_transforms
 from stoker._sources.torch_dataset import Dataset
-from stoker._storage.local import read_file
+from stoker._storage.local import LOCAL, read_file
+from stoker._storage.storage import Blob
 
 if TYPE_CHECKING:
     from stoker._base.fields import Fields
@@ -55,6 +56,13 @@ class RecordBatch:
             return self.paths[index]
         return io.BytesIO(bytes(self.record(index).image))
 
+    def image_start(self, index: int, length: int) -> bytes:
+        """Reads up to that much of an image file, or nothing if only `record` can get it."""
+        if self.spans is not None or not self.paths[index]:
+            return b""
+        with Blob(LOCAL, os.fsdecode(self.paths[index])).open() as file:
+            return file.read(length) or b""
+
     def settled(self) -> "RecordBatch":
         """Waits for whatever is on its way, so that the result can be pickled."""
         return self
@@ -73,6 +81,11 @@ class Stored(ABC):
     def has_local_image_files(self) -> bool:
         """Whether samples are local files of their own, which a cache has to check one by one."""
         return False
+
+    @property
+    def has_versions(self) -> bool:
+        """Whether any change to its files shows, in `version` or in a local file's own."""
+        return not self.is_remote
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -104,6 +117,13 @@ class Stored(ABC):
     def version(self) -> str:
         """Returns text that changes when a file that holds many of its samples does."""
         return ""
+
+    def stated_sizes(self) -> NDArray[np.integer] | None:
+        """Returns each image's height and width as metadata gives them, with 0 where it does not.
+
+        They may be wrong. Returns None if there is no such metadata.
+        """
+        return None
 
     def decode_options(self, asked: pillow.DecodeOptions) -> pillow.DecodeOptions:
         """Returns a loader's options with those that belong to this dataset."""

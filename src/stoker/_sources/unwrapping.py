@@ -83,7 +83,7 @@ class Leaf:
             return fields_in(targets_at(self.source, np.zeros(1, np.int64)))
         if isinstance(self.source, SerialSource):
             if self.source not in _known_fields:
-                source = SerialSource(_copy_of(self.source.inner)) if is_sent else self.source
+                source = SerialSource(copy_of(self.source.inner)) if is_sent else self.source
                 _known_fields[self.source] = _fields_of_first_record(source)
             return _known_fields[self.source]
         return Fields.of(boxes=Boxes) if wrapped_coco.is_wrapped_coco(self.dataset) else Fields()
@@ -211,7 +211,7 @@ def _fields_of_first_record(source: Source) -> Fields:
     return Fields()
 
 
-def _copy_of(source: Source) -> Source:
+def copy_of(source: Any) -> Any:
     """Returns a deep copy that shares code and arrays, or the source itself if it has none."""
     shared: list[Any] = []
 
@@ -228,10 +228,9 @@ def _copy_of(source: Source) -> Source:
 
     try:
         Pickler(file := io.BytesIO()).dump(source)
-        copy: Source = Unpickler(io.BytesIO(file.getvalue())).load()
-    except Exception:  # Sending it will fail too, with an error that names the cause.
+        return Unpickler(io.BytesIO(file.getvalue())).load()
+    except Exception:  # If it has to be sent, that fails with an error that names the cause.
         return source
-    return copy
 
 
 def _aug_mix_leaf(dataset: Any, make_views: Any) -> Leaf:

@@ -27,9 +27,13 @@ _PROBES = 5
 
 
 class _ListedByName:
-    """Leaves the targets out of the listing, since they take long to make."""
+    """What the JSON says of the images. The listing has no targets, which take long to make."""
 
     files: Strings
+    sizes: np.ndarray
+
+    def stated_sizes(self) -> np.ndarray:
+        return self.sizes
 
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
         return self.files.take(rows), [None] * len(rows)
@@ -75,6 +79,7 @@ def open(
         source = RemoteCoco(location, contents, targets, names, remark="with boxes")
     else:
         source = Coco(folder.path, files, targets, names)
+    source.sizes = table["sizes"]
     fields = Fields.of(boxes=Boxes)
     if masks:
         fields |= Fields.of(masks=Masks)
