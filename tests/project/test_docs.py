@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -57,6 +58,7 @@ def workplace(data, tmp_path, monkeypatch):
     monkeypatch.setattr(opening, "_registered", {})
     monkeypatch.setattr(timing, "_MIN_SECONDS", 0.01)
     monkeypatch.setattr(timing, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("LOCAL_RANK", "0")
     look_up = socket.getaddrinfo
     monkeypatch.setattr(
@@ -161,6 +163,8 @@ def test_the_code_runs(page, request):
             for command in re.split(r"\n| && ", code.strip()):
                 run_command(command)
             continue
+        if module := re.match(r"# (\w+\.py)\n", code):  # The page's commands import it.
+            Path(module[1]).write_text(code)
         if "init_process_group" in code:
             dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
             request.addfinalizer(dist.destroy_process_group)

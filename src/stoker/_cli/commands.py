@@ -40,7 +40,8 @@ Options = Annotated[
         "-o",
         metavar="NAME=VALUE",
         help="For stoker.open, such as images=val2017, numbered=true or storage_options.anon=true. "
-        "It can be repeated.",
+        "It can be repeated. A value is read as JSON if it can be. Other users can see a "
+        "command's arguments, so leave secrets in the environment.",
         rich_help_panel=_OPENING,
     ),
 ]
@@ -75,7 +76,14 @@ def _commands(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
     ] = False,
 ) -> None:
-    """A fast PyTorch data loader for images."""
+    """A fast PyTorch data loader for images.
+
+    Without --split, bench and preview take the training split, and the others take every split.
+
+    The exit code is 1 if work could not be done or a fault was found, 2 for a wrong command line,
+    130 after Ctrl-C, and 141 if the output's pipe was closed. The object that --json prints has
+    "warnings", and "error" if there was one.
+    """
 
 
 @app.command()
@@ -143,7 +151,11 @@ def index(
     split: SplitName = None,
     options: Options = None,
 ) -> None:
-    """Build the seek indexes now, so that the first epoch is as fast as the others."""
+    """Build the seek indexes now, so that the first epoch is as fast as the others.
+
+    Run it on the machine that will train, with the same STOKER_CACHE_DIR. If it is interrupted,
+    what was built is kept. It exits with 1 if a file cannot be read or the indexes have no room.
+    """
     with running(as_json) as show:
         from stoker._cli.prepare import run_index
 
@@ -161,7 +173,11 @@ def pack(
     split: SplitName = None,
     options: Options = None,
 ) -> None:
-    """Put a dataset's files, labels and seek indexes into one database for each split."""
+    """Put a dataset's files, labels and seek indexes into one database for each split.
+
+    Several splits become DEST/train.lmdb and so on, with one class map. Run again, it keeps a pack
+    of the same data, and refuses to replace anything else. An interrupted pack is not kept.
+    """
     with running(as_json) as show:
         from stoker._cli.prepare import run_pack
 
@@ -176,7 +192,8 @@ def preview(
     out: Annotated[Path, typer.Option(help="The picture to write, such as sheet.png.")],
     transform: Transform = None,
     recipe: Annotated[
-        str | None, typer.Option(help=f"{_RECIPES}; or none. Default: one that fits the data.")
+        str | None,
+        typer.Option(help=f"{_RECIPES}; detection; or none. Default: one that fits the data."),
     ] = None,
     evaluation: Annotated[
         bool, typer.Option("--eval", help="The recipe's evaluation transform.")
@@ -285,7 +302,11 @@ def clear(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Delete what is stored, except what a running job uses."""
+    """Delete what is stored, except what a running job uses.
+
+    It is made again when it is next needed. Files that stoker did not name are left alone, and so
+    is the directory of a stoker.Cache.
+    """
     with running(as_json or context.obj) as show:
         from stoker._cli.cache import run_clear
 

@@ -392,7 +392,13 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
         return trace_batch(self._state.engine, *self._plan_and_step(epoch, step))
 
     def preview(self, epoch: int = 0, step: int = 0) -> Image.Image:
-        """Returns a labelled contact sheet of that batch, with its normalising undone."""
+        """Returns a labelled contact sheet of the batch that `batch_at` makes.
+
+        Each `Normalize` is undone. Values that still fit no picture are stretched, and the title
+        says so; NaN and infinity are magenta. Boxes, masks and keypoints are drawn, and several
+        views stand side by side. Mixed labels show their two largest shares, and labels are numbers
+        after a `target_transform`. At most 1,024 samples are shown.
+        """
         return preview_batch(self._state.engine, *self._plan_and_step(epoch, step), step)
 
     def stats(self) -> Stats:
