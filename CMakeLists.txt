@@ -1,12 +1,15 @@
 cmake_minimum_required(VERSION 3.18)
 project(stoker LANGUAGES CXX)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+# The last component is set for a wheel that has the stable ABI, and is empty otherwise.
+find_package(Python 3.10 REQUIRED
+  COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT}
+)
 find_package(nanobind CONFIG REQUIRED)
 
 add_subdirectory(csrc)
 
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS
+nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   csrc/bindings/cache.cpp
   csrc/bindings/draws.cpp
   csrc/bindings/engine.cpp

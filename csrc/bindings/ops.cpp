@@ -130,8 +130,9 @@ struct FieldReader {
 
   static void read(nb::handle from, std::vector<uint8_t>& to) {
     if (!nb::isinstance<nb::bytes>(from)) throw nb::cast_error();
-    const auto* const bytes = reinterpret_cast<const uint8_t*>(PyBytes_AS_STRING(from.ptr()));
-    to.assign(bytes, bytes + PyBytes_GET_SIZE(from.ptr()));
+    const auto bytes = nb::borrow<nb::bytes>(from);
+    const auto* const first = static_cast<const uint8_t*>(bytes.data());
+    to.assign(first, first + bytes.size());
   }
 
   template <class T, size_t kCount>
