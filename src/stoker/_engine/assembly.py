@@ -21,6 +21,7 @@ from stoker._engine.mixing import mixed_on_host
 from stoker._engine.plan import BatchSpec
 from stoker._engine.stacking import Stacker
 from stoker._sampling.order import BatchIndices
+from stoker._transforms.buckets import sample_with_conditioning, target_with_conditioning
 from stoker._transforms.fields import apply_python_steps
 from stoker._transforms.plan.plan import applied
 
@@ -76,6 +77,7 @@ class Assembler:
         """Applies the steps that the core has left, for a sample of that source."""
         if self._has_steps:
             sample = self._after_steps(sample, part)
+        sample = sample_with_conditioning(sample)
         return self._stacker.place(sample) if self._stacker else sample
 
     def _after_steps(self, sample: Any, part: int) -> Any:
@@ -96,7 +98,7 @@ class Assembler:
 
     def finished_target(self, image: Any, target: Any, part: int) -> Any:
         """Applies `target_transform` and `sample_hook`."""
-        target = applied(self.spec.target_transforms[part], target)
+        target = target_with_conditioning(applied(self.spec.target_transforms[part], target))
         if self.spec.sample_hook is None:
             return target
         if (target := timed("sample_hook", self.spec.sample_hook, image, target)) is None:

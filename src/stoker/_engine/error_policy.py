@@ -20,7 +20,7 @@ ConnectionError or a TimeoutError, is tried three more times in 1.3 s and then r
 
 import time
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from stoker._base.errors import DataError, add_note, cause_of, sample_label, transient_error
@@ -29,6 +29,7 @@ from stoker._engine.assembly import Assembler
 from stoker._engine.results import BatchResult
 from stoker._sampling.order import BatchIndices
 from stoker._sources.source_set import NoLongerCached
+from stoker._transforms.buckets import forget_conditioning
 
 _RETRY_SECONDS = (0.05, 0.25, 1.0)
 # If half of all samples were bad, this many would fail in a row once in four billion times.
@@ -123,6 +124,7 @@ class ErrorPolicy:
 
     def _attempt(self, slot: int, index: Any, first: bool) -> Any:
         self._assembler.seed(seed := self._spec.sample_seed(self._step, slot, index))
+        forget_conditioning()
         try:
             sample = self._samples.first(slot) if first else self._samples.again(slot, index)
         except Exception as error:
@@ -145,12 +147,9 @@ class ErrorPolicy:
         return True
 
     def _replacement(self, slot: int) -> Any:
-        pool, key = self._step.replacements, self._step.seed_for(Use.REPLACEMENT, slot)
-        # In a small pool, random tries could all miss the few good samples.
-        in_turn = len(pool) <= _REPLACEMENT_TRIES
-        for attempt in range(_REPLACEMENT_TRIES):
-            offset = attempt if in_turn else derived(key, 0, attempt, Use.REPLACEMENT)
-            index = pool[(key + offset) % len(pool)]
+        step, key = self._step, self._step.seed_for(Use.REPLACEMENT, slot)
+        pools = [step.replacements, step.bucket.spares] if step.bucket else [step.replacements]
+        for index in (index for pool in pools for index in _candidates(pool, key)):
             try:
                 sample = self._with_retries(slot, index, first=False)
             except Exception as error:
@@ -161,6 +160,14 @@ class ErrorPolicy:
                 return sample
         finding = f"{_REPLACEMENT_TRIES} replacement samples in a row failed to load"
         raise too_many_failures(finding, self._failures)
+
+
+def _candidates(pool: Sequence[Any], key: int) -> Iterator[Any]:
+    # In a small pool, random tries could all miss the few good samples.
+    in_turn = len(pool) <= _REPLACEMENT_TRIES
+    for attempt in range(_REPLACEMENT_TRIES):
+        offset = attempt if in_turn else derived(key, 0, attempt, Use.REPLACEMENT)
+        yield pool[(key + offset) % len(pool)]
 
 
 def too_many_failures(finding: str, failures: dict[str, str]) -> DataError:

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from multiprocessing.context import BaseContext
 from typing import Any
@@ -23,6 +23,7 @@ from stoker._sampling.streams import StreamOrder
 from stoker._sources.source_set import SourceSet
 from stoker._sources.unwrapping import Unwrapped
 from stoker._storage.cache.folder import IndexLocation
+from stoker._transforms.buckets import conditions_natively, in_bucket
 from stoker._transforms.matching import MatchAnchors
 from stoker._transforms.native import Size
 from stoker._transforms.plan.known_functions import only_regroups
@@ -100,7 +101,13 @@ class BatchSpec:
 
     @cached_property
     def works_on_targets(self) -> bool:
-        return bool(self.fields or self.sample_hook or any(self.target_transforms))
+        runs_code = self.sample_hook or any(self.target_transforms)
+        return bool(self.fields or runs_code or any(self.conditions))
+
+    @cached_property
+    def conditions(self) -> tuple[bool, ...]:
+        """For each source: whether its targets have to be told of the core's crop to a bucket."""
+        return tuple(map(conditions_natively, self.plans))
 
     @cached_property
     def reads_boxes(self) -> bool:
@@ -130,26 +137,26 @@ class BatchSpec:
     @cached_property
     def collate_fn_sizes(self) -> tuple[Size, ...] | None:
         """The size of each view, if the core makes tensors of fixed sizes for a collate_fn."""
-        plan, program = self.plan, self.plan.program
+        plan = self.plan
         is_plain = not (plan.stacked_sizes or plan.has_python_steps or plan.shows_pil_images)
         is_one_plan = all(own is plan for own in self.plans)
         if not (is_plain and is_one_plan and self.output.users_collate and self.output.collated):
             return None
-        sizes = []
-        for view in program.views:
-            size = None
-            for op in (*program.shared, *view.ops):
-                size = op.output_size(size)
-            if size is None:
-                return None
-            sizes.append(size)
-        return tuple(sizes)
+        return plan.program.sizes
 
     @property
     def users_objects(self) -> list[Any]:
         """The transforms and functions of the user's that a worker may call."""
         steps = [*(plan.steps for plan in self.plans), *self.target_transforms]
         return [self.output.users_collate, self.sample_hook, *(s for own in steps for s in own)]
+
+    def for_step(self, step: BatchIndices) -> "BatchSpec":
+        """Returns the spec with the sizes of the step's aspect bucket, if it has one."""
+        if step.bucket is None:
+            return self
+        distinct = {id(plan): plan for plan in self.plans}
+        sized = {key: in_bucket(plan, step.bucket.size) for key, plan in distinct.items()}
+        return replace(self, plans=tuple(sized[id(plan)] for plan in self.plans))
 
     def random_keys(self, step: BatchIndices) -> tuple[int, int, Indices | None]:
         """Returns the seed, the epoch and the samples' positions. None means those of the step."""

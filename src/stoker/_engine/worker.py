@@ -31,6 +31,7 @@ from stoker._engine.streams import StreamFetcher, StreamTask
 from stoker._sampling.order import BatchIndices
 from stoker._sources.source import replaced_method
 from stoker._sources.unwrapping import unwrap_dataset
+from stoker._transforms.buckets import resizing_to
 from stoker._transforms.lazy.state import Allocator
 
 # A request for one batch.
@@ -78,7 +79,8 @@ class BatchWorker:
         return partial(self._finish, task, self._fetcher.start(task))
 
     def _finish(self, task: Task, pending: PendingBatch) -> BatchResult:
-        with stopwatch.Collected() as seconds:
+        bucket = task.bucket if isinstance(task, BatchIndices) else None
+        with stopwatch.Collected() as seconds, resizing_to(bucket.size if bucket else None):
             result = self._in_python(task, pending) if self._makes_samples_in_python else pending()
         result.metrics.python_seconds = seconds
         return result

@@ -26,6 +26,7 @@ from stoker._loader.stats import Stats
 from stoker._loader.summary import summary
 from stoker._loader.trace import Trace, trace_batch
 from stoker._sampling.adaptive import AdaptiveBatchSize, recorded_step
+from stoker._sampling.buckets import AspectBuckets
 from stoker._sampling.index_sampler import IndexSampler, SamplerOptions
 from stoker._sampling.order import BatchIndices
 from stoker._sampling.state import checked_epoch
@@ -68,7 +69,8 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
     Args:
         dataset: Any torch Dataset, a `stoker.Source`, or anything that `stoker.open` takes.
         batch_size: The samples in a batch on each rank. None gives samples one by one, uncollated.
-            A `stoker.AdaptiveBatchSize` makes the size follow the free memory.
+            A `stoker.AdaptiveBatchSize` makes the size follow the free memory, and a
+            `stoker.AspectBuckets` groups images by their aspect ratios.
         shuffle: Gives each epoch another order of the whole dataset.
         sampler: Any sampler. A `WeightedRandomSampler` with no generator is computed from the seed,
             and any other runs as it is.
@@ -133,7 +135,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
     def __init__(
         self,
         dataset: Any,
-        batch_size: int | AdaptiveBatchSize | None = 1,
+        batch_size: int | AdaptiveBatchSize | AspectBuckets | None = 1,
         shuffle: bool | None = False,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Any] | None = None,
@@ -175,6 +177,8 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
         size_controller = arguments.size_controller(batch_size, dataset, transfer)
         if size_controller and batch_sampler is not None:
             raise ValueError("batch_sampler cannot be combined with an adaptive batch size")
+        buckets = batch_size if isinstance(batch_size, AspectBuckets) else None
+        batch_size = buckets.batch_size if buckets else batch_size
         sampling = SamplerOptions(
             batch_size=size_controller.rule.start
             if size_controller
@@ -186,6 +190,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
             batch_sampler=batch_sampler,
             distributed=arguments.ranks(distributed),
             finds_replacements=arguments.error_policy(on_error) != "raise",
+            buckets=buckets,
             blend=shares_of(dataset),
         )
         sampling = arguments.with_batch_sampler(sampling)

@@ -28,6 +28,7 @@ from stoker._engine.plan import (
     WorkerOptions,
     is_users_hook,
 )
+from stoker._loader.bucketing import Bucketing, check_bucket_steps
 from stoker._loader.step_names import with_distinct_names
 from stoker._sampling.index_sampler import IndexSampler, size_of
 from stoker._sampling.order import FixedSeeds
@@ -41,6 +42,7 @@ from stoker._sources.stored import Stored
 from stoker._sources.subsets import has_own
 from stoker._sources.unwrapping import Leaf, Unwrapped, unwrap_dataset
 from stoker._storage.cache.folder import IndexLocation
+from stoker._transforms.buckets import conditions_natively
 from stoker._transforms.fields import FieldPlan, fixed_size, plan_with_fields
 from stoker._transforms.matching import MatchAnchors
 from stoker._transforms.ops import Views
@@ -82,7 +84,7 @@ def plan_epoch(
     """Raises ValueError if the arguments do not fit the data or each other."""
     data = unwrap_dataset(dataset, make_views=Views)
     _check_options_fit(dataset, data, options)
-    source_set, order = data.source_set, sampler.order()
+    source_set, order, buckets = data.source_set, sampler.order(), sampler.options.buckets
     fields = data.fields(is_sent=options.workers.ray is not None)
     output, plans = _output_and_plans(data, fields, options)
     # A dataset that makes its own samples applies its own transforms.
@@ -113,6 +115,13 @@ def plan_epoch(
     fetch = _source_fetch(source_set, spec, options) if source_set else _python_fetch(data, spec)
     if not (spec.calls_users_code or fetch in (Fetch.DATASET, Fetch.STREAM)):
         spec = replace(spec, lazy_images=False, index=spec.index if source_set else None)
+    check_bucket_steps(data, options.transform, spec, buckets)
+    if buckets:
+        bucketing = Bucketing(
+            buckets, dataset, data, options.transform, options.decoding, fetch, options.lazy_images
+        )
+        sampler.assignment = bucketing.assignment(sampler.assignment)
+        order = sampler.order()
     plan = ExecutionPlan(
         dataset=dataset,
         data=data,
@@ -200,6 +209,8 @@ def _stacked_plans(
     shapes, first = {_batch_shape(plan) for plan in plans}, plans[0]
     if len(shapes) > 1 or None in shapes:
         return None
+    if options.keeps_finished_samples and any(map(conditions_natively, plans)):
+        return None
     # The user's hook gets each image as the transform leaves it.
     shows_images = is_users_hook(options.sample_hook)
     if shows_images and (first.shows_pil_images or first.forks or output.dtype):
@@ -222,6 +233,7 @@ def _plan_each(
         shape = pixels_of(leaf.source).shape[1:] if isinstance(leaf.source, Arrays) else ()
         if (key := (shape, *map(id, steps))) not in known:
             image = InputSpec.pil_image(*(shape and (shape[2], shape[:2])))
+            image = replace(image, knows_bucket=True)
             plan = plan_with_fields(
                 steps,
                 image,

@@ -41,6 +41,8 @@ def _arguments(state: LoaderState, transform: Any) -> Iterator[tuple[str, object
     sampling, options, sizes = state.sampler.options, state.options, state.sampler.size_controller
     if sizes:
         yield "batch_size", f"{sizes.rule.minimum} to {sizes.rule.maximum}"
+    elif buckets := sampling.buckets:
+        yield "batch_size", f"{sampling.batch_size} in {len(buckets.sizes)} aspect buckets"
     elif sampling.batch_sampler is None:
         yield "batch_size", str(sampling.batch_size)
     yield "shuffle", sampling.shuffle

@@ -64,11 +64,14 @@ class Trace(NamedTuple):
 
 def trace_batch(engine: Engine, plan: ExecutionPlan, step: BatchIndices) -> list[Trace]:
     """It has to make the batch if samples may have been skipped or replaced."""
+    sized = replace(plan, spec=plan.spec.for_step(step))
     spec, indices = plan.spec, dict(enumerate(step.keys()))
     if spec.on_error != "raise":
         indices |= engine.make_batch(plan, step).changes
     compiled: dict[int, _core.Plan] = {}
-    traces = [_trace(plan, compiled, step, slot, i) for slot, i in indices.items() if i is not None]
+    traces = [
+        _trace(sized, compiled, step, slot, i) for slot, i in indices.items() if i is not None
+    ]
     if traces and plan.mix and plan.mix.native and plan.mix.native.probability > 0:
         mixing = draw_mixing(
             plan.mix.native, step, len(traces), _size_when_mixed(engine, plan, step)
@@ -116,7 +119,7 @@ def _size(record: Record, decoding: pillow.DecodeOptions) -> Size:
 
 
 def _size_when_mixed(engine: Engine, plan: ExecutionPlan, step: BatchIndices) -> Size:
-    if sizes := plan.spec.plan.stacked_sizes:
+    if sizes := plan.spec.for_step(step).plan.stacked_sizes:
         return sizes[0]
     unmixed = replace(plan, mix=None, spec=replace(plan.spec, mix=None))
     return mixed_size(engine.make_batch(unmixed, step).batch[0])

@@ -102,7 +102,7 @@ def fixed_size(steps: Sequence[Transform]) -> Size | None:
         if isinstance(step, AlbumentationsStep):
             size = step.output_size(size)
         elif not (is_value_step(step) or isinstance(step, TARGET_ONLY)):
-            op = _op_for(step, InputSpec.pil_image())
+            op = _op_for(step, replace(InputSpec.pil_image(), knows_bucket=True))
             size = op.output_size(size) if op else None
     return size
 
@@ -256,11 +256,14 @@ def _paired(step: Transform) -> PairedStep:
 
 def _is_in_place(step: Transform) -> bool:
     """Returns whether the step is known to leave every pixel in its place."""
-    if is_value_step(step):
-        return True
+    return is_value_step(step) or known_motion(step) is Motion.NONE
+
+
+def known_motion(step: Transform) -> Motion | None:
+    """Returns how a step moves pixels, or None if it has no native op to tell that from."""
     pil = InputSpec.pil_image()
     op = _op_for(step, pil) or _op_for(step, NativeRun(pil).with_step(v1.ToTensor()).spec)
-    return op is not None and not _motion(op)
+    return None if op is None else _motion(op)
 
 
 def _op_for(step: Transform, input_spec: InputSpec) -> Op | None:

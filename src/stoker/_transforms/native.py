@@ -90,6 +90,19 @@ class NativeGraph:
         return [*self.shared, *(op for view in self.views for op in view.ops)]
 
     @cached_property
+    def sizes(self) -> tuple[Size, ...] | None:
+        """The size of each view, or None if one depends on the image or on a draw."""
+        sizes = []
+        for view in self.views:
+            size = None
+            for op in (*self.shared, *view.ops):
+                size = op.output_size(size)
+            if size is None:
+                return None
+            sizes.append(size)
+        return tuple(sizes)
+
+    @cached_property
     def is_random(self) -> bool:
         return any(op.is_random for op in self.all_ops)
 

@@ -51,7 +51,11 @@ class CacheStage:
     ) -> PendingBatch:
         assert self._plan.spec.fixed_seeds is not None
         numbers = self._plan.spec.fixed_seeds.numbers(step.indices).tolist()
-        pairs = zip(numbers, sample_keys(self._plan.data, step.indices), strict=True)
+        tag, found = (
+            step.bucket.tag if step.bucket else 0,
+            sample_keys(self._plan.data, step.indices),
+        )
+        pairs = zip(numbers, (key._replace(tag=key.tag ^ tag) for key in found), strict=True)
         lookups = [_Lookup(number, key, self._samples.find(number, key)) for number, key in pairs]
         missing = [slot for slot, lookup in enumerate(lookups) if lookup.found is None]
         pending: PendingBatch = partial(BatchResult, [], 0)

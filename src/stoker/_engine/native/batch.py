@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from stoker import _core
-from stoker._base.errors import DataError
+from stoker._base.errors import ChoiceNeeded, DataError, sample_label
 from stoker._base.indices import Indices
 from stoker._codecs import pillow
+from stoker._sampling.buckets import UNREAD, nearest_buckets
 from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, targets_at
 from stoker._sources.source_set import Locations
@@ -128,6 +129,19 @@ class NativeBatch:
         height, width = self._image_sizes[slot]
         return height, width
 
+    def check_bucket(self) -> None:
+        """Raises if metadata has put an image into the wrong aspect bucket."""
+        if (bucket := self.step.bucket) is None or not bucket.rivals:
+            return
+        for slot, number in enumerate(nearest_buckets(bucket.rivals, self.core.image_sizes())):
+            if number != UNREAD and bucket.rivals[number] != bucket.size:
+                height, width = self.image_size(slot)
+                raise ChoiceNeeded(
+                    f"{sample_label(self.step.indices[slot], self.name(slot))} is {width} x "
+                    f"{height}, but the dataset's metadata gives it another aspect ratio; pass "
+                    "image_sizes='headers' to AspectBuckets"
+                )
+
     def draws_of(self, slot: int) -> _core.SampleDraws:
         """Returns the random parameters with which the core rendered a sample."""
         return _core.SampleDraws(self.core, slot)
@@ -158,7 +172,7 @@ class NativeBatch:
         if not (
             (step.seed, step.epoch, step.start)
             == (self.step.seed, self.step.epoch, self.step.start)
-            and step.padding == self.step.padding
+            and (step.padding, step.bucket) == (self.step.padding, self.step.bucket)
             and np.array_equal(step.indices, self.step.indices)
             and np.array_equal(locations.parts, self.origin.parts)
         ):

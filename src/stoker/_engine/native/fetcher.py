@@ -23,6 +23,7 @@ from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, collated_targets
 from stoker._sources.field_files import fitted
 from stoker._sources.source_set import Locations
+from stoker._transforms.buckets import note_native_crop
 from stoker._transforms.fields import move_fields
 from stoker._transforms.floats import Patches
 from stoker._transforms.lazy import LazyImages
@@ -66,6 +67,7 @@ class NativeFetcher:
         self._threads.wait_for(batch)
         samples = _RenderedSamples(self, batch)
         try:
+            batch.check_bucket()
             result = (
                 self._stacked(batch, samples)
                 if self._spec.plan.stacked_sizes
@@ -170,6 +172,8 @@ class _RenderedSamples:
         if slot in batch.errors:
             raise batch.errors.pop(slot)
         part = batch.part(slot)
+        if self._spec.conditions[part]:
+            note_native_crop(self._spec.plans[part], batch.draws_of(slot))
         if self._spec.fields or fields_in(target):
             target = self._moved(batch, slot, target)
         if not self._spec.plan.stacked_sizes:

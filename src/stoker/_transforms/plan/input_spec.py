@@ -101,6 +101,7 @@ class InputSpec:
     table: LookupTable
     size: Size | None  # None if it depends on the image
     has_boxes: bool = False  # The sample has boxes, and the core can tell where they are by now.
+    knows_bucket: bool = False  # The loader can give an op here the size of each batch's bucket.
 
     @classmethod
     def pil_image(cls, channels: int = 3, size: Size | None = None) -> "InputSpec":

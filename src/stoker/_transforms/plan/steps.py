@@ -134,11 +134,12 @@ def spec_after(step: Any, op: Op, spec: InputSpec) -> InputSpec:
         # v1 leaves a tensor of one channel as it is.
         stays = spec.is_tensor and table.channels == 1 and not isinstance(step, v2.Transform)
         table = table if stays else table.with_channels(step.num_output_channels)
-    return InputSpec(table, op.output_size(spec.size), spec.has_boxes and not op.warps)
+    has_boxes = spec.has_boxes and not op.warps
+    return replace(spec, table=table, size=op.output_size(spec.size), has_boxes=has_boxes)
 
 
 def _is_own(kind: type) -> bool:
-    return kind.__module__ == "stoker._transforms.ops"
+    return kind.__module__ in ("stoker._transforms.ops", "stoker._transforms.buckets")
 
 
 def _is_value_kind(kind: type) -> bool:
@@ -164,7 +165,7 @@ def _is_per_channel(values: Any) -> bool:
 
 def _inner_ops(transform: Any, spec: InputSpec) -> tuple[Op, ...]:
     """Translates the steps in a random container. They must keep the image's type and channels."""
-    inner = []
+    inner, spec = [], replace(spec, knows_bucket=False)
     for step in flatten(transform):
         if is_plain(step, v2.Identity):
             continue
