@@ -11,20 +11,35 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
 from standard import EVALUATE, TRAIN, TRAIN_FLOAT, list_samples
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import pil_loader
-from torchvision.transforms import Compose
+from torchvision.transforms import Compose, v2
 
 import stoker
 from stoker._base.host import default_workers
 from stoker._cli.timing import empty_cache, first_epoch_rate, medians, steady_rate
-from stoker._cli.workloads import Samples, Workload
+from stoker._cli.workloads import NORMALISE, Samples, Workload
 
 BATCH_SIZE = 64
 HEADER = "| Work | Peer | Its images a second | stoker's | Ratio |\n|---|---|--:|--:|--:|"
+
+# As torchvision's docs advise, the image becomes a tensor first, and is resized by torch.
+_ON_TENSOR = (
+    *(v2.ToImage(), v2.ToDtype(torch.uint8, scale=True)),
+    *(v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()),
+)
+_TO_FLOATS = (
+    v2.ToDtype(torch.float32, scale=True),
+    v2.Normalize(NORMALISE[1].mean, NORMALISE[1].std),
+)
+TENSOR_FIRST = (
+    Workload("crop and flip after ToImage(), uint8", _ON_TENSOR),
+    Workload("crop and flip after ToImage(), normalised float32", (*_ON_TENSOR, *_TO_FLOATS)),
+)
 
 
 def report(title: str, peer: str, theirs: float, ours: float) -> None:
@@ -106,7 +121,7 @@ def main() -> None:
     print(HEADER)
     with empty_cache(), tempfile.TemporaryDirectory() as scratch:
         compare_main_job(samples, *settings)
-        for workload in (TRAIN_FLOAT, EVALUATE):
+        for workload in (TRAIN_FLOAT, EVALUATE, *TENSOR_FIRST):
             compare(workload.title, workload, samples, *settings)
         smaller = resaved(samples, Path(scratch))
         compare("crop and flip, re-saved at quality 75, 4:2:0", TRAIN, smaller, *settings)

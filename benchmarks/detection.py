@@ -1,15 +1,23 @@
-"""COCO at 800 x 800 with a flip, boxes and RetinaNet's matches, beside torchvision v2.
+"""Detection on COCO, beside DataLoader with torchvision v2 and with albumentations.
+
+The jobs are torchvision's SSD recipe, and 800 x 800 with a flip and RetinaNet's matches.
 
 Usage: python benchmarks/detection.py ANNOTATIONS IMAGES [--workers N] [--rounds N]
 """
 
 import argparse
+import copy
+import os
 from functools import partial
 from typing import Any
 
+import albumentations as A
+import cv2
+import numpy as np
 import torch
 from compare import HEADER, report
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader, Dataset, Subset
+from torchvision import tv_tensors
 from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
 from torchvision.models.detection._utils import Matcher
 from torchvision.ops import box_iou
@@ -25,6 +33,69 @@ MOVES = (v2.Resize((SIDE, SIDE)), v2.RandomHorizontalFlip(), v2.ToImage())
 WORK = {"uint8": MOVES, "float32": (*MOVES, v2.ToDtype(torch.float32, scale=True))}
 ANCHORS = retinanet_anchors(SIDE, SIDE)
 
+MEAN_COLOUR = (123, 117, 104)
+SSD = {
+    "SSD as in the v2 tutorial, after ToImage()": (
+        v2.ToImage(),
+        v2.RandomPhotometricDistort(p=1),
+        v2.RandomZoomOut(fill={tv_tensors.Image: MEAN_COLOUR, "others": 0}),
+        v2.RandomIoUCrop(),
+        v2.RandomHorizontalFlip(p=1),
+        v2.SanitizeBoundingBoxes(),
+        v2.ToDtype(torch.float32, scale=True),
+    ),
+    "SSD as in the references, on PIL images": (
+        v2.RandomPhotometricDistort(),
+        v2.RandomZoomOut(fill=MEAN_COLOUR),
+        v2.RandomIoUCrop(),
+        v2.RandomHorizontalFlip(),
+        v2.ToImage(),
+        v2.ToDtype(torch.float32, scale=True),
+        v2.ConvertBoundingBoxFormat("XYXY"),
+        v2.SanitizeBoundingBoxes(),
+        v2.ToPureTensor(),
+    ),
+}
+
+
+def like_ssd() -> list[Any]:
+    """albumentations has no crop by overlap, so its crop only keeps part of every box."""
+    return [
+        A.ColorJitter(0.125, 0.5, 0.5, 0.05, p=0.5),
+        A.ChannelShuffle(),
+        A.CropAndPad(percent=(0, 1.5), keep_size=False, fill=MEAN_COLOUR, p=0.5),
+        A.BBoxSafeRandomCrop(erosion_rate=0.2, p=6 / 7),
+        A.HorizontalFlip(),
+        A.ToFloat(),
+    ]
+
+
+class ForAlbumentations(Dataset[Any]):
+    """Reads COCO with OpenCV, as albumentations' docs do."""
+
+    def __init__(self, coco: CocoDetection, steps: list[Any]) -> None:
+        self.coco = coco
+        boxes = A.BboxParams("pascal_voc", label_fields=["labels"], clip=True)
+        self.transform = A.Compose([*steps, A.ToTensorV2()], bbox_params=boxes)
+
+    def __getitem__(self, index: int) -> Any:
+        annotations, image_id = self.coco.coco, self.coco.ids[index]
+        path = os.path.join(self.coco.root, annotations.imgs[image_id]["file_name"])
+        objects = annotations.imgToAnns[image_id]
+        corners = np.array([each["bbox"] for each in objects], np.float32)
+        corners[:, 2:] += corners[:, :2]
+        made = self.transform(
+            image=cv2.imread(path, cv2.IMREAD_COLOR_RGB),
+            bboxes=corners,
+            labels=[each["category_id"] for each in objects],
+        )
+        boxes = torch.as_tensor(made["bboxes"], dtype=torch.float32)
+        return made["image"], {"boxes": boxes, "labels": torch.tensor(made["labels"])}
+
+
+def zipped(batch: list[Any]) -> Any:
+    return tuple(zip(*batch))  # noqa: B905  # This is how torchvision spells it.
+
 
 def with_matches(samples: list[Any]) -> Any:
     """As a collate_fn, it runs in the workers."""
@@ -37,6 +108,17 @@ def with_matches(samples: list[Any]) -> Any:
     return torch.stack([image for image, _ in samples]), [target for _, target in samples]
 
 
+def for_v2(coco: CocoDetection, steps: Any, rows: list[int]) -> Any:
+    own = copy.copy(coco)
+    own.transforms = v2.Compose(steps)
+    return Subset(wrap_dataset_for_transforms_v2(own), rows)
+
+
+def rates_of(loaders: dict[str, Any], rounds: int) -> dict[str, float]:
+    with empty_cache():
+        return medians({name: partial(steady_rate, each) for name, each in loaders.items()}, rounds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations")
@@ -44,28 +126,43 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=default_workers())
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
+    cv2.setNumThreads(0)
     options = {"batch_size": BATCH_SIZE, "shuffle": True, "num_workers": arguments.workers}
+    theirs = partial(DataLoader, persistent_workers=True, **options)
+    ours = partial(stoker.Loader, **options)
     source = stoker.open(arguments.annotations, images=arguments.images)
     coco = CocoDetection(arguments.images, arguments.annotations)
-    rows = [i % len(source) for i in range(EPOCH)]
+    # v2's RandomIoUCrop refuses an image without boxes, so torchvision's references drop those.
+    usable = [row for row, image_id in enumerate(coco.ids) if coco.coco.imgToAnns[image_id]]
+    rows = [usable[i % len(usable)] for i in range(EPOCH)]
     print(HEADER)
-    for title, steps in WORK.items():
-        coco.transforms = v2.Compose(steps)
-        wrapped = Subset(wrap_dataset_for_transforms_v2(coco), rows)
+    for title, steps in SSD.items():
+        wrapped = for_v2(coco, steps, rows)
         loaders = {
-            "theirs": DataLoader(
-                wrapped, collate_fn=with_matches, persistent_workers=True, **options
-            ),
-            "source": stoker.Loader(
-                Subset(source, rows), transform=steps, sample_hook=MatchAnchors(), **options
-            ),
-            "wrapped": stoker.Loader(wrapped, sample_hook=MatchAnchors(), **options),
+            "theirs": theirs(wrapped, collate_fn=zipped),
+            "ours": ours(wrapped, collate_fn=zipped),
         }
-        with empty_cache():
-            measurements = {name: partial(steady_rate, each) for name, each in loaders.items()}
-            rates = medians(measurements, arguments.rounds)
+        if not isinstance(steps[0], v2.ToImage):
+            loaders["A"] = theirs(
+                Subset(ForAlbumentations(coco, like_ssd()), rows), collate_fn=zipped
+            )
+        rates = rates_of(loaders, arguments.rounds)
+        report(title, "DataLoader", rates["theirs"], rates["ours"])
+        if "A" in rates:
+            report(title, "albumentations, with another crop", rates["A"], rates["ours"])
+    for title, steps in WORK.items():
+        wrapped = for_v2(coco, steps, rows)
+        same = [A.Resize(SIDE, SIDE), A.HorizontalFlip(), *[A.ToFloat()] * (title == "float32")]
+        loaders = {
+            "theirs": theirs(wrapped, collate_fn=with_matches),
+            "A": theirs(Subset(ForAlbumentations(coco, same), rows), collate_fn=with_matches),
+            "source": ours(Subset(source, rows), transform=steps, sample_hook=MatchAnchors()),
+            "wrapped": ours(wrapped, sample_hook=MatchAnchors()),
+        }
+        rates = rates_of(loaders, arguments.rounds)
         report(f"{title}, stoker.open", "DataLoader", rates["theirs"], rates["source"])
         report(f"{title}, CocoDetection", "DataLoader", rates["theirs"], rates["wrapped"])
+        report(f"{title}, CocoDetection", "albumentations", rates["A"], rates["wrapped"])
 
 
 if __name__ == "__main__":

@@ -237,7 +237,7 @@ def test_a_later_field_moves_with_the_same_parameters(first):
 
 @pytest.mark.parametrize("first", FIRST_TARGETS)
 def test_a_later_field_follows_the_python_steps_too(first):
-    steps = [v2.RandomHorizontalFlip(1), v2.RandomZoomOut(p=0), v2.RandomVerticalFlip(1)]
+    steps = [v2.RandomHorizontalFlip(1), v2.JPEG(50), v2.RandomVerticalFlip(1)]
     source = late_mask(first)
     samples = samples_of(loader_of(source, steps, collate_fn=stoker.detection.Collate()))
     assert torch.equal(samples[4][1]["parts"], source.record(4).target["parts"].flip(-1, -2))

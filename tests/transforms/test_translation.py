@@ -46,14 +46,13 @@ def assert_same_as_dataloader(dataset, atol=0):
 
 CROP = T.CenterCrop(24)
 IN_PYTHON = {
-    "no native op": [CROP, T.RandomPerspective(p=0), T.ToTensor()],
+    "no native op": [CROP, v2.JPEG(50), T.ToTensor()],
     "subclass": [OffCentre(24), T.ToTensor()],
     "Backwards: Python": [Backwards([T.ToTensor(), T.Resize(9), CROP])],
     "hooks": [hooked(T.CenterCrop(24)), T.ToTensor()],
     "replaced methods": [patched(T.CenterCrop(24)), T.ToTensor()],
     "'nearest-exact'": [T.PILToTensor(), T.Resize((9, 9), T.InterpolationMode.NEAREST_EXACT)],
-    "depends on the CPU; move it": [CROP, v2.ToImage(), v2.RandomRotation((20, 20))],
-    "may exceed 256 x 256": [T.Resize((300, 300)), v2.ToImage(), v2.ColorJitter(contrast=(2, 2))],
+    "not in whole levels": [CROP, v2.ToImage(), v2.RandomRotation((20, 20), fill=0.6)],
     "no level becomes": [CROP, T.ToTensor(), T.Pad(2, fill=0.3)],
     "only as the last step": [CROP, T.ToTensor(), T.RandomErasing(0), T.RandomHorizontalFlip(1)],
     "for its <lambda>": [CROP, T.RandomApply([lambda x: x.rotate(5)], 1), T.ToTensor()],
