@@ -1,4 +1,9 @@
-"""Recognises albumentations' pipelines and steps, and says what is known about them."""
+"""Recognises albumentations' pipelines and steps, and says what is known about them.
+
+Only the window of a JPEG is decoded if the first step is `RandomCrop`, `CenterCrop`, `Crop`,
+`RandomResizedCrop`, `RandomSizedCrop`, `RandomCropFromBorders`, `CropNonEmptyMaskIfExists`,
+`RandomCropNearBBox`, `BBoxSafeRandomCrop`, `RandomSizedBBoxSafeCrop` or `AtLeastOneBBoxRandomCrop`.
+"""
 
 import sys
 from collections.abc import Iterator
