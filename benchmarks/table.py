@@ -1,7 +1,6 @@
 """Every workload on stoker and on each rival that is installed, as a Markdown table.
 
-Usage: python benchmarks/table.py FOLDER [--workers N] [--rounds N] [--save JSON] [--chart SVG]
-       python benchmarks/table.py --load JSON [--chart SVG]
+Usage: python benchmarks/table.py FOLDER [--workers N] [--rounds N]
 
 W1 is a random resized crop to 224 and a flip, as uint8, and W1f is the same, normalised. W2 resizes
 to 256 and crops the centre. W3 is a bicubic W1 with RandAugment, and W4 is W1f with colour jitter.
@@ -10,7 +9,6 @@ W5 pads, crops, flips and normalises 32 x 32 images in memory.
 
 import argparse
 import itertools
-import json
 import os
 import statistics
 import sys
@@ -21,7 +19,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import chart
 from rivals import RIVALS, Rival
 from rivals.job import WORKLOADS, Job
 from rivals.trial import pillows_pixels, trial
@@ -30,8 +27,8 @@ from standard import list_samples
 
 from stoker._cli.timing import empty_cache
 
-# A row has a loader's name, version and "distance", whether it is "decoded", and its "rates": for
-# each workload, those of the rounds or a word for why there are none.
+# A row has a loader's "distance" and its "rates": for each workload, those of the rounds or a word
+# for why there are none.
 Row = dict[str, Any]
 
 
@@ -61,10 +58,9 @@ def measure(job: Job, rows: dict[Rival, Row], rounds: int, timeout: float) -> No
             rows[rival]["distance"] = turn(rival) or rows[rival]["distance"]
 
 
-def measure_all(arguments: argparse.Namespace) -> dict[str, Any]:
-    rows = {rival: blank_row(rival) for rival in RIVALS if rival.file in arguments.loaders}
-    results = {name: getattr(arguments, name) for name in ("workers", "rounds", "workloads")}
-    results["rows"] = list(rows.values())
+def measure_all(arguments: argparse.Namespace) -> dict[Rival, Row]:
+    wanted = {"ours", *arguments.loaders}
+    rows = {rival: blank_row(rival) for rival in RIVALS if rival.file in wanted}
     files = list_samples(arguments.folder, arguments.images)
     with empty_cache(), tempfile.TemporaryDirectory() as scratch:
         tempfile.tempdir = scratch  # Killed loaders leave their temporary files.
@@ -74,10 +70,8 @@ def measure_all(arguments: argparse.Namespace) -> dict[str, Any]:
             job, start = Job(workload, samples, arguments.workers, Path(scratch)), time.monotonic()
             measure(job, rows, arguments.rounds, arguments.timeout)
             print(f"{workload} took {time.monotonic() - start:.0f} s", file=sys.stderr)
-            if arguments.save:
-                arguments.save.write_text(json.dumps(results, indent=1) + "\n")
     tempfile.tempdir = None
-    return results
+    return rows
 
 
 def epoch_length(workload: str, images: int) -> int:
@@ -86,9 +80,8 @@ def epoch_length(workload: str, images: int) -> int:
 
 
 def blank_row(rival: Rival) -> Row:
-    about = {"name": rival.name, "version": rival.version, "decoded": rival.decoded}
     missing = {workload: "not run" for workload in WORKLOADS if rival.can_do(workload)}
-    return about | {"rates": missing, "distance": None}
+    return {"rates": missing, "distance": None}
 
 
 def median_rate(row: Row, workload: str) -> float | None:
@@ -96,44 +89,32 @@ def median_rate(row: Row, workload: str) -> float | None:
     return statistics.median(rates) if isinstance(rates, list) else None
 
 
-def cell(row: Row, workload: str, rows: list[Row]) -> str:
-    """Bold if no loader that starts from the same kind of data is faster."""
-    rate = median_rate(row, workload)
+def cell(rival: Rival, workload: str, rows: dict[Rival, Row]) -> str:
+    """For stoker, its rate. For another loader, how many times as fast stoker is."""
+    rate = median_rate(rows[rival], workload)
     if rate is None:
-        return row["rates"].get(workload, "-")
-    # In W5 all start from pixels.
-    peers = [each for each in rows if workload == "W5" or each["decoded"] == row["decoded"]]
-    is_best = all(rate >= (median_rate(peer, workload) or 0) for peer in peers)
-    return f"**{rate:,.0f}**" if is_best else f"{rate:,.0f}"
+        return rows[rival]["rates"].get(workload, "-") if rival.version else ""
+    if rival.file == "ours":
+        return f"{rate:,.0f}"
+    decoded = rival.decoded and workload != "W5"  # In W5 all start from pixels.
+    (ours,) = (each for each in rows if each.file == "ours" and each.decoded == decoded)
+    our_rate = median_rate(rows[ours], workload)
+    return f"{our_rate / rate:.1f}x" if our_rate else ""
 
 
-def markdown(results: dict[str, Any]) -> str:
-    rows, workloads = results["rows"], results["workloads"]
+def markdown(rows: dict[Rival, Row], workloads: list[str]) -> str:
     titles = [f"{workload}: {WORKLOADS[workload]}" for workload in workloads]
     lines = [["Loader", "Version", *titles, "W2 from Pillow: mean / most"]]
     lines.append(["---", "---", *["--:"] * (len(workloads) + 1)])
-    for row in rows:
-        cells = [cell(row, workload, rows) if row["version"] else "" for workload in workloads]
+    for rival, row in rows.items():
+        cells = [cell(rival, workload, rows) for workload in workloads]
         distance = "{:.2g} / {}".format(*row["distance"]) if row["distance"] else ""
-        lines.append([row["name"], row["version"] or "not installed", *cells, distance])
+        lines.append([rival.name, rival.version or "not installed", *cells, distance])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + (
-        "\n\nImages a second with {workers} workers, the median of {rounds} rounds. A dash is work"
-        " that the loader cannot do.\nBold is the fastest from JPEGs, and the fastest from stored"
-        " pixels. Distances are in levels of 255."
-    ).format(**results)
-
-
-def draw(results: dict[str, Any]) -> str:
-    groups: dict[str, list[chart.Bar]] = {}
-    for row in results["rows"]:
-        if rate := median_rate(row, "W1"):
-            bar = chart.Bar(row["name"], rate, highlighted=row["name"].startswith("stoker"))
-            heading = "From stored pixels" if row["decoded"] else "From JPEGs"
-            groups.setdefault(heading, []).append(bar)
-    if not groups:
-        sys.exit("There is no rate of W1 to draw.")
-    title = f"Images a second on {results['workers']} cores: random resized crop to 224, and flip"
-    return chart.bar_chart(title, groups)
+        "\n\nstoker's rows are images a second. The others say how many times as fast stoker is"
+        " from the same kind of data,\nand a dash is work that the loader cannot do. Distances are"
+        " in levels of 255."
+    )
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -141,11 +122,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("folder", nargs="?", type=Path, help="of class folders")
-    source.add_argument("--load", type=Path, help="rates that --save wrote, in place of measuring")
-    parser.add_argument("--save", type=Path, help="for the measured rates, as JSON")
-    parser.add_argument("--chart", type=Path, help="for a bar chart of W1, as SVG")
+    parser.add_argument("folder", type=Path, help="of class folders")
     parser.add_argument("--workers", type=int, default=2, help="and cores")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--images", type=int, default=896, help="an epoch; files are repeated")
@@ -155,22 +132,16 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if min(arguments.workers, arguments.rounds) < 1 or arguments.images < 128:
         parser.error("it takes at least one worker, one round and 128 images")
-    if arguments.folder and arguments.workers > len(os.sched_getaffinity(0)):
+    if arguments.workers > len(os.sched_getaffinity(0)):
         parser.error(f"there are fewer cores than {arguments.workers} workers")
     return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
-    if arguments.load:
-        results = json.loads(arguments.load.read_text())
-    else:
-        # Some loaders use every core that they are allowed, whatever they are told.
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.workers])
-        results = measure_all(arguments)
-    print(markdown(results))
-    if arguments.chart:
-        arguments.chart.write_text(draw(results))
+    # Some loaders use every core that they are allowed, whatever they are told.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.workers])
+    print(markdown(measure_all(arguments), arguments.workloads))
 
 
 if __name__ == "__main__":
