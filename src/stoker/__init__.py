@@ -6,6 +6,7 @@ import typing as _typing
 # Each name is imported at its first use, so that `stoker --help` need not wait for torch.
 _HOMES = {
     "AdaptiveBatchSize": "_sampling.adaptive",
+    "AspectBuckets": "_sampling.buckets",
     "Cache": "_engine.cache.settings",
     "DataError": "_base.errors",
     "Loader": "_loader.loader",
@@ -25,6 +26,7 @@ _HOMES = {
 
 __all__ = [
     "AdaptiveBatchSize",
+    "AspectBuckets",
     "Cache",
     "DataError",
     "Loader",
@@ -56,6 +58,7 @@ if _typing.TYPE_CHECKING:
     from stoker._loader.loader import Loader
     from stoker._loader.trace import Trace
     from stoker._sampling.adaptive import AdaptiveBatchSize
+    from stoker._sampling.buckets import AspectBuckets
     from stoker._sources.blending import blend
     from stoker._sources.opening import formats, register_format
     from stoker._sources.packing.pack import pack

@@ -4,6 +4,7 @@ They go in a list or a Compose like any other. Each is also an ordinary callable
 from torch's global generator.
 """
 
+from stoker._transforms.buckets import ResizeToBucket
 from stoker._transforms.ops import (
     AugMix,
     AutoAugment,
@@ -26,6 +27,7 @@ __all__ = [
     "RandomErasing",
     "RandomResizedCrop",
     "ResizeKeepRatio",
+    "ResizeToBucket",
     "Splits",
     "Views",
 ]

@@ -1,6 +1,6 @@
 """Fits aspect buckets to the user's data: checks the transform, and finds each image's bucket."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import takewhile
@@ -69,7 +69,7 @@ def check_bucket_steps(
         if (key := (isinstance(leaf.source, str), *map(id, steps))) in checked:
             continue
         checked.add(key)
-        found = [r.value for r in walk(steps, lambda _: True) if type(r.value) is ResizeToBucket]
+        found = _resizes_in(steps) or _resizes_in(r.value for r in walk(steps, lambda _: True))
         # A dataset that makes its own samples shows whether it has the step when it is measured.
         if not (found or isinstance(leaf.source, str)):
             whose = f"the transform of part {part}" if len(data.leaves) > 1 else "the transform"
@@ -81,6 +81,10 @@ def check_bucket_steps(
 def _steps_of(leaf: Leaf, transform: Any) -> list[Transform]:
     own = [step for step in leaf.transforms if callable(step) or isinstance(step, list | tuple)]
     return list(flatten([own, transform]))
+
+
+def _resizes_in(values: Iterable[Any]) -> list[ResizeToBucket]:
+    return [value for value in values if type(value) is ResizeToBucket]
 
 
 def _before_resize(steps: Sequence[Transform]) -> list[Transform]:
