@@ -8,6 +8,7 @@ option(STOKER_EMULATE_AVX512 "Run the AVX-512 kernels through SIMDe, for tests" 
 
 add_library(stoker_core STATIC
   base/distributions.cpp
+  base/inflater.cpp
   boxes/matcher.cpp
   cache/cache_store.cpp
   cache/checksums.cpp
@@ -40,6 +41,9 @@ add_library(stoker_core STATIC
   plan/mixing.cpp
   plan/pipeline.cpp
   plan/step_builder.cpp
+  png/chunks.cpp
+  png/scanlines.cpp
+  png/unfilter.cpp
   simd/avx2.cpp
   simd/avx512.cpp
   simd/kernels.cpp
@@ -47,7 +51,7 @@ add_library(stoker_core STATIC
   simd/plain.cpp
 )
 find_package(Threads REQUIRED)
-target_link_libraries(stoker_core PUBLIC Threads::Threads)
+target_link_libraries(stoker_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(stoker_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_features(stoker_core PUBLIC cxx_std_20)
 set_target_properties(stoker_core PROPERTIES

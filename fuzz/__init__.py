@@ -5,4 +5,4 @@ if stoker does wrong by any bytes and otherwise returns a word for what became o
 a `mutate(data, rng)` that knows the format.
 """
 
-TARGETS = ("jpeg", "indexes", "containers", "states")
+TARGETS = ("jpeg", "png", "indexes", "containers", "states")

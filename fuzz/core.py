@@ -44,7 +44,7 @@ def empty_shelf():
 def render(
     encoded, plan=WHOLE, simd=INSTRUCTION_SETS[0], upright=False, store=None, span=None, shelf=None
 ):
-    """H x W x 3 pixels of a JPEG's bytes, or of a span of the file at that path.
+    """H x W x 3 pixels of a file's bytes, or of a span of the file at that path.
 
     A shelf keeps its coefficients, and gives them back the next time.
     """

@@ -15,6 +15,8 @@ enum Stage {
   kTables,
   kHuffman,
   kIdct,
+  kInflate,
+  kUnfilter,
   kColour,
   kResize,
   kAugment,
@@ -24,9 +26,9 @@ enum Stage {
   kStages
 };
 
-constexpr const char* kStageNames[kStages] = {"read",    "cache", "look up", "index",  "tables",
-                                              "huffman", "idct",  "colour",  "resize", "augment",
-                                              "output",  "mix",   "python"};
+constexpr const char* kStageNames[kStages] = {
+    "read",     "cache",  "look up", "index",   "tables", "huffman", "idct",  "inflate",
+    "unfilter", "colour", "resize",  "augment", "output", "mix",     "python"};
 
 // Shares out one thread's wall time among the stages of a sample.
 class StageClock {

@@ -2,8 +2,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/inflater.h"
 #include "base/permutation.h"
-#include "bindings/bindings.h"
+#include "bindings/arrays.h"
+#include "png/chunks.h"
 #include "simd/kernels.h"
 
 namespace stoker {
@@ -45,6 +47,9 @@ uint64_t python_seed(uint64_t seed, uint64_t epoch, uint64_t position, uint64_t 
 NB_MODULE(_core, module) {
   // A daemon thread, or the copy of one after a fork, may rightly hold objects at exit.
   nanobind::set_leak_warnings(false);
+  stoker::Inflater::load(
+      stoker::to_path(nanobind::module_::import_("deflate._deflate").attr("__file__")));
+  module.def("set_png_text_limit", &stoker::png::set_text_limit);
   module.def("instruction_sets", &stoker::instruction_sets);
   module.def("shuffle_in_place", &stoker::shuffle_in_place, nanobind::arg().noconvert(),
              nanobind::arg(), nanobind::arg(), nanobind::arg());

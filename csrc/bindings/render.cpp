@@ -148,6 +148,32 @@ class CallerRenderer {
     });
   }
 
+  // Returns the file's values as H x W x C, or None if it is left to Pillow.
+  nb::object stored_values(const nb::bytes& file, int64_t max_pixels) {
+    const InUse in_use(busy_);
+    open_file_.reset();
+    renderer_.set_max_pixels(max_pixels);
+    renderer_.clock().start(kRead);
+    const Bytes bytes = to_bytes(file);
+    StoredValues values;
+    std::unique_ptr<uint8_t[]> copy;
+    const bool decoded = succeeds([&] {
+      const ReleasedGil release;
+      values = renderer_.stored_values(bytes);
+      const PixelView& from = values.pixels;
+      const size_t row = from.size.width * from.column_stride;
+      copy.reset(new uint8_t[row * from.size.height]);
+      for (int y = 0; y < from.size.height; ++y) std::memcpy(&copy[y * row], from.at(0, y), row);
+    });
+    if (!decoded) return nb::none();
+    const Size size = values.pixels.size;
+    const nb::capsule owner(copy.get(),
+                            [](void* memory) noexcept { delete[] static_cast<uint8_t*>(memory); });
+    return nb::cast(nb::ndarray<nb::numpy>(
+        copy.release(), {size_t(size.height), size_t(size.width), size_t(values.pixels.channels)},
+        owner, {}, values.item_bytes == 2 ? nb::dtype<uint16_t>() : nb::dtype<uint8_t>()));
+  }
+
   // The result is empty if the file is declined, or gets no index.
   nb::bytes index_to_store(const nb::bytes& encoded) {
     const InUse in_use(busy_);
@@ -304,7 +330,9 @@ void bind_rendering(nb::module_& module) {
       .def_prop_ro("height", [](const OpenFile& file) { return file.size.height; })
       .def_ro("channels", &OpenFile::channels)
       .def_ro("has_metadata", &OpenFile::has_metadata)
-      .def_ro("orientation", &OpenFile::orientation);
+      .def_ro("orientation", &OpenFile::orientation)
+      .def_ro("format", &OpenFile::format)
+      .def_ro("has_trailer", &OpenFile::has_trailer);
   module.def("normalize", &normalize);
   nb::class_<CallerRenderer>(module, "Renderer")
       .def(nb::init<std::string, IndexStore*, int64_t, CacheStore*, int>(), "simd"_a,
@@ -317,6 +345,7 @@ void bind_rendering(nb::module_& module) {
       .def("check", &CallerRenderer::check)
       .def("render_open", &CallerRenderer::render_open)
       .def("render_into", &CallerRenderer::render_into)
+      .def("stored_values", &CallerRenderer::stored_values)
       .def("index_to_store", &CallerRenderer::index_to_store)
       .def("set_index_store", &CallerRenderer::set_index_store, nb::keep_alive<1, 2>())
       .def("take_counters", &CallerRenderer::take_counters)

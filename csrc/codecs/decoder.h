@@ -38,9 +38,18 @@ struct ImageInfo {
 // What a file's headers say, for code that has to answer as Pillow's `Image.open` would.
 struct FileInfo {
   Size size;
-  int channels;       // 1 for Pillow's mode L, or 3 for RGB.
+  int channels;       // 1 for grey, or 3 for RGB.
   bool has_metadata;  // It has EXIF or XMP data.
   int orientation;    // EXIF's number, or 0 if only Pillow can tell.
+  const char* format = "JPEG";
+  bool has_trailer = false;  // Metadata follows the pixels, and Pillow reads it when it loads them.
+};
+
+// A window of what a file stores, as `numpy.array(Image.open(file))` gives it.
+struct StoredValues {
+  PixelView pixels;  // Its strides are in bytes, and its values need not be aligned.
+  int item_bytes;    // 1, or 2 for a uint16_t.
+  const char* mode;  // Pillow's name, such as "P" for palette indices. In "1", a value is 0 or 1.
 };
 
 // What one thread's decoders work with. It outlives them.
@@ -78,6 +87,10 @@ class Decoder {
   virtual RowReader& rows(Box window) = 0;
 
   // The rest is optional.
+
+  // Returns a window of the open image with no conversion, as a mask needs it. The same holds as
+  // for `rows`, and the values live until the next call.
+  virtual StoredValues stored_values(Box) { throw Declined{"no stored values of this format"}; }
 
   // These two let a lazy image stand for the open file. The first needs only the headers. The
   // second declines the file unless Pillow would decode all of it without an error.

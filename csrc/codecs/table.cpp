@@ -4,6 +4,7 @@
 
 #include "codecs/decoder.h"
 #include "codecs/jpeg.h"
+#include "codecs/png.h"
 
 namespace stoker {
 namespace {
@@ -40,6 +41,7 @@ constexpr DecoderType decoder_type() {
 // A file goes to the first whose probe accepts it, so Pillow stays last.
 constexpr DecoderType kDecoders[] = {
     decoder_type<JpegDecoder>(),
+    decoder_type<PngDecoder>(),
     decoder_type<PillowDecoder>(),
 };
 

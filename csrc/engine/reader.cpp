@@ -41,15 +41,6 @@ Bytes after_zip_header(Bytes member) {
   return member.subspan(std::min(member.size(), kZipHeaderBytes + name + extra));
 }
 
-std::optional<Encoded> unframed(Bytes bytes, const Span& span) {
-  if (span.framing == Span::kZipMember) bytes = after_zip_header(bytes);
-  if (size_t(span.size) > bytes.size()) return std::nullopt;
-  Encoded encoded{bytes.first(span.size)};
-  if (span.framing == Span::kBare) encoded.stored_index = bytes.subspan(span.size);
-  if (span.checksum >= 0) encoded.checksum = span.checksum;
-  return encoded;
-}
-
 }  // namespace
 
 std::optional<Encoded> Reader::read(const std::string& path, const Span& span, uint64_t& version) {
@@ -86,6 +77,27 @@ std::optional<Bytes> Reader::read_bytes(const File& file, const Span& span, uint
     if (!after || uint64_t(span.stamp) != exact_version(*after)) return std::nullopt;
   }
   return Bytes(buffer_.data(), length);
+}
+
+std::optional<Encoded> Reader::unframed(Bytes bytes, const Span& span) {
+  if (span.framing == Span::kZipMember) bytes = after_zip_header(bytes);
+  if (span.framing == Span::kCompressedZipMember) bytes = inflated_member(bytes, span.size);
+  if (size_t(span.size) > bytes.size()) return std::nullopt;
+  Encoded encoded{bytes.first(span.size)};
+  if (span.framing == Span::kBare) encoded.stored_index = bytes.subspan(span.size);
+  if (span.checksum >= 0) encoded.checksum = span.checksum;
+  return encoded;
+}
+
+// Returns no bytes on any failure.
+Bytes Reader::inflated_member(Bytes member, int64_t size) {
+  constexpr int kEncrypted = 1, kDeflated = 8;
+  const Bytes stream = after_zip_header(member);
+  if (stream.empty() || member[6] & kEncrypted || (member[8] | member[9] << 8) != kDeflated ||
+      size > max_bytes_ || size_t(size) > stream.size() * Inflater::kBestRatio)
+    return {};
+  const std::span to(inflated_.reserve(size), size);
+  return to.first(inflater_.inflate(Inflater::kRaw, stream, to).value_or(0));
 }
 
 uint64_t version_of(const std::string& path) {

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
+#include "base/inflater.h"
 #include "codecs/decoder.h"
 
 namespace stoker {
@@ -12,8 +13,9 @@ namespace stoker {
 // The place of an image in a container. _sources/spans.py has the same fields.
 struct Span {
   enum Framing : int64_t {
-    kBare,       // The image comes first. Anything after it is its seek index.
-    kZipMember,  // It follows a local header, uncompressed.
+    kBare,                 // The image comes first. Anything after it is its seek index.
+    kZipMember,            // It follows a local header, uncompressed.
+    kCompressedZipMember,  // The core reads it only if it is deflated and not encrypted.
   };
 
   int64_t offset = 0;
@@ -38,9 +40,12 @@ class Reader {
 
  private:
   std::optional<Bytes> read_bytes(const File& file, const Span& span, uint64_t& version);
+  std::optional<Encoded> unframed(Bytes bytes, const Span& span);
+  Bytes inflated_member(Bytes member, int64_t size);
 
   int64_t max_bytes_;  // of a record
-  Buffer<uint8_t> buffer_;
+  Buffer<uint8_t> buffer_, inflated_;
+  Inflater inflater_;
   File container_;
   std::string container_path_;
 };

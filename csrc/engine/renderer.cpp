@@ -143,6 +143,11 @@ RowReader& Renderer::upright_rows(Decoder& decoder, ImageInfo info, Box window) 
   return upright_reader_;
 }
 
+StoredValues Renderer::stored_values(Bytes file) {
+  Decoder& decoder = decoders_[Decoders::choose(file)];
+  return decoder.stored_values(Box::whole(open(decoder, {file}, false).size));
+}
+
 std::vector<uint8_t> Renderer::index_to_store(Bytes file) {
   Decoder& decoder = decoders_[Decoders::choose(file)];
   open(decoder, {file}, false);

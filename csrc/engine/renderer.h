@@ -49,6 +49,9 @@ class Renderer {
   void check_open_file(CacheKey key, bool counted);
   PlanRunner& render_open_file(const Plan& plan, SampleKey key);
 
+  // Returns all that a file stores, which lives until the next call. Throws Declined.
+  StoredValues stored_values(Bytes file);
+
   // Returns what a pack may store beside the file to make its first read quick. Throws Declined.
   std::vector<uint8_t> index_to_store(Bytes file);
 

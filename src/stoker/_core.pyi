@@ -29,6 +29,9 @@ def python_seed(seed: int, epoch: int, position: int, use: int, /) -> int: ...
 def has_decoder(file: bytes, /) -> bool:
     """Whether the file's leading bytes are those of a format that the core decodes."""
 
+def set_png_text_limit(size: int, /) -> None:
+    """Makes the core decline a PNG file whose text and colour profile take this many bytes."""
+
 class Record:
     """An op, or a struct inside one. It takes all its `fields`, and cannot be changed."""
 
@@ -134,7 +137,7 @@ class Counters:
     stage_seconds: dict[str, float]
 
 class OpenFile:
-    """A JPEG file whose headers have been read. Pillow would open it as a `JpegImageFile`."""
+    """A file whose headers have been read. Pillow would open it as an image of that `format`."""
 
     data: bytes
     width: int
@@ -142,6 +145,8 @@ class OpenFile:
     channels: int
     has_metadata: bool  # whether it has EXIF or XMP data
     orientation: int  # EXIF's number, or 0 if only Pillow can tell
+    format: str
+    has_trailer: bool  # whether metadata follows the pixels
 
 def normalize(
     simd: str,
@@ -186,6 +191,9 @@ class Renderer:
         self, file: bytes, max_pixels: int, cache_key: tuple[int, int] | None = None
     ) -> OpenFile | None:
         """Reads a file's headers. Returns None if it has to be opened by Pillow."""
+
+    def stored_values(self, file: bytes, max_pixels: int, /) -> NDArray[Any] | None:
+        """Returns a file's values as H x W x C, or None if it has to be decoded by Pillow."""
 
     def check(self, file: OpenFile, /) -> bool:
         """Returns whether the whole file is sound. It indexes and caches it, if that is due."""

@@ -123,8 +123,8 @@ def test_info_counts_all_labels_and_reads_a_sample(tmp_path):
     (split,) = facts("info", root)["splits"]
     assert split["images"]["width"] == {"min": 8, "median": 41, "max": 90}
     assert split["images"]["kinds"] == {"JPEG RGB": 3, "JPEG CMYK": 1, "PNG RGB": 1}
-    assert split["images"]["fast_path_share"] == 0.6
-    assert split["images"]["pillow_reasons"] == {"CMYK JPEG": 1, "not a JPEG": 1}
+    assert split["images"]["fast_path_share"] == 0.8
+    assert split["images"]["pillow_reasons"] == {"CMYK JPEG": 1}
     (split,) = facts("info", root, "--images", 2)["splits"]
     assert (split["images"]["read"], split["class_counts"]) == (2, {"a": 4, "b": 1})
     assert "from 1 (b) to 4 samples (a)" in run("info", root).stdout

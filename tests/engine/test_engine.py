@@ -57,7 +57,7 @@ def test_batches_are_the_same_at_any_worker_count(photos, tmp_path):
 
 
 def test_a_slow_sample_holds_up_no_other_thread(monkeypatch):
-    source = Counted([encode(noise(8, 8), "PNG")] + [make_jpeg(8, 8)] * 11)
+    source = Counted([encode(noise(8, 8), "BMP")] + [make_jpeg(8, 8)] * 11)
     decode = pillow.decode_rgb
 
     def decode_last(*arguments):
@@ -87,7 +87,7 @@ def test_work_ahead_is_bounded(options, ahead):
 
 def test_work_goes_on_across_an_epochs_end(tmp_path, monkeypatch):
     for i in range(3):
-        (tmp_path / f"{i}.png").write_bytes(encode(noise(8, 8), "PNG"))
+        (tmp_path / f"{i}.bmp").write_bytes(encode(noise(8, 8), "BMP"))
     decoded, decode = [], pillow.decode_rgb
     monkeypatch.setattr(pillow, "decode_rgb", lambda *given: decoded.append(1) or decode(*given))
     loader = stoker.Loader(tmp_path, 3, num_workers=1, prefetch_factor=1)
@@ -252,8 +252,8 @@ def test_the_interpreter_exits_cleanly_with_work_in_flight(photos):
     code = """
         from torchvision import transforms as T
         native = iter(support.photo_loader(sys.argv[1], transform=T.Resize((900, 900))))
-        pngs = support.Records([support.encode(support.noise(500, 500), "PNG")] * 999)
-        through_pillow = iter(stoker.Loader(pngs, num_workers=4))
+        bmps = support.Records([support.encode(support.noise(500, 500), "BMP")] * 999)
+        through_pillow = iter(stoker.Loader(bmps, num_workers=4))
         next(native), next(through_pillow)
     """
     process = start_python(code, photos)
@@ -359,3 +359,9 @@ def test_many_workers_that_need_pillow_are_processes(photos, tmp_path):
     assert "3 process(es), since Pillow" in many.explain()
     assert frozen(many) == frozen(few)
     assert "3 thread(s)" in photo_loader(photos, num_workers=3).explain()
+
+
+@pytest.mark.parametrize(("dtype", "workers"), [("u1", "3 thread(s)"), ("u2", "3 process(es)")])
+def test_png_files_need_pillow_only_if_they_have_16_bits(tmp_path, dtype, workers):
+    (tmp_path / "0.png").write_bytes(encode(noise(50, 40)[..., 0].astype(dtype), "PNG"))
+    assert workers in photo_loader(tmp_path, num_workers=3).explain()

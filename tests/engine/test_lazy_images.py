@@ -183,7 +183,7 @@ def test_a_known_dataset_names_its_bad_and_declined_files():
     with pytest.warns(UserWarning, match="record 1"):
         batches, stats = epochs(source, 1, transform=augment, on_error="skip")
     assert batches[0][1].tolist() == [0, 2]
-    assert stats.pillow_files == {"record 2": "not a JPEG"}
+    assert stats.pillow_files == {"record 2": "not a JPEG or PNG"}
 
 
 @pytest.fixture

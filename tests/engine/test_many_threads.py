@@ -22,7 +22,9 @@ THREADS = 8
 def mixed_files(photos, tmp_path_factory):
     """Some need Pillow, and one fails."""
     root = shutil.copytree(photos, tmp_path_factory.mktemp("mixed") / "root")
-    others = {f"a/{n}.png": encode(noise(40, 30, n), "PNG") for n in range(3)}
+    others = {
+        f"a/{n}.{kind}": encode(noise(40, 30, n), kind) for n, kind in enumerate(["bmp", "png"] * 2)
+    }
     return w.write_files(root, others | {"b/bad.jpg": b"no image"})
 
 

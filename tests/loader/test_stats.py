@@ -39,7 +39,7 @@ class SlowDisk(Records):
 
 
 def test_the_record_has_a_dict_form_and_a_readable_print():
-    source = Records([make_jpeg(300, 200, quality=98), encode(noise(40, 40), "PNG")] * 4)
+    source = Records([make_jpeg(300, 200, quality=98), encode(noise(40, 40), "BMP")] * 4)
     loader = photo_loader(source, 3, cache="encoded", num_workers=0)
     assert (loader.stats().samples, loader.stats().bottleneck) == (0, "")
     verdict_on(loader, epochs=2)
@@ -47,10 +47,10 @@ def test_the_record_has_a_dict_form_and_a_readable_print():
     assert json.loads(json.dumps(stats.as_dict()))["cache_hit_rate"] == 0.5
     assert (stats.samples, stats.batches, stats.batch_sizes) == (16, 6, [3, 3, 2] * 2)
     assert (stats.index_hits, stats.index_misses, stats.cache_samples) == (7, 1, 8)
-    assert stats.pillow_files == {f"record {i}": "not a JPEG" for i in (1, 3, 5, 7)}
+    assert stats.pillow_files == {f"record {i}": "not a JPEG or PNG" for i in (1, 3, 5, 7)}
     assert min(stats.index_bytes, stats.cache_bytes, stats.process_bytes) > 0
     assert min(stats.stage_seconds[name] for name in ("huffman", "source", "pillow")) > 0
-    for words in ("16 samples in 6 batches", "cache: 8 hits, 8 misses", "Pillow: 8 (not a JPEG)"):
+    for words in ("16 samples in 6 batches", "cache: 8 hits, 8 misses", "Pillow: 8 (not a JPEG"):
         assert words in str(stats)
 
 
@@ -70,9 +70,10 @@ def test_a_slow_disk(workers):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "advice"), [("JPEG", "'coefficients'"), ("PNG", "Pillow")])
+@pytest.mark.parametrize(("kind", "advice"), [("JPEG", "'coefficients'"), ("TIFF", "Pillow")])
 def test_slow_decoding(kind, advice):
-    data = Records([encode(noise(1500, 1500), kind, quality=100, compress_level=1)] * 24)
+    options = {"quality": 100} if kind == "JPEG" else {"compression": "tiff_lzw"}
+    data = Records([encode(noise(1500, 1500), kind, **options)] * 24)
     steps = T.Resize((8, 8), T.InterpolationMode.NEAREST)
     list(photo_loader(Records(data.images[:1]), transform=steps))
     bottleneck, verdict = verdict_on(photo_loader(data, transform=steps))
@@ -115,6 +116,7 @@ def test_more_workers_are_no_cure_for_a_slow_batch_hook(photos):
         ((3, 3), {}, {"restarts_processes": True}, "persistent_workers"),
         ((3, 3), {}, {}, "the model sets the pace"),
         ((8, 1), {"index": 9, "huffman": 4}, {}, "later epochs will be faster"),
+        ((8, 1), {"inflate": 9, "huffman": 4}, {}, "PNG files; pass cache='decoded'"),
         ((8, 1), {"huffman": 1}, {"is_remote": True}, "the network"),
         ((8, 1), {"augment": 9, "huffman": 4}, {}, "the native transforms"),
         ((8, 1), {"cache": 14}, {"cache": "decoded", "cache_is_on_disk": True}, "a faster disk"),

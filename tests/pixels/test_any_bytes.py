@@ -185,10 +185,8 @@ def test_pillows_pixel_limit_holds(monkeypatch):
 def test_other_modes_become_rgb(mode):
     image = Image.fromarray(noise(21, 13)).convert(mode)
     options = {"transparency": 3} if mode == "P" else {}
-    assert check_agreement([encode(image, "JPEG" if mode == "CMYK" else "PNG", **options)]) == (
-        0,
-        0,
-    )
+    file = encode(image, "JPEG" if mode == "CMYK" else "PNG", **options)
+    assert check_agreement([file]) == (mode != "CMYK", 0)
 
 
 @pytest.mark.parametrize("format", ["PNG", "TIFF", "PPM"])

@@ -50,7 +50,7 @@ def test_the_headers_say_what_pillow_would():
 def test_other_files_are_left_to_pillow():
     renderer, image = _core.Renderer("plain", None, 0), Image.fromarray(noise(40, 30))
     for data, limit, reason in [
-        (encode(image, "PNG"), LIMIT, "not a JPEG"),
+        (encode(image, "BMP"), LIMIT, "not a JPEG or PNG"),
         (encode(image, "MPO", save_all=True, append_images=[image]), LIMIT, "several pictures"),
         (encode(image.convert("CMYK")), LIMIT, "CMYK"),
         (encode(image), 1199, "limit"),

@@ -81,7 +81,9 @@ def test_files_that_pillow_refuses_are_errors(shared_data):
         ("jd_ycck.jpg", "CMYK JPEG"),
         ("jd_rgb.jpg", "RGB-coded JPEG"),
         ("dali_411.jpg", "unusual chroma subsampling"),
-        ("dali_png.jpeg", "not a JPEG"),
+        ("dali_png.jpeg", None),
+        ("turbo_monkey16.png", "16-bit PNG"),
+        ("pil_hopper.bmp", "not a JPEG or PNG"),
     ],
 )
 def test_the_fast_decoder_takes_what_it_should_and_says_why_not(shared_data, name, reason):

@@ -29,6 +29,7 @@ JPEG = make_jpeg(8, 8)
 # How many inputs, and the outcomes that have to be among them.
 RUNS = {
     "jpeg": (1500, {"equal", "equal, progressive", "declined"}),
+    "png": (1500, {"equal", "equal, interlaced", "equal values", "declined"}),
     "indexes": (600, {"forged index", "forged index declined", "table", "table refused"}),
     "containers": (250, {"read", "DataError"}),
     "states": (400, {"resumed", "refused"}),

@@ -146,21 +146,22 @@ def test_ops_with_given_parameters_equal_pillow(stored, mode, simd):
 
 
 def test_a_file_goes_to_the_decoder_for_its_leading_bytes():
-    context, jpeg, png = RenderContext(), make_jpeg(40, 30), encode(noise(40, 30), "PNG")
-    for file, by_pillow in [(jpeg, False), (png, True), (jpeg, False)]:
+    context = RenderContext()
+    jpeg, png, bmp = (encode(noise(40, 30), kind) for kind in ("JPEG", "PNG", "BMP"))
+    for file, by_pillow in [(jpeg, False), (bmp, True), (png, False), (jpeg, False)]:
         views, info = context.render_file(file, plan_of())
         assert np.array_equal(pixels_of(views), rgb(file))
         assert (info is not None) == by_pillow
 
 
 @pytest.mark.parametrize("level", [0, 1, 2])
-@pytest.mark.parametrize("kind", ["4:2:0", "grey", "PNG"])
+@pytest.mark.parametrize("kind", ["4:2:0", "grey", "PNG", "BMP"])
 def test_a_context_uses_its_cache(tmp_path, level, kind, simd):
     (tmp_path / "cache").touch()
     cache = _core.CacheStore.open(simd, str(tmp_path / "cache"), False, 1, 4, 1 << 20, 4)
     context = RenderContext(cache=cache, cache_level=level, simd=simd)
     first, second = (
-        encode(noise(40, 30, seed), "PNG") if kind == "PNG" else make_jpeg(40, 30, kind, seed)
+        encode(noise(40, 30, seed), kind) if kind.isupper() else make_jpeg(40, 30, kind, seed)
         for seed in (0, 1)
     )
     for file, key in [(first, (0, 7)), (first, (0, 7)), (second, None), (second, (0, 8))]:

@@ -6,6 +6,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import PIL
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
 
 from stoker._codecs import settings, wide
 from stoker._codecs.file_length import check_length
@@ -78,14 +79,31 @@ def _load(image: ImageFile.ImageFile, decoding: DecodeOptions) -> ImageFile.Imag
 
 
 def header_info(file: str | bytes | IO[bytes], decoding: DecodeOptions) -> dict[Any, Any]:
-    """Returns what `Image.info` would be after `load_image`, but reads only the headers."""
+    """Returns what `Image.info` would be after `decode_rgb`, but decodes no pixels."""
     with Image.open(file) as image:
-        if not decoding.exif_orientation:
+        if isinstance(image, PngImageFile) and not image.is_animated:
+            skip_png_pixels(image)
+        if not (decoding.exif_orientation or "transparency" in image.info):
             return image.info
-        blank = Image.new("L", (1, 1))
+        blank = Image.new(image.mode, (1, 1))
         blank.info = image.info
-        _turn_upright(blank)
-        return blank.info
+        if image.mode == "P" and image.palette:
+            blank.putpalette(image.palette)
+        if decoding.exif_orientation:
+            _turn_upright(blank)
+        return blank.convert("RGB").info
+
+
+def skip_png_pixels(image: PngImageFile, has_trailer: bool = True) -> None:
+    """Has Pillow read the chunks that follow the pixels, as it does when it has loaded them."""
+    assert image.fp is not None
+    if has_trailer:
+        image.fp.seek(image.tile[0][2])
+    else:
+        image.fp.seek(0, io.SEEK_END)
+    fields = vars(image)
+    fields["_PngImageFile__idat"] = fields["_PngImageFile__prepare_idat"] if has_trailer else 0
+    image.load_end()
 
 
 def _turn_upright(image: Image.Image) -> None:

@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, PngImagePlugin
+
+from stoker import _core
 
 # The module variables that affect decoding. Older releases lack some of them.
 _VARIABLES = {
@@ -104,6 +106,12 @@ def pixel_limit() -> int:
     if Image.MAX_IMAGE_PIXELS is None:
         return _NO_LIMIT
     return int(min(Image.MAX_IMAGE_PIXELS * (1 if _bomb_action() == "error" else 2), _NO_LIMIT))
+
+
+def pass_on_text_limit() -> None:
+    """Makes the core decline any PNG file that Pillow might now refuse for the size of its text."""
+    limit = min(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY, _NO_LIMIT)
+    _core.set_png_text_limit(max(int(limit), 0))
 
 
 class _TruncationSwitch:

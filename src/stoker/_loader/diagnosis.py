@@ -15,7 +15,17 @@ Bottleneck = Literal["", "model", "start", "disk", "decoding", "transform", "pyt
 
 # Under this share of the time, a loader with no cost at all would hardly be noticed.
 _NOTICEABLE = 0.1
-_DECODING = ("look up", "index", "tables", "huffman", "idct", "colour", "pillow")
+_DECODING = (
+    "look up",
+    "index",
+    "tables",
+    "huffman",
+    "idct",
+    "inflate",
+    "unfilter",
+    "colour",
+    "pillow",
+)
 _AFTER_DECODING = ("resize", "augment", "output", "mix")
 _NO_STEPS = ("collate_fn", "sample_hook", "batch_hook", "mix")
 _SHARDING = " The stream has to shard itself by get_worker_info(), or each worker gives all of it."
@@ -218,6 +228,8 @@ def _for_decoding(stages: Mapping[str, float], setting: Setting) -> str:
         return "Once the cache has filled, give it more room if it still misses."
     if stages.get("pillow", 0.0) > total / 2:
         return "Most of that is Pillow's, for files listed above; pass cache='decoded'."
+    if stages.get("inflate", 0.0) > total / 2:
+        return "Most of that is inflating PNG files; pass cache='decoded' if the pixels fit."
     return "Pass cache='coefficients', or 'decoded' if the pixels fit into memory."
 
 

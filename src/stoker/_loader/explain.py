@@ -92,7 +92,7 @@ def _order(plan: ExecutionPlan, seed: int) -> Iterator[str]:
 
 
 def _decoding(spec: BatchSpec) -> Iterator[str]:
-    yield "native for JPEG, only the blocks under the crop; Pillow for other images"
+    yield "native for JPEG, only the blocks under the crop, and for PNG; Pillow for other images"
     for black, white in dict.fromkeys(own.value_range for own in spec.decoding if own.value_range):
         yield f"in images of over 8 bits, {black:g} is black and {white:g} is white"
     if spec.decoding[0].allow_truncated:

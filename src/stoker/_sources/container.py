@@ -23,7 +23,7 @@ from stoker._base.urls import shown, url_identity
 from stoker._sources.fetching import Fetch, Fetcher
 from stoker._sources.reopening import Reopener
 from stoker._sources.source import Record
-from stoker._sources.spans import COMPRESSED_ZIP_MEMBER, Contents, Spans, unframed
+from stoker._sources.spans import Contents, Spans, unframed
 from stoker._sources.stored import FilePath, RecordBatch, StoredDataset
 from stoker._storage import local
 from stoker._storage.cache import checksummed, tables
@@ -252,9 +252,8 @@ class Container(StoredDataset):
         batch.follow_reopening()
         if self._fetcher:
             _fetch_ahead(self._fetcher, batch, held)
-        in_python = (batch.table["framing"] == COMPRESSED_ZIP_MEMBER) | (self._unwrap is not None)
-        for index in np.flatnonzero(in_python).tolist():
-            batch.paths[index] = b""
+        if self._unwrap is not None:
+            batch.paths[:] = [b""] * len(batch.paths)
         return batch
 
     def unfetched_batch(self, rows: NDArray[np.int64]) -> _SpanBatch:

@@ -16,7 +16,7 @@ from PIL import Image
 from stoker import _core
 from stoker._base.host import instruction_set
 from stoker._codecs import pillow
-from stoker._codecs.settings import pixel_limit
+from stoker._codecs.settings import pass_on_text_limit, pixel_limit
 from stoker._storage.cache.folder import IndexLocation
 
 # Outside a loader the dataset is not known, so all share one index with room for this many files.
@@ -77,6 +77,7 @@ class RenderContext:
         `cache_key` is the file's number in the cache, and a tag that changes when the file does.
         """
         self._open_index()
+        pass_on_text_limit()
         upright = self.decoding.exif_orientation
         views = self._renderer.render_file(plan, seed, file, pixel_limit(), upright, cache_key)
         if views is not None:
@@ -94,15 +95,17 @@ class RenderContext:
     def open_file(
         self, file: bytes, cache_key: tuple[int, int] | None = None
     ) -> _core.OpenFile | None:
-        """Reads the headers of a JPEG file, for `check` and `render_into`.
+        """Reads the headers of a file, for `check` and `render_into`.
 
         Returns None if the file is left to Pillow, as it is if Pillow would warn of its size.
         """
         self._open_index()
-        limit = Image.MAX_IMAGE_PIXELS
-        return self._renderer.open_file(
-            file, _NO_LIMIT if limit is None else int(min(limit, _NO_LIMIT)), cache_key
-        )
+        return self._renderer.open_file(file, _quiet_pixel_limit(), cache_key)
+
+    def stored_values(self, file: bytes) -> np.ndarray | None:
+        """Returns a file's values as H x W x C, unconverted, or None as `open_file` does."""
+        self._open_index()
+        return self._renderer.stored_values(file, _quiet_pixel_limit())
 
     @property
     def declined(self) -> str:
@@ -132,6 +135,12 @@ class RenderContext:
             yield
         finally:
             _thread.current = outer
+
+
+def _quiet_pixel_limit() -> int:
+    """Returns the most pixels that Pillow accepts without a warning."""
+    limit = Image.MAX_IMAGE_PIXELS
+    return _NO_LIMIT if limit is None else int(min(limit, _NO_LIMIT))
 
 
 class _ThreadState(threading.local):

@@ -24,6 +24,7 @@ against the files before they are used.
 
 import enum
 import multiprocessing
+import os
 from typing import NamedTuple
 
 from stoker._base import host
@@ -37,7 +38,8 @@ _BATCHES_AN_ACTOR = 3  # One is being made, one is waiting its turn, and one is 
 _REMOTE_SAMPLES_AHEAD = 256
 # Pillow holds the GIL for so much of its decoding that more threads than this gain little.
 _PILLOW_THREADS = 2
-_FOR_PILLOW = (".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif")
+_FOR_PILLOW = (".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif")
+_PNG_DEPTH = 24  # The byte that gives the bits in a sample. Pillow gets the files that have 16.
 
 
 class ExecutorKind(enum.Enum):
@@ -125,7 +127,18 @@ def _is_mostly_for_pillow(plan: ExecutionPlan) -> bool:
     if plan.source_set is None or keeps_pixels:
         return False
     names = plan.source_set.some_names()
-    return 4 * sum(name.lower().endswith(_FOR_PILLOW) for name in names) > len(names)
+    has_range = any(own.value_range for own in plan.spec.decoding)
+    return has_range or 4 * sum(map(_is_for_pillow, names)) > len(names)
+
+
+def _is_for_pillow(name: str) -> bool:
+    if not (name.lower().endswith(".png") and os.path.isfile(name)):
+        return name.lower().endswith(_FOR_PILLOW)
+    try:
+        with open(name, "rb") as file:
+            return file.read(_PNG_DEPTH + 1)[_PNG_DEPTH:] == bytes([16])
+    except OSError:
+        return False
 
 
 def _on_ray(plan: ExecutionPlan, capacity: RayCapacity | None) -> Parallelism:

@@ -16,7 +16,7 @@ from stoker._base import limits
 from stoker._base.errors import DataError, sample_error, timed_out
 from stoker._base.memory import BatchMemory, Memory
 from stoker._codecs import pillow
-from stoker._codecs.settings import pixel_limit
+from stoker._codecs.settings import pass_on_text_limit, pixel_limit
 from stoker._engine.cache.sample_cache import CacheClient
 from stoker._engine.mixing import draw_mixing
 from stoker._engine.native.batch import NativeBatch, lay_out, scatter
@@ -208,6 +208,7 @@ class _Shared:
 
     def new_worker(self, cache: CacheClient | None) -> _core.Worker:
         spec = self._spec
+        pass_on_text_limit()
         settings = (spec.simd, pixel_limit())
         store, level = (cache.file.store, cache.level) if cache else (None, 0)
         return _core.Worker(self.queue, self.index, *settings, store, level, limits.record_size())

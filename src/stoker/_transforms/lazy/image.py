@@ -131,7 +131,7 @@ def _read(fp: IO[bytes], lazy: WorkerState) -> JpegFile | None:
 def accept_file(data: bytes, lazy: WorkerState) -> JpegFile | None:
     note_taken(lazy, len(data))
     opened = lazy.context.open_file(data, lazy.cache_key(data))
-    return None if opened is None else JpegFile(data, opened)
+    return None if opened is None or opened.format != "JPEG" else JpegFile(data, opened)
 
 
 def unloaded_image(

@@ -100,7 +100,8 @@ class Reader:
             return None
         lazy, file = thread.lazy, read(source)
         assert lazy is not None
-        opened = lazy.context.open_file(file, lazy.cache_key(file)) if file else None
+        is_jpeg = file.startswith(_JPEG_START)
+        opened = lazy.context.open_file(file, lazy.cache_key(file)) if is_jpeg else None
         if opened is None or not (channels := _output_channels(flags, opened.channels)):
             return None
         turns = opened.has_metadata and not flags & _IGNORE_ORIENTATION  # _UNCHANGED has that bit.
