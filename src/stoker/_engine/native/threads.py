@@ -14,6 +14,7 @@ import numpy as np
 from stoker import _core
 from stoker._base import limits
 from stoker._base.errors import DataError, sample_error, timed_out
+from stoker._base.indices import Indices
 from stoker._base.memory import BatchMemory, Memory
 from stoker._codecs import pillow
 from stoker._codecs.settings import pass_on_text_limit, pixel_limit
@@ -26,6 +27,7 @@ from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, is_mapped, pixels_of
 from stoker._sources.source_set import Locations
 from stoker._sources.stored import RecordBatch
+from stoker._transforms.native import Size
 
 # Python handles signals only between calls, so no wait in the core is longer than this.
 _POLL_SECONDS = 0.05
@@ -51,10 +53,6 @@ class NativeThreads:
         self.cache = cache
         self._spec = spec
         self._memory = memory
-        # Reused memory saves a collate_fn's samples a fault for each page. It must not be shared
-        # with another process, since the function may keep them.
-        for_collate_fn = spec.collate_fn_sizes if isinstance(memory, BatchMemory) else None
-        self._sizes = spec.plan.stacked_sizes or for_collate_fn or ()
         self._timeout = timeout
         self._tickets = itertools.count()
         self._early: deque[NativeBatch] = deque()
@@ -122,14 +120,20 @@ class NativeThreads:
     def _start(
         self, step: BatchIndices, origin: Locations, in_place_of: tuple[int, int] | None = None
     ) -> NativeBatch:
-        spec, shared, count = self._spec, self._shared, len(origin.rows)
-        stacks = lay_out(spec.plan, self._sizes, count)
+        shared, count = self._shared, len(origin.rows)
+        spec, plans = shared.compiled_for(step)
+        # Reused memory saves a collate_fn's samples a fault for each page. It must not be shared
+        # with another process, since the function may keep them.
+        for_collate_fn = spec.collate_fn_sizes if isinstance(self._memory, BatchMemory) else None
+        stacks = lay_out(spec.plan, spec.plan.stacked_sizes or for_collate_fn or (), count)
         memory = self._memory.allocate(stacks[-1].stop if stacks else 0)
         outputs = [memory.numpy()[stack.start : stack.stop] for stack in stacks]
         locations = origin.with_record_batches()
         if spec.reads_boxes and locations.has_users_source:
             locations = locations.detached()  # So the boxes and the image come from one record.
-        inputs, targets = self._inputs(locations)
+        inputs, targets = self._inputs(locations, plans)
+        if locations.marks is not None:
+            inputs.set_cache_keys(_cache_keys(locations.marks, spec, step))
         boxes, errors = self._boxes(step, locations)
         for slot, own in enumerate(boxes):
             if own is not None:
@@ -165,11 +169,13 @@ class NativeThreads:
                 errors[slot] = sample_error(step.indices[slot], locations.name(slot), error)
         return boxes, errors
 
-    def _inputs(self, locations: Locations) -> tuple[_core.Inputs, list[Any]]:
+    def _inputs(
+        self, locations: Locations, plans: list[_core.Plan]
+    ) -> tuple[_core.Inputs, list[Any]]:
         inputs = _core.Inputs(len(locations.rows))
         targets: list[Any] = [None] * len(locations.rows)
         for part, slots in locations.groups():
-            source, plan = locations.sources[part], self._shared.plans[part]
+            source, plan = locations.sources[part], plans[part]
             if isinstance(source, Arrays):
                 rows = locations.rows[slots]
                 inputs.set_pixels(plan, slots, pixels_of(source), rows, is_mapped(source))
@@ -182,29 +188,39 @@ class NativeThreads:
                 inputs.set_files(plan, slots, [b""] * len(slots))
             if self._spec.decoding[part].exif_orientation:
                 inputs.set_upright(slots)
-        if locations.marks is not None:
-            inputs.set_cache_keys(locations.marks)
         return inputs, targets
+
+
+def _cache_keys(marks: Indices, spec: BatchSpec, step: BatchIndices) -> Indices:
+    """A finished sample is of use only at the size at which it was made."""
+    return marks ^ [0, step.bucket.tag, 0] if step.bucket and spec.fixed_seeds else marks
 
 
 class _Shared:
     """What the threads use. The core has bare pointers into it, so each thread keeps it alive."""
 
     def __init__(self, spec: BatchSpec) -> None:
-        distinct = {id(plan): plan for plan in spec.plans}
-        compiled = {key: plan.program.compile() for key, plan in distinct.items()}
-        self.plans = [compiled[id(plan)] for plan in spec.plans]
         self.index = spec.index.open(spec.simd) if spec.index else None
         self.queue = _core.WorkQueue()
         self.batches: dict[int, NativeBatch] = {}  # By ticket.
         self.stopped = False
         self._spec = spec
+        self._compiled: dict[Size | None, tuple[BatchSpec, list[_core.Plan]]] = {}
         self._threads: list[threading.Thread] = []
         self._process = os.getpid()
 
     @property
     def running(self) -> bool:
         return not self.stopped and self._process == os.getpid()
+
+    def compiled_for(self, step: BatchIndices) -> tuple[BatchSpec, list[_core.Plan]]:
+        """Returns the spec for the step's aspect bucket, and the core's plan for each source."""
+        if (size := step.bucket.size if step.bucket else None) not in self._compiled:
+            spec = self._spec.for_step(step)
+            distinct = {id(plan): plan for plan in spec.plans}
+            compiled = {key: plan.program.compile() for key, plan in distinct.items()}
+            self._compiled[size] = spec, [compiled[id(plan)] for plan in spec.plans]
+        return self._compiled[size]
 
     def new_worker(self, cache: CacheClient | None) -> _core.Worker:
         spec = self._spec
