@@ -153,8 +153,8 @@ def test_a_list_shares_the_classes_of_training_data_in_another_form(tmp_path, te
 
 
 def test_folders_that_each_hold_splits_are_classes_only_on_request(tmp_path):
-    root = tree(tmp_path, "gtFine/train/p.png leftImg8bit/train/p.png")
-    with pytest.raises(stoker.DataError, match="each of gtFine, leftImg8bit holds splits"):
+    root = tree(tmp_path, "day/train/p.png night/train/p.png")
+    with pytest.raises(stoker.DataError, match="each of day, night holds splits"):
         stoker.open(root)
     assert targets(stoker.open(root, labels="folders")) == [0, 1]
 
@@ -199,15 +199,15 @@ def test_roboflows_classes_file(tmp_path):
 @pytest.mark.parametrize(
     ("images", "texts", "culprit"),
     [
-        ("images/p.jpg masks/p.png", {}, "masks/"),
-        ("images/p.jpg", {"labels__p_txt": "0 .5 .5 .1 .1"}, "labels/"),
-        ("JPEGImages/p.jpg", {"Annotations__p_xml": "<annotation/>"}, "Annotations/"),
-        ("a/images/p.jpg a/masks/p.png", {}, "a/masks/"),
+        ("faces/p.jpg masks/p.png", {}, "masks/"),
+        ("images/p.jpg", {"masks__p_npy": ""}, "masks/"),
+        ("JPEGImages/p.jpg", {"Annotations__p_mat": ""}, "Annotations/"),
+        ("a/images/p.jpg a/masks/p.png b/images/p.jpg b/masks/p.png", {}, "a/masks/"),
         ("a/images/p.jpg b/images/p.jpg", {"a__labels__p_txt": "0"}, "a/labels/"),
         ("a/p.jpg b/p.jpg", {"a__metadata_csv": "file_name,label\np.jpg,cat"}, "a/metadata.csv"),
         ("p.jpg", {"labels_csv": "filename,class,xmin\np.jpg,cat,1"}, "labels.csv"),
         ("images/p.jpg images/q.jpg", {"meta__all_txt": ROWS}, "meta/all.txt"),
-        ("p.jpg", {"p_xml": "<annotation/>"}, "p.xml"),
+        ("p.jpg", {"p_pts": "version: 1"}, "p.pts"),
         ("p.jpg", {"p_txt": "a caption"}, "p.txt"),
         ("jpg/p.jpg", {"imagelabels_mat": ""}, "imagelabels.mat"),
         ("p.jpg q.jpg", {"birds_csv": "id,species\np,gull\nq,tern"}, "birds.csv"),
@@ -226,7 +226,7 @@ def test_labels_that_are_not_read_are_named(tmp_path, images, texts, culprit):
 
 
 def test_a_class_map_does_not_hide_unread_labels(tmp_path):
-    root = tree(tmp_path, "images/p.jpg", labels__p_txt="0 .5 .5 .1 .1")
+    root = tree(tmp_path, "images/p.jpg", labels__p_json="{}")
     with pytest.raises(stoker.DataError, match="labels/ seems to hold labels"):
         stoker.open(root, classes=["cat", "dog"])
     with pytest.raises(stoker.DataError, match="labels/ seems to hold labels"):

@@ -56,10 +56,10 @@ def test_a_field_with_a_dot_can_still_be_named(tmp_path):
 
 
 def test_class_folders_with_other_files_beside_the_images(tmp_path):
-    tars(tmp_path, x=["a/0.jpg", "a/0.xml", "b/0.jpg", "b/0.xml"], y=["d/0.jpg", "d/0.xml"])
+    tars(tmp_path, x=["a/0.jpg", "a/0.xml", "b/0.jpg", "b/0.xml"], y=["d/0.jpg", "d/0.pts"])
     source = stoker.open(tmp_path / "x.tar")
     assert (source.classes, targets(source)) == (["a", "b"], [0, 1])
-    with pytest.raises(stoker.DataError, match=r"fields xml.*pass target=.*labels='none'"):
+    with pytest.raises(stoker.DataError, match=r"fields pts.*pass target=.*labels='none'"):
         stoker.open(tmp_path / "y.tar")
     assert targets(stoker.open(tmp_path / "y.tar", labels="none")) == [-1]
 

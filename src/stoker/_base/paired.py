@@ -35,8 +35,8 @@ _SEQUENCES = (v1.Compose, v2.Compose, torch.nn.Sequential, torch.nn.ModuleList)
 _V1_CONTAINERS = (v1.RandomApply, v1.RandomChoice, v1.RandomOrder)
 _V2_CONTAINERS = (v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
 _IMAGE_TYPES = (Image.Image, tv_tensors.Image, tv_tensors.Video, np.ndarray)
-# The fields of a COCO target that have a row for each box.
-PER_BOX = ("labels", "iscrowd", "area", "visibility", "keypoints")
+# The fields of a COCO or VOC target that have a row for each box.
+PER_BOX = ("labels", "iscrowd", "area", "visibility", "keypoints", "difficult")
 _WAYS_OUT = (
     "Use torchvision's v2 transform, or a function that takes and returns (image, target). If it "
     "moves no pixels, say so with `lambda image, target: (step(image), target)`"

@@ -14,6 +14,10 @@ Colour = tuple[int, int, int]
 _INT32 = np.iinfo(np.int32)
 
 
+class MaskInColour(ValueError):
+    """A mask has colours, and no table gives their labels."""
+
+
 class LabelTable:
     """Maps what a mask file stores to labels. Make one for a dataset, and not for each sample.
 
@@ -23,6 +27,7 @@ class LabelTable:
         others: The label of everything else. "keep" leaves other numbers as they are, and "refuse"
             makes a mask with one an error.
         hint: What that error ends with, such as the argument that would settle it.
+        takes_jpeg: The labels do not depend on exact values, as with a threshold.
     """
 
     def __init__(
@@ -30,10 +35,12 @@ class LabelTable:
         labels: Mapping[int, int] | Mapping[Colour, int],
         others: int | Literal["keep", "refuse"] = "keep",
         hint: str = "",
+        takes_jpeg: bool = False,
     ) -> None:
         self.has_colours = any(isinstance(key, tuple) for key in labels)
         self.others = "refuse" if self.has_colours and others == "keep" else others
         self.hint = hint
+        self.takes_jpeg = takes_jpeg
         pairs = sorted((_as_number(key), label) for key, label in labels.items())
         self.keys = np.array([key for key, _ in pairs], np.int32)  # A colour is 0xRRGGBB.
         self.labels = np.array([label for _, label in pairs], np.int32)
@@ -75,9 +82,12 @@ def decode_mask(encoded: bytes, table: LabelTable | None = None) -> NDArray[Any]
     """Returns a mask file's labels as H x W: uint8 for a file of up to 8 bits, and else int32.
 
     Without a table, a label is the palette index or the grey level, and 0 or 1 in a file of one
-    bit. A colour file has to be grey, unless the table has colours. EXIF data is ignored.
+    bit. A colour file has to be grey, unless the table has colours. A JPEG is refused,
+    unless the table takes it. EXIF data is ignored.
     """
     image = pillow.load_image(encoded, pillow.DecodeOptions())
+    if image.format in ("JPEG", "MPO") and not (table and table.takes_jpeg):
+        raise ValueError("it is a JPEG, which does not keep exact labels")
     values = _colours(image) if table and table.has_colours else _numbers(image)
     return table.applied(values) if table else values
 
@@ -98,7 +108,7 @@ def _numbers(image: Image.Image) -> NDArray[Any]:
         has_alpha = image.mode.endswith(("A", "a"))
         levels = values[..., : -1 if has_alpha else None]
         if (levels != levels[..., :1]).any():
-            raise ValueError("it is in colour, and nothing says which class each colour is")
+            raise MaskInColour("it is in colour, and nothing says which class each colour is")
         if has_alpha and np.ptp(values[..., -1]) and not np.ptp(levels):
             raise ValueError("only its transparency varies, and labels are not read from that")
         values = np.ascontiguousarray(values[..., 0])

@@ -190,7 +190,7 @@ def with_classes(
     if classes is None and not own:
         return labels, list(map(str, range(highest + 1 if highest < MAX_LABEL else 0)))
     # A list may repeat a name here, as ImageNet's does with "crane", since nothing is looked up.
-    asked = list(own) if classes is None else _as_list(classes)
+    asked = list(own) if classes is None else as_list(classes)
     if highest >= (count := len(own or asked)):
         raise ChoiceNeeded(
             f"{printable(place)}: sample {labels.argmax()} has label {highest}, "
@@ -212,7 +212,7 @@ def as_map(classes: Classes) -> dict[str, int]:
         if outside := [label for label in wanted.values() if not 0 <= label < MAX_LABEL]:
             raise ValueError(f"a label must be from 0 to {MAX_LABEL - 1:,}, not {outside[0]}")
         return wanted
-    names = _as_list(classes)
+    names = as_list(classes)
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"classes= has these more than once: {some_of(twice)}")
     return {name: label for label, name in enumerate(names)}
@@ -224,7 +224,7 @@ def names_of(labels: Mapping[str, int]) -> list[str]:
     return [named.get(label, str(label)) for label in range(max(named, default=-1) + 1)]
 
 
-def _as_list(classes: Classes) -> list[str]:
+def as_list(classes: Classes) -> list[str]:
     if isinstance(classes, Mapping):
         return names_of(as_map(classes))
     if isinstance(classes, str | bytes | set | frozenset):

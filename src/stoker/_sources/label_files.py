@@ -136,6 +136,15 @@ def _named_list(
     return LabelFile("list", files[0], options)
 
 
+def coco_files_in(root: Location, scan: Scan, level: str) -> list[Location]:
+    """Returns the COCO files in a folder, and in its `annotations`."""
+    inside = [name for name in scan(level).folders if name.lower() == "annotations"]
+    folders = [level, *(posixpath.join(level, name) for name in inside)]
+    paths = [posixpath.join(f, name) for f in folders for name in scan(f).label_files]
+    files = [root / path for path in paths if path.lower().endswith(".json")]
+    return [file for file in files if _COCO_KEY.search(_head(file))]
+
+
 def _coco_file(
     root: Location,
     scan: Scan,
@@ -145,11 +154,7 @@ def _coco_file(
     keypoints: bool,
 ) -> LabelFile | None:
     for level in reversed(levels):
-        inside = [name for name in scan(level).folders if name.lower() == "annotations"]
-        folders = [level, *(posixpath.join(level, name) for name in inside)]
-        paths = [posixpath.join(f, name) for f in folders for name in scan(f).label_files]
-        files = [root / path for path in paths if path.lower().endswith(".json")]
-        if not (files := [file for file in files if _COCO_KEY.search(_head(file))]):
+        if not (files := coco_files_in(root, scan, level)):
             continue
         if not (descent.outer and level in descent.inner):
             files = _of_split(root, files, split, is_required=not descent.outer)

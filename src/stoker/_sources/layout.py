@@ -291,7 +291,7 @@ def lay_out(
     here = scan(top := descent.top)
     place = posixpath.join(place, top) if top else place
     names = [name for name in here.folders if options.is_class(name) or not holds_annotations(name)]
-    walked = {name: sorted(_walk(scan, top, name, {here.identity})) for name in names}
+    walked = {name: sorted(walk(scan, top, name, {here.identity})) for name in names}
     seen = [here, *(scan(path) for paths in walked.values() for path in paths)]
     _check_nested_annotation_folders(place, scan, top, walked, options)
     filled = {
@@ -326,7 +326,9 @@ def unread_labels(place: object, name: str, may_be_class: bool = False) -> Choic
     """Returns the error for labels that lie beside the images in a form that is not read."""
     return ChoiceNeeded(
         f"{printable(place)}: {printable(name)} seems to hold labels, in a form that stoker does "
-        "not read from here. Open a file list or a COCO file that has them; or pass "
+        "not read from here. Open a file list or a COCO file that has them, or the folder that "
+        "holds just one set of images and annotations; or pass images= and masks= the names of "
+        "those folders, "
         "labels='folders' to label the images by their folders, or labels='none' for no labels"
         + "; or name it in classes= if it is a class"
         * may_be_class
@@ -440,17 +442,17 @@ def _is_number(name: str) -> bool:
     return name.isascii() and name.isdigit()
 
 
-def _walk(scan: Scan, parent: str, name: str, above: set[str]) -> Iterator[str]:
+def walk(scan: Scan, parent: str, name: str, above: set[str]) -> Iterator[str]:
     """Yields a folder and all below it. Links are followed, except those that lead back up."""
     directory = scan(path := posixpath.join(parent, name))
     if not directory.identity or directory.identity not in above:
         yield path
         for inner in directory.folders:
-            yield from _walk(scan, path, inner, above | {directory.identity})
+            yield from walk(scan, path, inner, above | {directory.identity})
 
 
 def _has_images(scan: Scan, top: str, name: str) -> bool:
-    return any(scan(path).images for path in _walk(scan, top, name, {scan(top).identity}))
+    return any(scan(path).images for path in walk(scan, top, name, {scan(top).identity}))
 
 
 def _summary(seen: list[Directory]) -> str:

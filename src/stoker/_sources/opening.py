@@ -13,6 +13,7 @@ from stoker._base.errors import ChoiceNeeded, NoImagesError, cause_of, printable
 from stoker._codecs.wide import checked_value_range
 from stoker._sources.container import reopenable
 from stoker._sources.formats import (
+    annotated_trees,
     cifar,
     coco,
     convnet,
@@ -23,6 +24,7 @@ from stoker._sources.formats import (
     parquet,
     synthetic,
     tar,
+    yolo,
     zip,
 )
 from stoker._sources.layout import EXPECTED
@@ -47,7 +49,24 @@ class Format(NamedTuple):
         return ["**" * (each.kind is each.VAR_KEYWORD) + each.name for each in parameters]
 
 
+def _in_a_tree(format: str) -> Callable[..., Any]:
+    """Returns the `open` of a format that may lie in a folder, a zip file or a tar file."""
+
+    @functools.wraps(annotated_trees.OPENERS[format])
+    def open(location: Location, **options: Any) -> Any:
+        if format == "yolo" and yolo.detect(location):
+            return folder.open(
+                location.parent, format=format, **options | {"config": location.name}
+            )
+        is_tar = location.is_file and tar.detect(location)
+        holder: Any = zip if zip.detect(location) else tar if is_tar else folder
+        return holder.open(location, format=format, **options)
+
+    return open
+
+
 # In the order of detection. Any folder can be taken for one of images, so that comes last.
+# The formats that have a file for each image are recognised when a folder or an archive is opened.
 _BUILT_IN = {
     "synthetic": Format(
         "Seeded noise, by a name such as dummy-3072", synthetic.open, synthetic.detect
@@ -63,6 +82,12 @@ _BUILT_IN = {
     "zip": Format("A zip file of class folders or images", zip.open, zip.detect),
     "tar": Format("A tar file of class folders, or WebDataset shards", tar.open, tar.detect),
     "webdataset": Format("WebDataset shards, even if they have folders", tar.open_shards, None),
+    "masks": Format("images/ beside masks/, paired by name", _in_a_tree("masks"), None),
+    "pairs": Format("Two folders of images, paired by name", _in_a_tree("pairs"), None),
+    "voc": Format("Pascal VOC, with masks or with boxes in XML", _in_a_tree("voc"), None),
+    "ade20k": Format("ADE20K for scene parsing", _in_a_tree("ade20k"), None),
+    "cityscapes": Format("Cityscapes, with semantic masks", _in_a_tree("cityscapes"), None),
+    "yolo": Format("YOLO's labels, with or without data.yaml", _in_a_tree("yolo"), yolo.detect),
     "coco": Format("COCO's JSON for detection", coco.open, coco.detect),
     "list": Format(
         "CSV, TSV, text or JSON Lines that lists images and labels",

@@ -7,6 +7,8 @@ import numpy as np
 from stoker import _core
 from stoker._base.fields import Boxes, first_of
 from stoker._codecs import pillow
+from stoker._sources.annotated.box_targets import RelativeTarget
+from stoker._sources.annotated.sources import upright_size
 from stoker._sources.source import Source
 from stoker._sources.stored import RecordBatch
 
@@ -23,6 +25,8 @@ def boxes_in(
     target: Any, image: bytes | np.ndarray | None, decoding: pillow.DecodeOptions
 ) -> _core.SampleBoxes | None:
     """Returns the first boxes of a target, which are those that v2 would draw for."""
+    if isinstance(target, RelativeTarget) and isinstance(image, bytes):
+        return _core.SampleBoxes(target.corners_in(upright_size(image, decoding)), True)
     if (boxes := first_of(Boxes, target)) is None:
         return None
     if isinstance(image, bytes) and decoding.exif_orientation:

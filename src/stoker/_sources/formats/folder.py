@@ -2,32 +2,38 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial, wraps
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from stoker._base.errors import DataError, NoImagesError, SeveralSplits, printable, reading
-from stoker._base.strings import Strings
+from stoker._base.errors import ChoiceNeeded, DataError, NoImagesError, SeveralSplits, printable
 from stoker._sources import label_files, layout, splits, trees
 from stoker._sources.archive_storage import ArchiveStorage
 from stoker._sources.classes import Classes, shared
 from stoker._sources.container import Container
-from stoker._sources.formats import coco, file_list
-from stoker._sources.label_files import ImageNames, LabelFile
+from stoker._sources.file_tree import (
+    ArchiveTree,
+    FileTree,
+    Folders,
+    ListedOnDemand,
+    LocalTree,
+    RemoteTree,
+    tree_at,
+)
+from stoker._sources.formats import annotated_trees, coco, file_list
+from stoker._sources.label_files import LabelFile
 from stoker._sources.layout import (
     Descent,
     Extensions,
     LabelSource,
     Layout,
     Numbered,
-    Scan,
     TreeOptions,
 )
-from stoker._sources.listing import Lister, Names
-from stoker._sources.spans import Contents, LooseFiles
+from stoker._sources.listing import Names
 from stoker._sources.splits import Splits
 from stoker._sources.stored import FilePath, FileSource, StoredDataset
 from stoker._storage.location import Location
@@ -67,18 +73,6 @@ class Folder(FileSource, StoredDataset):
         return self._remark
 
 
-class _Tree(NamedTuple):
-    """A local folder, a remote one, or an archive."""
-
-    root: Location
-    scan: Scan
-    images_in: ImageNames
-    is_wrapper: Callable[[str], bool] | None = None  # as for `layout.descend`
-
-
-_MakeSource = Callable[[Layout], Folder | Container]
-
-
 def detect(location: Location) -> bool:
     return location.is_folder and location.members is None
 
@@ -105,8 +99,10 @@ def open(
     A folder is read through its label file if it has one of these: Hugging Face's `metadata.csv` or
     `metadata.jsonl`, Roboflow's `_classes.csv`, Tiny ImageNet's `val_annotations.txt`, a COCO file
     in the folder or in `annotations/`, or, without class folders, a list such as `labels.csv` or
-    `train.csv` that names the images. Labels that lie beside the images in a form that no format
-    reads are an error. So is a list that gives different labels to the images of one class folder.
+    `train.csv` that names the images. A folder that has masks, VOC's XML files or YOLO's labels,
+    and no COCO file, is opened in that format. Labels that lie beside the images in a form that no
+    format reads are an error. So is a list that gives different labels to the images of one class
+    folder.
 
     The listing of a tree of 1,000 images or more is saved, and reopening it reads only the folders
     that have changed. Where folder times cannot be trusted, as on FUSE, FAT and NTFS, the tree is
@@ -132,16 +128,16 @@ def open(
         found = "files" if location.members else "a file"
         raise NoImagesError(f"{printable(location)}: {expected}; found {found}")
     options, place = TreeOptions(split, classes, numbered, labels, extensions), str(location)
-    tree, make_source = _tree(location, options)
-    descent = layout.descend(place, tree.scan, options)
-    if (source := _through_label_file(tree, descent, options, reader_options)) is not None:
+    tree = tree_at(location, split)
+    if (source := _through_labels(tree, options, reader_options)) is not None:
         return source
     check_options(location, reader_options, "folder")
+    descent = layout.descend(place, tree.scan, options)
     others = partial(_other_splits, tree, descent, options, reader_options)
     arranged = layout.lay_out(place, tree.scan, descent, options, others)
     files = label_files.Files(location, tree.images_in)
     label_files.check_none_is_ignored(place, tree.scan, descent, arranged, options, files)
-    return make_source(arranged)
+    return _class_folders(tree, arranged, options)
 
 
 @wraps(file_list.open)
@@ -177,14 +173,8 @@ def _shared_with_training_folder(file: Location, own: list[str]) -> list[str]:
 def read_label_file_in(
     archive: ArchiveStorage, options: TreeOptions, reader_options: dict[str, Any]
 ) -> Any | None:
-    """Opens an archive through its label file, or returns None if it has none."""
-    if not any(
-        each.label_files for each in archive.members(archive.root.path).directories.values()
-    ):
-        return None
-    tree = _archive_tree(archive.root, archive)
-    descent = layout.descend(str(tree.root), tree.scan, options, is_wrapper=tree.is_wrapper)
-    return _through_label_file(tree, descent, options, reader_options)
+    """Opens an archive through its labels, or returns None if it has only class folders."""
+    return _through_labels(tree_at(archive.root), options, reader_options)
 
 
 def files_in(archive: ArchiveStorage) -> label_files.Files:
@@ -202,9 +192,39 @@ def check_options(location: Location, given: dict[str, Any], format: str, *own: 
         )
 
 
+def _through_labels(tree: FileTree, options: TreeOptions, given: dict[str, Any]) -> Any | None:
+    """Opens a tree through a file for each image, or through one that lists all labels.
+
+    `given` has a "format" if the user has named one of the first kind. Such trees often have lists
+    of splits or of other facts too, so only a COCO file comes before them.
+    """
+    if "format" in given:
+        others = {name: value for name, value in given.items() if name != "format"}
+        return annotated_trees.open_as(tree, [given["format"]], options, others)
+    formats = annotated_trees.formats_of(tree, options, given)
+    is_named = any(isinstance(given.get(name), str) for name in ("masks", "targets", "annotations"))
+    if formats and (is_named or not _has_coco_file(tree, options)):
+        return annotated_trees.open_as(tree, formats, options, given)
+    return _through_label_file(tree, options, given)
+
+
+def _has_coco_file(tree: FileTree, options: TreeOptions) -> bool:
+    try:
+        descent = layout.descend(str(tree.root), tree.scan, options, is_wrapper=tree.is_wrapper)
+    except ChoiceNeeded:  # The split has several folders, such as train_images and train_masks.
+        descent = Descent([], [""])
+    levels = descent.outer + descent.inner
+    return any(label_files.coco_files_in(tree.root, tree.scan, level) for level in levels)
+
+
 def _through_label_file(
-    tree: _Tree, descent: Descent, options: TreeOptions, reader_options: dict[str, Any]
+    tree: FileTree, options: TreeOptions, reader_options: dict[str, Any]
 ) -> Any | None:
+    if isinstance(tree, ArchiveTree) and not any(
+        each.label_files for each in tree.members.directories.values()
+    ):
+        return None
+    descent = layout.descend(str(tree.root), tree.scan, options, is_wrapper=tree.is_wrapper)
     classes, keypoints = options.classes, bool(reader_options.get("keypoints"))
     file = label_files.find(tree.root, tree.scan, tree.images_in, descent, options, keypoints)
     if file is None:
@@ -237,7 +257,7 @@ def _read(file: LabelFile, options: dict[str, Any]) -> Any:
 
 
 def _other_splits(
-    tree: _Tree, descent: Descent, options: TreeOptions, list_options: dict[str, Any] | None
+    tree: Folders, descent: Descent, options: TreeOptions, list_options: dict[str, Any] | None
 ) -> Splits[Callable[[], list[str]]]:
     """Finds the other splits, in the tree or beside it.
 
@@ -245,11 +265,12 @@ def _other_splits(
     """
     options = replace(options, split=None)
 
-    def classes_in(split: str, other: Callable[[], _Tree], start: str) -> list[str]:
-        root, scan, images_in, is_wrapper = other()
-        way = layout.descend(split, scan, options, start, is_wrapper)
-        if (file := label_files.find(root, scan, images_in, way, options)) is None:
-            return layout.classes_of_split(split, scan, way.top, options)
+    def classes_in(split: str, make: Callable[[], Folders], start: str) -> list[str]:
+        other = make()
+        way = layout.descend(split, other.scan, options, start, other.is_wrapper)
+        file = label_files.find(other.root, other.scan, other.images_in, way, options)
+        if file is None:
+            return layout.classes_of_split(split, other.scan, way.top, options)
         if file.format == "coco" or list_options is None:
             return []
         return [name for name in _read(file, list_options).classes if not name.isdigit()]
@@ -266,78 +287,26 @@ def _other_splits(
     return Splits(beside.own, readers)
 
 
-def _tree_of_split(split: str, location: Location) -> _Tree:
-    if isinstance(location.storage, ArchiveStorage):
-        return _archive_tree(location, location.storage)
-    if location.is_remote and splits.kind_in(split) == "train":
-        return _listed_on_demand(location)
-    return _tree(location, TreeOptions())[0]
+def _tree_of_split(split: str, location: Location) -> Folders:
+    if isinstance(location.storage, RemoteStorage) and splits.kind_in(split) == "train":
+        return ListedOnDemand(location)
+    return tree_at(location)
 
 
-def _tree(location: Location, options: TreeOptions) -> tuple[_Tree, _MakeSource]:
-    if isinstance(location.storage, RemoteStorage):
-        return _remote_tree(location, location.storage, options)
-    lister = Lister(location.path, options.split)
+def _class_folders(tree: FileTree, found: Layout, options: TreeOptions) -> Folder | Container:
+    if isinstance(tree, RemoteTree):
+        rows, labels, _ = trees.samples_of(tree.index, found).wanted(
+            options, lambda rows: [tree.entries[row].name for row in rows]
+        )
+        top = tree.root / found.top if found.top else tree.root
+        contents = tree.contents_below(found.top, rows.tolist())
+        return Container(top, contents, labels, found.classes, remark=found.remark())
+    assert isinstance(tree, LocalTree)
 
     def names_in(folder: str) -> Names:
         if options.extensions is None:
-            return lister.names(folder)
-        return Names.of(filter(options.is_wanted, lister.images_in(folder)))
+            return tree.lister.names(folder)
+        return Names.of(filter(options.is_wanted, tree.images_in(folder)))
 
-    def make_source(found: Layout) -> Folder:
-        lister.save()
-        return Folder(location.path, names_in, found)
-
-    return _Tree(location, lister.scan, lister.images_in), make_source
-
-
-def _remote_tree(
-    location: Location, storage: RemoteStorage, options: TreeOptions
-) -> tuple[_Tree, _MakeSource]:
-    with reading(location):
-        entries = storage.walk(location.path)
-        tree = trees.index_tree([entry.name for entry in entries])
-
-    def paths_of(rows: Iterable[int]) -> list[str]:
-        return [entries[row].name for row in rows]
-
-    def images_in(folder: str) -> list[str]:
-        return [path.rpartition("/")[2] for path in paths_of(trees.rows_in(tree, folder))]
-
-    def make_source(found: Layout) -> Container:
-        rows, labels, _ = trees.samples_of(tree, found).wanted(options, paths_of)
-        top, chosen = location / found.top if found.top else location, [entries[i] for i in rows]
-        files = LooseFiles(
-            storage,
-            top.path,
-            Strings.of(entry.name.removeprefix(found.top).lstrip("/") for entry in chosen),
-            np.array([entry.size for entry in chosen], np.int64),
-            Strings.of(entry.version for entry in chosen),
-        )
-        prefix = f"{str(top).rstrip('/')}/"
-        contents = Contents.of_loose_files(prefix, files, np.arange(len(chosen)))
-        return Container(top, contents, labels, found.classes, remark=found.remark())
-
-    return _Tree(location, trees.scanner(tree), images_in), make_source
-
-
-def _archive_tree(root: Location, storage: ArchiveStorage) -> _Tree:
-    members = storage.members(root.path)
-    scan = members.directories.__getitem__
-
-    def is_wrapper(path: str) -> bool:
-        return bool(scan(path).folders or scan(path).label_files or splits.word_in(path))
-
-    return _Tree(root, scan, members.images_in, is_wrapper)
-
-
-def _listed_on_demand(location: Location) -> _Tree:
-    """Lists a remote training split folder by folder, which finds its classes sooner."""
-
-    @cache
-    def listed(path: str) -> tuple[layout.Directory, list[str]]:
-        children = (location / path if path else location).children()
-        folders = [child.name for child in children if child.is_folder]
-        return layout.sort_out(folders, [child.name for child in children if not child.is_folder])
-
-    return _Tree(location, lambda path: listed(path)[0], lambda path: listed(path)[1])
+    tree.lister.save()
+    return Folder(tree.root.path, names_in, found)
