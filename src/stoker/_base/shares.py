@@ -46,6 +46,22 @@ class Shares:
         """The number of samples in all parts together."""
         return sum(map(_size_of, self.parts))
 
+    @cached_property
+    def has_whole_rounds(self) -> bool:
+        """Whether every epoch has the same samples, each of them equally often."""
+        return all(
+            part.has_whole_rounds and count % part.length == 0
+            if isinstance(part, Shares)
+            else count % part == 0
+            for part, count in zip(self.parts, self.counts, strict=True)
+        )
+
+    @property
+    def most_visits(self) -> int:
+        """No sample comes more often than this in an epoch, which may begin and end in a round."""
+        each = zip(self.parts, self.counts, strict=True)
+        return max(n if isinstance(part, Shares) else (n - 2) // part + 2 for part, n in each)
+
     @property
     def name(self) -> str:
         each = zip(self.parts, self.counts, strict=True)

@@ -1,9 +1,10 @@
 """Aspect buckets: their sizes, the bucket of each image, and an order with one bucket a step."""
 
+import heapq
 import math
 import operator
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -15,6 +16,7 @@ from stoker._base.indices import Indices
 from stoker._sampling.order import (
     REPLACEMENTS,
     BatchIndices,
+    Blended,
     Bucket,
     InSequence,
     Schedule,
@@ -45,9 +47,13 @@ class AspectBuckets:
     `loader.padding` says so.
 
     A state resumes exactly. With another batch size or number of ranks, the rest of the epoch has
-    the same samples with the same random parameters, in other batches. With a blend, `repeats` or a
-    WeightedRandomSampler, the number of steps differs from epoch to epoch, and `len(loader)` is
-    that of the current one. No other sampler can be used.
+    the same samples with the same random parameters, in other batches.
+
+    A blend, `repeats` or a WeightedRandomSampler fills the buckets differently in each epoch, but
+    `len(loader)` stays the same, as schedulers and frameworks expect. It is the most steps that an
+    epoch could need, and a few of the last batches are halved to reach it. With `drop_last` it is
+    the fewest, so an epoch leaves out less than one global batch for each bucket. No other sampler
+    can be used.
 
     A file whose size cannot be read joins the fullest bucket, and `on_error` deals with it there. A
     replacement comes from the same bucket if any sample of that loads.
@@ -233,6 +239,14 @@ class _SortedEpoch(NamedTuple):
     counts: list[int]
 
 
+class _Steps(NamedTuple):
+    """Steps in their order. Each is a stretch of a sorted epoch that lies in one bucket."""
+
+    buckets: Indices
+    starts: Indices
+    counts: Indices
+
+
 @dataclass(frozen=True)
 class BucketOrder:
     """Sorts a schedule's epoch into buckets, and cuts each bucket into steps of its own.
@@ -243,7 +257,6 @@ class BucketOrder:
 
     schedule: Schedule
     assignment: Assignment
-    current: Callable[[], tuple[int, int]]  # Returns the seed and the epoch that `len` is about.
     finds_replacements: bool
 
     @property
@@ -258,16 +271,17 @@ class BucketOrder:
     def ranks(self) -> int:
         return self.sharding.ranks.size
 
-    @property
-    def counts(self) -> list[int]:
-        """The number of samples in each bucket, in the current epoch."""
-        schedule = self.schedule
-        if isinstance(schedule.picks, InSequence | Shuffled) and schedule.repeats == 1:
-            return self.assignment.counts
-        return self._sorted(*self.current()).counts
-
     def __len__(self) -> int:
-        return sum(map(self.sharding.count_steps, self.counts))
+        sharding, picks, counts = self.sharding, self.schedule.picks, self.assignment.counts
+        if not self._varies:
+            counts = self._sorted(0, 0).counts if isinstance(picks, Blended) else counts
+            return sum(map(sharding.count_steps, counts))
+        # The last step of each bucket lacks up to this many samples, or leaves out that many.
+        most = sharding.whole - 1
+        if not sharding.drop_last:
+            return (picks.size + most * min(sum(map(bool, counts)), picks.size)) // sharding.whole
+        dropped = sum(min(most, count * self._most_visits) for count in counts)
+        return max(0, -((dropped - picks.size) // sharding.whole))
 
     def steps(self, seed: int, epoch: int, position: int) -> Iterator[BatchIndices]:
         order = self._as_at(position)
@@ -277,21 +291,24 @@ class BucketOrder:
         )
         if any(map(operator.gt, left, whole.counts)):
             raise ValueError("the state does not fit this epoch: a bucket has too few samples")
-        for number, count in zip(*order._table(whole, left), strict=True):
-            yield order._step(seed, epoch, whole, int(number), left)
-            left[number] -= int(count)
+        steps = order._steps_left(whole, left)
+        for step, (bucket, count) in enumerate(zip(steps.buckets, steps.counts, strict=True)):
+            left[bucket] -= int(count)
+            yield order._step(seed, epoch, whole, steps, step, left)
 
     def step_at(self, seed: int, epoch: int, step: int) -> BatchIndices:
         whole = self._sorted(seed, epoch)
-        numbers, counts = self._table(whole, whole.counts)
-        if not 0 <= step < len(numbers):
-            raise IndexError(f"there is no step {step} in an epoch of {len(numbers)} steps")
-        done = np.bincount(numbers[:step], counts[:step], len(whole.counts)).astype(np.int64)
-        return self._step(seed, epoch, whole, int(numbers[step]), (whole.counts - done).tolist())
+        buckets, _, counts = steps = self._steps_left(whole, whole.counts)
+        if not 0 <= step < len(buckets):
+            raise IndexError(f"there is no step {step} in an epoch of {len(buckets)} steps")
+        done = np.bincount(buckets[: step + 1], counts[: step + 1], len(whole.counts))
+        left = (whole.counts - done.astype(np.int64)).tolist()
+        return self._step(seed, epoch, whole, steps, step, left)
 
     def is_over(self, position: int) -> bool:
-        is_known = isinstance(position, BucketPosition)
-        return is_known and not any(map(self.sharding.count_steps, position.progress.left))  # type: ignore[attr-defined]
+        if not isinstance(position, BucketPosition):
+            return False
+        return not any(map(self.sharding.count_steps, position.progress.left))
 
     def check_position(self, position: int) -> None:
         """Raises ValueError if the epoch cannot go on from a stored position."""
@@ -306,6 +323,22 @@ class BucketOrder:
             self.schedule.picks.size,
         ):
             raise ValueError(f"the state is damaged: 'left' is {list(left)}")
+
+    @property
+    def _varies(self) -> bool:
+        """Whether a bucket may have other numbers of samples in other epochs."""
+        picks = self.schedule.picks
+        has_whole_rounds = isinstance(picks, Blended) and picks.shares.has_whole_rounds
+        is_fixed = has_whole_rounds or isinstance(picks, InSequence | Shuffled)
+        return not is_fixed or self.schedule.repeats > 1
+
+    @property
+    def _most_visits(self) -> int:
+        """No sample comes more often than this in an epoch."""
+        picks, repeats = self.schedule.picks, self.schedule.repeats
+        if isinstance(picks, Blended) and repeats == 1:
+            return picks.shares.most_visits
+        return repeats if isinstance(picks, InSequence | Shuffled) else picks.size
 
     def _as_at(self, position: int) -> "BucketOrder":
         """Returns the order as it was when a position was reached."""
@@ -334,46 +367,85 @@ class BucketOrder:
             kept[key] = whole
         return whole
 
-    def _table(self, whole: _SortedEpoch, left: Sequence[int]) -> tuple[Indices, Indices]:
-        """Returns the bucket and the number of samples of each step that is left, in order."""
-        rows = []
-        for number, (first, size) in enumerate(zip(whole.firsts, whole.counts, strict=True)):
-            bounds = first + size - left[number] + self.sharding.bounds(left[number])
-            rows.append([np.full(len(bounds) - 1, number), bounds[:-1], np.diff(bounds)])
-        numbers, starts, counts = np.concatenate(rows, axis=1)
+    def _steps_left(self, whole: _SortedEpoch, left: Sequence[int]) -> _Steps:
+        bounds = self._bounds(whole, left)
+        if self._varies:
+            bounds = self._evened_out(whole, bounds)
+        return self._in_order(whole, bounds)
+
+    def _bounds(self, whole: _SortedEpoch, left: Sequence[int]) -> list[Indices]:
+        """Returns, for each bucket, where its steps start, and then where the last one ends."""
+        each = zip(whole.firsts, whole.counts, left, strict=True)
+        return [first + size - rest + self.sharding.bounds(rest) for first, size, rest in each]
+
+    def _evened_out(self, whole: _SortedEpoch, bounds: list[Indices]) -> list[Indices]:
+        """Changes the last steps, so that an epoch that is run from its start has `len(self)`."""
+        from_start = self._bounds(whole, whole.counts)
+        steps = self._in_order(whole, from_start)
+        if self.sharding.drop_last:
+            kept = np.bincount(steps.buckets[: len(self)], minlength=len(bounds))
+            ends = (own[count] for own, count in zip(from_start, kept, strict=True))
+            return [own[own <= max(end, own[0])] for own, end in zip(bounds, ends, strict=True)]
+        cuts = np.union1d(np.concatenate(from_start), _halves(steps, len(self) - len(steps.counts)))
+        # After a change of the batch size, a bucket's steps take these cuts once they meet one.
+        met = (own[np.isin(own, cuts)][0] for own in bounds)
+        return [
+            np.concatenate([own[own < first], cuts[(first <= cuts) & (cuts <= own[-1])]])
+            for own, first in zip(bounds, met, strict=True)
+        ]
+
+    def _in_order(self, whole: _SortedEpoch, bounds: list[Indices]) -> _Steps:
+        rows = [[np.full(len(own) - 1, n), own[:-1], np.diff(own)] for n, own in enumerate(bounds)]
+        _, chosen, counts = table = np.concatenate(rows, axis=1)
         # By their first samples, the rarest buckets would all come at the start of the epoch.
         if not isinstance(self.schedule.picks, InSequence):
-            starts = starts + (uniform(0, 0, whole.places[starts]) * counts).astype(np.int64)
-        order = np.argsort(whole.places[starts])
-        return numbers[order], counts[order]
+            chosen = chosen + (uniform(0, 0, whole.places[chosen]) * counts).astype(np.int64)
+        return _Steps(*table[:, np.argsort(whole.places[chosen])])
 
     def _step(
-        self, seed: int, epoch: int, whole: _SortedEpoch, number: int, left: Sequence[int]
+        self, seed: int, epoch: int, whole: _SortedEpoch, steps: _Steps, step: int, left: list[int]
     ) -> BatchIndices:
-        assignment, first, size = self.assignment, whole.firsts[number], whole.counts[number]
-        share = self.sharding.share(size - left[number], size)
+        """`left` has each bucket's number of samples after the step."""
+        assignment, (bucket, start, count) = self.assignment, (int(own[step]) for own in steps)
+        share = self.sharding.share(start, start + count)
         assert share is not None
-        members = whole.indices[first : first + size]
-        indices = members[share.start : share.stop]
-        after = (*left[:number], size - share.end, *left[number + 1 :])
+        members = whole.indices[whole.firsts[bucket] :][: whole.counts[bucket]]
+        indices = whole.indices[share.start : share.stop]
+        # What is left after such an epoch's last step might fill another.
+        ends_early = self._varies and step == len(steps.counts) - 1
+        after = (0,) * len(left) if ends_early else tuple(left)
         unread = assignment.unread[:_MAX_STORED_UNREAD].tolist()
         progress = BucketProgress(after, assignment.checksum, unread)
         is_checked = assignment.is_from_metadata and UNREAD not in assignment.numbers[indices]
         return BatchIndices(
             seed,
             epoch,
-            first + share.start,
+            share.start,
             indices,
             BucketPosition.of(len(whole.indices) - sum(after), progress),
             members[:REPLACEMENTS].tolist() if self.finds_replacements else (),
             int(share.is_repeat),
             assignment.checksum,
             bucket=Bucket(
-                assignment.sizes[number],
+                assignment.sizes[bucket],
                 range(len(assignment.numbers)),
                 assignment.sizes if is_checked else (),
             ),
         )
+
+
+def _halves(steps: _Steps, extra: int) -> Indices:
+    """Returns the cuts that make `extra` more steps. Each halves the last of the largest steps."""
+    largest = np.argsort(steps.counts, kind="stable")[::-1][:extra].tolist()
+    heap = [(-int(steps.counts[step]), -step, int(steps.starts[step])) for step in largest]
+    cuts = np.empty(extra, np.int64)
+    for number in range(extra):
+        negated, step, start = heapq.heappop(heap)
+        half = -negated // 2
+        cuts[number] = start + half
+        heapq.heappush(heap, (-half, step, start))
+        heapq.heappush(heap, (negated + half, step, start + half))
+    return cuts
 
 
 def _by_bucket(indices: Indices, assignment: Assignment) -> _SortedEpoch:

@@ -256,7 +256,7 @@ class IndexSampler:
             return SamplerOrder(self.user_sampler, sharding, *own, finds, self.rank_check, blend)
         if self.assignment is None:
             return schedule
-        return BucketOrder(schedule, self.assignment, self._current, options.finds_replacements)
+        return BucketOrder(schedule, self.assignment, options.finds_replacements)
 
     def _own_picks(self) -> Picks:
         options, shuffles = self.options, self.options.shuffle and not self.overfits
@@ -266,11 +266,6 @@ class IndexSampler:
             )
         size = len(self.dataset)
         return Shuffled(size, self.seeded_in_epoch) if shuffles else InSequence(size)
-
-    def _current(self) -> tuple[int, int]:
-        """Returns the seed, and the epoch that is running or else the one that will run next."""
-        state = self.state
-        return self.seed(), state.epoch if state.is_iterating else state.next_start().epoch
 
     def prepare_epoch(self) -> None:
         """Settles the seed and the epoch, before an iterator takes them."""

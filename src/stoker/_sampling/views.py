@@ -55,7 +55,7 @@ class EpochSampler(_View, Sampler[int]):
     def __len__(self) -> int:
         order = self._index_sampler.order(whole=True)
         if isinstance(order, BucketOrder):
-            return sum(map(order.sharding.count_own, order.counts))
+            return sum(map(len, self._batches(whole=True)))
         if not isinstance(order, Schedule):
             return size_of(self.data_source)  # Counting would use up the user's sampler.
         return order.sharding.count_own(order.picks.size)
