@@ -20,10 +20,11 @@ from stoker._base.errors import (
 )
 from stoker._base.strings import Rows
 from stoker._base.urls import shown, url_identity
+from stoker._sources.archives import zip_member
 from stoker._sources.fetching import Fetch, Fetcher
 from stoker._sources.reopening import Reopener
 from stoker._sources.source import Record
-from stoker._sources.spans import Contents, Spans, unframed
+from stoker._sources.spans import BARE, Contents, Spans, unframed
 from stoker._sources.stored import FilePath, RecordBatch, StoredDataset
 from stoker._storage import local
 from stoker._storage.cache import checksummed, tables
@@ -31,12 +32,14 @@ from stoker._storage.cache.copies import Copies
 from stoker._storage.location import Location
 from stoker._storage.storage import Blob
 
-# Turns a span's bytes and its row's target into the image and the real target.
+# Turns a span's bytes and its row's target into the image and the real target. If the image's place
+# in the span is known beforehand, the row's target has it as `image`, a slice.
 Unwrap = Callable[[bytes, Any], tuple[Any, Any]]
 
 # The columns that the core gets for each sample are these, and then its file's stamp.
 _CORE_FIELDS = ["offset", "length", "size", "checksum", "framing"]
 _OFFSET, _STAMP = 0, len(_CORE_FIELDS)
+_ZIP_HEADER_ROOM = 1 << 10
 
 
 class Column(Protocol):
@@ -83,6 +86,17 @@ class _SpanBatch(RecordBatch):
         if self.unwrap:
             image, target = self.unwrap(image, target)
         return Record(image, target, self.names[index])
+
+    def image_start(self, index: int, length: int) -> bytes:
+        span, file = self.table[index], self.files[index]
+        offset, size = int(span["offset"]), file.size if span["length"] < 0 else int(span["length"])
+        if span["framing"] != BARE:
+            head = file.read(offset, min(size, length + _ZIP_HEADER_ROOM))
+            return b"" if self.unwrap else zip_member(head, min(length, int(span["size"])))
+        place = getattr(self.targets[index], "image", None) if self.unwrap else slice(0, size)
+        if not isinstance(place, slice) or size < 0:
+            return b""
+        return file.read(offset + place.start, min(length, place.stop - place.start))
 
     def settled(self) -> RecordBatch:
         return replace(self, fetches={index: self._outcome(index) for index in self.fetches})
@@ -222,6 +236,13 @@ class Container(StoredDataset):
     def identity(self) -> tuple[str, str] | None:
         loose = self._contents.loose
         if self._unwrap or (loose and not loose.has_versions):
+            return None
+        return f"{self._place} {self._samples_digest}", self.version()
+
+    def identity_of_images(self) -> tuple[str, str] | None:
+        loose, blobs = self._contents.loose, self._contents.blobs
+        lacks_versions = loose and not (loose.has_versions or self.has_local_image_files)
+        if lacks_versions or any(blob.size and not (blob.version or blob.stamp) for blob in blobs):
             return None
         return f"{self._place} {self._samples_digest}", self.version()
 

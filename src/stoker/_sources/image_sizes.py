@@ -3,8 +3,9 @@
 import hashlib
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from stoker._base.seeding import seeded
 from stoker._codecs import pillow
 from stoker._sources.arrays import Arrays, pixels_of
 from stoker._sources.source import Source
-from stoker._sources.stored import Stored
+from stoker._sources.stored import RecordBatch, Stored
 from stoker._storage.cache import tables
 from stoker._storage.local import file_version
 
@@ -84,18 +85,16 @@ def read_sizes(source: Source, rows: Indices, options: SizeOptions) -> Headers:
 
 
 def _saved(source: Stored, rows: Indices, options: SizeOptions) -> Headers:
-    if source.is_remote and not source.has_versions:
+    if (identity := source.identity_of_images()) is None:
         return _read(source, rows, options)
-    names, versions = hashlib.sha256(rows.tobytes()), hashlib.sha256(source.version().encode())
-    for chunk in _chunks(rows, 1 << 14):
-        names.update(b"\0".join(source.listing(chunk)[0]))
-        if source.has_local_image_files:
-            paths = source.record_batch(chunk, held=[True] * len(chunk)).paths
-            versions.update(repr(list(map(file_version, paths))).encode())
-    place, version = source.identity() or (source.root, "")
+    names, versions = hashlib.sha256(rows.tobytes()), hashlib.sha256()
+    for chunk in _chunks(rows, 1 << 14) if source.has_local_image_files else ():
+        paths = source.record_batch(chunk, held=[True] * len(chunk)).paths
+        names.update(b"\0".join(map(os.fsencode, paths)))
+        versions.update(repr(list(map(file_version, paths))).encode())
     table = tables.saved(
-        f"image sizes {place} {names.hexdigest()} {options}",
-        f"{version} {versions.hexdigest()}",
+        f"image sizes {identity[0]} {names.hexdigest()} {options}",
+        f"{identity[1]} {versions.hexdigest()}",
         lambda _: {"headers": _read(source, rows, options)},
         source=os.path.abspath(source.root) if os.path.exists(source.root) else "",
     )
@@ -103,8 +102,8 @@ def _saved(source: Stored, rows: Indices, options: SizeOptions) -> Headers:
     return headers
 
 
-def _chunks(rows: Indices, size: int) -> list[list[int]]:
-    return [rows[start : start + size].tolist() for start in range(0, len(rows), size)]
+def _chunks(rows: Indices, size: int) -> Iterator[list[int]]:
+    return (rows[start : start + size].tolist() for start in range(0, len(rows), size))
 
 
 def _read(source: Source, rows: Indices, options: SizeOptions) -> Headers:
@@ -131,7 +130,7 @@ def _read_chunk(source: Source, options: SizeOptions, rows: Sequence[int]) -> He
     batch = source.record_batch(rows, [True] * len(rows)) if isinstance(source, Stored) else None
     for slot, row in enumerate(rows):
         try:
-            heads = (batch.image_start(slot, n) for n in _HEAD_BYTES) if batch else ()
+            heads = _heads(batch, slot) if batch else ()
             header = next(filter(None, map(reader.of_head, heads)), None)
             if header is None:
                 record = source.record_batch([row]).record(0) if batch else source.record(row)  # type: ignore[attr-defined]
@@ -143,6 +142,15 @@ def _read_chunk(source: Source, options: SizeOptions, rows: Sequence[int]) -> He
             if transient_error(error):
                 raise sample_error(row, batch.name(slot) if batch else None, error) from error
     return headers
+
+
+def _heads(batch: RecordBatch, slot: int) -> Iterator[bytes]:
+    """Yields ever more of a file. A read that fails is left to `record`, which may recover."""
+    with suppress(Exception):
+        for length in _HEAD_BYTES:
+            yield (head := batch.image_start(slot, length))
+            if len(head) < length or not head.startswith(_JPEG):
+                return
 
 
 class _HeaderReader:

@@ -82,11 +82,6 @@ class Stored(ABC):
         """Whether samples are local files of their own, which a cache has to check one by one."""
         return False
 
-    @property
-    def has_versions(self) -> bool:
-        """Whether any change to its files shows, in `version` or in a local file's own."""
-        return not self.is_remote
-
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -117,6 +112,10 @@ class Stored(ABC):
     def version(self) -> str:
         """Returns text that changes when a file that holds many of its samples does."""
         return ""
+
+    def identity_of_images(self) -> tuple[str, str] | None:
+        """Like `identity`, but it need not cover the targets, nor local files of their own."""
+        return self.identity()
 
     def stated_sizes(self) -> NDArray[np.integer] | None:
         """Returns each image's height and width as metadata gives them, with 0 where it does not.
