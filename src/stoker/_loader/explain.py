@@ -9,17 +9,19 @@ from stoker._engine.executors.parallelism import ExecutorKind, Parallelism
 from stoker._engine.plan import BatchSpec, ExecutionPlan, Fetch, is_users_hook
 from stoker._loader.display import TitledText
 from stoker._loader.stats import Stats, lazy_lines
+from stoker._sampling.buckets import Assignment, BucketOrder
 from stoker._sampling.index_sampler import size_of
-from stoker._sampling.order import Schedule
+from stoker._sampling.order import Blended, Schedule
 from stoker._sampling.user_sampler import SamplerOrder
 from stoker._sources.arrays import Arrays, NamedArrays
 from stoker._sources.source import Source
 from stoker._sources.stored import Stored
 from stoker._storage.cache.folder import index_folder
+from stoker._transforms.buckets import in_bucket
 from stoker._transforms.plan.plan import Placement
 
 _ORDERS = {"sequence": "in sequence", "shuffle": "shuffled"}
-_MAX_SOURCES = 5
+_MAX_SOURCES = _MAX_BUCKETS = 5
 
 
 def explain_plan(plan: ExecutionPlan, parallelism: Parallelism, seed: int, stats: Stats) -> str:
@@ -69,15 +71,15 @@ def _place(source: Source) -> str:
 
 def _order(plan: ExecutionPlan, seed: int) -> Iterator[str]:
     order = plan.order
-    if isinstance(order, Schedule):
-        kind = _ORDERS.get(order.picks.name, f"by {order.picks.name}")
-        kind += f", each sample {order.repeats} times" if order.repeats > 1 else ""
+    if isinstance(order, Schedule | BucketOrder):
+        kind = _picks(order.schedule if isinstance(order, BucketOrder) else order)
         steps = (
             ""
             if plan.size_controller
             else f", {len(order):,} batches of {order.sharding.batch_size}"
         )
         yield f"{kind}, seed {seed}{steps}"
+        yield from _buckets(order.assignment) if isinstance(order, BucketOrder) else ()
     elif isinstance(order, SamplerOrder):
         yield f"from a {type(order.sampler).__name__}, which is replayed to resume; seed {seed}"
         if order.own_ranks > 1:
@@ -87,8 +89,26 @@ def _order(plan: ExecutionPlan, seed: int) -> Iterator[str]:
     if plan.size_controller:
         rule, size = plan.size_controller.rule, plan.size_controller.pace.size
         yield f"batches of {rule.minimum} to {rule.maximum} as memory allows; now {size}"
-    if isinstance(order, Schedule | SamplerOrder) and order.sharding.ranks.size > 1:
+    if isinstance(order, Schedule | BucketOrder | SamplerOrder) and order.sharding.ranks.size > 1:
         yield "sharded: this is rank {} of {}".format(*order.sharding.ranks)
+
+
+def _picks(schedule: Schedule) -> str:
+    picks = schedule.picks
+    kind = _ORDERS.get(picks.name, f"by {picks.name}")
+    if isinstance(picks, Blended):
+        kind = f"{picks.name} samples an epoch" + ", shuffled" * picks.shuffles
+    return kind + f", each sample {schedule.repeats} times" * (schedule.repeats > 1)
+
+
+def _buckets(assignment: Assignment) -> Iterator[str]:
+    counts = Counter(dict(zip(assignment.sizes, assignment.counts, strict=True)))
+    used = [f"{n:,} in {height} x {width}" for (height, width), n in counts.most_common() if n]
+    origin = ", by the sizes in the metadata" * assignment.is_from_metadata
+    yield f"{len(used)} of {len(counts)} aspect buckets have images{origin}"
+    yield ", ".join(used[:_MAX_BUCKETS]) + ", and fewer in the others" * (len(used) > _MAX_BUCKETS)
+    if len(assignment.unread):
+        yield f"the sizes of {len(assignment.unread):,} file(s) could not be read"
 
 
 def _decoding(spec: BatchSpec) -> Iterator[str]:
@@ -154,7 +174,10 @@ def _steps(spec: BatchSpec) -> Iterator[str]:
 
 
 def _output(plan: ExecutionPlan) -> str:
-    first, output = plan.spec.plan, plan.spec.output
+    first, output, example = plan.spec.plan, plan.spec.output, ""
+    if isinstance(plan.order, BucketOrder):
+        assignment, example = plan.order.assignment, " in the fullest bucket"
+        first = in_bucket(first, assignment.sizes[assignment.fullest])
     if sizes := first.stacked_sizes:
         kinds = Counter(
             f"{view.channels} x {height} x {width} {str(view.dtype).removeprefix('torch.')}"
@@ -162,7 +185,7 @@ def _output(plan: ExecutionPlan) -> str:
         )
         views = ", ".join(f"{n} views of {kind}" if n > 1 else kind for kind, n in kinds.items())
         layout = "channels-last" if output.channels_last else "contiguous"
-        return f"{views}, {layout}, written in place"
+        return f"{views}{example}, {layout}, written in place"
     if plan.fetch is Fetch.TENSORS:
         return "the rows of each tensor"
     if not output.batched:
