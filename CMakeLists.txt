@@ -13,6 +13,7 @@ nanobind_add_module(_core STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS
   csrc/bindings/cache.cpp
   csrc/bindings/draws.cpp
   csrc/bindings/engine.cpp
+  csrc/bindings/fields.cpp
   csrc/bindings/module.cpp
   csrc/bindings/ops.cpp
   csrc/bindings/render.cpp

@@ -18,6 +18,7 @@ add_library(stoker_core STATIC
   codecs/table.cpp
   engine/batch.cpp
   engine/cache_client.cpp
+  engine/fields.cpp
   engine/mapped_pixels.cpp
   engine/read_ahead.cpp
   engine/reader.cpp
@@ -33,6 +34,10 @@ add_library(stoker_core STATIC
   jpeg/scan_data.cpp
   jpeg/seek_index.cpp
   jpeg/window_reader.cpp
+  masks/labels.cpp
+  masks/mask.cpp
+  masks/pixel_map.cpp
+  masks/shapes.cpp
   ops/table.cpp
   pixels/output.cpp
   pixels/patch.cpp

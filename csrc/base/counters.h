@@ -21,14 +21,15 @@ enum Stage {
   kResize,
   kAugment,
   kOutput,
+  kMasks,
   kMix,
   kPython,
   kStages
 };
 
 constexpr const char* kStageNames[kStages] = {
-    "read",     "cache",  "look up", "index",   "tables", "huffman", "idct",  "inflate",
-    "unfilter", "colour", "resize",  "augment", "output", "mix",     "python"};
+    "read",     "cache",  "look up", "index",   "tables", "huffman", "idct", "inflate",
+    "unfilter", "colour", "resize",  "augment", "output", "masks",   "mix",  "python"};
 
 // Shares out one thread's wall time among the stages of a sample.
 class StageClock {

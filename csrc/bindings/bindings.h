@@ -25,5 +25,6 @@ void bind_rendering(nb::module_& module);
 void bind_draws(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_fields(nb::module_& module);
 
 }  // namespace stoker

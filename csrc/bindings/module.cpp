@@ -62,4 +62,5 @@ NB_MODULE(_core, module) {
   stoker::bind_draws(module);
   stoker::bind_cache(module);
   stoker::bind_engine(module);
+  stoker::bind_fields(module);
 }

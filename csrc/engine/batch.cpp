@@ -18,7 +18,8 @@ Batch::Batch(SampleKey first, std::vector<Input> inputs, Outputs outputs)
       images_(outputs_.empty() ? size() : 0),
       versions_(size()),
       image_sizes_(size()),
-      notes_(size()) {
+      notes_(size()),
+      fields_(size()) {
   for (const Input& input : inputs_) {
     if (!input.plan) throw std::invalid_argument("each sample needs a plan");
     if (!outputs_.empty() && outputs_.size() != input.plan->views.size())
@@ -33,6 +34,10 @@ void Batch::mix_when_done(std::vector<Blend> blends, Size size) {
     throw std::invalid_argument("only one view of floats or bytes can be mixed");
   blends_ = std::move(blends);
   mixed_size_ = size;
+}
+
+Field& Batch::add_field(size_t slot, Field::Content content) {
+  return *fields_.at(slot).emplace_back(std::make_unique<Field>(std::move(content)));
 }
 
 size_t Batch::task_size() const {
@@ -117,9 +122,14 @@ OwnedImage Batch::take_image(size_t slot, size_t view) {
 }
 
 bool Batch::is_stale() const {
+  const auto has_changed = [](uint64_t version, const std::string& path) {
+    return version != 0 && version != version_of(path);
+  };
   for (size_t slot = 0; slot < size(); ++slot) {
-    const uint64_t version = versions_[slot];
-    if (version != 0 && version != version_of(inputs_[slot].path)) return true;
+    if (has_changed(versions_[slot], inputs_[slot].path)) return true;
+    for (const auto& field : fields_[slot]) {
+      if (has_changed(field->version, field->path)) return true;
+    }
   }
   return false;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/block_pool.h"
+#include "engine/fields.h"
 #include "engine/reader.h"
 #include "engine/renderer.h"
 #include "plan/mixing.h"
@@ -57,6 +58,10 @@ class Batch {
             own.boxes ? &*own.boxes : nullptr};
   }
 
+  // Adds a mask or a second image to a slot, before the batch is submitted.
+  Field& add_field(size_t slot, Field::Content content);
+  std::span<const std::unique_ptr<Field>> fields(size_t slot) const { return fields_[slot]; }
+
   // How many samples a thread takes from the queue at once.
   size_t samples_per_task() const { return samples_per_task_; }
 
@@ -103,6 +108,7 @@ class Batch {
   std::vector<std::atomic<uint64_t>> versions_;  // Each is 0 until its file is read.
   std::vector<Size> image_sizes_;
   std::vector<std::string> notes_;
+  std::vector<std::vector<std::unique_ptr<Field>>> fields_;  // By slot.
   std::vector<Blend> blends_;
   Size mixed_size_;
   std::atomic<size_t> finished_ = 0;

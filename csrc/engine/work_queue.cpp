@@ -50,8 +50,11 @@ std::vector<Batch::Input> WorkQueue::take_upcoming() {
   const std::lock_guard lock(mutex_);
   for (Entry& entry : entries_) {
     entry.read_ahead = std::max(entry.read_ahead, entry.taken);
-    while (entry.read_ahead < entry.batch->size() && upcoming.size() < kReadAheadAtOnce)
-      upcoming.push_back(entry.batch->input(entry.read_ahead++));
+    while (entry.read_ahead < entry.batch->size() && upcoming.size() < kReadAheadAtOnce) {
+      upcoming.push_back(entry.batch->input(entry.read_ahead));
+      for (const auto& field : entry.batch->fields(entry.read_ahead++))
+        upcoming.push_back({.path = field->path, .span = field->span});
+    }
   }
   read_ahead_left_ -= upcoming.size();
   return upcoming;

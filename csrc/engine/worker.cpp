@@ -23,7 +23,7 @@ std::optional<Worker::Request> Worker::run(bool wait) {
   while (task_ || ((wait || steady_clock::now() < pause_at) && take_task(wait))) {
     declined_ = nullptr;
     cached_file_ = {};
-    if (load_sample()) continue;
+    if (field_number_ ? load_field() : load_sample()) continue;
     renderer_.clock().enter(kPython);
     return Request{task().ticket, slot_};
   }
@@ -55,7 +55,7 @@ bool Worker::load_cached(const CacheEntry& entry) {
   if (entry.form != CacheEntry::kViews) return supply(ImageSource::of(entry));
   renderer_.clock().enter(kCache);
   batch().write_views(slot_, entry);
-  finish_sample();
+  finish_image();
   return true;
 }
 
@@ -99,8 +99,65 @@ bool Worker::supply(ImageSource source) {
     renderer_.clock().enter(kCache);
     batch().store_views(slot_, cache());
   }
-  finish_sample();
+  finish_image();
   return true;
+}
+
+// Returns false if the field needs Python.
+bool Worker::load_field() {
+  Field& own = field();
+  if (std::holds_alternative<Field::Shapes>(own.content)) {
+    try {
+      field_renderer_.paint_shapes(own);
+    } catch (const std::exception&) {
+      // The field is left undone, so the caller paints it and gets the error.
+    }
+    finish_field();
+    return true;
+  }
+  try {
+    if (own.path.empty()) return !own.file.empty() && supply_field(Encoded{own.file});
+    renderer_.clock().enter(kRead);
+    uint64_t version = 0;
+    const std::optional<Encoded> encoded = reader_.read(own.path, own.span, version);
+    own.version = version;
+    return encoded && supply_field(*encoded);
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+bool Worker::supply_field(const Encoded& encoded) {
+  try {
+    field_renderer_.render_file(field(), encoded);
+  } catch (const Declined& declined) {
+    declined_ = declined.reason;
+    renderer_.clock().enter(kPython);
+    return false;
+  }
+  finish_field();
+  return true;
+}
+
+void Worker::supply_field(const MaskView& labels) {
+  field_renderer_.render_labels(field(), labels);
+  finish_field();
+}
+
+void Worker::supply_field(const PixelView& pixels) {
+  field_renderer_.render_image(field(), {.pixels = pixels});
+  finish_field();
+}
+
+void Worker::finish_image() {
+  if (batch().fields(slot_).empty()) return finish_sample();
+  field_renderer_.start(batch().plan(slot_), batch().key(slot_), batch().image_sizes()[slot_],
+                        batch().input(slot_).upright);
+  field_number_ = 0;
+}
+
+void Worker::finish_field() {
+  if (++*field_number_ == batch().fields(slot_).size()) finish_sample();
 }
 
 void Worker::skip() {
@@ -109,6 +166,7 @@ void Worker::skip() {
 }
 
 void Worker::finish_sample() {
+  field_number_.reset();
   if (++slot_ < task().first + task().count) return;
   batch().finish_samples(task().count, renderer_.kernels(), renderer_.clock());
   queue_.finish(task(), renderer_.take_counters());

@@ -263,6 +263,55 @@ class Inputs:
 
     def set_positions(self, positions: _Indices, /) -> None: ...
 
+class MaskPlan:
+    def __init__(self, rules: Sequence[tuple[float, bool]], dtype: str | None, /) -> None:
+        """Takes each op's fill, and whether it uses "nearest-exact". None keeps a mask's dtype."""
+
+class LabelTable:
+    @overload
+    def __init__(self) -> None: ...
+    @overload
+    def __init__(
+        self,
+        keys: list[int],
+        labels: list[int],
+        has_colours: bool,
+        others: int | None,
+        keeps_others: bool,
+        fits_bytes: bool,
+        /,
+    ) -> None: ...
+
+# The bytes unless they are in their place, the height, the width, and the dtype of labels.
+_Made = tuple[_Bytes | None, int, int, str]
+
+class Field:
+    """A mask or a second image of a batch. The caller keeps alive all that it is given."""
+
+    def set_path(self, path: str | bytes, /) -> None: ...
+    def set_span(self, span: _Indices, /) -> None: ...
+    def set_bytes(self, file: bytes, /) -> None: ...
+    def set_place(self, memory: _Bytes, /) -> None:
+        """Has the result written there, if it has that very size."""
+
+    def result(self) -> _Made | None:
+        """Returns None if the core has left the field to Python."""
+
+class FieldMover:
+    """Moves fields that are in memory with the draws of a finished batch."""
+
+    def __init__(self, simd: str, /) -> None: ...
+    def masks(
+        self, batch: Batch, slot: int, plan: MaskPlan, masks: NDArray[Any], dtype: str, /
+    ) -> _Made | None: ...
+    def image(self, batch: Batch, slot: int, plan: Plan, pixels: _Bytes, /) -> _Made | None:
+        """Returns None if the image's size does not go with the first one's."""
+
+def pack_shape(segmentation: Any, size: tuple[int, int], /) -> bytes:
+    """Checks and packs one object's polygons or run lengths, as COCO's JSON has them."""
+
+def paint_shapes(packed: bytes, masks: _Bytes, /) -> None: ...
+
 class Batch:
     """The work on one batch.
 
@@ -282,6 +331,11 @@ class Batch:
     ) -> None:
         """`position` and `slot` are those of the first input."""
 
+    def add_mask_file(self, slot: int, plan: MaskPlan, labels: LabelTable, /) -> Field: ...
+    def add_image_file(self, slot: int, plan: Plan, /) -> Field: ...
+    def add_shapes(
+        self, slot: int, plan: MaskPlan, packed: bytes, count: int, size: tuple[int, int], /
+    ) -> Field: ...
     def mix_when_done(self, mixing: Mixing, /) -> None: ...
     def take_image(self, slot: int, view: int, /) -> _Image: ...
     def is_stale(self) -> bool: ...
@@ -370,6 +424,13 @@ class Worker:
     def supply_pixels(self, pixels: _Bytes, file: bytes, /) -> None:
         """Finishes the open request. `file` is what the pixels were decoded from, or empty."""
 
+    @property
+    def field(self) -> int | None:
+        """The number of the field that the open request is for, or None if it is for the image."""
+
+    def supply_field_bytes(self, encoded: bytes, /) -> bool: ...
+    def supply_field_labels(self, labels: NDArray[Any], dtype: str, /) -> None: ...
+    def supply_field_pixels(self, pixels: _Bytes, /) -> None: ...
     def set_note(self, note: bytes | None, /) -> None:
         """Sets bytes for the cache to keep with the sample. With None it keeps neither."""
 

@@ -118,12 +118,12 @@ def test_boxes_move_natively_as_in_v2(coco, steps, workers):
         assert len(target["iscrowd"]) == len(target["area"]) == len(target["labels"])
 
 
-@pytest.mark.parametrize("keys", [KEYS, (*KEYS, "masks")])
+@pytest.mark.parametrize("keys", [KEYS, (*KEYS, "masks"), ("masks",), "all"])
 def test_torchvision_s_wrapped_dataset_is_recognised(coco, keys):
     steps = v2.Compose([v2.Resize((40, 30)), v2.RandomHorizontalFlip(1), *TO_FLOATS])
     data = wrapped(coco, steps, keys)
     loader = boxes_loader(Subset(data, range(9)), None)
-    assert ("made in Python" in loader.explain()) == ("masks" in keys)
+    assert "made in Python" not in loader.explain()
     for (image, target), (wanted_image, wanted) in zip(samples_of(loader), data, strict=True):
         assert torch.equal(image, wanted_image)
         assert plain(target) == plain(wanted)

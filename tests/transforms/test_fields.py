@@ -16,7 +16,7 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 import stoker
 from stoker._base import fields
-from stoker._base.fields import Fields, Masks, Move, fields_in, on_canvas
+from stoker._base.fields import Fields, Masks, fields_in, on_canvas
 
 
 def points(size, *shape):
@@ -163,12 +163,24 @@ def test_a_target_may_be_a_bare_mask():
     assert_native_and_equal_to_v2(source, PIPELINES["resized crop"], num_workers=2)
 
 
-def test_masks_are_resized_as_in_v2_at_any_size():
-    sizes = np.random.default_rng(0).integers(1, 700, (150, 2)).tolist()
-    for before, after in [*sizes, (21, 42), (1333, 800), (800, 1333)]:
-        for ramp in (torch.arange(before).expand(2, -1), torch.arange(before).expand(5, 2, -1)):
-            moved = Masks.moved(Mask(ramp), [Move("resize", (3, after))])
-            assert torch.equal(moved, F.resize(Mask(ramp.contiguous()), [3, after]))
+class Ramps:
+    """Images of three rows and of many widths, with masks that number the columns."""
+
+    def __len__(self):
+        return 60
+
+    def record(self, index):
+        width = 1 + index**3 % 1333
+        ramp = torch.arange(width, dtype=torch.int16).repeat(5, 3, 1)
+        return stoker.Record(np.zeros((3, width, 3), np.uint8), [Mask(ramp[0]), Mask(ramp)])
+
+
+@pytest.mark.parametrize("mode", [InterpolationMode.BILINEAR, InterpolationMode.NEAREST_EXACT])
+@pytest.mark.parametrize("size", [(2, 42), (3, 125), (3, 126), (2, 800)])
+def test_masks_are_resized_as_in_v2_at_any_size(size, mode):
+    step = v2.Resize(size, mode)
+    for index, (_, made) in enumerate(samples_of(loader_of(Ramps(), step, 60))):
+        assert all(map(torch.equal, made, step(Ramps().record(index).target)))
 
 
 @pytest.mark.parametrize(("dtype", "label"), [(torch.uint16, 65535), (torch.int64, 2**40 + 1)])
@@ -204,9 +216,14 @@ def flip_heat(heat):
         (mask, v2.RandomChoice([v2.Pad(1, fill=5), v2.CenterCrop(99)], [1, 0]), "one fill value"),
         (lambda size: mask(size).as_subclass(Heat), v2.RandomHorizontalFlip(1), "custom TVTensors"),
         (
-            lambda size: (boxes(size), tv_tensors.Image(mask(size))),
+            lambda size: (boxes(size), tv_tensors.Video(mask(size, 1, 1))),
             v2.RandomVerticalFlip(1),
-            "images in the target",
+            "videos in the target",
+        ),
+        (
+            lambda size: [tv_tensors.Image(mask(size, dtype=torch.float32)), boxes(size)],
+            v2.RandomVerticalFlip(1),
+            "1 x H x W float32",
         ),
     ],
 )
@@ -375,4 +392,4 @@ def test_fields_are_values():
     assert found == Fields.of(boxes=fields.Boxes) | Fields.of(parts=Masks)
     assert {pickle.loads(pickle.dumps(found))} == {found}
     assert found.describe() == "boxes, 'parts' (masks)"
-    assert not any(map(fields_in, [3, {"boxes": torch.ones(1, 4)}, tv_tensors.Image(mask((2, 2)))]))
+    assert not any(map(fields_in, [3, {"boxes": torch.ones(1, 4)}, Image.new("L", (2, 2))]))

@@ -29,6 +29,10 @@ class BatchMemory:
         self._pinned = pinned
         self._spares: deque[mmap.mmap] = deque(maxlen=spares)
 
+    def another(self) -> "BatchMemory":
+        """Returns a pool with the same settings, for blocks of another size."""
+        return BatchMemory(self._pinned, self._spares.maxlen or 0)
+
     def allocate(self, size: int) -> torch.Tensor:
         if self._pinned or size < _POOLED_BYTES:
             # torch's pinned allocator also waits for copies in flight before it reuses a block.

@@ -39,12 +39,12 @@ def collate(
         _check_sizes(samples, label)
     if detection:
         return detection(samples)
-    if _have_other_keys(samples) and fields_in(samples):
+    if _have_other_keys(samples) and _need_lists(samples):
         return Collate(images="stacked")(samples)  # default_collate would drop those fields.
     try:
         return default(samples)
     except RuntimeError as error:
-        if fields_in(samples):
+        if _need_lists(samples):
             add_note(error, "for targets with boxes, pass collate_fn=stoker.detection.Collate()")
         raise
 
@@ -96,6 +96,11 @@ def _have_other_keys(samples: list[Any]) -> bool:
     if not all(type(own) is tuple and len(own) == 2 and type(own[1]) is dict for own in samples):
         return False
     return any(target.keys() - samples[0][1].keys() for _, target in samples)
+
+
+def _need_lists(samples: list[Any]) -> bool:
+    """Whether there are fields, such as boxes, that a batch does not stack by default."""
+    return not fields_in(samples).are_stacked
 
 
 def _check_sizes(samples: list[Any], label: Labeller) -> None:

@@ -26,7 +26,7 @@ _DECODING = (
     "colour",
     "pillow",
 )
-_AFTER_DECODING = ("resize", "augment", "output", "mix")
+_AFTER_DECODING = ("resize", "augment", "output", "masks", "mix")
 _NO_STEPS = ("collate_fn", "sample_hook", "batch_hook", "mix")
 _SHARDING = " The stream has to shard itself by get_worker_info(), or each worker gives all of it."
 # The user's code has to have cost this much, and this share of the loop, before a warning is given.

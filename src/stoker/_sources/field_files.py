@@ -16,10 +16,11 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from stoker._base.errors import cause_of, printable, transient_error
-from stoker._base.fields import Images, Kind, Masks, map_fields
+from stoker._base.fields import Kind, Masks, PilImages, map_fields
 from stoker._base.fields.kinds import Size
 from stoker._codecs import pillow
 from stoker._codecs.masks import LabelTable, decode_mask
+from stoker._sources.shapes import Shapes
 from stoker._sources.source import Record
 from stoker._storage.local import read_file
 
@@ -80,16 +81,21 @@ class MaskFiles(Masks):
     is_stacked = True
 
 
-class ImageFiles(Images):
+class ImageFiles(PilImages):
     types = (ImageFile,)
     counts_alone = True
-    is_stacked = True
+
+    @classmethod
+    def form(cls, value: Any) -> str:
+        return "RGB"
 
 
 def loaded(target: Any, decoding: pillow.DecodeOptions) -> Any:
-    """Returns the target with its files read and decoded."""
+    """Returns the target with its files read and decoded, and its shapes painted."""
 
     def load(_: type[Kind], value: Any) -> Any:
+        if isinstance(value, Shapes):
+            return value.painted(value.size)
         if not isinstance(value, FieldFile):
             return value
         with naming(value):

@@ -79,11 +79,12 @@ def own_transform(dataset: object, name: str) -> Any:
 
 def with_own_transforms(dataset: object, image: Any, target: Any) -> tuple[Any, Any]:
     """Applies a dataset's `transform` and `target_transform` to a sample, as the loader does."""
-    from stoker._base.fields import fields_in
+    from stoker._base.fields import Fields, fields_in
     from stoker._base.paired import apply_paired
 
+    declared = getattr(dataset, "fields", None)  # A second image is no field by its type alone.
     for step in _steps(own_transform(dataset, "transform")):
-        if fields_in(target):
+        if fields_in(target) or (isinstance(declared, Fields) and declared):
             image, target = apply_paired(step, image, target)
         else:
             image = step(image)

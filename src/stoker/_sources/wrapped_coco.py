@@ -7,14 +7,25 @@ from typing import Any
 import torch
 from torchvision.datasets import CocoDetection
 from torchvision.datasets.vision import StandardTransform
-from torchvision.tv_tensors._dataset_wrapper import VisionDatasetTVTensorWrapper
+from torchvision.tv_tensors._dataset_wrapper import WRAPPER_FACTORIES, VisionDatasetTVTensorWrapper
 
 from stoker._base.fields import Boxes, Fields
 from stoker._sources.library_datasets import overridden, why_patched, why_pillow_is_patched
+from stoker._sources.shapes import InstanceShapes, Shapes
 from stoker._sources.stored import FilePath, FileSource
 
 # The wrapper takes the canvas from the image. The loader fills an empty one in from the real image.
 _NO_IMAGE = torch.empty(3, 0, 0, device="cpu")
+_ALL_KEYS = {
+    "segmentation",
+    "area",
+    "iscrowd",
+    "image_id",
+    "bbox",
+    "category_id",
+    "boxes",
+    "labels",
+}
 
 
 def is_wrapped_coco(dataset: Any) -> bool:
@@ -23,7 +34,6 @@ def is_wrapped_coco(dataset: Any) -> bool:
 
 def view_of(wrapper: Any) -> "WrappedCoco | str":
     """Returns a source with the wrapper's samples, or the reason why there is none."""
-    keys = wrapper._target_keys or ()
     if member := overridden(wrapper._dataset, CocoDetection, "_load_image", "_load_target"):
         name = type(wrapper._dataset).__name__
         return f"{name} is a subclass of CocoDetection with its own {member}"
@@ -32,20 +42,21 @@ def view_of(wrapper: Any) -> "WrappedCoco | str":
         return patched
     if wrapper._dataset.transforms is not None:
         return "the CocoDetection inside the wrapper has been given transforms of its own"
-    if keys == "all" or "masks" in keys:
-        return "its targets have masks"
     if isinstance(wrapper.transforms, StandardTransform):
         return "its transform= leaves the boxes where they are; pass it as transforms="
     return WrappedCoco(wrapper)
 
 
 class WrappedCoco(FileSource):
-    fields = Fields.of(boxes=Boxes)
-
     def __init__(self, wrapper: Any) -> None:
         self._wrapper = wrapper
         self._dataset = wrapper._dataset
         self.root = os.fspath(self._dataset.root)
+        keys = wrapper._target_keys or ()
+        self._has_masks = keys == "all" or "masks" in keys
+        self.fields = Fields.of(boxes=Boxes)
+        if self._has_masks:
+            self.fields |= Fields.of(masks=InstanceShapes)
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -65,4 +76,12 @@ class WrappedCoco(FileSource):
 
     def _target(self, row: int) -> Any:
         annotations = self._dataset._load_target(self._dataset.ids[row])
-        return self._wrapper._wrapper(row, (_NO_IMAGE, annotations))[1]
+        if not (self._has_masks and annotations):
+            return self._wrapper._wrapper(row, (_NO_IMAGE, annotations))[1]
+        keys = self._wrapper._target_keys
+        others = (_ALL_KEYS if keys == "all" else set(keys)) - {"masks"}
+        target = WRAPPER_FACTORIES[CocoDetection](self._dataset, others)(
+            row, (_NO_IMAGE, annotations)
+        )[1]
+        first = {key: target.pop(key) for key in ("image_id", "boxes") if key in target}
+        return first | {"masks": Shapes.of(annotations)} | target  # in the wrapper's order

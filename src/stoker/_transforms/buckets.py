@@ -12,7 +12,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional
 
 from stoker import _core
-from stoker._base.fields import Masks, fields_in, map_fields
+from stoker._base.fields import Masks, map_fields
 from stoker._codecs import pillow
 from stoker._transforms.native import NativeGraph, Op, Size, ops
 from stoker._transforms.plan import settings
@@ -103,11 +103,9 @@ class ResizeToBucket(OwnStep):
             scaled = functional.resize(value, list(cover), InterpolationMode(filter))
             return functional.crop(scaled, top, left, *size)
 
-        if fields_in(target):
-            target = map_fields(
-                target,
-                lambda kind, value: moved(value, "nearest") if kind is Masks else moved(value),
-            )
+        target = map_fields(
+            target, lambda kind, value: moved(value, "nearest") if kind is Masks else moved(value)
+        )
         return (moved(image), *target) if target else moved(image)
 
     def _offset(self, spare: int) -> int:

@@ -2,26 +2,41 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils._pytree import tree_flatten, tree_unflatten
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from stoker import _core
-from stoker._base.fields import Boxes, Fields, Motion, Move, StepTraits, fields_in, map_fields
+from stoker._base.fields import (
+    Boxes,
+    Fields,
+    Images,
+    Motion,
+    Move,
+    Moved,
+    StepTraits,
+    fields_in,
+    like,
+    map_fields,
+)
 from stoker._base.fields.kinds import WARPS
 from stoker._base.names import step_name
 from stoker._base.paired import TARGET_ONLY, PairedStep, needs_target, parts_of, takes_target
 from stoker._base.stopwatch import timed
 from stoker._transforms.albumentations.step import AlbumentationsStep
-from stoker._transforms.native import Op, Size
+from stoker._transforms.native import Op, Size, View, ops
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.native_run import NativeRun
 from stoker._transforms.plan.plan import (
+    ImageType,
     NotNative,
     Placement,
     Transform,
@@ -31,6 +46,7 @@ from stoker._transforms.plan.plan import (
 from stoker._transforms.plan.settings import is_plain
 from stoker._transforms.plan.steps import is_fork, is_value_step, to_op
 from stoker._transforms.plan.translate import make_plan
+from stoker._transforms.second_images import check_is_image, second_image_run
 
 # Without an image, v2 would take the target's first plain tensor for one.
 _DUMMY_IMAGE = Image.new("L", (1, 1))
@@ -43,7 +59,7 @@ _AFTER_PYTHON = "it follows a Python step, and gets the image and the target tog
 class _NativeStep:
     """One of the user's steps in the native part of a plan."""
 
-    name: str
+    step: Transform
     traits: StepTraits | None  # None if it changes only the target
     op: int | None = None  # its number among the plan's ops; a conversion has none
     on_target: PairedStep | None = None
@@ -56,6 +72,46 @@ class FieldPlan(TransformPlan):
     fields: Fields = Fields()  # noqa: RUF009  # the fields that it was made for
     native_steps: tuple[_NativeStep, ...] = ()
     rest_is_paired: bool = False  # The steps in `rest` take and return (image, target).
+
+    @cached_property
+    def image_steps(self) -> tuple[Transform, ...]:
+        """The native steps that change the image, and so a second image too."""
+        return tuple(own.step for own in self.native_steps if own.traits)
+
+    @cached_property
+    def moves_masks(self) -> bool:
+        return any(own.traits and own.traits.motion for own in self._steps_on_masks)
+
+    @cached_property
+    def only_converts_targets(self) -> bool:
+        """Whether no native step needs a whole target, as SanitizeBoundingBoxes does."""
+        return all(own.traits for own in self.native_steps)
+
+    @cached_property
+    def conversions(self) -> tuple[v2.ToDtype, ...]:
+        """The native steps that may change a mask's dtype. Their order among moves is free."""
+        on_target = (own.step for own in self._steps_on_masks if own.on_target)
+        return tuple(step for step in on_target if isinstance(step, v2.ToDtype))
+
+    def mask_rules(self, of: type) -> list[tuple[float, bool]]:
+        """Returns each op's fill for masks of this type, and whether it uses "nearest-exact"."""
+        return [
+            (own.traits.fill(of) or 0, "nearest-exact" in own.traits.mask_filters)
+            for own in self._steps_on_masks
+            if own.traits and own.op is not None
+        ]
+
+    def second_image(self, form: str) -> tuple[View, ImageType]:
+        """Returns how the core makes a second image of this form, or raises NotNative."""
+        run = second_image_run(form, self.image_steps)
+        view, pairs = run.view(), zip(self.program.views[0].ops, run.ops, strict=True)
+        sized = tuple(first if type(own) is ops.ResizeToBucket else own for first, own in pairs)
+        return replace(view, ops=sized), run.spec.table.image_type
+
+    @cached_property
+    def _steps_on_masks(self) -> list[_NativeStep]:
+        """After ToPureTensor, v2 no longer knows a mask for one."""
+        return list(takewhile(lambda own: type(own.step) is not v2.ToPureTensor, self.native_steps))
 
 
 def plan_with_fields(
@@ -75,7 +131,7 @@ def plan_with_fields(
     if not fields and not any(map(needs_target, steps)):
         plan = make_plan(steps, input_spec, can_stack=can_stack, **output)
         return FieldPlan(**vars(plan), native_steps=_native_steps_of(plan))
-    input_spec = replace(input_spec, has_boxes=any(kind is Boxes for _, kind in fields))
+    input_spec = replace(input_spec, has_boxes=any(own.kind is Boxes for own in fields))
     chain, native, reason = _native_part(steps, input_spec, fields)
     rest = tuple(map(_paired, steps[len(native) :]))
     for step in rest:
@@ -107,25 +163,49 @@ def fixed_size(steps: Sequence[Transform]) -> Size | None:
     return size
 
 
-def move_fields(plan: TransformPlan, target: Any, draws: _core.SampleDraws) -> Any:
+def move_fields(plan: FieldPlan, target: Any, draws: _core.SampleDraws) -> Any:
     """Applies the native steps to a target, with the parameters that were drawn for its image.
 
-    The target has been fitted to its image. Raises ValueError if the plan was made without a
-    field, and the field cannot follow it.
+    The target has been fitted to its image. Whatever is `Moved` has been through the core already.
     """
-    assert isinstance(plan, FieldPlan)
     fields = fields_in(target)
-    if not fields.members <= plan.fields.members:
-        _check_unplanned(plan, fields)
-    drawn = draws.geometry(0) if fields else []
+    drawn = draws.geometry(0) if any(own.kind.types != (Moved,) for own in fields.members) else []
     moves: list[Move] = []
     for step in plan.native_steps:
         if step.traits and step.traits.motion:
             moves += [_move(action, step.traits) for action in drawn if action["op"] == step.op]
         if step.on_target and (fields or plan.fields):
-            _, target = step.on_target((_DUMMY_IMAGE, _moved(target, moves)))
-            moves = []
-    return _moved(target, moves)
+            target, moves = _moved(target, moves), []
+            if isinstance(step.step, v2.SanitizeBoundingBoxes):
+                target = _sanitized(step.on_target, target)
+                continue
+            if isinstance(step.step, v2.ToPureTensor):
+                target = map_fields(target, lambda _, own: own.value if _is_mask(own) else own)
+            _, target = step.on_target((_DUMMY_IMAGE, target))
+    return map_fields(
+        target, lambda kind, own: own.value if type(own) is Moved else kind.moved(own, moves)
+    )
+
+
+def converted(conversions: Sequence[v2.ToDtype], masks: Any) -> Any:
+    """Applies a plan's conversions to masks. It spares the call of those that would do nothing."""
+    for step in conversions:
+        if step.dtype.get(type(masks)) is not masks.dtype:
+            _, masks = step(_DUMMY_IMAGE, masks)
+    return masks
+
+
+def check_unplanned(plan: FieldPlan, fields: Fields) -> None:
+    """Raises ValueError if the plan was made without a field, and the field cannot follow it."""
+    unplanned = Fields(fields.members - plan.fields.members)
+    for name, kind, _ in unplanned:
+        for own in plan.native_steps:
+            if own.traits and (reason := kind.cannot_follow(own.traits)):
+                raise ValueError(
+                    f"its field {name!r} cannot follow the native step {step_name(own.step)}: "
+                    f"{reason}. The transform was planned for the dataset's first sample, which "
+                    "has no such field; give that sample the field too, if need be an empty one"
+                )
 
 
 def apply_python_steps(plan: TransformPlan, image: Any, target: Any) -> tuple[Any, Any]:
@@ -161,15 +241,30 @@ def _moved(target: Any, moves: list[Move]) -> Any:
     return map_fields(target, lambda kind, value: kind.moved(value, moves)) if moves else target
 
 
-def _check_unplanned(plan: FieldPlan, fields: Fields) -> None:
-    for step in plan.native_steps:
-        for name, kind in fields:
-            if step.traits and (reason := kind.cannot_follow(step.traits)):
-                raise ValueError(
-                    f"its field {name!r} cannot follow the native step {step.name}: {reason}. The "
-                    "transform was planned for the dataset's first sample, which has no such "
-                    "field; give that sample the field too, if need be an empty one"
-                )
+def _is_mask(item: Any) -> bool:
+    return type(item) is Moved and isinstance(item.value, tv_tensors.Mask)
+
+
+def _sanitized(step: PairedStep, target: Any) -> Any:
+    """v2 would copy every instance mask. So it gets their numbers, and only the gaps are closed."""
+    items, structure = tree_flatten(target)
+    masks = {
+        place: item.value
+        for place, item in enumerate(items)
+        if _is_mask(item) and item.value.ndim > 2
+    }
+    if not masks:
+        return step((_DUMMY_IMAGE, target))[1]
+    for place, own in masks.items():
+        items[place] = torch.arange(len(own), device="cpu").as_subclass(tv_tensors.Mask)
+    items, structure = tree_flatten(step((_DUMMY_IMAGE, tree_unflatten(items, structure)))[1])
+    for place, own in masks.items():
+        kept, rows = items[place].tolist(), own.as_subclass(torch.Tensor).view(torch.uint8).numpy()
+        for row, source in enumerate(kept):
+            if row != source:
+                rows[row] = rows[source]
+        items[place] = Moved(own if len(kept) == len(rows) else like(own, own[: len(kept)], (0, 0)))
+    return tree_unflatten(items, structure)
 
 
 def _native_part(
@@ -184,26 +279,41 @@ def _native_part(
             has_boxes = chain.spec.has_boxes and isinstance(step, v2.ConvertBoundingBoxFormat)
             spec = replace(chain.spec, has_boxes=has_boxes)
             chain = replace(chain, spec=spec, placements=(*chain.placements, placement))
-            native.append(_NativeStep(placement.step, None, on_target=PairedStep(step)))
+            native.append(_NativeStep(step, None, on_target=PairedStep(step)))
             continue
         try:
             longer = chain.with_step(step)
         except NotNative as reason:
             return chain, tuple(native), str(reason)
         known = _native_step(step, longer.ops, len(chain.ops))
-        for _, kind in fields:
-            if known.traits and (refusal := kind.cannot_follow(known.traits)):
-                return chain, tuple(native), refusal
+        if refusal := _why_not_followed(fields, chain, [*native, known]):
+            return chain, tuple(native), refusal
         chain = longer
         native.append(known)
     return chain, tuple(native), ""
+
+
+def _why_not_followed(fields: Fields, before: NativeRun, steps: list[_NativeStep]) -> str:
+    """Returns why a field cannot follow the last of these steps, or "" if all of them can."""
+    traits = steps[-1].traits
+    assert traits is not None
+    for _, kind, form in fields:
+        if refusal := kind.cannot_follow(traits):
+            return refusal
+        if issubclass(kind, Images):
+            try:
+                check_is_image(before)
+                second_image_run(form, [own.step for own in steps if own.traits])
+            except NotNative as reason:
+                return str(reason)
+    return ""
 
 
 def _native_steps_of(plan: TransformPlan) -> tuple[_NativeStep, ...]:
     """Describes the native steps of a plan that was made for the image alone."""
     if plan.forks:
         fork = next(filter(is_fork, plan.steps))
-        return (_NativeStep(step_name(fork), StepTraits(Motion.OTHER)),)
+        return (_NativeStep(fork, StepTraits(Motion.OTHER)),)
     count = sum(1 for _ in takewhile(lambda placement: placement.native, plan.placements))
     native, ops_before = [], 0
     for step in plan.steps[:count]:
@@ -212,19 +322,21 @@ def _native_steps_of(plan: TransformPlan) -> tuple[_NativeStep, ...]:
     return tuple(native)
 
 
-def _native_step(step: Transform, ops: Sequence[Op], ops_before: int) -> _NativeStep:
+def _native_step(step: Transform, own_ops: Sequence[Op], ops_before: int) -> _NativeStep:
+    is_v2 = isinstance(step, v2.Transform)
     if is_value_step(step):
         by_type = isinstance(step, v2.ToDtype) and isinstance(step.dtype, dict)
         on_target = PairedStep(step) if by_type or isinstance(step, v2.ToPureTensor) else None
-        return _NativeStep(step_name(step), StepTraits(Motion.NONE), on_target=on_target)
-    op, parts = ops[ops_before], list(parts_of(step))
+        return _NativeStep(step, StepTraits(Motion.NONE, is_v2=is_v2), on_target=on_target)
+    op, parts = own_ops[ops_before], list(parts_of(step))
     traits = StepTraits(
         _motion(op),
         op.repeats_border,
         fills=tuple(fills for part in parts if (fills := _fills(part))),
         mask_filters=frozenset(_mask_filter(p) for p in parts if hasattr(p, "interpolation")),
+        is_v2=is_v2,
     )
-    return _NativeStep(step_name(step), traits, ops_before)
+    return _NativeStep(step, traits, ops_before)
 
 
 def _fills(step: Any) -> dict[Any, Any]:

@@ -5,7 +5,7 @@ Each kind of field is one subclass of `Kind`. Any other value is opaque and pass
 
 from stoker._base.fields.coordinates import Boxes, KeyPoints
 from stoker._base.fields.kinds import Kind, Motion, Move, StepTraits, like
-from stoker._base.fields.pixels import Images, Masks
+from stoker._base.fields.pixels import Images, Masks, Moved, PilImages
 from stoker._base.fields.targets import Field, Fields, fields_in, first_of, map_fields, on_canvas
 
 __all__ = [
@@ -18,6 +18,8 @@ __all__ = [
     "Masks",
     "Motion",
     "Move",
+    "Moved",
+    "PilImages",
     "StepTraits",
     "fields_in",
     "first_of",

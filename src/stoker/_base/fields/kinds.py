@@ -17,7 +17,7 @@ Size = tuple[int, int]  # height, width
 WARPS = ("rotate", "affine", "perspective")
 
 # The flips that make an image upright, by EXIF orientation. From 5 on, it is transposed first.
-_FLIPS = {
+UPRIGHT_FLIPS = {
     2: ("hflip",),
     3: ("hflip", "vflip"),
     4: ("vflip",),
@@ -44,6 +44,7 @@ class StepTraits:
     repeats_border: bool = False  # It pads with the image's own pixels, not with a constant.
     fills: tuple[Mapping[Any, Any], ...] = ()  # by type of field, or under "others", as in v2
     mask_filters: frozenset[str] = frozenset()  # "nearest" or "nearest-exact"
+    is_v2: bool = False  # v2's transforms change every image in a sample, and others only one.
 
     def fill(self, of: type) -> float | None:
         """Returns the number that pads a field of this type, or None if there is no one number."""
@@ -79,6 +80,11 @@ class Kind:
     types: ClassVar[tuple[type, ...]]
     counts_alone: ClassVar[bool] = True  # If not, it is a field only beside one of another kind.
     is_stacked: ClassVar[bool] = False  # By default a batch has one tensor of it, and no list.
+
+    @classmethod
+    def form(cls, value: Any) -> str:
+        """Returns what else about a value decides which steps are native, if anything does."""
+        return ""
 
     @classmethod
     def cannot_follow(cls, step: StepTraits) -> str:
@@ -117,8 +123,13 @@ class Kind:
             return cls._upright(value, size, orientation) if orientation > 1 else value
         if canvas == size:  # The annotations were made on the upright image.
             return value
+        raise cls.misfit(size, canvas)
+
+    @staticmethod
+    def misfit(size: Size, canvas: Size) -> ValueError:
+        """Returns the error for annotations that were made for an image of another size."""
         hint = "; if it is stored on its side, pass exif_orientation=True" * (canvas == size[::-1])
-        raise ValueError(
+        return ValueError(
             f"it is {size[1]} x {size[0]}, but its annotations are for {canvas[1]} x {canvas[0]}"
             + hint
         )
@@ -127,7 +138,7 @@ class Kind:
     def _upright(cls, value: Any, size: Size, orientation: int) -> Any:
         if 5 <= orientation <= 8:
             value = like(value, cls.transposed(value.as_subclass(torch.Tensor)), size)
-        return cls.moved(value, [Move(flip, size) for flip in _FLIPS.get(orientation, ())])
+        return cls.moved(value, [Move(flip, size) for flip in UPRIGHT_FLIPS.get(orientation, ())])
 
 
 class Custom(Kind):

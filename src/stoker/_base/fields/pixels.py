@@ -1,21 +1,26 @@
-"""The kinds of field that have a value for each pixel: masks and further images."""
+"""The kinds of field that have a value for each pixel: masks and second images.
+
+The core moves them, and a `Moved` holds the result while the other fields go through the steps.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from PIL import Image
 from torchvision import tv_tensors
 
-from stoker._base.fields.kinds import WARPS, Kind, Motion, Move, Size, StepTraits, like
+from stoker._base.fields.kinds import UPRIGHT_FLIPS, Kind, Motion, Move, Size, StepTraits, like
+
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 class Masks(Kind):
     """Semantic masks of H x W, and instance masks of N x H x W."""
 
     noun = "masks"
-    types = (tv_tensors.Mask,)
+    types: ClassVar[tuple[type, ...]] = (tv_tensors.Mask,)
 
     @classmethod
     def cannot_follow(cls, step: StepTraits) -> str:
@@ -29,31 +34,8 @@ class Masks(Kind):
 
     @classmethod
     def moved(cls, value: Any, moves: Sequence[Move]) -> Any:
-        """Applies all moves to the row and column numbers, and then copies each pixel once."""
-        data = value.as_subclass(torch.Tensor)
-        # How torch rounds for 'nearest-exact', and for float64, depends on the kernel it picks.
-        is_exact = any("nearest-exact" in move.step.mask_filters for move in moves)
-        is_warped = any(move.name in WARPS for move in moves)
-        if is_exact or is_warped or data.is_floating_point() or not data.is_cpu:
-            return super().moved(value, [m._replace(point_origin=m.origin) for m in moves])
-        rows, columns = map(np.arange, data.shape[-2:])
-        for number, move in enumerate(moves):
-            (top, left), (height, width) = move.origin, move.size
-            if move.name == "resize":
-                rows, columns = _nearest(rows, height), _nearest(columns, width)
-            elif move.name == "hflip":
-                columns = columns[::-1]
-            elif move.name == "vflip":
-                rows = rows[::-1]
-            else:  # Padding is marked with the complement of its move's number.
-                rows = _window(rows, top, height, move.padding_mode, ~number)
-                columns = _window(columns, left, width, move.padding_mode, ~number)
-        pixels = _gathered(data.numpy(), rows, columns)
-        for mark in sorted({*rows[rows < 0].tolist(), *columns[columns < 0].tolist()})[::-1]:
-            label = moves[~mark].step.fill(type(value)) or 0
-            fill = torch.full((), label, dtype=data.dtype, device="cpu")
-            pixels[..., rows == mark, :] = pixels[..., columns == mark] = fill.numpy()
-        return like(value, torch.from_numpy(pixels), (len(rows), len(columns)))
+        """Moves the masks that the core cannot, such as those of float64 or on a device."""
+        return super().moved(value, [move._replace(point_origin=move.origin) for move in moves])
 
     @classmethod
     def canvas(cls, value: Any) -> Size:
@@ -63,47 +45,84 @@ class Masks(Kind):
         return height, width
 
     @classmethod
-    def transposed(cls, data: torch.Tensor) -> torch.Tensor:
-        return data.mT.contiguous()
+    def _upright(cls, value: Any, size: Size, orientation: int) -> Any:
+        """torch cannot flip wide unsigned integers, so they are turned as signed ones."""
+        data = value.as_subclass(torch.Tensor)
+        signed = data.view(_SIGNED.get(data.dtype, data.dtype))
+        axes = [-1 if flip == "hflip" else -2 for flip in UPRIGHT_FLIPS.get(orientation, ())]
+        turned = (signed.mT if orientation >= 5 else signed).flip(axes)
+        return like(value, turned.contiguous().view(data.dtype), size)
 
 
 class Images(Kind):
-    """Further images. They count as fields only beside another kind, where v2 transforms them."""
+    """Second images, which get the first one's draws for every step, as in v2."""
 
     noun = "images"
-    types = (tv_tensors.Image, tv_tensors.Video, Image.Image)
-    counts_alone = False
+    types: ClassVar[tuple[type, ...]] = (tv_tensors.Image,)
+    is_stacked = True
+
+    @classmethod
+    def form(cls, value: Any) -> str:
+        shape, dtype = value.shape, str(value.dtype).removeprefix("torch.")
+        return f"{' x '.join(map(str, shape[:-2]))} x H x W {dtype} on {value.device.type}"
 
     @classmethod
     def cannot_follow(cls, step: StepTraits) -> str:
-        return "images in the target are transformed only in Python"
+        if step.motion is Motion.OTHER:
+            return f"{cls.noun} in the target cannot follow the way it moves pixels"
+        if not (step.is_v2 or step.motion):
+            return "it changes only the first image; v2's transforms change both"
+        return ""
 
     @classmethod
     def on_canvas(cls, value: Any, size: Size, orientation: int) -> Any:
         return value
 
 
-def _nearest(indices: np.ndarray, length: int) -> np.ndarray:
-    """Resamples one axis as torch's 'nearest' does, which computes in float32."""
-    scale = np.float32(len(indices)) / np.float32(length)
-    chosen = (np.arange(length, dtype=np.float32) * scale).astype(np.intp)
-    return indices[np.minimum(chosen, len(indices) - 1)]
+class PilImages(Images):
+    """On its own, a PIL image may as well be a mask that a `target_transform` is waiting for."""
+
+    types: ClassVar[tuple[type, ...]] = (Image.Image,)
+    counts_alone = False
+
+    @classmethod
+    def form(cls, value: Any) -> str:
+        return str(value.mode)
 
 
-def _window(indices: np.ndarray, start: int, length: int, mode: Any, mark: int) -> np.ndarray:
-    """Crops or pads one axis. Constant padding gets `mark` for its index."""
-    before, after = max(-start, 0), max(start + length - len(indices), 0)
-    if mode != "constant":
-        indices = np.pad(indices, (before, after), mode)
-    elif before or after:
-        indices = np.concatenate([np.full(before, mark), indices, np.full(after, mark)])
-    return indices[start + before :][:length]
+class Videos(Kind):
+    noun = "videos"
+    types = (tv_tensors.Video,)
+    counts_alone = False
+
+    @classmethod
+    def cannot_follow(cls, step: StepTraits) -> str:
+        return "videos in the target are transformed only in Python"
+
+    @classmethod
+    def on_canvas(cls, value: Any, size: Size, orientation: int) -> Any:
+        return value
 
 
-def _gathered(pixels: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Picks the columns from as few rows as possible, since that is the slow half."""
-    first, last = max(int(rows.min()), 0), max(int(rows.max()), 0)
-    if last - first >= len(rows):
-        return pixels.take(rows, -2, mode="clip").take(columns, -1, mode="clip")
-    band = pixels[..., first : last + 1, :].take(columns, -1, mode="clip")
-    return np.asarray(band.take(rows - first, -2, mode="clip"))
+@dataclass
+class Moved:
+    """A mask or a second image that has been through all the native steps. v2 passes it by."""
+
+    value: Any
+
+
+class MovedPixels(Kind):
+    noun = "moved pixels"
+    types = (Moved,)
+
+    @classmethod
+    def cannot_follow(cls, step: StepTraits) -> str:
+        return ""
+
+    @classmethod
+    def moved(cls, value: Any, moves: Sequence[Move]) -> Any:
+        return value
+
+    @classmethod
+    def on_canvas(cls, value: Any, size: Size, orientation: int) -> Any:
+        return value

@@ -15,6 +15,7 @@ _OPAQUE = frozenset({int, float, str, torch.Tensor})  # the usual ones, to be pa
 class Field(NamedTuple):
     name: str  # its key in the innermost dict, or "target"
     kind: type[Kind]
+    form: str = ""  # See `Kind.form`.
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Fields:
 
     @classmethod
     def of(cls, **kinds: type[Kind]) -> "Fields":
-        return cls(frozenset(Field(name, kind) for name, kind in kinds.items()))
+        """Declares fields of kinds whose form is the same for every value."""
+        return cls(frozenset(Field(name, kind, kind.form(None)) for name, kind in kinds.items()))
 
     def __bool__(self) -> bool:
         return bool(self.members)
@@ -34,7 +36,7 @@ class Fields:
         return Fields(self.members | other.members)
 
     def __iter__(self) -> Iterator[Field]:
-        return iter(sorted(self.members, key=lambda field: (field.name, field.kind.noun)))
+        return iter(sorted(self.members, key=lambda own: (own.name, own.kind.noun, own.form)))
 
     @property
     def are_stacked(self) -> bool:
@@ -44,7 +46,7 @@ class Fields:
     def describe(self) -> str:
         """Returns a list such as "boxes, 'parts' (masks)"."""
         return ", ".join(
-            name if name == kind.noun else f"{name!r} ({kind.noun})" for name, kind in self
+            name if name == kind.noun else f"{name!r} ({kind.noun})" for name, kind, _ in self
         )
 
 
@@ -105,7 +107,7 @@ def _kinds_under(base: type[Kind]) -> Iterator[type[Kind]]:
 
 def _collect(name: str, value: Any, found: set[Field]) -> None:
     if kind := _kind_of(type(value)):  # type: ignore[arg-type]
-        found.add(Field(name, kind))
+        found.add(Field(name, kind, kind.form(value)))
     elif isinstance(value, dict):
         for key, item in value.items():
             if type(item) not in _OPAQUE:

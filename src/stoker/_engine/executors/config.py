@@ -67,6 +67,8 @@ class WorkerKey:
             [(own.program, own.stacked_sizes) for own in spec.plans],
             *(spec.decoding, spec.fields, spec.needs_image_info, spec.mixes_in_core),
             spec.collate_fn_sizes,
+            # The program does not show the fills and the dtypes of masks.
+            [step_identity(step) for own in spec.plans if spec.fields for step in own.steps],
             *(spec.must_deliver, spec.index, spec.simd, spec.fixed_seeds),
             replace(spec.output, collate_fn=spec.output.detection_collate),
             spec.mix and (spec.mix.native, spec.mix.labels),

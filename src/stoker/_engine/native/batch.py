@@ -14,6 +14,7 @@ from stoker import _core
 from stoker._base.errors import ChoiceNeeded, DataError, sample_label
 from stoker._base.indices import Indices
 from stoker._codecs import pillow
+from stoker._engine.native.fields import BatchFields
 from stoker._sampling.buckets import UNREAD, nearest_buckets
 from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, targets_at
@@ -71,9 +72,11 @@ class NativeBatch:
     mixing: _core.Mixing | None
     ticket: int
     boxes: list[_core.SampleBoxes | None]  # By slot, if the draws depend on them.
+    fields: BatchFields
     # The threads fill these in, by slot, for the samples that needed Python.
     names: dict[int, str] = field(default_factory=dict)
     fallbacks: dict[int, str] = field(default_factory=dict)  # Why Pillow decoded it.
+    field_fallbacks: list[tuple[str, str]] = field(default_factory=list)  # With the file's name.
     errors: dict[int, DataError] = field(default_factory=dict)
     infos: dict[int, dict[Any, Any]] = field(default_factory=dict)  # Pillow's `Image.info`.
     encoded: dict[int, bytes] = field(default_factory=dict)  # JPEGs that Python supplied.
@@ -189,7 +192,7 @@ class NativeBatch:
                 return False
         self.step = step
         # A file that failed may have been repaired since.
-        return not (self.errors or self.core.is_stale())
+        return self.fields.are_those_of(self.targets) and not (self.errors or self.core.is_stale())
 
     @cached_property
     def _image_sizes(self) -> list[list[int]]:

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
+from stoker import _core
 from stoker._base.errors import sample_error
-from stoker._base.fields import fields_in
+from stoker._base.fields import Images, fields_in
 from stoker._base.indices import Indices
 from stoker._base.memory import BatchMemory
 from stoker._engine import collating, detection
@@ -24,7 +25,7 @@ from stoker._sources.arrays import Arrays, collated_targets
 from stoker._sources.field_files import fitted
 from stoker._sources.source_set import Locations
 from stoker._transforms.buckets import note_native_crop
-from stoker._transforms.fields import move_fields
+from stoker._transforms.fields import FieldPlan, check_unplanned, move_fields
 from stoker._transforms.floats import Patches
 from stoker._transforms.lazy import LazyImages
 
@@ -44,6 +45,10 @@ class NativeFetcher:
         self._threads = threads
         self._locate = locate
         self._retrying: NativeThreads | None = None
+
+    @cached_property
+    def mover(self) -> _core.FieldMover:
+        return _core.FieldMover(self._spec.simd)
 
     def start(self, task: BatchIndices) -> PendingBatch:
         locations = self._locate(task.indices)
@@ -77,6 +82,7 @@ class NativeFetcher:
             # An error's traceback leads back to its batch, and that cycle would keep the memory.
             batch.errors.clear()
         fallbacks = [(batch.name(slot), why) for slot, why in batch.fallbacks.items()]
+        fallbacks += batch.field_fallbacks
         problem = self._threads.index_problem
         result.metrics = BatchMetrics(*batch.core.counts, problem, fallbacks, batch.stage_seconds)
         return result
@@ -96,8 +102,11 @@ class NativeFetcher:
         # default_collate would drop the fields that the first target lacks.
         collate = spec.output.detection_collate or (detection.Collate() if has_new_fields else None)
         each_needs_python = spec.works_on_targets or has_new_fields
-        if not (batch.errors or each_needs_python or collate):
-            images = self._with_images(batch, _plain_targets(batch), None, is_mixed)
+        needs_policy = batch.errors or collate
+        stack = None if needs_policy else self._stack_of_fields(batch)
+        if stack is not None or not (needs_policy or each_needs_python):
+            targets = _plain_targets(batch) if stack is None else stack
+            images = self._with_images(batch, targets, None, is_mixed)
             patches = samples.patches(range(count))
             return BatchResult(images, count, batch.step.padding, patches=patches)
         policy = ErrorPolicy(self.assembler, batch.step, samples)
@@ -105,11 +114,26 @@ class NativeFetcher:
         if not (kept := policy.kept_slots()):
             return policy.result(None)
         each = [found.get(slot, samples.targets[slot]) for slot in kept]
-        targets = detection.collated_targets(collate, each) if collate else default_collate(each)
+        if any(issubclass(own.kind, Images) for own in spec.fields.members):
+            each = collating.with_tensors(each)
+        if collate:
+            targets = detection.collated_targets(collate, each)
+        elif spec.fields:
+            targets = batch.fields.collated(each)
+        else:
+            targets = default_collate(each)
         some = kept if len(kept) < count else None
         result = policy.result(self._with_images(batch, targets, some, is_mixed))
         result.patches = samples.patches(kept)
         return result
+
+    def _stack_of_fields(self, batch: NativeBatch) -> torch.Tensor | None:
+        """Returns the batch's targets, if they are masks or images that the core has stacked."""
+        spec = self._spec
+        runs_code = spec.sample_hook or any(spec.target_transforms) or any(spec.conditions)
+        if not batch.fields.stacks or runs_code or any(d.exif_orientation for d in spec.decoding):
+            return None
+        return batch.fields.whole_stack(batch.targets)
 
     def _with_images(
         self, batch: NativeBatch, targets: Any, kept: list[int] | None, is_mixed: bool
@@ -183,10 +207,14 @@ class _RenderedSamples:
 
     def _moved(self, batch: NativeBatch, slot: int, target: Any) -> Any:
         plan, decoding = self._spec.plans[batch.part(slot)], self._spec.decoding[batch.part(slot)]
-        orientation = batch.orientation(slot, decoding) if decoding.exif_orientation else 1
-        size = batch.image_size(slot)
+        assert isinstance(plan, FieldPlan)
         try:
-            target = fitted(target, size, orientation, decoding)
+            check_unplanned(plan, fields_in(target))
+            orientation = batch.orientation(slot, decoding) if decoding.exif_orientation else 1
+            if orientation <= 1:  # The core does not turn masks, so otherwise they are made again.
+                target = batch.fields.with_results(slot, target)
+            target = fitted(target, batch.image_size(slot), orientation, decoding)
+            target = batch.fields.plan(slot).moved(self._fetcher.mover, batch.core, slot, target)
             return move_fields(plan, target, batch.draws_of(slot))
         except Exception as error:
             raise sample_error(batch.step.indices[slot], batch.name(slot), error) from error

@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from stoker._engine.cache.sample_cache import CacheClient
 from stoker._engine.mixing import draw_mixing
 from stoker._engine.native.batch import NativeBatch, lay_out, scatter
 from stoker._engine.native.boxes import boxes_of
+from stoker._engine.native.fields import BatchFields, PixelFields, submit_fields, supply_field
 from stoker._engine.plan import BatchSpec
 from stoker._sampling.order import BatchIndices
 from stoker._sources.arrays import Arrays, is_mapped, pixels_of
@@ -53,6 +54,7 @@ class NativeThreads:
         self.cache = cache
         self._spec = spec
         self._memory = memory
+        self._field_memory = memory.another() if isinstance(memory, BatchMemory) else memory
         self._timeout = timeout
         self._tickets = itertools.count()
         self._early: deque[NativeBatch] = deque()
@@ -121,7 +123,7 @@ class NativeThreads:
         self, step: BatchIndices, origin: Locations, in_place_of: tuple[int, int] | None = None
     ) -> NativeBatch:
         shared, count = self._shared, len(origin.rows)
-        spec, plans = shared.compiled_for(step)
+        spec, plans, pixel_fields = shared.compiled_for(step)
         # Reused memory saves a collate_fn's samples a fault for each page. It must not be shared
         # with another process, since the function may keep them.
         for_collate_fn = spec.collate_fn_sizes if isinstance(self._memory, BatchMemory) else None
@@ -145,9 +147,14 @@ class NativeThreads:
         mixing = None
         if spec.mix and spec.mix.native and spec.mixes_in_core and not in_place_of:
             core.mix_when_done(mixing := draw_mixing(spec.mix.native, step, count, stacks[0].size))
+        fields = BatchFields(pixel_fields, locations.parts)
+        if spec.fields:
+            is_stacked = spec.plan.stacked_sizes and not spec.output.detection_collate
+            size = stacks[0].size if is_stacked and not in_place_of else None
+            submit_fields(fields, core, targets, size, self._field_memory)
         batch = NativeBatch(
             *(step, origin, locations, targets),
-            *(memory, stacks, core, mixing, next(self._tickets), boxes),
+            *(memory, stacks, core, mixing, next(self._tickets), boxes, fields),
             errors=errors,
         )
         shared.batches[batch.ticket] = batch
@@ -196,6 +203,14 @@ def _cache_keys(marks: Indices, spec: BatchSpec, step: BatchIndices) -> Indices:
     return marks ^ [0, step.bucket.tag, 0] if step.bucket and spec.fixed_seeds else marks
 
 
+class _Compiled(NamedTuple):
+    """A spec at the size of one aspect bucket, and what the core is given for each source."""
+
+    spec: BatchSpec
+    plans: list[_core.Plan]
+    pixel_fields: list[PixelFields]
+
+
 class _Shared:
     """What the threads use. The core has bare pointers into it, so each thread keeps it alive."""
 
@@ -205,7 +220,7 @@ class _Shared:
         self.batches: dict[int, NativeBatch] = {}  # By ticket.
         self.stopped = False
         self._spec = spec
-        self._compiled: dict[Size | None, tuple[BatchSpec, list[_core.Plan]]] = {}
+        self._compiled: dict[Size | None, _Compiled] = {}
         self._threads: list[threading.Thread] = []
         self._process = os.getpid()
 
@@ -213,13 +228,16 @@ class _Shared:
     def running(self) -> bool:
         return not self.stopped and self._process == os.getpid()
 
-    def compiled_for(self, step: BatchIndices) -> tuple[BatchSpec, list[_core.Plan]]:
-        """Returns the spec for the step's aspect bucket, and the core's plan for each source."""
+    def compiled_for(self, step: BatchIndices) -> _Compiled:
         if (size := step.bucket.size if step.bucket else None) not in self._compiled:
             spec = self._spec.for_step(step)
             distinct = {id(plan): plan for plan in spec.plans}
             compiled = {key: plan.program.compile() for key, plan in distinct.items()}
-            self._compiled[size] = spec, [compiled[id(plan)] for plan in spec.plans]
+            fields = {key: PixelFields(plan) for key, plan in distinct.items()}
+            keys = list(map(id, spec.plans))
+            self._compiled[size] = _Compiled(
+                spec, [compiled[key] for key in keys], [fields[key] for key in keys]
+            )
         return self._compiled[size]
 
     def new_worker(self, cache: CacheClient | None) -> _core.Worker:
@@ -259,7 +277,11 @@ class _Shared:
         self, worker: _core.Worker, batch: NativeBatch, slot: int, on_own_thread: bool
     ) -> None:
         try:
-            self._supply(worker, batch, slot)
+            decoding = self._spec.decoding[batch.part(slot)]
+            if worker.field is None:
+                self._supply(worker, batch, slot)
+            elif fallback := supply_field(worker, batch.fields, slot, decoding):
+                batch.field_fallbacks.append(fallback)
         except BaseException as error:
             if not (on_own_thread or isinstance(error, Exception)):
                 raise

@@ -17,6 +17,7 @@ from stoker._sources.container import Container
 from stoker._sources.formats import coco_annotations
 from stoker._sources.formats.coco_annotations import Annotations, Category, Id
 from stoker._sources.formats.file_list import FileList
+from stoker._sources.shapes import InstanceShapes
 from stoker._sources.spans import Contents, LooseFiles
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
@@ -65,10 +66,10 @@ def open(
     masks: bool = False,
     keypoints: bool = False,
 ) -> Coco | RemoteCoco:
-    from stoker._base.fields import Boxes, Fields, KeyPoints, Masks
+    from stoker._base.fields import Boxes, Fields, KeyPoints
 
     scan = partial(coco_annotations.scan, location, masks=bool(masks), keypoints=bool(keypoints))
-    table = location.table(f"coco {scan.keywords}", scan)
+    table = location.table(f"coco annotations {scan.keywords}", scan)
     labels, names = _labels(location, table, remap, classes)
     targets = Annotations(table | {"labels": labels})
     folder, files = _find_images(location, images, table["files"])
@@ -82,7 +83,7 @@ def open(
     source.sizes = table["sizes"]
     fields = Fields.of(boxes=Boxes)
     if masks:
-        fields |= Fields.of(masks=Masks)
+        fields |= Fields.of(masks=InstanceShapes)
     if keypoints:
         fields |= Fields.of(keypoints=KeyPoints)
     source.files, source.fields = files, fields

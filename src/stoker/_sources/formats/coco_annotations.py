@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import operator
 import re
 import reprlib
 from collections import Counter
@@ -12,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from stoker._base.errors import import_extra
+from stoker import _core
 from stoker._base.strings import Rows, Strings
 from stoker._codecs.settings import pixel_limit
+from stoker._sources.shapes import Shapes
 from stoker._sources.targets import JsonColumn
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
@@ -26,10 +26,6 @@ Category = tuple[Id, str]
 _CATEGORIES = re.compile(rb'"categories"\s*:\s*(?=[\[{])')
 _CATEGORY_ID = re.compile(rb'"category_id"\s*:\s*("[^"]*"|-?[0-9][0-9.]*)')
 _MAX_CATEGORIES_BYTES = 1 << 25
-# Each run is a few characters of five bits, of which all but the last have a sixth bit set.
-_PACKED_RUNS = re.compile(r"([P-o]{0,5}[0-O])+")
-# In pixels: how far a polygon may lie outside its image, and how long its outline may be.
-_MAX_OUTSIDE, _MAX_OUTLINE = 1 << 16, 1 << 22
 
 
 def scan(location: Location, _: Unpacked, *, masks: bool, keypoints: bool) -> Table:
@@ -68,7 +64,7 @@ def scan(location: Location, _: Unpacked, *, masks: bool, keypoints: bool) -> Ta
     if masks:
         sizes = [[_field("image", image, side, _whole) for side in sides] for image in images]
         shapes = (_shape(note, sizes[row]) for note, row in zip(notes, owners, strict=True))
-        table["segmentation"] = JsonColumn.strings_of(shapes)
+        table["shapes"] = Strings.of(shapes)
     if keypoints:
         table["keypoints"] = _key_points(notes)
     return table
@@ -114,10 +110,9 @@ class Annotations:
             **{name: column(name) for name in ("labels", "iscrowd", "area")},
             "image_id": json.loads(table["ids"].take([row])[0]),
         }
-        if "segmentation" in table:
-            shapes = map(json.loads, table["segmentation"].take(range(own.start, own.stop)))
-            masks = np.array([_mask(shape, *size) for shape in shapes], np.uint8)
-            target["masks"] = tv_tensors.Mask(masks.reshape(len(masks), *size), device="cpu")
+        if "shapes" in table:
+            shapes = table["shapes"].take(range(own.start, own.stop))
+            target["masks"] = Shapes(b"".join(shapes), len(shapes), size)
         if "keypoints" in table:
             points = column("keypoints")
             target["keypoints"] = tv_tensors.KeyPoints(
@@ -217,13 +212,15 @@ def _box(note: _Record) -> list[float]:
     return list(_field("annotation", note, "bbox", checked))
 
 
-def _shape(note: _Record, size: list[int]) -> Any:
-    shape = _field("annotation", note, "segmentation", lambda value: value)
+def _shape(note: _Record, size: list[int]) -> bytes:
+    """Returns an object's polygons or run lengths, checked and packed for the core."""
+    shape, (height, width) = _field("annotation", note, "segmentation", lambda value: value), size
     try:
-        _check_shape(shape, *size)
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        if min(height, width) <= 0 or height * width > min(pixel_limit(), (1 << 31) - 1):
+            raise ValueError(f"its image cannot be {width} x {height}")
+        return _core.pack_shape(shape, (height, width))
+    except ValueError as error:
         raise ValueError(f"annotation {note.get('id', '')}: bad 'segmentation': {error}") from None
-    return shape
 
 
 def _area(note: _Record) -> float:
@@ -256,56 +253,3 @@ def _key_points(notes: list[_Record]) -> np.ndarray:
         raise ValueError("no annotation has 'keypoints'")
     padded = [[*points, *[0] * (most - len(points))] for points in each]
     return np.array(padded, np.float32).reshape(len(notes), -1, 3)
-
-
-def _mask(shape: Any, height: int, width: int) -> np.ndarray:
-    """Draws a mask from polygons, or from run lengths."""
-    masks = import_extra("pycocotools.mask", "coco")
-    if isinstance(shape, list):
-        # pycocotools would take four numbers for a box.
-        if not (polygons := [polygon for polygon in shape if len(polygon) >= 6]):
-            return np.zeros((height, width), np.uint8)
-        shape = masks.merge(masks.frPyObjects(polygons, height, width))
-    elif not isinstance(shape["counts"], str):
-        shape = masks.frPyObjects(shape, height, width)
-    return np.asarray(masks.decode(shape))
-
-
-def _check_shape(shape: Any, height: int, width: int) -> None:
-    """Checks a segmentation, since pycocotools trusts it, and a bad one can kill the process."""
-    if min(height, width) <= 0 or height * width > min(pixel_limit(), 1 << 31):
-        raise ValueError(f"its image cannot be {width} x {height}")
-    if isinstance(shape, list):
-        for polygon in shape:
-            _check_polygon(polygon, max(height, width) + _MAX_OUTSIDE)
-    elif shape["size"] != [height, width]:
-        raise ValueError(f"its size is {shape['size']}, and its image's {[height, width]}")
-    elif not _are_runs(shape["counts"], height * width):
-        raise ValueError("its run lengths do not fill the image")
-
-
-def _check_polygon(polygon: Any, farthest: int) -> None:
-    if not isinstance(polygon, list):
-        raise ValueError("a polygon is no list")
-    outline = sum(map(abs, map(operator.sub, polygon, polygon[2:])))
-    if not (outline < _MAX_OUTLINE and max(map(abs, polygon), default=0) < farthest):
-        raise ValueError("a polygon lies far outside its image")
-
-
-def _are_runs(counts: Any, pixels: int) -> bool:
-    if isinstance(counts, str):
-        counts = _unpacked(counts) if _PACKED_RUNS.fullmatch(counts) else []
-    return all(type(count) is int and count >= 0 for count in counts) and sum(counts) == pixels
-
-
-def _unpacked(text: str) -> Any:
-    """Decodes run lengths. Each ends in a sign, and from the fourth on they are differences."""
-    digits = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - ord("0")
-    ends = np.flatnonzero(digits < 32)
-    starts = np.append(0, ends[:-1] + 1)
-    shifts = 5 * (np.arange(len(digits)) - np.repeat(starts, ends + 1 - starts))
-    digits[ends] -= 2 * (digits[ends] & 16)
-    runs = np.add.reduceat(np.where(digits < 32, digits, digits - 32) << shifts, starts)
-    for first in (1, 2):
-        runs[first::2] = runs[first::2].cumsum()
-    return runs.tolist()
