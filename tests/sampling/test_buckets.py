@@ -253,6 +253,14 @@ def test_a_run_resumes_exactly_after_a_file_has_been_repaired(damaged):
     assert (6, (16, 8)) in [sample[:2] for sample in run([repaired])[1]]
 
 
+def test_explain_shows_the_buckets_and_the_shares(damaged):
+    text = bucketed(stoker.blend([damaged, images_in([0])], [3, 1], length=8), 2).explain()
+    assert "a blend of 6 + 2 samples an epoch, shuffled, seed 1, 5 batches of 2" in text
+    assert "6 in 8 x 16, 2 in 12 x 12, 1 in 16 x 8" in text
+    assert "the sizes of 1 file(s) could not be read" in text
+    assert "3 x 8 x 16 uint8 in the fullest bucket" in text
+
+
 def test_a_state_from_other_buckets_or_a_damaged_one_is_refused():
     loader = bucketed(dataset := images_in([0, 1, 2] * 4))
     run([loader], 2)
@@ -271,10 +279,10 @@ def test_a_state_from_other_buckets_or_a_damaged_one_is_refused():
 
 def test_sizes_for_lists_the_largest_sizes_of_an_area():
     sizes = AspectBuckets.sizes_for(1024 * 1024, 64)
-    assert {(1024, 1024), (896, 1152), (1216, 832), (768, 1344), (512, 2048)} <= set(sizes)
+    assert {(1024, 1024), (896, 1152), (1216, 832), (576, 1664), (512, 2048)} <= set(sizes)
     assert sizes == [size[::-1] for size in reversed(sizes)]
     for short, long in map(sorted, sizes):
-        assert short * long <= 1024 * 1024 < short * (long + 64)
+        assert short * long <= 1024 * 1024 < (short + 64) * long
         assert (short % 64, long % 64, long <= 4 * short) == (0, 0, True)
     assert AspectBuckets.sizes_for(6 * 64 * 64, max_ratio=1) == [(128, 128)]
     with pytest.raises(ValueError, match=r"512 \* 512"):

@@ -106,7 +106,8 @@ def _buckets(assignment: Assignment) -> Iterator[str]:
     used = [f"{n:,} in {height} x {width}" for (height, width), n in counts.most_common() if n]
     origin = ", by the sizes in the metadata" * assignment.is_from_metadata
     yield f"{len(used)} of {len(counts)} aspect buckets have images{origin}"
-    yield ", ".join(used[:_MAX_BUCKETS]) + ", and fewer in the others" * (len(used) > _MAX_BUCKETS)
+    if used:
+        yield ", ".join(used[:_MAX_BUCKETS]) + ", and fewer in others" * (len(used) > _MAX_BUCKETS)
     if len(assignment.unread):
         yield f"the sizes of {len(assignment.unread):,} file(s) could not be read"
 

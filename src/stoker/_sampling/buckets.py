@@ -94,10 +94,11 @@ class AspectBuckets:
 
     @staticmethod
     def sizes_for(area: int, step: int = 64, *, max_ratio: float = 4.0) -> list[Size]:
-        """Lists the largest sizes of at most `area` pixels whose sides are multiples of `step`.
+        """Lists sizes of at most `area` pixels whose sides are multiples of `step`.
 
-        They run from the widest to the tallest. No side is more than `max_ratio` times the other.
-        For SDXL, the area is `1024 * 1024`.
+        For each length of one side, the other is as long as the area allows. The sizes run from the
+        widest to the tallest, and no side is more than `max_ratio` times the other. For SDXL, the
+        area is `1024 * 1024`.
         """
         cells = _positive("area", area) // _positive("step", step) ** 2
         if not max_ratio >= 1:
@@ -108,8 +109,9 @@ class AspectBuckets:
                 f"of about {area} x {area}, pass {area} * {area}"
             )
         side = math.isqrt(cells)
-        wide = [(short, cells // short) for short in range(1, side + 1)]
-        sides = {(side, side), *(size for size in wide if size[1] <= max_ratio * size[0])}
+        longest = int(min(cells, math.sqrt(cells * max_ratio)))
+        pairs = ((length, cells // length) for length in range(1, longest + 1))
+        sides = {(side, side), *(pair for pair in pairs if max(pair) <= max_ratio * min(pair))}
         sides |= {size[::-1] for size in sides}
         return sorted(((h * step, w * step) for h, w in sides), key=lambda size: size[0] / size[1])
 
