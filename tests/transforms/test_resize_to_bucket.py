@@ -75,6 +75,25 @@ def own_dataset(steps):
     return Calling(len(FILES), lambda i: (T.Compose(steps)(pillow_image(FILES[i])), i))
 
 
+def retrying(steps):
+    def load(index):
+        while True:
+            try:
+                return own_dataset(steps)[index]
+            except:  # noqa: E722
+                index = (index + 1) % len(FILES)
+
+    return Calling(len(FILES), load)
+
+
+class InBatches(torch.utils.data.Subset):
+    def __init__(self, steps):
+        super().__init__(own_dataset(steps), range(len(FILES)))
+
+    def __getitems__(self, indices):
+        return [self.dataset[index] for index in indices]
+
+
 @pytest.mark.parametrize(
     ("make", "options"),
     [
@@ -84,6 +103,9 @@ def own_dataset(steps):
         (lambda steps: (IMAGES, [T.RandomChoice(steps[:1]), *steps[1:]]), {}),
         (lambda steps: (own_dataset(steps), None), {"num_workers": 2}),
         (lambda steps: (own_dataset([]), steps), {}),
+        (lambda steps: (own_dataset([np.array]), steps), {}),
+        (lambda steps: (retrying(steps), None), {}),
+        (lambda steps: (InBatches(steps), None), {}),
         (
             lambda steps: (IMAGES, steps),
             {"collate_fn": lambda s: torch.utils.data.default_collate(s)},
@@ -121,10 +143,13 @@ def test_later_steps_and_views_follow_each_buckets_size():
         assert torch.equal(cropped, F.center_crop(expected, 20))
 
 
-def test_a_tensor_is_resized_by_torchvision():
-    for image, label in samples(bucketed(IMAGES, [v2.ToImage(), ResizeToBucket()])):
+@pytest.mark.parametrize("before", [[], [unchanged]], ids=["native", "after Python"])
+def test_a_tensor_is_resized_by_torchvision(before):
+    loader = bucketed(IMAGES, [*before, v2.ToImage(), ResizeToBucket(interpolation="bicubic")])
+    assert ("written in place" in loader.explain()) == (not before)
+    for image, label in samples(loader):
         source, size = pillow_image(FILES[label]), list(image.shape[1:])
-        scaled = F.resize(F.to_image(source), covering(source, size).size[::-1])
+        scaled = F.resize(F.to_image(source), covering(source, size).size[::-1], Image.BICUBIC)
         assert torch.equal(image, F.center_crop(scaled, size))
 
 
@@ -153,6 +178,7 @@ FLIPS = [T.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
         (IMAGES, [unchanged, *FLIPS, CONDITIONING], {}),
         (IMAGES, [CONDITIONING, *FLIPS], {"cache": "transformed"}),
         (own_dataset([*FLIPS, CONDITIONING]), None, {}),
+        (InBatches([*FLIPS, CONDITIONING]), None, {}),
     ],
 )
 @pytest.mark.filterwarnings("ignore:the transform is random")
@@ -172,6 +198,12 @@ def test_the_conditioning_says_where_the_crop_is_in_the_flipped_image(dataset, s
             assert any(torch.equal(image, crop) for crop in crops)
             seen += 1
     assert seen == 2 * len(FILES)
+
+
+def test_the_parts_of_a_blend_must_agree_on_conditioning(photos):
+    parts = [ImageFolder(photos, step) for step in (ResizeToBucket(), CONDITIONING)]
+    with pytest.raises(ValueError, match="conditioning=True in part 1 and not in part 0"):
+        bucketed(stoker.blend(parts, [1, 1]), None)
 
 
 def test_the_conditioning_joins_a_target_or_a_sample_that_is_a_dict(photos):

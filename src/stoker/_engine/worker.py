@@ -31,7 +31,7 @@ from stoker._engine.streams import StreamFetcher, StreamTask
 from stoker._sampling.order import BatchIndices
 from stoker._sources.source import replaced_method
 from stoker._sources.unwrapping import unwrap_dataset
-from stoker._transforms.buckets import resizing_to
+from stoker._transforms.buckets import forget_conditioning, has_conditioning, resizing_to
 from stoker._transforms.lazy.state import Allocator
 
 # A request for one batch.
@@ -114,6 +114,10 @@ def _fetcher(
     return RecordFetcher(assembler, images.lazy, resources.locate)
 
 
+class _NeedsSingleSamples(BaseException):
+    """`__getitems__` has run a ResizeToBucket whose crops cannot be matched to the samples."""
+
+
 class _DatasetFetcher:
     """Calls the dataset's own `__getitem__` or `__getitems__`."""
 
@@ -127,8 +131,11 @@ class _DatasetFetcher:
 
     def _fetch(self, step: BatchIndices) -> BatchResult:
         with truncated_files_allowed(self._assembler.spec.decoding[0].allow_truncated):
-            if self._fetches_batches:
-                return self._fetch_together(step)
+            try:
+                if self._fetches_batches:
+                    return self._fetch_together(step)
+            except _NeedsSingleSamples:
+                self._fetches_batches = False
             items = _Items(self._assembler, partial(operator.getitem, self._dataset), step.keys())
             policy = ErrorPolicy(self._assembler, step, items)
             return policy.assembled(policy.load(range(len(step.indices))))
@@ -146,8 +153,13 @@ class _DatasetFetcher:
             return fetched[0] if has_steps else None
 
         def fetch_all(indices: list[Any]) -> Any:
-            with assembler.seeded(step.seed_for(Use.OPENING)):
-                return timed(IN_THE_DATASET, dataset.__getitems__, indices)
+            forget_conditioning()
+            try:
+                with assembler.seeded(step.seed_for(Use.OPENING)):
+                    return timed(IN_THE_DATASET, dataset.__getitems__, indices)
+            finally:
+                if has_conditioning():
+                    raise _NeedsSingleSamples
 
         try:
             fetched = fetch_all(list(keys))

@@ -45,6 +45,11 @@ _NO_RESIZE = (
     "batch_size is an AspectBuckets, and {} has no stoker.ops.ResizeToBucket(); add that step, "
     "which brings each image to the size of its batch"
 )
+_MOST_FAIL = (
+    "AspectBuckets has to load the dataset's samples in this process to measure them, and most "
+    "fail, such as {}; if they load only in a worker, pass their sizes as image_sizes="
+)
+_LEAST_TRIED = 1024
 _FLIPS = tuple(
     getattr(version, name)
     for version in (v1, v2)
@@ -64,6 +69,7 @@ def check_bucket_steps(
                 raise ValueError(NO_BUCKETS)
         return
     checked: set[tuple[int, ...]] = set()
+    conditioning: dict[bool, int] = {}  # The first part that has it, and the first that has not.
     for part, leaf in enumerate(data.leaves):
         steps = _steps_of(leaf, transform)
         if (key := (isinstance(leaf.source, str), *map(id, steps))) in checked:
@@ -74,8 +80,15 @@ def check_bucket_steps(
         if not (found or isinstance(leaf.source, str)):
             whose = f"the transform of part {part}" if len(data.leaves) > 1 else "the transform"
             raise ValueError(_NO_RESIZE.format(whose))
-        if any(step.conditioning for step in found):
+        if conditions := any(step.conditioning for step in found):
             _check_crop_is_known(steps, None if data.why_not else spec.plans[part])
+        if found:
+            conditioning.setdefault(conditions, part)
+    if len(conditioning) > 1:
+        raise ValueError(
+            f"ResizeToBucket has conditioning=True in part {conditioning[True]} and not in part "
+            f"{conditioning[False]}, so their targets cannot share a batch; give it to both"
+        )
 
 
 def _steps_of(leaf: Leaf, transform: Any) -> list[Transform]:
@@ -192,6 +205,7 @@ class Bucketing(NamedTuple):
     def _measured(self, indices: Indices) -> Indices:
         """Runs a dataset's own code for each sample, until its image reaches ResizeToBucket."""
         sizes, failures = np.zeros((len(indices), 2), np.int64), list[str]()
+        gives_up = isinstance(self.buckets.image_sizes, str)
         # Its files and connections would be shared with the workers that are forked later.
         load = partial(_load, copy_of(self.dataset), _Transforms(list(flatten(self.transform))))
         held = HeldGenerators(load)
@@ -211,17 +225,14 @@ class Bucketing(NamedTuple):
                 except Exception as error:
                     if transient_error(error):
                         raise sample_error(index, None, error) from error
-                    size, failures = (0, 0), failures or [f"sample {index}: {cause_of(error)}"]
+                    size = (0, 0)
+                    failures.append(f"sample {index}: {cause_of(error)}")
                 if size is None:
                     raise ValueError(_NO_RESIZE.format("the dataset's or the loader's transform"))
                 sizes[slot] = size
                 advance(1)
-        if isinstance(self.buckets.image_sizes, str) and 2 * (sizes[:, 0] == 0).sum() > len(sizes):
-            raise DataError(
-                "AspectBuckets has to load the dataset's samples in this process to measure them, "
-                f"and most fail, such as {failures[0]}; if they load only in a worker, pass their "
-                "sizes as image_sizes="
-            )
+                if gives_up and 2 * len(failures) > max(slot + 1, min(len(indices), _LEAST_TRIED)):
+                    raise DataError(_MOST_FAIL.format(failures[0]))
         return sizes
 
 

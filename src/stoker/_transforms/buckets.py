@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torchvision.transforms import InterpolationMode
@@ -13,12 +14,12 @@ from torchvision.transforms.v2 import functional
 
 from stoker import _core
 from stoker._base.fields import Masks, map_fields
-from stoker._codecs import pillow
 from stoker._transforms.native import NativeGraph, Op, Size, ops
 from stoker._transforms.plan import settings
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.plan import NotNative, TransformPlan
 from stoker._transforms.plan.steps import OwnStep
+from stoker._transforms.plan.torchvision import resize_method
 
 NO_BUCKETS = (
     "ResizeToBucket needs the size of a batch, so it works only in a stoker.Loader that has "
@@ -39,12 +40,12 @@ class Conditioning(NamedTuple):
 
 
 class _Arrived(BaseException):
-    """Ends a sample once its image has reached ResizeToBucket. The user's code cannot catch it."""
+    """Ends a sample once its image has reached ResizeToBucket."""
 
 
 class _ThreadState(threading.local):
     size: Size | None = None  # of the batch that is being made
-    is_measuring = False
+    arrivals: list[Size] | None = None  # While a sample is being measured: the size of its image.
     conditioning: Conditioning | None = None  # of the current sample, until its target takes it
 
 
@@ -57,7 +58,8 @@ class ResizeToBucket(OwnStep):
 
     The loader must have `batch_size=stoker.AspectBuckets(...)`. The pixels are those of Pillow's
     `resize` followed by `crop`. The scaled size and a centred crop are rounded with Python's
-    `round`. A tensor is resized by torchvision instead. Boxes, masks and keypoints follow.
+    `round`. A NumPy array is resized by Pillow too, and a tensor by torchvision. Boxes, masks and
+    keypoints follow.
 
     Args:
         crop: "centre" or "random".
@@ -86,9 +88,11 @@ class ResizeToBucket(OwnStep):
     def __call__(self, image: Any, *target: Any) -> Any:
         """Returns the image, or with a target both."""
         original = _size_of(image)
-        if _thread.is_measuring:
-            raise _Arrived(original)
-        if (size := _thread.size) is None:
+        if _thread.arrivals == []:
+            _thread.arrivals.append(original)
+            raise _Arrived
+        # Code with a bare `except` goes on after `_Arrived`, and may try until a sample loads.
+        if (size := original if _thread.arrivals else _thread.size) is None:
             raise ValueError(NO_BUCKETS)
         ratio = min(original[0] / size[0], original[1] / size[1])
         cover = round(original[0] / ratio), round(original[1] / ratio)
@@ -97,6 +101,8 @@ class ResizeToBucket(OwnStep):
             _note(Conditioning(original, (top, left), size))
 
         def moved(value: Any, filter: str = settings.filter_name(self.interpolation)) -> Any:
+            if isinstance(value, np.ndarray):
+                return np.array(moved(Image.fromarray(value), filter))
             if isinstance(value, Image.Image):
                 scaled = value.resize(cover[::-1], Image.Resampling[filter.upper()])
                 return scaled.crop((left, top, left + size[1], top + size[0]))
@@ -114,15 +120,10 @@ class ResizeToBucket(OwnStep):
         return round(spare / 2)
 
     def _to_op(self, spec: InputSpec) -> Op:
-        spec.require_pil()
         if not spec.knows_bucket:
             raise NotNative("it learns its batch's size only at the top of a native transform")
-        return ops.ResizeToBucket(
-            size=_ANY_SIZE,
-            random_crop=self.crop == "random",
-            filter=settings.filter_name(self.interpolation),
-            resampling=pillow.RESAMPLING,
-        )
+        method = resize_method(spec, "v2", settings.filter_name(self.interpolation), antialias=True)
+        return ops.ResizeToBucket(_ANY_SIZE, self.crop == "random", *method)
 
 
 def _size_of(image: Any) -> Size:
@@ -130,7 +131,15 @@ def _size_of(image: Any) -> Size:
         return image.height, image.width
     if isinstance(image, torch.Tensor) and image.ndim >= 2:
         return image.shape[-2], image.shape[-1]
-    raise TypeError(f"ResizeToBucket takes a PIL image or a tensor, not {type(image).__name__}")
+    if not isinstance(image, np.ndarray):
+        kind = type(image).__name__
+    elif image.dtype == np.uint8 and image.ndim >= 2 and image.shape[2:] in ((), (3,)):
+        return image.shape[0], image.shape[1]
+    else:
+        kind = f"an array of {image.shape} {image.dtype}"
+    raise TypeError(
+        f"ResizeToBucket takes a PIL image, a tensor or an H x W x 3 array of bytes, not {kind}"
+    )
 
 
 def in_bucket(plan: TransformPlan, size: Size) -> TransformPlan:
@@ -159,15 +168,15 @@ def size_on_arrival(load: Callable[[], Any]) -> Size | None:
 
     Returns None if the code ends without that call.
     """
-    _thread.is_measuring = True
+    arrivals = _thread.arrivals = []
     try:
         load()
-    except _Arrived as arrived:
-        size: Size = arrived.args[0]
-        return size
+    except (_Arrived, Exception):
+        if not arrivals:
+            raise
     finally:
-        _thread.is_measuring = False
-    return None
+        _thread.arrivals = _thread.conditioning = None
+    return arrivals[0] if arrivals else None
 
 
 def conditions_natively(plan: TransformPlan) -> bool:
@@ -193,6 +202,11 @@ def _note(conditioning: Conditioning) -> None:
     if _thread.conditioning is not None:
         raise ValueError("with conditioning=True, ResizeToBucket may run only once for each sample")
     _thread.conditioning = conditioning
+
+
+def has_conditioning() -> bool:
+    """Whether ResizeToBucket has reported a crop that no target has taken."""
+    return _thread.conditioning is not None
 
 
 def forget_conditioning() -> None:

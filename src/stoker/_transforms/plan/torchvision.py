@@ -80,20 +80,26 @@ def fixed_crops(step: Any, spec: InputSpec) -> list[tuple[Op, ...]]:
 
 
 def _resize_method(step: Any, spec: InputSpec) -> tuple[str, str]:
+    return resize_method(spec, _library(step), step.interpolation, step.antialias)
+
+
+def resize_method(
+    spec: InputSpec, library: Library, interpolation: Any, antialias: Any
+) -> tuple[str, str]:
     """Returns the filter of a resize, and the core's name for the arithmetic that applies it."""
     spec.require_bytes()
-    name = settings.filter_name(step.interpolation)
+    name = settings.filter_name(interpolation)
     if not spec.is_tensor:
         return name, pillow.RESAMPLING
     # torch's nearest-exact rounds by the tensor's memory layout, which the core does not track.
-    mode = getattr(step.interpolation, "value", step.interpolation)
+    mode = getattr(interpolation, "value", interpolation)
     if mode == "nearest-exact" or name not in ("nearest", "bilinear", "bicubic"):
         spec.require_pil(f"the core does not have torch's {mode!r} filter")
-    if name != "nearest" and _library(step) == "v1":
+    if name != "nearest" and library == "v1":
         spec.require_pil("v1, unlike v2, resizes a tensor in floats")
     if name == "bilinear" and not _torch_resizes_bytes():
         spec.require_pil("torchvision resizes a tensor in floats on this CPU")
-    return name, "torch" if step.antialias else "torch-no-antialias"
+    return name, "torch" if antialias else "torch-no-antialias"
 
 
 def _torch_resizes_bytes() -> bool:
