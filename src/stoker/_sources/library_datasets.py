@@ -11,6 +11,7 @@ import torchvision
 from PIL import Image
 from torchvision import datasets
 from torchvision.datasets import DatasetFolder, folder
+from torchvision.tv_tensors._dataset_wrapper import VisionDatasetTVTensorWrapper
 
 from stoker._base.names import full_name
 from stoker._sources.arrays import Arrays, UnconvertedTargets
@@ -18,6 +19,7 @@ from stoker._sources.source import Source, is_original, replaced_method
 from stoker._sources.stored import SampleList
 
 _FOLDERS = (datasets.ImageFolder, DatasetFolder, datasets.ImageNet)
+_WRAPPED = (datasets.CocoDetection, datasets.VOCSegmentation, datasets.Cityscapes)
 _TIMM_DATASET = "timm.data.dataset.ImageDataset"
 _TIMM_FOLDER_READER = "timm.data.readers.reader_image_folder.ReaderImageFolder"
 
@@ -45,6 +47,8 @@ def as_source(dataset: Any) -> Source | str:
     """Returns a source with exactly the dataset's samples, or the reason why there is none."""
     name = type(dataset).__name__
     kind = next(filter(_is_known, type(dataset).__mro__), None)
+    if isinstance(dataset, _WRAPPED):
+        return f"{name} is native only after torchvision's wrap_dataset_for_transforms_v2"
     if kind is None:
         return f"{name} is not a folder, a stoker.Source, or a dataset that stoker knows"
     if member := overridden(dataset, kind):
@@ -54,6 +58,11 @@ def as_source(dataset: Any) -> Source | str:
     if kind in _IN_MEMORY:
         return why_patched(dataset, "torchvision") or _arrays(dataset, *_IN_MEMORY[kind])
     return why_patched(dataset, "timm") or why_pillow_is_patched() or _timm_folder(dataset)
+
+
+def is_wrapped(dataset: Any) -> bool:
+    """Whether it is one of the datasets that are known once they have been wrapped for v2."""
+    return isinstance(dataset, VisionDatasetTVTensorWrapper) and isinstance(dataset, _WRAPPED)
 
 
 def _is_known(kind: type) -> bool:

@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import Dataset, Subset, random_split
 
 from stoker._codecs import pillow
+from stoker._sources.library_datasets import is_wrapped
 from stoker._sources.opening import opened_if_path
 from stoker._sources.source import (
     Record,
@@ -19,7 +20,6 @@ from stoker._sources.source import (
     serial,
     with_own_transforms,
 )
-from stoker._sources.wrapped_coco import is_wrapped_coco
 
 
 class Derived(Dataset[Any]):
@@ -113,7 +113,7 @@ def has_own(dataset: Any, name: str) -> bool:
     """Whether a dataset applies a `transform` or a `target_transform` by itself."""
     if isinstance(dataset, Derived) and has_own(dataset.dataset, name):
         return True
-    if is_wrapped_coco(dataset):
+    if is_wrapped(dataset):
         return name == "transform" and dataset.transforms is not None
     # In a dataset that makes its own samples, a method of that name may do anything at all.
     is_method = inspect.isroutine(getattr(type(dataset), name, None))
@@ -131,7 +131,7 @@ def has_own_inside(dataset: Any, name: str) -> bool:
 
 def applied_by(dataset: Any, name: str) -> Any:
     """Returns the transform for which `has_own_inside` is true."""
-    own = dataset.transforms if is_wrapped_coco(dataset) else own_transform(dataset, name)
+    own = dataset.transforms if is_wrapped(dataset) else own_transform(dataset, name)
     return applied_by(dataset.dataset, name) if own is None else own
 
 

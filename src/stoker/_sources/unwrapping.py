@@ -4,8 +4,9 @@ These datasets are read natively, without calling their `__getitem__`:
 
 - whatever `stoker.open` returns, and the classes in `stoker.sources`;
 - torchvision's `ImageFolder`, `ImageNet` and `DatasetFolder` with Pillow's loader, `CIFAR10`,
-  `CIFAR100`, `MNIST`, `FashionMNIST`, `KMNIST`, `EMNIST` and `SVHN`, and `CocoDetection` once it
-  has been wrapped for v2;
+  `CIFAR100`, `MNIST`, `FashionMNIST`, `KMNIST`, `EMNIST` and `SVHN`;
+- torchvision's `CocoDetection`, `VOCSegmentation`, and `Cityscapes` with `target_type="semantic"`,
+  once `wrap_dataset_for_transforms_v2` has wrapped them;
 - timm's `ImageDataset` of a folder in RGB, where a bad file is an error, though timm would take the
   next one;
 - a `stoker.Source` with no `__getitem__`, and a `TensorDataset`;
@@ -41,11 +42,11 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDatas
 from stoker._base.errors import sample_error, transient_error
 from stoker._base.fields import Boxes, Fields, fields_in
 from stoker._base.seeding import seeded
-from stoker._sources import library_datasets, wrapped_coco
+from stoker._sources import library_datasets, wrapped_coco, wrapped_segmentation
 from stoker._sources.arrays import Arrays, NamedArrays, targets_at
 from stoker._sources.formats.synthetic import Synthetic, fixed_form
 from stoker._sources.index_map import Cycled, IndexMap, Joined, Selected, Whole
-from stoker._sources.library_datasets import loads_as, why_patched
+from stoker._sources.library_datasets import is_wrapped, loads_as, why_patched
 from stoker._sources.source import (
     SerialSource,
     Source,
@@ -57,6 +58,7 @@ from stoker._sources.source import (
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import Part, Repeated
+from stoker._sources.wrapped_coco import is_wrapped_coco
 
 _CONTAINERS = (list, tuple, range, np.ndarray, torch.Tensor)
 _NOT_COPIED = (type, FunctionType, ModuleType, np.ndarray, torch.Tensor)
@@ -86,7 +88,7 @@ class Leaf:
                 source = SerialSource(copy_of(self.source.inner)) if is_sent else self.source
                 _known_fields[self.source] = _fields_of_first_record(source)
             return _known_fields[self.source]
-        return Fields.of(boxes=Boxes) if wrapped_coco.is_wrapped_coco(self.dataset) else Fields()
+        return Fields.of(boxes=Boxes) if is_wrapped_coco(self.dataset) else Fields()
 
     @property
     def is_plain(self) -> bool:
@@ -171,9 +173,10 @@ def _map_indices(dataset: Any, leaves: list[Leaf], make_views: Any) -> IndexMap:
 
 
 def _leaf(dataset: Any) -> Leaf:
-    if wrapped_coco.is_wrapped_coco(dataset):
+    if is_wrapped(dataset):
+        reader: Any = wrapped_coco if is_wrapped_coco(dataset) else wrapped_segmentation
         own = () if dataset.transforms is None else (dataset.transforms,)
-        return Leaf(dataset, wrapped_coco.view_of(dataset), own, ())
+        return Leaf(dataset, reader.view_of(dataset), own, ())
     is_synthetic = type(dataset) is Synthetic and not why_patched(dataset, "stoker")
     if is_synthetic and (fixed := fixed_form(dataset)) is not None:
         return Leaf(fixed, _source(fixed), (), ()).then(dataset)
