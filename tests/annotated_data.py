@@ -1,9 +1,13 @@
 """Writes images with masks or boxes, in the layouts of the real datasets."""
 
+import io
+
 import numpy as np
+import torch
 from PIL import Image
 from support import encode, make_jpeg, noise
-from writers import write_files
+from torchvision import tv_tensors
+from writers import write_files, zip_of
 
 VOC_NAMES = ["2008_000003", "2007_000032", "2010_000002", "2007_000123", "2009_000001"]
 VOC_SPLITS = {"train": VOC_NAMES[:3], "val": VOC_NAMES[3:], "trainval": VOC_NAMES}
@@ -96,3 +100,49 @@ def write_yolo(root, config=None, images="images/{}", annotations="labels/{}"):
         files[f"{start}_b.txt"] = b""
     config = config or "train: images/train\nval: images/val\ntest:\nnames:\n  0: cat\n  1: dog\n"
     return write_files(root, files | {"data.yaml": config.encode()})
+
+
+# The paths of an image and of its annotation.
+LAYOUTS = {
+    "masks": ("images/{}.jpg", "masks/{}.png"),
+    "zipped masks": ("images/{}.jpg", "masks/{}.png"),
+    "ade20k": ("images/training/{}.jpg", "annotations/training/{}.png"),
+    "cityscapes": ("leftImg8bit/val/a/{}_leftImg8bit.jpg", "gtFine/val/a/{}_gtFine_labelIds.png"),
+    "voc": ("JPEGImages/{}.jpg", "Annotations/{}.xml"),
+    "yolo": ("images/{}.jpg", "labels/{}.txt"),
+}
+
+
+def write_layout(name, images, root):
+    """Annotates some image files. Returns the path to open, and each file with its target."""
+    files, samples = {"objectInfo150.txt": b""} if name == "ade20k" else {}, []
+    for i, image in enumerate(images):
+        paths, size = (path.format(f"{i:03}") for path in LAYOUTS[name]), _size_of(image)
+        if name in ("voc", "yolo"):
+            annotation, target = _one_box(name, i, *size)
+        else:
+            annotation, target = png(mask := labels(*size, i)), tv_tensors.Mask(mask)
+        files |= zip(paths, (image, annotation), strict=True)
+        samples.append((image, target))
+    write_files(root, files)
+    return zip_of(root, root.with_suffix(".zip")) if name == "zipped masks" else root, samples
+
+
+def _size_of(image):
+    return Image.open(io.BytesIO(image)).size
+
+
+def _one_box(format, index, width, height):
+    """The box is the upper left quarter, and the label is 3."""
+    corners = [0.0, 0.0, width / 2, height / 2]
+    target = {
+        "boxes": tv_tensors.BoundingBoxes([corners], format="XYXY", canvas_size=(height, width)),
+        "labels": torch.tensor([3]),
+        "iscrowd": torch.tensor([0]),
+        "area": torch.tensor([width * height / 4]),
+        "image_id": index,
+    }
+    if format == "yolo":
+        return b"3 0.25 0.25 0.5 0.5", target
+    xml = voc_xml((width, height), [("bird", corners, True)])
+    return xml, target | {"difficult": torch.tensor([1])}

@@ -15,8 +15,9 @@ import pytest
 import servers
 import torch
 import writers as w
+from annotated_data import LAYOUTS, write_layout
 from PIL import Image
-from support import CROP_AND_FLIP, Records, frozen, noise, photo_loader, pillow_image, resumed
+from support import CROP_AND_FLIP, Records, noise, photo_loader, pillow_image, plain, resumed
 from torch.utils.data import ConcatDataset, DataLoader
 from torchvision.datasets import ImageFolder
 
@@ -75,6 +76,7 @@ OF_PIXELS = {
 }
 REMOTE = ["s3 folder", "s3 pack", "s3 shards", "s3 stored zip", "s3 parquet", "s3 folder2lmdb"]
 REMOTE += ["s3 cifar", "s3 convnet jpegs", "http folder", "http pack", "http deflated zip"]
+REMOTE += ["s3 masks", "http yolo"]
 
 
 @dataclass
@@ -82,6 +84,10 @@ class Case:
     open: functools.partial
     expected: object  # a source with the same samples, which shares no code with the format
     path: object = None
+
+    @property
+    def has_labels(self):
+        return isinstance(self.expected.record(0).target, int)
 
 
 class Labelled(Records):
@@ -93,7 +99,19 @@ class Labelled(Records):
         return super().record(index)._replace(target=self.labels[index])
 
 
+def frozen(batches):
+    """Batches as plain values. Images and masks compare alike whether they are stacked or in a list."""
+
+    def each(target):
+        return plain(target) if isinstance(target, dict) else np.asarray(target).tolist()
+
+    return [(np.stack(images).tobytes(), list(map(each, targets))) for images, targets in batches]
+
+
 def write_case(name, photos, path):
+    if name in LAYOUTS:
+        path, samples = write_layout(name, [data for data, _ in w.files_and_labels(photos)], path)
+        return path, Labelled(samples)
     if name in OF_PHOTOS:
         samples = w.files_and_labels(photos)
         return OF_PHOTOS[name](photos, samples, path), Labelled(samples)
@@ -101,7 +119,10 @@ def write_case(name, photos, path):
     return OF_PIXELS[name](path), stoker.sources.Arrays(pixels, LABELS)
 
 
-@pytest.fixture(scope="module", params=[*OF_PHOTOS, *OF_PIXELS, *REMOTE, "synthetic"])
+CASES = [*OF_PHOTOS, *OF_PIXELS, *LAYOUTS, *REMOTE, "synthetic"]
+
+
+@pytest.fixture(scope="module", params=CASES)
 def case(request, photos, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STOKER_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
@@ -145,8 +166,9 @@ def test_length_order_and_random_access(case):
         for index in [*random.Random(0).sample(range(23), 23), -1]:
             ours, theirs = source.record(index), case.expected.record(index)
             assert same_image(ours.image, theirs.image)
-            assert (ours.target, type(ours.target)) == (theirs.target, int)
-        assert source.classes in (["a", "b", "c"], ["0", "1", "2"], [])
+            assert type(ours.target) is type(theirs.target)
+            assert plain(ours.target) == plain(theirs.target)
+        assert not case.has_labels or source.classes in (["a", "b", "c"], ["0", "1", "2"], [])
     for outside in (23, -24):
         with pytest.raises(IndexError):
             source.record(outside)
@@ -163,7 +185,7 @@ def test_it_is_a_dataset(case):
             pillow_image(expected.image) if isinstance(expected.image, bytes) else expected.image
         )
         assert np.array_equal(image, np.squeeze(pixels))
-        assert label == expected.target
+        assert plain(label) == plain(expected.target)
     assert index == 22
 
 
@@ -180,7 +202,7 @@ def test_batches_are_native_and_the_same(case, workers):
 
 @pytest.mark.slow
 def test_python_steps_in_worker_processes(case):
-    steps = [*CROP_AND_FLIP, lambda image: image]
+    steps = [*CROP_AND_FLIP, (lambda image: image) if case.has_labels else lambda *pair: pair]
     assert frozen(photo_loader(case.open(), transform=steps)) == frozen(photo_loader(case.expected))
 
 
@@ -196,9 +218,7 @@ def test_ranks_share_every_sample_once(case):
     source = case.open()
     ranks = [list(photo_loader(source, 3, distributed=(rank, 2))) for rank in range(2)]
     assert len(ranks[0]) == len(ranks[1])
-    joined = [
-        [torch.cat(parts) for parts in zip(*step, strict=True)] for step in zip(*ranks, strict=True)
-    ]
+    joined = [(torch.cat([a, b]), [*x, *y]) for (a, x), (b, y) in zip(*ranks, strict=True)]
     assert frozen(joined) == frozen(photo_loader(case.expected, 6))
 
 
@@ -212,7 +232,7 @@ def test_it_pickles_after_use(case):
 
 
 def sizes(samples):
-    return [(image.size, label) for image, label in samples]
+    return [(image.size, plain(label)) for image, label in samples]
 
 
 @pytest.mark.slow
@@ -236,6 +256,10 @@ def test_parts_and_concatenations(case):
 @pytest.mark.slow
 def test_it_can_be_packed(case, tmp_path):
     source = case.open()
+    if not case.has_labels:
+        with pytest.raises(stoker.DataError, match="a packed target is a number"):
+            stoker.pack(source, tmp_path / "pack")
+        return
     pack = stoker.pack(source, tmp_path / "pack")
     assert pack.classes == source.classes
     assert [pack.record(i)[1:] for i in range(23)] == [source.record(i)[1:] for i in range(23)]
@@ -251,7 +275,7 @@ def snapshot(folder):
     return {file: (file.stat().st_size, file.stat().st_mtime_ns) for file in folder.rglob("*")}
 
 
-@pytest.mark.parametrize("name", [*OF_PHOTOS, *OF_PIXELS])
+@pytest.mark.parametrize("name", [*OF_PHOTOS, *OF_PIXELS, *LAYOUTS])
 def test_the_data_is_never_written_to(name, photos, tmp_path):
     path, _ = write_case(name, photos, tmp_path / "data")
     before = snapshot(tmp_path)

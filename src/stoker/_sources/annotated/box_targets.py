@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torchvision import tv_tensors
 
-from stoker._base.errors import import_extra
 from stoker._base.fields import Boxes
 from stoker._base.fields.kinds import Size
 from stoker._base.strings import Rows
+from stoker._sources.shapes import Shapes
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
@@ -65,7 +65,8 @@ class RelativeTarget:
         target = _target(self.row, self.labels, self.corners_in(size), size)
         if self.polygons is not None:
             outlines = [(points.reshape(-1, 2) * scale).ravel() for points in self.polygons]
-            target["masks"] = _painted([each.tolist() for each in outlines], size)
+            shapes = Shapes.of([{"segmentation": [each.tolist()]} for each in outlines])
+            target["masks"] = shapes.painted(size)
         if self.keypoints is not None:
             points = torch.from_numpy(self.keypoints[..., :2] * scale)
             target["keypoints"] = tv_tensors.KeyPoints(points, canvas_size=size, device="cpu")
@@ -100,12 +101,6 @@ class RelativeBoxes(_Objects):
             polygons = [self.outlines[start:stop] for start, stop in pairwise(bounds)]
         keypoints = None if self.keypoints is None else self.keypoints[own]
         return RelativeTarget(row, self.labels[own], self.corners[own], polygons, keypoints)
-
-
-def _painted(polygons: list[list[float]], size: Size) -> tv_tensors.Mask:
-    coco = import_extra("pycocotools.mask", "coco")
-    masks = np.array([coco.decode(coco.frPyObjects([each], *size)[0]) for each in polygons], "u1")
-    return tv_tensors.Mask(masks.reshape(len(polygons), *size), device="cpu")
 
 
 def _target(row: int, labels: Integers, corners: Floats, size: Size) -> dict[str, Any]:
