@@ -110,7 +110,7 @@ def _check(split: Split, findings: Findings, workers: int | None) -> _Checked:
     sizes, hints = np.zeros((count, 2), np.int32), np.zeros(count, np.int64)
     for sample in survey(split, workers):
         seen.add(sample.target)
-        for kind, detail in _faults(sample):
+        for kind, detail in _faults(sample, getattr(split.source, "upright", False)):
             findings.add(kind, split, sample.number, sample.name, detail)
         if sample.centre:
             sizes[sample.number] = size = sample.header.width, sample.header.height
@@ -154,7 +154,7 @@ def _called(split: str | None, index: int, name: str) -> str:
     return name or " ".join(filter(None, [split, f"sample {index}"]))
 
 
-def _faults(sample: Surveyed) -> Iterator[tuple[str, str]]:
+def _faults(sample: Surveyed, is_turned_upright: bool) -> Iterator[tuple[str, str]]:
     if sample.failure:
         yield "unreadable", sample.failure
         return
@@ -166,7 +166,7 @@ def _faults(sample: Surveyed) -> Iterator[tuple[str, str]]:
         format, format
     ):
         yield "misnamed", f"it is {format}"
-    if (orientation := sample.header.orientation) != 1:
+    if (orientation := sample.header.orientation) != 1 and not is_turned_upright:
         yield "rotated", f"orientation {orientation}, {_TURNS[orientation]}"
 
 

@@ -15,7 +15,10 @@ from stoker._base.errors import NoSuchSplit, SeveralSplits
 # The user's own code: module:name, or file.py:name, with arguments to call it with if it needs any.
 REFERENCE = re.compile(r"(?P<module>[\w.-]+|[^:]+\.py):(?P<name>\w[\w.]*)(?P<arguments>\(.*\))?")
 # The values of these options are text, even if it looks like a number: `images=2017`.
-_TEXT_OPTIONS = ("split", "images", "root", "suffix", "encoding", "url", "md5", "key", "secret")
+_TEXT_OPTIONS = (
+    *("split", "images", "annotations", "targets", "root", "suffix", "encoding"),
+    *("url", "md5", "key", "secret"),
+)
 _WORDS = {"True": True, "False": False, "None": None}
 # These open their training split unless they are told otherwise.
 _WITH_DEFAULT_SPLIT = ("cifar10", "cifar100", "mnist")
@@ -110,7 +113,10 @@ class Request:
         except SeveralSplits as error:
             if len(error.names) < 2:
                 raise
-            return sorted(error.names, key=lambda name: ("train" not in name, "test" in name)), None
+            names = error.names
+            if {"train", "val"} <= set(names):  # VOC's trainval is only these two again.
+                names = [name for name in names if name != "trainval"]
+            return sorted(names, key=lambda name: ("train" not in name, "test" in name)), None
 
 
 def holds_images(source: Any) -> bool:

@@ -22,6 +22,7 @@ from stoker._cli.data import Request, Split
 from stoker._cli.labels import Labels, listed_labels
 from stoker._cli.report import Block, Heading, Report, counted, percent
 from stoker._cli.samples import Header, SampleReader, header_of, name_of, windows, without_masks
+from stoker._sources.annotated.sources import AnnotatedSource
 
 _SHOWN = 4
 _LEVELS_AND_SQUARES = np.linspace(0, 1, 256) ** np.array([[1], [2]])
@@ -30,6 +31,8 @@ _TARGETS = {
     "label": "a label each",
     "labels": "several labels",
     "boxes": "boxes",
+    "mask": "a mask each",
+    "image": "a second image each",
     "fields": "a dict of fields",
     "number": "a number",
     "list": "a list",
@@ -38,7 +41,9 @@ _TARGETS = {
 
 def run_info(request: Request, most: int, workers: int | None) -> Report:
     splits, errors = request.open_all()
-    format = request.found_format()
+    # The format of a tree with annotations shows only once it has been opened.
+    first = splits[0].source
+    format = first.format if isinstance(first, AnnotatedSource) else request.found_format()
     described = [_describe(split, most, workers) for split in splits]
     blocks: list[Block] = [Heading(request.place), _row("Format", _format_text(format))]
     for facts in described:
@@ -175,7 +180,7 @@ def _label_rows(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if counts := facts["class_counts"]:
         is_part = facts["targets_counted"] < facts["samples"]
         among = f", among {facts['targets_counted']:,} samples" * is_part
-        unit = "box" if "boxes" in facts["targets"] else "sample"
+        unit = "box" if "boxes" in kinds else "mask" if "mask" in facts["targets"] else "sample"
         yield "Classes", f"{facts['classes']:,}: {_some(list(counts))}"
         yield "Balance", _balance(counts, unit) + among
 

@@ -10,7 +10,7 @@ import numpy as np
 from stoker._base.errors import some_of
 from stoker._base.imports import is_tensor
 from stoker._base.progress import progress
-from stoker._cli.samples import pieces
+from stoker._cli.samples import Summary, pieces
 from stoker._sources.arrays import Arrays, targets_at
 from stoker._sources.stored import Stored
 
@@ -22,7 +22,7 @@ class Labels:
     """Counts the labels of a split, and its kinds of target."""
 
     classes: list[str]
-    counts: Counter[int] = field(default_factory=Counter)  # of samples, or of boxes
+    counts: Counter[int] = field(default_factory=Counter)  # of samples, masks or boxes
     kinds: Counter[str] = field(default_factory=Counter)  # of targets
 
     @classmethod
@@ -51,6 +51,8 @@ def listed_labels(source: Any) -> Labels | None:
     """Counts the labels of all samples, or returns None if they would have to be read."""
     if not isinstance(source, Arrays | Stored):
         return None
+    if isinstance(source, Stored) and source.fields and source.fields.are_stacked:
+        return None  # The targets are files.
     labels = Labels.of(source)
     with progress("Counting labels", len(source), transient=True) as advance:
         for rows in pieces(range(len(source)), _TARGETS_AT_ONCE):
@@ -89,6 +91,10 @@ def _present(labels: Labels) -> dict[str, int]:
 
 
 def _kind_and_labels(target: Any, has_classes: bool) -> tuple[str, list[int]]:
+    if isinstance(target, Summary):
+        return target.kind, target.labels
+    if isinstance(getattr(target, "labels", None), np.ndarray):  # YOLO's, before it has a size
+        return "boxes", target.labels.tolist()
     if hasattr(target, "tolist"):
         target = target.tolist()
     if target is None or isinstance(target, int):

@@ -11,6 +11,7 @@ from torch.utils.data import IterableDataset
 from torchvision.transforms import v2
 
 import stoker
+from stoker._base.fields import fields_in
 from stoker._base.paired import takes_target
 from stoker._cli.data import Request, Split, holds_images
 from stoker._cli.report import Report, counted
@@ -84,9 +85,9 @@ def _transform(source: Any, wanted: PreviewOptions) -> tuple[str | None, list[An
             check_is_no_transform(steps[0](image), wanted.transform)
         return None, steps
     has_boxes = isinstance(target, dict) and hasattr(target.get("boxes"), "canvas_size")
-    recipe = wanted.recipe or (
-        "detection" if has_boxes else "cifar" if max(image.size) <= _SMALL_SIDE else "imagenet"
-    )
+    for_labels = "cifar" if max(image.size) <= _SMALL_SIDE else "imagenet"
+    has_fields = has_boxes or fields_in(target) or isinstance(target, Image.Image)
+    recipe = wanted.recipe or ("detection" if has_fields else for_labels)
     if recipe == "none":
         return recipe, []
     if recipe == "detection":

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from stoker import _core
+from stoker._base.imports import is_tensor
 from stoker._codecs.pillow import DecodeOptions, open_image
 from stoker._sources.source import serial
 from stoker._sources.stored import Stored
@@ -33,6 +34,13 @@ class Header(NamedTuple):
     height: int = 0
     bytes: int = 0
     orientation: int = 1
+
+
+class Summary(NamedTuple):
+    """Stands for a target that is as large as its image."""
+
+    kind: str
+    labels: list[int]  # those that occur in it
 
 
 class SampleReader:
@@ -91,6 +99,13 @@ def name_of(source: Any, index: int) -> str:
 
 def without_masks(target: Any) -> Any:
     """Returns a target that is small enough to keep for a whole window of samples."""
+    if isinstance(target, Image.Image):
+        return Summary("image", [])
+    if is_tensor(target) and type(target).__name__ == "Mask" and not target.is_floating_point():
+        values = target.numpy()
+        is_bytes = values.dtype == np.uint8  # Counting them is much faster than sorting.
+        present = np.flatnonzero(np.bincount(values.ravel())) if is_bytes else np.unique(values)
+        return Summary("mask", [label for label in present.tolist() if label >= 0])
     return target | {"masks": None} if isinstance(target, dict) and "masks" in target else target
 
 

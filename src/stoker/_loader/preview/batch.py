@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 
 from stoker._base.errors import DataError
+from stoker._base.fields import Images
 from stoker._base.indices import checked_indices
 from stoker._engine.engine import Engine
 from stoker._engine.plan import ExecutionPlan
 from stoker._engine.results import BatchResult
-from stoker._loader.preview.samples import Sample, pictures, samples_of
+from stoker._loader.preview.samples import Sample, pictures, samples_of, with_target_as_view
 from stoker._loader.preview.sheet import Card, contact_sheet
 from stoker._loader.preview.targets import Names, caption, counted, marks_in
 from stoker._sampling.order import BatchIndices
@@ -44,6 +45,8 @@ def preview_batch(
     first, output = plan.spec.plan, plan.spec.output
     joined = len(first.program.views) if first.joins_views else 1
     samples = samples_of(result.batch, len(keys), joined, output.batched)
+    if any(name == "target" and issubclass(kind, Images) for name, kind, *_ in plan.spec.fields):
+        samples = list(map(with_target_as_view, samples))
     origins = _origins(plan, keys)
     if len(origins) != len(samples):  # A hook or a collate_fn has changed their number.
         origins = [origins[0]._replace(name="")] * len(samples)

@@ -35,6 +35,12 @@ def samples_of(batch: Any, count: int, joined: int, batched: bool) -> list[Sampl
     return list(map(_sample, rows, each))
 
 
+def with_target_as_view(sample: Sample) -> Sample:
+    """Puts a target that is a second image beside the first one."""
+    is_image = _dimensions(sample.target) == 3
+    return Sample(sample.views + _views(sample.target), None) if is_image else sample
+
+
 def _pair(value: Any) -> tuple[Any, Any]:
     if isinstance(value, Mapping):
         names = [name for name in _IMAGE_FIELDS if name in value]

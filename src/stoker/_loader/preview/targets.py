@@ -25,6 +25,8 @@ def caption(target: Any, names: Names) -> str:
         return counted(len(target), "box", "boxes")
     if isinstance(target, Mapping):
         return _of_fields(target, names)
+    if _is_map(target):
+        return _of_row([name_of(label, names) for label in _marked(target)], {})
     if isinstance(target, torch.Tensor | np.ndarray | np.generic):
         values: Any = target
         if values.ndim > 1:
@@ -117,11 +119,11 @@ class Marks:
 
 def marks_in(target: Any, names: Names, steps: list[Any]) -> Marks:
     if not isinstance(target, Mapping):
-        is_map = isinstance(target, torch.Tensor) and not target.is_floating_point()
         if isinstance(target, tv_tensors.BoundingBoxes):
             target = {"boxes": target}
-        elif is_map and target.squeeze(0).ndim == 2:
-            return Marks(masks=_class_masks(target.squeeze(0)))
+        elif _is_map(target):
+            classes = target.reshape(target.shape[-2:])
+            return Marks(masks=[(classes == label, _colour(label)) for label in _marked(target)])
         else:
             return Marks()
     outlines = _outlines(target.get("boxes"), steps)
@@ -165,9 +167,16 @@ def _listed(values: Any, count: int, otherwise: Any) -> list[Any]:
     return list(values) if is_one_each else [otherwise] * count
 
 
-def _class_masks(classes: torch.Tensor) -> list[tuple[torch.Tensor, _Colour]]:
-    present = [label for label in classes.unique().tolist() if label not in _UNMARKED]
-    return [(classes == label, _colour(int(label))) for label in present]
+def _is_map(target: Any) -> bool:
+    """Whether a target has a class for each pixel."""
+    is_whole = isinstance(target, torch.Tensor) and not target.is_floating_point()
+    return is_whole and target.ndim >= 2 and target.shape[:-2] in ((), (1,))
+
+
+def _marked(classes: torch.Tensor) -> list[int]:
+    """Returns the labels to draw. In a black and white mask, 255 is the object."""
+    present = list(map(int, classes.unique().tolist()))
+    return [label for label in present if label not in _UNMARKED] or list(filter(None, present))
 
 
 def _colour(label: Any) -> _Colour:
