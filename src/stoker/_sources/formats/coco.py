@@ -17,7 +17,6 @@ from stoker._sources.container import Container
 from stoker._sources.formats import coco_annotations
 from stoker._sources.formats.coco_annotations import Annotations, Category, Id
 from stoker._sources.formats.file_list import FileList
-from stoker._sources.shapes import InstanceShapes
 from stoker._sources.spans import Contents, LooseFiles
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
@@ -67,6 +66,7 @@ def open(
     keypoints: bool = False,
 ) -> Coco | RemoteCoco:
     from stoker._base.fields import Boxes, Fields, KeyPoints
+    from stoker._sources.shapes import InstanceShapes
 
     scan = partial(coco_annotations.scan, location, masks=bool(masks), keypoints=bool(keypoints))
     table = location.table(f"coco annotations {scan.keywords}", scan)

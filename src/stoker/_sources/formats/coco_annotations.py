@@ -14,7 +14,6 @@ import numpy as np
 from stoker import _core
 from stoker._base.strings import Rows, Strings
 from stoker._codecs.settings import pixel_limit
-from stoker._sources.shapes import Shapes
 from stoker._sources.targets import JsonColumn
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
@@ -96,6 +95,8 @@ class Annotations:
     def _target(self, row: int) -> _Record:
         import torch
         from torchvision import tv_tensors
+
+        from stoker._sources.shapes import Shapes
 
         table = self.table
         own, size = slice(*table["firsts"][row : row + 2]), tuple(table["sizes"][row].tolist())
