@@ -106,6 +106,7 @@ def bench(*arguments, code=0):
     [
         (["own_script:folder"], "pixels"),
         (["own_script:folder", "--transform", "own_script:build(8)"], "batches"),
+        (["own_script:evaluate"], "batches"),
         (["./own_script.py:make"], "batches"),
         (["own_script:Ragged(root='photos')"], "batches"),
         (["own_script:Unseeded('photos')"], "types"),
@@ -155,7 +156,7 @@ def test_preview_draws_what_a_loader_of_that_code_makes():
     [
         ("bench own_scrip:folder", "no module 'own_scrip' in .*; did you mean own_script?"),
         ("bench own_script:folders", "nothing called 'folders'; did you mean folder?"),
-        ("bench own_script:augment", "not a dataset; name a transform with --transform"),
+        ("preview own_script:augment --out x.png", "path, and --transform own_script:augment"),
         ("bench own_script:both", "tuple, and not a dataset"),
         ("bench own_script:Own", "missing a required argument: 'root'; arguments are given as"),
         ("bench own_script:Own(photos)", "must be literals"),

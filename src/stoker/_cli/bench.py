@@ -23,7 +23,7 @@ from stoker._cli import timing
 from stoker._cli.data import Request, Split, holds_images
 from stoker._cli.report import Block, Report, counted
 from stoker._cli.user_bench import bench_user_data
-from stoker._cli.user_code import UserData, user_data, user_steps
+from stoker._cli.user_code import IsTransform, UserData, user_data, user_steps
 from stoker._cli.workloads import (
     Samples,
     SourcePart,
@@ -59,7 +59,10 @@ class BenchOptions(NamedTuple):
 
 
 def run_bench(request: Request, wanted: BenchOptions) -> Report:
-    data = user_data(request.paths[0], wanted.transform) if request.names_code else None
+    try:
+        data = user_data(request.paths[0], wanted.transform) if request.names_code else None
+    except IsTransform:
+        return run_bench(Request([]), wanted._replace(transform=request.paths[0]))
     workers, rounds = wanted.workers or default_workers(), wanted.rounds
     batch_size = wanted.batch_size or (data and data.batch_size) or _BATCH_SIZE
     images = wanted.images or _BATCHES_PER_WORKER * workers * batch_size

@@ -256,7 +256,7 @@ def bench(
 
     Your own code is named as module:name or file.py:name, and imported from the current folder. It
     can be an object, or a class or a function that makes one. Give that literal arguments if it
-    needs any: 'train:Birds("data", size=224)'.
+    needs any: 'train:Birds("data", size=224)'. A transform with no data gets the synthetic JPEGs.
 
     For a PATH, DataLoader reads local files through ImageFolder, and other formats through
     stoker.open. With a recipe, torchvision redoes up to 256 images from stoker's random parameters.

@@ -20,6 +20,8 @@ from stoker._cli.user_code import UserData, check_is_no_transform
 from stoker._cli.workloads import spread_over
 
 _COMPARED_SAMPLES = 128
+# The lines of `explain` that give the order and temporary folders.
+_ONLY_OF_THE_BENCHMARK = re.compile(r"order|index|data +[\d,]+ samples? in ")
 _PLACE = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -156,6 +158,4 @@ def _blocks(facts: dict[str, Any], results: Agreement) -> Iterator[Block]:
     yield from [f"{workers} for each loader, batches of {facts['batch_size']}{lists}", ""]
     yield timing.table(facts["rates"])
     yield from ["", f"Results: {results.summary()}", ""]
-    # The order and the index's folder are only those of this benchmark.
-    lines = facts["explain"].splitlines()
-    yield from (line for line in lines if not line.startswith(("order", "index")))
+    yield from itertools.filterfalse(_ONLY_OF_THE_BENCHMARK.match, facts["explain"].splitlines())

@@ -31,6 +31,10 @@ class UserData(NamedTuple):
     worker_init_fn: Callable[[int], None] | None = None
 
 
+class IsTransform(TypeError):
+    """A transform has been named in the place of the data."""
+
+
 def user_data(reference: str, transform: str | None) -> UserData:
     """Returns the dataset that a reference names or makes, with any transform that is named."""
     found = _resolved(reference, _needs_calling)
@@ -42,8 +46,10 @@ def user_data(reference: str, transform: str | None) -> UserData:
             reference, found.dataset, found.batch_size, collate_fn, found.worker_init_fn
         )
     if not _is_dataset(data.dataset):
-        hint = "; name a transform with --transform" * callable(data.dataset)
-        raise TypeError(f"{reference} gives {_kind(data.dataset)}, and not a dataset{hint}")
+        fault = f"{reference} gives {_kind(data.dataset)}, and not a dataset"
+        if callable(data.dataset) and transform is None:
+            raise IsTransform(f"{fault}; give the data's path, and --transform {reference}")
+        raise TypeError(fault)
     if not isinstance(data.dataset, IterableDataset):
         if len(data.dataset) == 0:
             raise ValueError(f"{reference} has no samples")
