@@ -16,48 +16,101 @@ _DERIVED = ("samples_per_second", "wait_share", "index_hit_rate", "cache_hit_rat
 
 @dataclass(frozen=True, repr=False)
 class Stats:
-    """Totals over the batches delivered since the loader was made, and its memory right now."""
+    """What `Loader.stats()` returns: totals since the loader was made, and its memory right now.
+
+    Print it for a summary that ends in a verdict. `as_dict()` returns all the attributes in a form
+    that JSON takes. Waiting is measured on the host, so queued CUDA kernels can hide a wait.
+
+    Attributes:
+        batches (int): The batches that have been delivered.
+        samples (int): The samples in those.
+        samples_per_second (float): The samples for each of `loop_seconds`.
+        loop_seconds (float): The time from each epoch's first request to its latest batch.
+        wait_seconds (float): The part of that time which your loop spent inside the loader.
+        wait_share (float): The same as a share, from 0 to 1.
+        bottleneck (str): What sets the pace: `"model"`, `"start"` (of worker processes), `"disk"`,
+            `"decoding"`, `"transform"` (the native steps) or `"python"`. It is the model if the
+            loop waits less than a tenth of its time, and empty if there are too few batches.
+        verdict (str): The same in words, with the change that is most likely to help.
+        workers (int): The threads or processes, or the threads of all Ray actors. It is 0 if the
+            caller's thread does the work.
+        queue_depth (float): The batches that were ready when one was asked for, on average.
+        queue_capacity (int): How many could be.
+        stage_seconds (dict): The time in each stage of the core, such as `"read"` or `"resize"`,
+            summed over the workers. `"source"` and `"pillow"` are the two parts of `"python"`.
+        python_seconds (dict): The time in each Python step, hook or dataset, by name, including the
+            core's work for its lazy images. Steps that share a name also get their place, as in
+            `"Lambda (train.py:12)"`. Native steps after a Python step are `"native steps"`.
+        lazy_opened (int): The image files whose pixels your code asked for. Images that the core
+            had decoded before your code got them, as after a native crop, are not counted.
+        lazy_stayed (int): Those for which the core did all the pixel work.
+        lazy_share (float): The same as a share.
+        lazy_declined (int): Those that Pillow decoded, such as WebP files.
+        lazy_forced (list): A dict of `call`, `file`, `line`, `advice` and `images` for each call
+            that needed pixels early, with the most frequent first.
+        lazy_problem (str): Why lazy images have turned themselves off, if they have.
+        opencv_calls (int): Your code's calls of `cv2.imread` and `cv2.imdecode`.
+        opencv_decoded (int): Those that the core decoded.
+        index_hits (int): The JPEGs that were decoded with a stored seek index.
+        index_misses (int): Those that had none, so that the whole file had to be scanned.
+        index_hit_rate (float): The share of hits.
+        index_bytes (int): The size of this dataset's seek indexes on disk.
+        index_problem (str): Why new indexes are not being kept, if they are not.
+        cache_hits (int): How often the loader's cache had the sample.
+        cache_misses (int): How often it did not.
+        cache_hit_rate (float): The share of hits.
+        cache_samples (int): The samples that it holds now.
+        cache_bytes (int): Their size.
+        cache_max_bytes (int): Its limit.
+        cache_problem (str): Why it stopped growing before it was full, if it did.
+        pillow_reasons (dict): The number of samples that the core left to Pillow, by reason.
+        pillow_files (dict): The reason for each of those, by name, for up to 100,000.
+        failed_samples (int): The samples that were skipped or replaced.
+        failures (dict): The cause for each of those, by name and index, for up to 100,000.
+        batch_sizes (list): The sizes of the latest 32 batches, oldest first.
+        memory_readings (list): The latest readings of an `AdaptiveBatchSize`.
+        memory_share (float): The used share of the host's memory, or of the container's.
+        process_bytes (int): The resident memory of this process, without its worker processes.
+        device_bytes (int): The memory that torch has allocated on the loader's device.
+    """
 
     batches: int
     samples: int
-    loop_seconds: float  # from each epoch's first request to its latest batch
-    wait_seconds: float  # the part of that which the consumer spent inside the loader
+    loop_seconds: float
+    wait_seconds: float
     workers: int
-    queue_depth: float  # batches that were ready when one was asked for, on average
+    queue_depth: float
     queue_capacity: int
     index_hits: int
-    index_misses: int  # JPEGs whose whole scan had to be walked first
-    index_bytes: int  # on disk, for this dataset
-    index_problem: str  # why new indexes are not being kept; empty if they are
+    index_misses: int
+    index_bytes: int
+    index_problem: str
     cache_hits: int
     cache_misses: int
     cache_samples: int
     cache_bytes: int
     cache_max_bytes: int
-    cache_problem: str  # why it has stopped growing before it was full
-    pillow_reasons: dict[str, int]  # samples that the fast decoder declined, by reason
-    pillow_files: dict[str, str]  # the reason for each of those, by name
-    lazy_opened: int  # image files whose pixels the user's code has asked for
-    lazy_stayed: int  # those for which the core did all the pixel work
-    lazy_declined: int  # those that Pillow decoded, such as PNG files
-    # For each call that needed pixels early: "call", "file", "line", "advice" and "images".
+    cache_problem: str
+    pillow_reasons: dict[str, int]
+    pillow_files: dict[str, str]
+    lazy_opened: int
+    lazy_stayed: int
+    lazy_declined: int
     lazy_forced: list[dict[str, Any]]
-    lazy_problem: str  # why lazy images have been turned off; empty if they have not
-    opencv_calls: int  # of cv2.imread and cv2.imdecode, in the user's code
-    opencv_decoded: int  # those that the core served
-    stage_seconds: dict[str, float]  # in the core, summed over the workers
-    python_seconds: dict[
-        str, float
-    ]  # in each Python step, hook or dataset, with the core's work for it
-    failed_samples: int  # skipped or replaced
-    failures: dict[str, str]  # the cause for each of those, by its name and index
-    batch_sizes: list[int]  # the latest, oldest first
-    memory_readings: list[float]  # the latest of an adaptive batch size
-    memory_share: float  # used, of the host's or the container's
-    process_bytes: int  # resident, without worker processes
-    device_bytes: int  # that torch has allocated on the loader's device
-    bottleneck: str  # "model", "start", "disk", "decoding", "transform" or "python"; or empty
-    verdict: str  # the same in words, with the change that is most likely to help
+    lazy_problem: str
+    opencv_calls: int
+    opencv_decoded: int
+    stage_seconds: dict[str, float]
+    python_seconds: dict[str, float]
+    failed_samples: int
+    failures: dict[str, str]
+    batch_sizes: list[int]
+    memory_readings: list[float]
+    memory_share: float
+    process_bytes: int
+    device_bytes: int
+    bottleneck: str
+    verdict: str
 
     @property
     def samples_per_second(self) -> float:

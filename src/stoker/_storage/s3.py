@@ -4,8 +4,8 @@ botocore takes longer to build a request than the C++ core takes to decode the i
 read of a bucket goes through s3fs, and later ones repeat that request with another key and a new
 signature. One that is refused is made again through s3fs, and so is every read through a proxy.
 
-obstore 0.12.1 would make the signer needless at about the same cost, as `benchmarks/s3_reads.py`
-shows, but it hangs in a child that was forked after its first use.
+obstore 0.12.1 would make the signer needless at about the same cost, but it hangs in a child that
+was forked after its first use.
 """
 
 import asyncio
