@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import servers
 import support
+import torch
 
 from stoker import _core
 
@@ -19,6 +20,11 @@ def pytest_collection_finish():
     """Spares each later garbage collection a walk over all that torch and the frameworks define."""
     gc.collect()
     gc.freeze()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
 
 
 @pytest.fixture(autouse=True)

@@ -17,8 +17,7 @@ import stoker
 from stoker._base import tensors
 from stoker._engine.device import transfer
 
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-DEVICES = ["cpu", pytest.param("cuda", marks=cuda)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 FLOATS = (*CROP_AND_FLIP, T.ToTensor(), T.Normalize(MEAN, STD))
 RECIPES = {
     "bytes": {},
@@ -352,7 +351,7 @@ def test_what_a_hook_has_moved_to_a_device_is_not_pinned(monkeypatch):
     assert pinned == ["cpu"]
 
 
-@cuda
+@pytest.mark.cuda
 @pytest.mark.parametrize("busy", ["model", "copies"])
 def test_no_buffer_is_reused_while_a_slow_stream_still_needs_it(photos, busy):
     options = {"transform": [T.RandomResizedCrop(256), T.ToTensor()]}
@@ -366,7 +365,7 @@ def test_no_buffer_is_reused_while_a_slow_stream_still_needs_it(photos, busy):
     torch.testing.assert_close(torch.stack(sums).cpu(), torch.stack(expected))
 
 
-@cuda
+@pytest.mark.cuda
 def test_a_cache_and_an_adaptive_size_on_cuda(photos):
     options = {"transform": [T.Resize((16, 16)), T.ToTensor()], "shuffle": False}
     size = stoker.AdaptiveBatchSize(2, maximum=8, threshold=1, memory="device")

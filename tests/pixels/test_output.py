@@ -108,7 +108,7 @@ def test_pin_memory_without_a_device_warns(photos):
     assert len(list(loader)) == 23
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.cuda
 @pytest.mark.parametrize("steps", [[T.CenterCrop(8)], [T.CenterCrop(8), lambda image: image]])
 def test_pinned_batches(photos, steps):
     pinned = stoker.Loader(photos, 4, transform=steps, pin_memory=True)
