@@ -174,6 +174,22 @@ def photo_loader(root, batch_size=4, **options):
     return stoker.Loader(root, batch_size, **options)
 
 
+PHOTO_ORDERS = ("plain", "buckets", "blend", "blend in buckets")
+
+
+def ordered_loader(order, root, batch_size=4, **options):
+    """A photo loader with one of PHOTO_ORDERS. An epoch of the blend ends inside both rounds."""
+    if "blend" in order:
+        source = stoker.open(root)
+        root = stoker.blend(
+            [torch.utils.data.Subset(source, [4, 9, 20]), source], [1, 2], length=21
+        )
+    if "buckets" in order:
+        batch_size = stoker.AspectBuckets(batch_size, [(28, 32), (24, 32), (20, 32)])
+        options = {"transform": [stoker.ops.ResizeToBucket("random"), CROP_AND_FLIP[1]]} | options
+    return photo_loader(root, batch_size, **options)
+
+
 def frozen(batches):
     """Batches as plain values that compare exactly."""
     return [(images.numpy().tobytes(), labels.tolist()) for images, labels in batches]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from support import ROOT, torchrun, write_photos
+from support import ROOT, ordered_loader, torchrun, write_photos
 from torch.utils.data import (
     DataLoader,
     DistributedSampler,
@@ -127,6 +127,21 @@ def test_lightning_resumes_from_every_kind_of_checkpoint(tmp_path, options):
         assert resumed == unbroken[int(checkpoint.stem.split("=")[1]) :], checkpoint.name
 
 
+@pytest.mark.slow
+def test_lightning_runs_and_resumes_whole_epochs_of_a_blend_in_buckets(photos, tmp_path):
+    from lightning.pytorch.callbacks import ModelCheckpoint
+
+    def make(seed):
+        sums = {"batch_hook": lambda batch: batch[0].sum((1, 2, 3))}
+        return ordered_loader("blend in buckets", photos, seed=seed, **sums)
+
+    by_step = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+    unbroken, alone = lightning_batches(make(0), None, [by_step]), make(0)
+    assert unbroken == [batch.tolist() for _ in range(3) for batch in alone]
+    for step in (2, len(alone), len(alone) + 3):
+        assert lightning_batches(make(1), tmp_path / f"step={step}.ckpt") == unbroken[step:]
+
+
 @pytest.mark.parametrize("is_prefetched", [False, True])
 def test_lightning_checkpoints_a_stream_with_no_length(tmp_path, is_prefetched):
     from lightning.pytorch.callbacks import ModelCheckpoint
@@ -171,6 +186,28 @@ def test_accelerate_steps_at_an_epochs_end_and_leaves_out_padding():
             syncs.append(accelerator.sync_gradients)
         gathered += integrations.gather_for_metrics(accelerator, loader, {"n": batch})["n"].tolist()
     assert (syncs, gathered, len(loader)) == ([False, True, True], [1, 3], 3)
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_accelerate_saves_and_ends_an_epoch_of_a_blend_in_buckets(photos, tmp_path, drop_last):
+    from accelerate import Accelerator
+
+    def start():
+        accelerator = Accelerator(cpu=True, gradient_accumulation_steps=99)
+        loader = ordered_loader("blend in buckets", photos, drop_last=drop_last)
+        return accelerator, integrations.prepare(accelerator, loader)
+
+    (accelerator, loader), syncs, seen = start(), [], []
+    for step, batch in enumerate(loader):
+        with accelerator.accumulate():
+            syncs.append(accelerator.sync_gradients)
+        seen.append(batch)
+        if step == 0:
+            accelerator.save_state(tmp_path)
+    assert syncs == [False] * (len(loader) - 1) + [True]
+    accelerator, loader = start()
+    accelerator.load_state(tmp_path)
+    torch.testing.assert_close(list(loader), seen[1:])
 
 
 def test_the_trainer_takes_a_dataset_of_dicts(tmp_path):

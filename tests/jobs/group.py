@@ -88,6 +88,21 @@ assert_shared_out(shuffling(shuffle=False, sampler=RandomSampler(DATA)))
 for _ in range(30):
     epoch(loader)
 
+# In aspect buckets all ranks have one size at each step, and take rank 0's seed.
+shapes = [(3, 4, 8), (3, 8, 4), (3, 5, 5)]
+parts = [[(torch.zeros(shapes[n % 3]), n) for n in part] for part in (range(20), range(20, 70))]
+loader = stoker.Loader(
+    stoker.blend(parts, [1, 1], length=40),
+    stoker.AspectBuckets(2, [(2, 4), (4, 2), (3, 3)]),
+    True,
+    transform=stoker.ops.ResizeToBucket(),
+    distributed=True,
+)
+found = gathered([(x.shape[2:], n[: len(n) - loader.padding].tolist()) for x, n in loader])
+assert all(len({size for size, _ in step}) == 1 for step in zip(*found, strict=True))
+numbers = sorted(n for steps in found for _, own in steps for n in own)
+assert (numbers[:20], len(numbers), len(set(numbers))) == (list(range(20)), 40, 40)
+
 # A sampler that each rank has to itself is keyed by rank.
 assert (
     len(set(map(tuple, gathered(epoch(stoker.Loader(DATA, sampler=RandomSampler(DATA), seed=0))))))

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import examples, frozen, ids, photo_loader
+from support import PHOTO_ORDERS, examples, frozen, ids, ordered_loader
 from torch.utils.data import DataLoader
 
 import stoker
@@ -116,16 +117,30 @@ def test_the_samplers_show_the_order_without_moving_the_loader():
     assert list(loader.batch_sampler) == [batch.tolist() for batch in loader]
 
 
-def test_batch_at_and_trace_give_any_batch_without_moving_the_loader(photos):
-    unbroken = photo_loader(photos)
+@pytest.mark.parametrize("order", PHOTO_ORDERS)
+def test_batch_at_and_trace_give_any_batch_without_moving_the_loader(photos, order):
+    unbroken = ordered_loader(order, photos)
     epochs = [frozen(unbroken) for _ in range(3)]
-    loader, delivered = photo_loader(photos), []
+    loader, delivered = ordered_loader(order, photos), []
     for step, batch in enumerate(loader):
         delivered.append(batch)
         assert frozen([loader.batch_at(2, step)]) == [epochs[2][step]]
-        traced = [loader.dataset.record(trace.index).target for trace in loader.trace(1, step)]
+        traced = ["abc".index(Path(trace.name).parent.name) for trace in loader.trace(1, step)]
         assert traced == epochs[1][step][1]
     assert frozen(delivered) == epochs[0]
+
+
+@pytest.mark.parametrize("order", PHOTO_ORDERS)
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_an_epoch_has_len_steps_and_can_start_at_any(photos, order, drop_last):
+    unbroken, loader = (ordered_loader(order, photos, drop_last=drop_last) for _ in range(2))
+    epochs = [frozen(unbroken) for _ in range(3)]
+    assert [len(epoch) for epoch in epochs] == [len(loader)] * 3
+    assert epochs[0] != epochs[1] != epochs[2]
+    for step in range(len(loader)):
+        loader.set_epoch(1, step=step)
+        assert frozen(loader) == epochs[1][step:]
+    assert frozen(loader) == epochs[2]
 
 
 @pytest.mark.parametrize("step", [-1, 13])

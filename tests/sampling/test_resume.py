@@ -8,13 +8,23 @@ import pathlib
 import pickle
 import shutil
 import types
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CROP_AND_FLIP, examples, frozen, ids, photo_loader, write_photos
+from support import (
+    CROP_AND_FLIP,
+    PHOTO_ORDERS,
+    examples,
+    frozen,
+    ids,
+    ordered_loader,
+    photo_loader,
+    write_photos,
+)
 from torchvision.datasets import ImageFolder
 from tqdm import tqdm
 
@@ -57,6 +67,54 @@ def test_any_chain_of_resumes_equals_one_unbroken_run(
     assert pieces == frozen(itertools.islice(endless(photo_loader(photos, **options)), len(pieces)))
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:a step has fewer samples")
+@pytest.mark.parametrize("order", PHOTO_ORDERS[1:])
+@examples(12)
+@given(
+    stretches=st.lists(st.integers(0, 7), min_size=1, max_size=4),
+    batch_size=st.integers(1, 3),
+    ranks=st.integers(1, 2),
+    drop_last=st.booleans(),
+    shuffle=st.booleans(),
+)
+def test_the_same_holds_for_buckets_and_blends(
+    photos, order, stretches, batch_size, ranks, drop_last, shuffle
+):
+    options = {"drop_last": drop_last, "shuffle": shuffle, "distributed": (ranks - 1, ranks)}
+    make = partial(ordered_loader, order, photos, num_workers=0, **options)
+    # The run begins inside an epoch that another batch size has begun.
+    state = start = after(make(batch_size % 3 + 1), 1)
+    pieces = []
+    for count in stretches:
+        (loader := make(batch_size, seed=None)).load_state_dict(state)
+        pieces += frozen(itertools.islice(endless(loader), count))
+        state = through_json(loader)
+    (unbroken := make(batch_size)).load_state_dict(start)
+    assert pieces == frozen(itertools.islice(endless(unbroken), len(pieces)))
+
+
+@pytest.mark.filterwarnings("ignore:a step has fewer samples")
+@pytest.mark.parametrize("order", PHOTO_ORDERS)
+def test_resuming_on_other_numbers_of_ranks_gives_the_same_samples(photos, order):
+    def run(ranks, batch_size, state, steps=None):
+        found, make = [], partial(ordered_loader, order, photos, batch_size, num_workers=0)
+        for rank in range(ranks):
+            (loader := make(distributed=(rank, ranks))).load_state_dict(state)
+            for images, _ in itertools.islice(loader, steps):
+                found += [
+                    image.numpy().tobytes() for image in images[: len(images) - loader.padding]
+                ]
+        return found, through_json(loader)
+
+    (loader := ordered_loader(order, photos)).set_epoch(1)
+    first, state = run(2, 2, start := through_json(loader), steps=2)
+    second, state = run(3, 1, state, steps=2)
+    third, state = run(1, 5, state)
+    assert sorted(first + second + third) == sorted(run(1, 4, start)[0])
+    assert run(1, 4, state)[0] == run(1, 4, run(1, 4, start)[1])[0]
+
+
 def test_resuming_at_another_batch_size_loses_and_repeats_nothing(photos):
     whole = torch.cat([images for images, _ in photo_loader(photos)])
     resumed = photo_loader(photos, 5)
@@ -65,8 +123,9 @@ def test_resuming_at_another_batch_size_loses_and_repeats_nothing(photos):
     assert len(resumed) == 5
 
 
-def test_a_loader_can_go_back_to_its_own_earlier_state(photos):
-    loader = photo_loader(photos)
+@pytest.mark.parametrize("order", PHOTO_ORDERS)
+def test_a_loader_can_go_back_to_its_own_earlier_state(photos, order):
+    loader = ordered_loader(order, photos)
     batches = iter(loader)
     next(batches)
     state, rest = loader.state_dict(), frozen(batches)
@@ -91,11 +150,15 @@ def test_set_epoch_to_another_epoch_drops_a_loaded_position(photos):
     assert len(list(loader)) == 6
 
 
-@pytest.mark.parametrize("calls_set_epoch", [False, True])
-def test_a_state_from_an_epochs_last_batch_repeats_nothing(photos, calls_set_epoch):
-    unbroken = photo_loader(photos)
+@pytest.mark.parametrize("order", PHOTO_ORDERS)
+@pytest.mark.parametrize(
+    ("calls_set_epoch", "drop_last"), [(False, False), (True, False), (False, True)]
+)
+def test_a_state_from_an_epochs_last_batch_repeats_nothing(
+    photos, order, calls_set_epoch, drop_last
+):
+    unbroken, loader = (ordered_loader(order, photos, drop_last=drop_last) for _ in range(2))
     state = after(unbroken, len(unbroken))
-    loader = photo_loader(photos)
     loader.load_state_dict(state)
     if calls_set_epoch:
         loader.set_epoch(0)
@@ -180,8 +243,18 @@ def test_a_state_is_small_and_survives_a_checkpoint(photos, tmp_path):
     assert frozen(other) == frozen(loader)
 
 
-def test_a_loader_can_be_pickled_between_loops(photos):
-    loader = photo_loader(photos)
+@pytest.mark.parametrize("order", PHOTO_ORDERS[1:])
+def test_a_state_from_inside_an_epoch_survives_a_checkpoint(photos, tmp_path, order):
+    loader, other = ordered_loader(order, photos), ordered_loader(order, photos, seed=1)
+    next(batches := iter(loader))
+    torch.save(loader.state_dict(), tmp_path / "checkpoint")
+    other.load_state_dict(torch.load(tmp_path / "checkpoint", weights_only=True))
+    assert frozen(other) == frozen(batches)
+
+
+@pytest.mark.parametrize("order", PHOTO_ORDERS)
+def test_a_loader_can_be_pickled_between_loops(photos, order):
+    loader = ordered_loader(order, photos)
     list(loader)
     assert frozen(pickle.loads(pickle.dumps(loader))) == frozen(loader)
 
