@@ -164,6 +164,17 @@ def test_yolos_config_may_lie_elsewhere_and_name_lists(tmp_path):
         stoker.open(config, split="val")
 
 
+def test_yolos_folders_may_have_any_names(tmp_path):
+    files = {f"{name}/a.jpg": JPEG for name in ("day", "night")}
+    root = write_files(tmp_path, files | {"data.yaml": b"train: day\nval: night\nnames: [a, b]"})
+    assert targets(stoker.open(root)) == [0, 1]
+    write_files(root, {"day/a.txt": b"", "night/a.txt": ROWS.encode()})
+    assert boxes(stoker.open(root, split="val")) == [YOLO_BOXES]
+    (root / "train.yaml").write_text("learning_rate: 0.1")
+    with pytest.raises(stoker.DataError, match=r"train\.yaml: expected YOLO's keys"):
+        stoker.open(root / "train.yaml")
+
+
 def test_one_split_of_an_export_gets_the_names(tmp_path):
     root = write_yolo(tmp_path, "val: ../val/images\nnames: [cat, dog]", "{}/images", "{}/labels")
     check_yolo(stoker.open(root / "val"), "val")

@@ -137,6 +137,12 @@ def test_unusual_names_are_given(tmp_path):
     with pytest.raises(stoker.DataError, match="pass suffix='_manual1'"):
         stoker.open(root, masks="1st_manual")
     check(stoker.open(root, masks="1st_manual", suffix="_manual1"), range(2))
+    with pytest.raises(TypeError, match="masks must be a folder's name"):
+        stoker.open(root, "masks", masks=True)
+    root = write_masks(tmp_path / "other", 2, "photos/{}.jpg")
+    with pytest.raises(stoker.DataError, match="pass images= the name"):
+        stoker.open(root, "masks")
+    check(stoker.open(root, images="photos"), range(2))
 
 
 def test_an_image_without_a_mask_names_both_files(tmp_path):

@@ -100,7 +100,7 @@ class Labelled(Records):
 
 
 def frozen(batches):
-    """Batches as plain values. Images and masks compare alike whether they are stacked or in a list."""
+    """Batches as plain values, which are the same for a stack and for a list."""
 
     def each(target):
         return plain(target) if isinstance(target, dict) else np.asarray(target).tolist()

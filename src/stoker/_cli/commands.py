@@ -208,7 +208,7 @@ def preview(
     split: SplitName = None,
     options: Options = None,
 ) -> None:
-    """Draw a labelled contact sheet of augmented samples, with their boxes if they have any.
+    """Draw a labelled contact sheet of augmented samples, with any boxes and masks.
 
     "stoker bench --help" says how to name your own code.
     """

@@ -326,9 +326,8 @@ def unread_labels(place: object, name: str, may_be_class: bool = False) -> Choic
     """Returns the error for labels that lie beside the images in a form that is not read."""
     return ChoiceNeeded(
         f"{printable(place)}: {printable(name)} seems to hold labels, in a form that stoker does "
-        "not read from here. Open a file list or a COCO file that has them, or the folder that "
-        "holds just one set of images and annotations; or pass images= and masks= the names of "
-        "those folders, "
+        "not read from here. Open a file list or a COCO file that has them, or a folder with just "
+        "one set of images and masks, whose names images= and masks= can give; or pass "
         "labels='folders' to label the images by their folders, or labels='none' for no labels"
         + "; or name it in classes= if it is a class"
         * may_be_class

@@ -65,11 +65,16 @@ class Search:
     annotations: str | None = None
     ignored: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        for option, name in (("images", self.images), (self.kind.option, self.annotations)):
+            if not isinstance(name, str | None):
+                raise TypeError(f"{option} must be a folder's name as a str, not {name!r}")
+
     def folder_pairs(self) -> list[FolderPair]:
         """Raises if a split or a folder has to be chosen. One that is not split is still given."""
         if levels := list(self._levels("", is_split=False, depth=0)):
             return [self._pair_at(*level) for level in levels]
-        if self.images or self.annotations:
+        if self.images or self.annotations or any(map(layout.holds_annotations, self._names(""))):
             what = f"{printable(self.images)}/" if self.images else "a folder such as images/"
             raise NoImagesError(
                 f"{printable(self.tree.place(''))}: expected {what} beside that of the "

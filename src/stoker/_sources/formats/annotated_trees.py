@@ -35,9 +35,12 @@ def formats_of(tree: FileTree, options: TreeOptions, given: dict[str, Any]) -> l
         value if isinstance(value := given.get(name), str) else None
         for name in ("images", "masks", "annotations")
     )
-    search = Search(tree, MASKS, options.split, images, of_masks, voc.INSTANCE_MASKS)
+    search = Search(tree, MASKS, options.split, images, of_masks, voc.OTHER_MASKS)
     if (found := search.first_level()) is None:
-        return ["masks"] if of_masks else _by_files_beside(search, search.first_folder_of_images())
+        if of_masks:
+            return ["masks"]
+        by_config = ["yolo"] * yolo.has_config_and_labels(tree)
+        return by_config or _by_files_beside(search, search.first_folder_of_images())
     level, name = found
     if options.is_class(name):
         return []

@@ -30,7 +30,12 @@ from stoker._storage.cache.tables import Table
 
 Task = Literal["segmentation", "detection"]
 
-INSTANCE_MASKS = ("SegmentationObject",)
+# These folders have instances, or are pictures that labelme makes for people to look at.
+OTHER_MASKS = (
+    "SegmentationObject",
+    "SegmentationObjectVisualization",
+    "SegmentationClassVisualization",
+)
 _BACKGROUND = "__background__"
 _CLASSES = (
     *(_BACKGROUND, "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair"),
@@ -83,7 +88,7 @@ def open(
     """
     if task not in (None, *_LIST_FOLDERS):
         raise ValueError(f"task must be 'segmentation' or 'detection', not {task!r}")
-    for_masks = Search(tree, MASKS, split, images, masks, INSTANCE_MASKS)
+    for_masks = Search(tree, MASKS, split, images, masks, OTHER_MASKS)
     for_boxes = Search(tree, XML_FILES, split, images, annotations)
     if task is None and (masks or mask_labels is not None or annotations or keep_unlabelled):
         task = "detection" if annotations or keep_unlabelled else "segmentation"

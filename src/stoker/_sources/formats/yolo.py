@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, reading, some_of, unreadable
 from stoker._sources import splits
 from stoker._sources.annotated import label_tables
-from stoker._sources.annotated.folders import TEXT_FILES, FolderPair, Search
+from stoker._sources.annotated.folders import TEXT_FILES, FolderPair, Search, folders_below
 from stoker._sources.annotated.pairing import Pairing
 from stoker._sources.annotated.samples import Images, images_of, lines_of, text_of
 from stoker._sources.annotated.sources import AnnotatedSource, Description, source_of
@@ -39,6 +39,22 @@ class _Config(NamedTuple):
 
 def detect(location: Location) -> bool:
     return location.name.lower().endswith(_YAML_ENDINGS) and location.is_file
+
+
+def has_config_and_labels(tree: FileTree) -> bool:
+    """Whether `data.yaml` names the splits, which may then be in folders of any names."""
+
+    def has_labels(folder: str) -> bool:
+        here = tree.scan(folder)
+        is_apart = "labels" in folder.split("/") and ".txt" in here.other_files
+        return is_apart or here.sidecar.lower().endswith(".txt")
+
+    return (
+        ".yaml" in tree.scan("").other_files
+        and "data.yaml" in tree.files_in("", ".yaml")
+        and _has_key(tree, "data.yaml", b"train")
+        and any(map(has_labels, folders_below(tree, "")))
+    )
 
 
 def open(
@@ -117,7 +133,7 @@ def _config(search: Search, name: str | None) -> _Config | None:
     for folder in _upwards(level[0] if level else search.first_folder_of_images()):
         paths = [join(folder, each) for each in tree.files_in(folder, _YAML_ENDINGS)]
         paths = [path for path in paths if posixpath.basename(path) == "data.yaml"] or paths
-        paths = [p for p in paths if re.search(rb"^\W*(names|nc)\W*:", tree.read(p), re.MULTILINE)]
+        paths = [path for path in paths if _has_key(tree, path, b"names|nc")]
         if len(paths) > 1:
             raise ChoiceNeeded(
                 f"{printable(tree.place(''))} has several YAML files; pass config= one of "
@@ -133,13 +149,20 @@ def _config(search: Search, name: str | None) -> _Config | None:
     return None
 
 
+def _has_key(tree: FileTree, path: str, keys: bytes) -> bool:
+    """Looks without parsing, since a file of another program need not be readable."""
+    with reading(tree.place(path)):
+        text = tree.read(path).replace(b"\0", b"")  # Without its zeros, UTF-16 reads as ASCII.
+    return bool(re.search(rb"^[^\w#\n]*(%b)\W*:" % keys, text, re.MULTILINE))
+
+
 def _read_config(path: str, file: Location) -> _Config:
     import yaml
 
     with reading(file):
         # This loader makes nothing but text, lists and dicts, whatever tags the file has.
         values = yaml.load(text_of(file.read()), yaml.BaseLoader)
-        if not isinstance(values, dict):
+        if not (isinstance(values, dict) and values.keys() & {"names", "nc", *_SPLIT_KEYS}):
             raise ValueError("expected YOLO's keys, such as train, val and names; found none")
     return _Config(path, str(file), {k: v for k, v in values.items() if v not in _NOTHING})
 
