@@ -273,6 +273,43 @@ def test_each_argument_of_timms_is_taken_with_its_default(folder):
         create_loader(folder, 32, 3, crop_percent=0.5)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {},
+        {"no_aug": True, "use_prefetcher": False},
+        {"num_aug_repeats": 3.0, "auto_augment": "rand-m7-mstd0.5-inc1", "re_prob": 0.25},
+        {"grayscale_prob": 0.2, "gaussian_blur_prob": 0.2, "color_jitter_prob": 0.8},
+        {"train_crop_mode": "rkrc", "img_dtype": torch.bfloat16, "use_multi_epochs_loader": True},
+        {"collate_fn": theirs.FastCollateMixup(num_classes=3)},
+    ],
+)
+def test_the_calls_of_timms_training_script(folder, flags):
+    """The script passes every argument, with its own defaults, which are lists and Nones."""
+    config = theirs.resolve_data_config({"img_size": 32})
+    arguments = {
+        **{name: config[name] for name in ("input_size", "mean", "std")},
+        **dict.fromkeys(["train_crop_mode", "color_jitter_prob", "auto_augment", "collate_fn"]),
+        **dict.fromkeys(["grayscale_prob", "gaussian_blur_prob"]),
+        **dict.fromkeys(["no_aug", "re_split", "distributed", "pin_memory"], False),
+        **{"batch_size": 4, "is_training": True, "re_prob": 0.0, "re_mode": "pixel", "re_count": 1},
+        **{"scale": [0.08, 1.0], "ratio": [3 / 4, 4 / 3], "hflip": 0.5, "vflip": 0.0},
+        **{"color_jitter": 0.4, "num_aug_repeats": 0, "num_aug_splits": 0, "num_workers": 0},
+        **{"interpolation": "random", "img_dtype": torch.float32, "device": CPU},
+        **{"use_prefetcher": True, "use_multi_epochs_loader": False, "worker_seeding": "all"},
+    } | flags
+    dataset = theirs.create_dataset("", str(folder), "train", is_training=True, batch_size=4)
+    loader = create_loader(dataset, **arguments)
+    plain = arguments | {"num_aug_repeats": 0, "use_multi_epochs_loader": False}
+    expected = theirs.create_loader(theirs.create_dataset("", str(folder)), **plain)
+    if hasattr(loader.sampler, "set_epoch"):
+        loader.sampler.set_epoch(1)
+    if arguments["use_prefetcher"]:
+        assert bool(loader.mixup_enabled) == expected.mixup_enabled
+    forms = [[(x.shape, x.dtype) for batch in each for x in batch] for each in (loader, expected)]
+    assert (len(loader), forms[0]) == (len(expected), forms[1])
+
+
 def numbered(count):
     return Records([make_jpeg(12, 12)] * count)
 
