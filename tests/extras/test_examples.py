@@ -1,11 +1,13 @@
-"""The two training scripts, and the benchmark that is built on one of them."""
+"""The training scripts, and the benchmark that is built on one of them."""
 
 import re
 import runpy
 import sys
 
+import numpy as np
 import pytest
 import torch
+from annotated_data import png
 from support import ROOT, encode, noise, torchrun, write_photos
 from writers import write_files, zip_of
 
@@ -22,6 +24,20 @@ def test_the_cifar_example_learns(shared_data, monkeypatch, capsys):
     output = run("examples/train_cifar.py", monkeypatch, capsys, *arguments)
     _, accuracy = re.findall(r"accuracy ([\d.]+)%", output)
     assert float(accuracy) > 25  # Chance is 10.
+
+
+@pytest.mark.slow
+def test_the_segmentation_example_learns(tmp_path, monkeypatch, capsys):
+    """It can learn only if each mask stays on its image, since the squares lie anywhere."""
+    colours = np.array([(40, 40, 40), (170, 40, 40), (40, 40, 170)], np.uint8)
+    for i in range(40):
+        mask = np.random.default_rng(i).integers(0, 3, (2, 3), np.uint8).repeat(20, 0).repeat(20, 1)
+        image = encode(colours[mask] + noise(60, 40, i) // 4)
+        files = {f"images/{i}.jpg": image, f"masks/{i}.png": png(mask)}
+        write_files(tmp_path / ("train" if i < 32 else "val"), files)
+    flags = "--classes=3", "--size=32", "--epochs=12", "--batch-size=8", "--width=8"
+    output = run("examples/train_segmentation.py", monkeypatch, capsys, tmp_path, *flags)
+    assert float(re.findall(r"mean IoU ([\d.]+)%", output)[-1]) > 65  # Chance is 20.
 
 
 def test_the_accuracy_benchmark_trains_under_both_loaders(tmp_path, monkeypatch, capsys):

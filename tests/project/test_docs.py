@@ -17,6 +17,7 @@ import pytest
 import servers
 import torch.distributed as dist
 import writers as w
+from annotated_data import write_masks, write_voc
 from coco_data import write_coco
 from support import ROOT, make_jpeg, noise, write_photos
 from torch.distributed import run as torchrun
@@ -45,6 +46,8 @@ def data(tmp_path_factory):
     for i in range(3):
         sample = {"__key__": str(i), "jpg": make_jpeg(32, 32), "txt": "a caption", "cls": i}
         w.write_shard(root / f"shards/train-{i:04}.tar", [sample])
+    write_masks(root / "roads")
+    write_voc(root / "voc")
     (root / "coco/annotations").mkdir(parents=True)
     write_coco(root / "coco").rename(root / "coco/annotations/instances_val2017.json")
     (root / "coco/images").rename(root / "coco/val2017")

@@ -20,14 +20,17 @@ _IMAGES = (None, "stacked", "list", "padded")
 class Collate:
     """A `collate_fn` for (image, target) samples. It needs no worker processes.
 
+    `Collate()` is the default for targets that have boxes.
+
     Args:
         targets: "list" leaves them as they are. "dict" gives a list for each field. "padded" gives
             a tensor for each field, padded with zeros, and "valid" marks the rows that are boxes.
+            `matched_idxs` is padded with -2.
         images: "stacked", "list" or "padded". The last adds zeros at the bottom and the right,
             puts each image's own size in its target as "image_size", and fits the result of
             `MatchAnchors` to the padded size. By default, images are stacked if the loader can
             tell that its transform gives them all one size.
-        size_divisible: Rounds the padded height and width up to a multiple of this.
+        size_divisible: Rounds the sides of padded images and masks up to a multiple of this.
     """
 
     targets: Literal["list", "dict", "padded"] = "list"

@@ -24,7 +24,11 @@ class MatchAnchors:
     """A `sample_hook` that adds "matched_idxs" to a target, as torchvision's Matcher makes them.
 
     Each anchor gets the number of its box, or -1 if its best overlap is under `low`, or -2 if that
-    overlap is between `low` and `high`.
+    overlap is between `low` and `high`. An image without boxes gets -1 for every anchor. The hook
+    needs no worker processes.
+
+    A model that resizes or pads its input has other anchors than the image in the batch. Do that
+    work in the loader instead, or pass the model's anchors.
 
     Args:
         anchors: N x 4 corners. The default is RetinaNet's anchors for the image's size, or for

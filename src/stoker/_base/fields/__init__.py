@@ -1,6 +1,26 @@
 """The fields of a target that must move with its image, such as boxes and masks.
 
-Each kind of field is one subclass of `Kind`. Any other value is opaque and passes through.
+A field is known by its type, at any depth of dicts, lists and tuples. Any other value, such as a
+plain tensor, passes through. A step's random parameters are drawn once for each sample, and each
+field comes out as torchvision's v2 would make it with those parameters.
+
+| Field | Follows these steps natively |
+|---|---|
+| `BoundingBoxes` and `KeyPoints` | Crops, resizes, flips, warps and constant padding |
+| `Mask`, of H x W or N x H x W | The same, and padding of every mode |
+| A second image: `tv_tensors.Image`, or a PIL image beside another field | v2's native steps |
+| Your own subclass of `TVTensor` | Steps that move no pixels |
+| `Video`, beside another field | None |
+
+`SanitizeBoundingBoxes` and the other steps that change only the target run between the native
+ones. Dropping a box also drops its `iscrowd`, `area`, `difficult` and keypoints. Any other v2
+transform, or a function that takes and returns `(image, target)`, runs in Python, as do the steps
+after it. An unknown function of the image alone is an error.
+
+The loader learns the fields before the first batch, from the format or from the first record of
+your own source, and never changes its plan after that. A later sample may have other fields, which
+move with its image. If one cannot follow a step that was planned as native, the error names the
+sample, the field and the step. Give the first record that field too, if need be an empty one.
 """
 
 from stoker._base.fields.coordinates import Boxes, KeyPoints
