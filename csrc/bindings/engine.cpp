@@ -14,6 +14,7 @@ namespace {
 
 using WithoutGil = nb::call_guard<ReleasedGil>;
 using CacheKeys = nb::ndarray<const int64_t, nb::shape<-1, 3>, nb::device::cpu>;
+using FileBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Spans = nb::ndarray<const int64_t, nb::shape<-1, 6>, nb::device::cpu>;
 
 Batch::Outputs to_outputs(const std::vector<Memory>& outputs) {
@@ -38,6 +39,14 @@ struct Inputs {
       all.at(slots(i)).span = {
           spans(i, 0), spans(i, 1), spans(i, 2), spans(i, 3), Span::Framing(spans(i, 4)),
           spans(i, 5)};
+    }
+  }
+
+  // This comes after `set_files` too. The list keeps the arrays alive, and must not change.
+  void set_encoded(const Indices& slots, const nb::list& files) {
+    for (size_t i = 0; i < slots.size(); ++i) {
+      const auto file = nb::cast<FileBytes>(files[i], /*convert=*/false);
+      all.at(slots(i)).encoded = {file.data(), file.size()};
     }
   }
 
@@ -117,6 +126,7 @@ void bind_batch(nb::module_& module) {
       .def(nb::init<size_t>())
       .def("set_files", &Inputs::set_files, nb::keep_alive<1, 2>())
       .def("set_spans", &Inputs::set_spans)
+      .def("set_encoded", &Inputs::set_encoded, nb::keep_alive<1, 3>())
       .def("set_boxes", &Inputs::set_boxes)
       .def("set_upright", &Inputs::set_upright)
       .def("set_cache_keys", &Inputs::set_cache_keys)

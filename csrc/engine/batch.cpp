@@ -51,6 +51,7 @@ size_t Batch::task_size() const {
 
 std::optional<Encoded> Batch::read(size_t slot, Reader& reader) {
   const Input& input = inputs_[slot];
+  if (!input.encoded.empty()) return Encoded{input.encoded};
   if (input.path.empty()) return std::nullopt;
   uint64_t version = 0;
   const std::optional<Encoded> encoded = reader.read(input.path, input.span, version);

@@ -18,7 +18,7 @@ namespace stoker {
 // Different threads may work on different slots at once.
 class Batch {
  public:
-  // With neither a path nor pixels, the caller will supply the sample.
+  // With no path, pixels or file in memory, the caller will supply the sample.
   struct Input {
     const Plan* plan = nullptr;
     std::string path;
@@ -29,14 +29,15 @@ class Batch {
     bool mapped = false;                 // The pixels lie in a mapped file.
     bool upright = false;                // The image is turned as its EXIF orientation says.
     std::optional<SampleBoxes> boxes{};  // They are set only if its draws depend on them.
+    Bytes encoded{};                     // An image file that is in memory.
   };
 
   // For each view, memory in which its images lie side by side. If there is none, because their
   // sizes are not known ahead, each image gets memory of its own.
   using Outputs = std::vector<std::span<uint8_t>>;
 
-  // Slot i has position `first.position + i`. The plans, the pixels and the outputs must outlive
-  // the work on the batch.
+  // Slot i has position `first.position + i`. The plans, the memory of the inputs and the outputs
+  // must outlive the work on the batch.
   Batch(SampleKey first, std::vector<Input> inputs, Outputs outputs);
 
   Batch(const Batch&) = delete;

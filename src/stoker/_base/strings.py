@@ -1,5 +1,6 @@
 """A compact list of strings, for datasets with millions of paths or captions."""
 
+import io
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,15 +25,17 @@ class Strings:
     @classmethod
     def of(cls, items: Iterable[str | bytes]) -> "Strings":
         """Encodes strings as file names, a chunk at a time, so an iterator needs little memory."""
-        parts, lengths, rest = [], [np.zeros(1, np.int64)], iter(items)
+        data, lengths, rest = io.BytesIO(), io.BytesIO(), iter(items)
+        lengths.write(bytes(8))
         while chunk := list[Any](islice(rest, _CHUNK)):
-            if set(map(type, chunk)) == {str} and (text := "".join(chunk)).isascii():
-                parts.append(text.encode())
+            kinds = set(map(type, chunk))
+            if kinds == {str} and (text := "".join(chunk)).isascii():
+                data.write(text.encode())
             else:
-                chunk = list(map(os.fsencode, chunk))
-                parts.append(b"".join(chunk))
-            lengths.append(np.fromiter(map(len, chunk), np.int64))
-        return cls(b"".join(parts), np.concatenate(lengths).cumsum())
+                chunk = chunk if kinds == {bytes} else list(map(os.fsencode, chunk))
+                data.write(b"".join(chunk))
+            lengths.write(np.fromiter(map(len, chunk), np.int64, len(chunk)).data)
+        return cls(data.getvalue(), np.frombuffer(lengths.getbuffer(), np.int64).cumsum())
 
     @classmethod
     def joined(cls, parts: Sequence["Strings"]) -> "Strings":

@@ -75,9 +75,12 @@ class Assembler:
 
     def transformed(self, sample: Any, part: int = 0) -> Any:
         """Applies the steps that the core has left, for a sample of that source."""
+        keys = self.spec.output.row_keys
+        sample = keys.split(sample) if keys and isinstance(sample, dict) else sample
         if self._has_steps:
             sample = self._after_steps(sample, part)
         sample = sample_with_conditioning(sample)
+        sample = keys.joined(*sample) if keys else sample
         return self._stacker.place(sample) if self._stacker else sample
 
     def _after_steps(self, sample: Any, part: int) -> Any:

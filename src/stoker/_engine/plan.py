@@ -20,6 +20,7 @@ from stoker._engine.executors.ray.settings import RayExecutor
 from stoker._sampling.adaptive import BatchSizeController
 from stoker._sampling.order import BatchIndices, FixedSeeds, Order
 from stoker._sampling.streams import StreamOrder
+from stoker._sources.hugging_face import RowKeys
 from stoker._sources.source_set import SourceSet
 from stoker._sources.unwrapping import Unwrapped
 from stoker._storage.cache.folder import IndexLocation
@@ -47,6 +48,7 @@ class OutputOptions:
     channels_last: bool
     pinned: bool
     collated: bool = True  # False if workers return lists of samples, for the cache stage.
+    row_keys: RowKeys | None = None  # Set if an image and its target are delivered as one dict.
 
     @property
     def detection_collate(self) -> Collate | None:

@@ -5,29 +5,35 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, default_collate
 
+from stoker._base.names import step_name
 from stoker._extras.accelerate import PreparedLoader, gather_for_metrics
 from stoker._loader.loader import Loader
+from stoker._sources.hugging_face import RowKeys, is_dataset
 
 if TYPE_CHECKING:
     _Trainer = Any
 else:
     _Trainer = object
 
+_IMAGES = "pixel_values"
+_DEFAULT_COLLATORS = ("default_data_collator", "torch_default_data_collator", "DefaultDataCollator")
+
 
 class TrainerMixin(_Trainer):  # type: ignore[misc]
     """Makes a Trainer load with stoker: `class MyTrainer(TrainerMixin, Trainer)`.
 
     It takes the batch sizes, the seed and the `dataloader_` settings from the TrainingArguments.
-    Samples of (image, label) reach the model as `pixel_values` and `labels`. An IterableDataset is
-    left to the Trainer, which knows how to share one out.
+    Samples of (image, label) reach the model as `pixel_values` and `labels`. So does the image of a
+    Hugging Face dataset, if `make_loader` passes a `transform`. An IterableDataset is left to the
+    Trainer, which knows how to share one out.
     """
 
     def make_loader(self, dataset: Any, training: bool, **options: Any) -> Loader:
         """Override this to pass further `options` to the Loader."""
         args = self.args
-        dataset, collate_fn = self._with_collator(dataset)
+        dataset, collate_fn = self._with_collator(dataset, options.get("transform") is not None)
         usual = {
             "batch_size": self._train_batch_size if training else args.eval_batch_size,
             "shuffle": training,
@@ -70,15 +76,21 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             self.gather_function = partial(_gather, self.accelerator, dataloader)
         return super().evaluation_loop(dataloader, *arguments, **options)
 
-    def _with_collator(self, dataset: Any) -> tuple[Any, Any]:
+    def _with_collator(self, dataset: Any, has_transform: bool) -> tuple[Any, Any]:
         """As in the Trainer, columns that the model does not take are removed."""
-        if type(dataset).__module__.startswith("datasets."):
-            return self._remove_unused_columns(dataset), self.data_collator
+        is_default = step_name(self.data_collator) in _DEFAULT_COLLATORS
+        if is_dataset(dataset):
+            if not (has_transform and (keys := RowKeys.of(dataset))):
+                return self._remove_unused_columns(dataset), self.data_collator
+            self._set_signature_columns_if_needed()
+            if keys.image not in self._signature_columns and _IMAGES not in dataset.column_names:
+                dataset = dataset.rename_column(keys.image, _IMAGES)
+            # Without a collate_fn, the core writes the images straight into the batch.
+            is_native = is_default and dataset.format["type"] is None
+            return self._remove_unused_columns(dataset), None if is_native else self.data_collator
         if hasattr(dataset, "__getitem__") and len(dataset) and isinstance(dataset[0], Mapping):
             return dataset, self._get_collator_with_removed_columns(self.data_collator)
-        # The default collator takes only mappings.
-        is_default = getattr(self.data_collator, "__name__", "") == "default_data_collator"
-        return dataset, None if is_default else self.data_collator
+        return dataset, None if is_default else self.data_collator  # It takes only mappings.
 
 
 class _ForTrainer(PreparedLoader):
@@ -94,14 +106,34 @@ class _ForTrainer(PreparedLoader):
         step, self.first_step = self.first_step, 0
         if step:
             self.loader.set_epoch(self.epoch, step=step)
+        loader = self.loader
+        has_rows = is_dataset(loader.dataset) and loader.transform is not None
+        has_no_collator = has_rows and loader.collate_fn is default_collate
         for batch in super().__iter__():
-            inputs = (
-                batch
-                if isinstance(batch, Mapping)
-                else dict(zip(("pixel_values", "labels"), batch, strict=True))
-            )
+            if not isinstance(batch, Mapping):
+                inputs: Any = dict(zip((_IMAGES, "labels"), batch, strict=True))
+            else:
+                inputs = _as_the_default_collator_gives(batch) if has_no_collator else batch
             self.rows = find_batch_size(inputs)
             yield inputs
+
+
+def _as_the_default_collator_gives(batch: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns a batch from torch's default_collate into one from transformers' own."""
+
+    def tensor(value: Any) -> torch.Tensor:
+        if isinstance(value, list):  # torch has a tensor for each position in the rows' lists.
+            return torch.stack(list(map(tensor, value)), dim=1)
+        return value.float() if value.dtype == torch.float64 else value  # type: ignore[no-any-return]
+
+    inputs = {}
+    for name, value in batch.items():
+        if name in ("label", "label_ids"):
+            labels = tensor(value)
+            inputs["labels"] = labels if labels.is_floating_point() else labels.long()
+        elif not (isinstance(value, list) and isinstance(value[0], str)):
+            inputs[name] = tensor(value)
+    return inputs
 
 
 def _is_left_to_trainer(dataset: Any) -> bool:

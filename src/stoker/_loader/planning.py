@@ -82,7 +82,7 @@ def plan_epoch(
     dataset: Any, options: LoaderOptions, mix: MixPlan | None, sampler: IndexSampler
 ) -> ExecutionPlan:
     """Raises ValueError if the arguments do not fit the data or each other."""
-    data = unwrap_dataset(dataset, make_views=Views)
+    data = unwrap_dataset(dataset, Views, has_transform=options.transform is not None)
     _check_options_fit(dataset, data, options)
     source_set, order, buckets = data.source_set, sampler.order(), sampler.options.buckets
     fields = data.fields(is_sent=options.workers.ray is not None)
@@ -180,7 +180,7 @@ def _core_may_collate(fields: Fields, options: LoaderOptions) -> bool:
 
 def _with_collate(data: Unwrapped, fields: Fields, options: LoaderOptions) -> OutputOptions:
     """Chooses the collate function for targets with fields, and whether it stacks the images."""
-    output = options.output
+    output = replace(options.output, row_keys=data.row_keys)
     if not fields.are_stacked and output.batched and output.collate_fn is None:
         output = replace(output, collate_fn=Collate())
     if (collate := output.detection_collate) and collate.images is None:
@@ -371,6 +371,8 @@ def _check_options_fit(dataset: Any, data: Unwrapped, options: LoaderOptions) ->
 
 def _check_plan(plan: ExecutionPlan) -> None:
     spec, collate = plan.spec, plan.spec.output.detection_collate
+    if plan.mix and spec.output.row_keys and not (plan.batch_hook or spec.output.collate_fn):
+        raise ValueError("mix needs batches of (images, labels), as stoker.open(dataset) gives")
     if plan.mix and plan.mix.native:
         if spec.fields:
             raise ValueError(MIXES_FIELDS)

@@ -52,6 +52,7 @@ _FEW_ROWS = 20  # In a longer list, some label would recur.
 
 is_whole = re.compile(r"[-+]?\d{1,18}").fullmatch
 is_number = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
+_size = re.compile(r"(\d{1,9})(\.0)?").fullmatch
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,28 @@ def rows_of_split(table: Table, target: Target, split: str | None) -> NDArray[np
         return None
     name = splits.pick(table.place, split, names)
     return np.flatnonzero([cell == name for cell in cells])
+
+
+def size_columns(table: Table) -> list[int]:
+    """Returns the columns of the images' heights and widths, or nothing unless there are both."""
+    height, width = table.named(["height"]), table.named(["width"])
+    return height + width if len(height) == len(width) == 1 else []
+
+
+def sizes_in(table: Table) -> NDArray[np.int32] | None:
+    """Returns the height and the width of each image, with 0 for a cell that has no size."""
+    size = cache(lambda text: int(match[1]) if (match := _size(text)) else 0)
+    both = [np.fromiter(map(size, table.texts(at)), np.int32) for at in size_columns(table)]
+    return np.stack(both, axis=1) if both else None
+
+
+class StatesSizes:
+    """A stored source whose table may have columns with the sizes of its images."""
+
+    sizes: NDArray[np.int32] | None = None
+
+    def stated_sizes(self) -> NDArray[np.int32] | None:
+        return self.sizes
 
 
 def holds_captions(name: str, texts: list[str]) -> bool:

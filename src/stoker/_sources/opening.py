@@ -5,11 +5,12 @@ import inspect
 import os
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError, cause_of, printable, reading
+from stoker._base.urls import unsigned
 from stoker._codecs.wide import checked_value_range
 from stoker._sources.container import reopenable
 from stoker._sources.formats import (
@@ -17,21 +18,24 @@ from stoker._sources.formats import (
     cifar,
     coco,
     convnet,
+    data_frame,
     file_list,
     folder,
     lmdb,
     mnist,
     parquet,
+    saved_dataset,
     synthetic,
     tar,
     yolo,
     zip,
 )
-from stoker._sources.layout import EXPECTED
-from stoker._sources.source import Source
+from stoker._sources.frames import is_frame, of_paths
+from stoker._sources.layout import EXPECTED, is_image
+from stoker._sources.source import Source, is_source, makes_own_samples
 from stoker._storage.location import Location
 from stoker._storage.missing import nothing_at
-from stoker._storage.patterns import PathLike, locations
+from stoker._storage.patterns import PathLike, is_glob, locations
 
 _ENTRY_POINTS = "stoker.formats"
 _DOWNLOADS = ("cifar10", "cifar100", "mnist")
@@ -78,6 +82,9 @@ _BUILT_IN = {
     "lmdb": Format(
         "LMDB: from stoker.pack, ImageFolder, folder2lmdb, Caffe or LSUN", lmdb.open, lmdb.detect
     ),
+    "huggingface": Format(
+        "A folder from Hugging Face's save_to_disk", saved_dataset.open, saved_dataset.detect
+    ),
     "parquet": Format("Parquet files, as from Hugging Face", parquet.open, parquet.detect),
     "zip": Format("A zip file of class folders or images", zip.open, zip.detect),
     "tar": Format("A tar file of class folders, or WebDataset shards", tar.open, tar.detect),
@@ -98,17 +105,31 @@ _BUILT_IN = {
         "Class folders, or images with or without a label file", folder.open, folder.detect
     ),
 }
+_TABLE = Format("A table in memory", data_frame.open, None)
 _registered: dict[str, Format] = {}
 
 
-def open(path: PathLike | Sequence[PathLike], format: str | None = None, **options: Any) -> Any:
-    """Opens a dataset where it is, as a `Source` that is also a torch Dataset with `.classes`.
+def open(path: Any, format: str | None = None, **options: Any) -> Any:
+    """Opens a dataset where it is, with no conversion.
+
+    The result is a `Source`, which `Loader` reads natively, and also a torch Dataset of (PIL image,
+    target). Its `.classes` has the class names in the order of their labels. It applies a
+    `transform` and a `target_transform` that you set on it, both in a loader and when you index it.
+    It can be forked, pickled and shared among threads.
 
     Args:
         path: A path or a URL. Shards can be a folder, a list, or a pattern with braces or stars.
+            It can also be a table in memory: a DataFrame of pandas or Polars, an Arrow table, a
+            Hugging Face `Dataset`, or a dict of these by split. A list of image files is a table
+            of one column.
         format: One of `stoker.formats()`. By default the content decides.
         options: Those of the format, such as `split` and `classes`. Every format also takes
             `storage_options` for a URL, and `value_range` for images of more than 8 bits.
+
+    Raises:
+        DataError: The data cannot be read, or could be read in several ways. The message names the
+            file and the cause, or the option that settles it.
+        TypeError: The format has no such option.
     """
     known = known_formats()
     if format is not None and format not in known:
@@ -118,12 +139,27 @@ def open(path: PathLike | Sequence[PathLike], format: str | None = None, **optio
     value_range = checked_value_range(options.pop("value_range", None))
     if format and not known[format].is_built_in:
         source = known[format].open(path, **options)
+    elif data_frame.detect(path):
+        _check_options(f"a {type(path).__name__}", "table", _TABLE, options)
+        source = data_frame.open(path, **options)
+    elif format is None and _are_image_files(path):
+        _check_options("a list of images", "table", _TABLE, options)
+        source = data_frame.open(of_paths(path), **options)
     else:
         location = locations(path, options.pop("storage_options", None))
         source = reopenable(functools.partial(_open_built_in, format), location, options)
     if value_range is not None:
         source.value_range = value_range
     return source
+
+
+def _are_image_files(paths: object) -> bool:
+    """Whether it is a list or a column that starts with an image file, and not with a shard."""
+    if isinstance(paths, str | Mapping | Set) or not isinstance(paths, Collection):
+        return False
+    first = next(iter(paths), None)
+    name = os.fsdecode(first) if isinstance(first, str | bytes | os.PathLike) else ""
+    return is_image(unsigned(name)) and not (is_glob(name) and not os.path.exists(name))
 
 
 def _open_built_in(format: str | None, location: Location, /, **options: Any) -> Any:
@@ -151,7 +187,9 @@ def _detected_plug_in(path: object) -> str | None:
 
 
 def opened_if_path(dataset: Any) -> Any:
-    return open(dataset) if isinstance(dataset, str | bytes | os.PathLike) else dataset
+    """Opens a path or a DataFrame. A subclass of the user's that gives samples is left as it is."""
+    is_table = is_frame(dataset) and not (is_source(dataset) or makes_own_samples(dataset))
+    return open(dataset) if is_table or isinstance(dataset, str | bytes | os.PathLike) else dataset
 
 
 def _detected(location: Location, download: bool) -> str:
@@ -177,7 +215,7 @@ def _detected(location: Location, download: bool) -> str:
     return name
 
 
-def _check_options(location: Location, name: str, format: Format, options: dict[str, Any]) -> None:
+def _check_options(location: object, name: str, format: Format, options: dict[str, Any]) -> None:
     if format.options()[-1].startswith("**"):
         return  # The format checks them itself.
     if unknown := [option for option in options if option not in format.options()]:

@@ -9,29 +9,44 @@ from types import FunctionType
 from typing import Any, NamedTuple, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
 
+from stoker._base.errors import reading
+from stoker._base.names import package_of
 from stoker._sources.torch_dataset import Dataset
+from stoker._storage.local import read_file
 
 # A source may be built on one of their classes, whose methods then say nothing about samples.
 _CONTAINER_PACKAGES = ("builtins", "collections", "numpy", "pandas", "polars", "pyarrow")
 
 
 class Record(NamedTuple):
-    """One sample before any transform.
+    """One sample before any transform, as a `Source` gives it.
 
-    `image` is the bytes of an image file, or H x W x 3 uint8 pixels. A `target` of None is
-    delivered as -1. `name` appears in errors and traces.
+    Attributes:
+        image: The bytes of an image file, the path of a local one as a `str` or a `Path`, or
+            H x W x 3 uint8 pixels in a NumPy array.
+        target: Anything. None is delivered as -1. Boxes, masks and keypoints in it, as
+            torchvision's `tv_tensors`, move with the image.
+        name: What errors and traces call the sample. For a path, that is the default.
     """
 
-    image: bytes | NDArray[np.uint8]
+    image: Any
     target: Any = None
     name: str = ""
 
 
 @runtime_checkable
 class Source(Protocol):
-    """An object with these two methods and no `__getitem__` is decoded and transformed natively."""
+    """Gives a `Record` for each index, and leaves decoding and transforms to the core.
+
+    Any object with these two methods is a source; it needs no base class. The loader calls `record`
+    in its own process, one call at a time, so a source may share a file handle or a buffer. It
+    copies what it is given. For a list of files, `stoker.sources.Files` is faster, since the core
+    then reads them too.
+
+    If the class also has a `__getitem__`, the loader calls that and not `record`, since it may do
+    more. To use the native path, remove it, and pass your transform to the loader.
+    """
 
     def __len__(self) -> int: ...
 
@@ -45,7 +60,7 @@ def is_source(dataset: object) -> TypeGuard[Source]:
 def makes_own_samples(dataset: object) -> bool:
     """Whether a dataset has code for making samples, which a `record` method must not replace."""
     owner = next((kind for kind in type(dataset).__mro__ if "__getitem__" in vars(kind)), Dataset)
-    has_getitem = owner is not Dataset and _package_of(owner) not in _CONTAINER_PACKAGES
+    has_getitem = owner is not Dataset and package_of(owner) not in _CONTAINER_PACKAGES
     return has_getitem or bool(inspect.getattr_static(dataset, "__getitems__", None))
 
 
@@ -73,7 +88,7 @@ def replaced_method(dataset: object, package: str, *others: str) -> str | None:
 def own_transform(dataset: object, name: str) -> Any:
     """Returns a dataset's `transform` or `target_transform`, or None. A DataFrame's is neither."""
     found = getattr(dataset, name, None)
-    is_a_tables = inspect.ismethod(found) and _package_of(found) in _CONTAINER_PACKAGES
+    is_a_tables = inspect.ismethod(found) and package_of(found) in _CONTAINER_PACKAGES
     return None if is_a_tables else found
 
 
@@ -101,10 +116,6 @@ def _steps(transform: Any) -> Iterator[Any]:
         yield transform
 
 
-def _package_of(definition: Any) -> str:
-    return str(getattr(definition, "__module__", "")).partition(".")[0]
-
-
 class SerialSource:
     """Calls `record` one at a time, since a source may share a file handle or a buffer."""
 
@@ -128,7 +139,11 @@ class SerialSource:
                     f"{kind}.record must return a stoker.Record, not {type(record).__name__}"
                 )
             target = -1 if record.target is None else record.target
-            return Record(_own_copy(record.image), target, record.name)
+            image, name = _own_copy(record.image), record.name
+        if not isinstance(image, str | os.PathLike):
+            return Record(image, target, name)
+        with reading(path := os.fsdecode(image)):
+            return Record(read_file(path), target, name or path)
 
 
 _in_use: "weakref.WeakValueDictionary[int, SerialSource]" = weakref.WeakValueDictionary()

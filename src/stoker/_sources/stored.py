@@ -4,7 +4,7 @@ import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +35,8 @@ class RecordBatch:
     paths: list[FilePath]  # For the core. One is empty if only `record` can get the sample.
     targets: list[Any]
     spans: NDArray[np.int64] | None = None  # For the core, if samples are parts of files.
+    # For the core too: the image files that are in memory, by their place in the batch.
+    encoded: dict[int, NDArray[np.uint8]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -9,6 +9,8 @@ These datasets are read natively, without calling their `__getitem__`:
   once `wrap_dataset_for_transforms_v2` has wrapped them;
 - timm's `ImageDataset` of a folder in RGB, where a bad file is an error, though timm would take the
   next one;
+- a Hugging Face `Dataset` with one `Image` column and no format, if the loader has the transform.
+  That is applied to the image in RGB, and batches are dicts with the dataset's own keys;
 - a `stoker.Source` with no `__getitem__`, and a `TensorDataset`;
 - `Subset`, `ConcatDataset`, `stoker.split` and `stoker.repeat` of these, where each part keeps its
   own transform;
@@ -45,6 +47,7 @@ from stoker._base.seeding import seeded
 from stoker._sources import library_datasets, wrapped_coco, wrapped_segmentation
 from stoker._sources.arrays import Arrays, NamedArrays, targets_at
 from stoker._sources.formats.synthetic import Synthetic, fixed_form
+from stoker._sources.hugging_face import RowKeys, is_dataset, source_of_rows
 from stoker._sources.index_map import Cycled, IndexMap, Joined, Selected, Whole
 from stoker._sources.library_datasets import is_wrapped, loads_as, why_patched
 from stoker._sources.source import (
@@ -113,6 +116,9 @@ class Unwrapped:
 
     leaves: list[Leaf]
     index_map: IndexMap | None  # None for an IterableDataset
+    row_keys: RowKeys | None = (
+        None  # Set if the transform is for one item of samples that are dicts.
+    )
 
     @property
     def why_not(self) -> str:
@@ -141,16 +147,25 @@ class Unwrapped:
         return None if self.why_not or not self.index_map else SourceSet(sources, self.index_map)
 
 
-def unwrap_dataset(dataset: Any, make_views: Callable[..., Any] | None = None) -> Unwrapped:
+def unwrap_dataset(
+    dataset: Any, make_views: Callable[..., Any] | None = None, has_transform: bool = True
+) -> Unwrapped:
     """Opens up subsets and concatenations, and finds a source for each dataset inside.
 
     `make_views` is `stoker.ops.Views`, which this package cannot import. Only a caller that runs
-    the transforms needs it: it stands for the splits of timm's AugMixDataset.
+    the transforms needs it: it stands for the splits of timm's AugMixDataset. `has_transform` says
+    whether the loader has one. Without any, a Hugging Face dataset gives its own images, in the
+    modes that they are stored in.
     """
     if isinstance(dataset, IterableDataset):
         return Unwrapped([], None)
     leaves: list[Leaf] = []
-    return Unwrapped(leaves, _map_indices(dataset, leaves, make_views))
+    index_map = _map_indices(dataset, leaves, make_views)
+    keys = {RowKeys.of(leaf.dataset) for leaf in leaves}
+    if len(keys) != 1 or None in keys or not (has_transform or all(x.transforms for x in leaves)):
+        return Unwrapped(leaves, index_map)
+    leaves = [replace(leaf, source=source_of_rows(leaf.dataset)) for leaf in leaves]
+    return Unwrapped(leaves, index_map, keys.pop())
 
 
 def _map_indices(dataset: Any, leaves: list[Leaf], make_views: Any) -> IndexMap:
@@ -188,6 +203,11 @@ def _source(dataset: Any) -> Source | str:
         return why_patched(dataset, "stoker") or dataset
     if isinstance(dataset, Synthetic):
         return "its samples are drawn afresh each time"
+    if is_dataset(dataset):
+        return (
+            "a Hugging Face dataset is native through stoker.open, or if it has one image column "
+            "and the transform is given to the loader"
+        )
     if not is_source(dataset):
         return library_datasets.as_source(dataset)
     if makes_own_samples(dataset):

@@ -60,6 +60,9 @@ class DeviceStage:
         return torch.cat(floats) if plan.joins_views else floats if plan.forks else floats[0]
 
     def _after_copy(self, step: BatchIndices, batch: Any, is_mixed: bool) -> Any:
+        # Where the core has stacked the images, no sample was ever a dict.
+        if (keys := self._spec.output.row_keys) and self._spec.plan.stacked_sizes:
+            batch = keys.joined(*batch)
         if self._hook:
             batch = run_batch_hook(self._hook, step, batch)
         if self._mix is None or is_mixed:

@@ -190,6 +190,8 @@ class NativeThreads:
                 inputs.set_files(plan, slots, source.paths)
                 if source.spans is not None:
                     inputs.set_spans(slots, source.spans)
+                if held := source.encoded:
+                    inputs.set_encoded(slots[list(held)], list(held.values()))
                 scatter(source.targets, slots, targets)
             else:
                 inputs.set_files(plan, slots, [b""] * len(slots))

@@ -10,7 +10,7 @@ from stoker._base.strings import Rows, Strings
 from stoker._codecs import pillow
 from stoker._sources.container import Column, Container
 from stoker._sources.file_tree import ArchiveTree, FileTree, ListedTree, LocalTree
-from stoker._sources.formats.file_list import FileList
+from stoker._sources.listed import FileList
 from stoker._sources.source import Record
 from stoker._sources.stored import RecordBatch, Stored
 

@@ -16,7 +16,7 @@ from stoker._sources.classes import MAX_LABEL, Classes, in_order, labels_for, re
 from stoker._sources.container import Container
 from stoker._sources.formats import coco_annotations
 from stoker._sources.formats.coco_annotations import Annotations, Category, Id
-from stoker._sources.formats.file_list import FileList
+from stoker._sources.listed import FileList
 from stoker._sources.spans import Contents, LooseFiles
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location

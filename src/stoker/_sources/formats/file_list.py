@@ -1,66 +1,26 @@
 """A text file that lists images and their labels: CSV, TSV, `path label` or JSON Lines."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import re
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from itertools import chain
 
 from stoker._base.errors import NoImagesError, reading, unreadable
 from stoker._base.strings import Strings
-from stoker._base.urls import protocol_of, unsigned
 from stoker._sources import columns, splits
 from stoker._sources.classes import Classes
 from stoker._sources.columns import Table
-from stoker._sources.container import Column, Container, taken
 from stoker._sources.formats import json_lines, text_table
 from stoker._sources.layout import IMAGE_ENDINGS, is_image
-from stoker._sources.spans import Contents, LooseFiles
-from stoker._sources.stored import FilePath, FileSource, StoredDataset
+from stoker._sources.listed import FileList, RemoteList, Root, listed_source
 from stoker._sources.table_targets import read_targets
 from stoker._sources.targets import Selected
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike
 
 _ENDINGS = (".csv", ".tsv", ".txt", ".lst", ".jsonl", ".ndjson")
-_CHUNK = 4096
-_is_url = re.compile(r"(https?|s3|gs)://\S+", re.IGNORECASE).fullmatch
-
-
-class FileList(FileSource, StoredDataset):
-    """Local image files, each with a target."""
-
-    def __init__(self, root: str, paths: Strings, targets: Column, classes: list[str]) -> None:
-        self.root = root
-        self.classes = classes
-        self._paths = paths
-        self._targets = targets
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    def locate(self, rows: Sequence[int]) -> tuple[list[FilePath], list[Any]]:
-        root = os.fsencode(os.path.join(self.root, ""))
-        paths: list[FilePath] = [p if p[:1] == b"/" else root + p for p in self._paths.take(rows)]
-        return paths, taken(self._targets, rows)
-
-    def remark(self) -> str:
-        return "from a list"
-
-    def within(self, folder: str) -> "FileList":
-        """Returns the samples whose files lie below a folder, with the same classes."""
-        root, start = (os.fsencode(os.path.join(path, "")) for path in (self.root, folder))
-        paths = self._paths.take(np.arange(len(self)))
-        are_inside = [os.path.join(root, path).startswith(start) for path in paths]
-        rows = np.flatnonzero(are_inside)
-        chosen = Strings.of(self._paths.take(rows))
-        return FileList(self.root, chosen, Selected(self._targets, rows), self.classes)
 
 
 def detect(location: Location) -> bool:
@@ -82,7 +42,7 @@ def open(
     multi_label: bool | str | None = None,
     suffix: str = "",
     encoding: str | None = None,
-) -> FileList | Container:
+) -> FileList | RemoteList:
     """Opens a CSV, TSV, text or JSON Lines file that has a row for each image.
 
     stoker looks for the files of up to 17 rows, spread over the list. Those that exist decide the
@@ -131,12 +91,13 @@ def open(
         return splits.siblings(location).deferred(read_other_split)
 
     targets, names = read_targets(table, target, multi_label, classes, find_splits)
+    sizes = columns.sizes_in(table)
     if rows is not None:
         paths, targets = Strings.of(paths.take(rows)), Selected(targets, rows)
-    if folder.location and not folder.location.is_remote:
-        return FileList(folder.location.path, paths, targets, names)
-    contents = _remote_contents(location, folder.location, paths)
-    return Container(location, contents, targets, names, remark="from a list")
+        sizes = None if sizes is None else sizes[rows]
+    source = listed_source(location, folder.location, paths, targets, names)
+    source.sizes = sizes
+    return source
 
 
 def _read(
@@ -176,69 +137,7 @@ def _lines(file: Location, encoding: str | None) -> list[str]:
     return text.strip("\ufeff\x1a").split("\n")
 
 
-def _remote_contents(file: Location, folder: Location | None, paths: Strings) -> Contents:
-    every = np.arange(len(paths))
-    if folder:
-        files = LooseFiles(folder.storage, folder.path, paths)
-        return Contents.of_loose_files(f"{str(folder).rstrip('/')}/", files, every)
-    urls = paths.texts(every)
-    contents = Contents.of_loose_files("", LooseFiles(file.storage_for(urls), "", paths), every)
-    return dataclasses.replace(contents, names=Strings.of(map(unsigned, urls)))
-
-
-@dataclasses.dataclass
-class _Folder:
-    """A folder from which the listed paths may start. Without a location, they are URLs."""
-
-    location: Location | None
-    suffix: str
-    leading: str = ""  # "/" for paths that only look absolute, as those of Places365 do
-    _answers: dict[str, bool] = dataclasses.field(default_factory=dict)
-
-    def __call__(self, cell: str) -> bool:
-        """Whether the cell names a file here."""
-        if not self.location or protocol_of(cell):
-            return not self.location and bool(_is_url(cell))
-        if not self.location.is_remote:
-            return os.path.isfile(os.path.join(self.location.path, self._path(cell)))
-        # A cell with a separator in it is most likely a whole row, and is not worth a request.
-        if cell not in self._answers and (is_image(cell) or not re.search(r"[\s,;|]", cell)):
-            self._answers[cell] = False
-            with splits.unless_out_of_reach():  # A bucket may answer 403 for a missing file.
-                self._answers[cell] = (self.location / self._path(cell)).is_file
-        return self._answers.get(cell, False)
-
-    def paths(self, table: Table) -> Iterator[list[str]]:
-        """Yields the paths in chunks, since one check of a chunk is far cheaper than many."""
-        cells = iter(table.cells(table.image))
-        for first in range(0, table.count, _CHUNK):
-            chunk = list(islice(cells, _CHUNK))
-            if not table.separator and set(map(type, chunk)) != {str}:
-                chunk = list(map(columns.as_text, chunk))
-            self._check(table, first, chunk)
-            text = "".join(chunk)
-            if self.leading or not text.isascii() or "\\" in text or "./" in text:
-                yield list(map(self._path, chunk))
-            else:
-                yield [cell + self.suffix for cell in chunk] if self.suffix else chunk
-
-    def _check(self, table: Table, first: int, cells: list[str]) -> None:
-        if not all(matches := cells if self.location else list(map(_is_url, cells))):
-            row = table.row_name(first + list(map(bool, matches)).index(False))
-            what = "file" if self.location else "http, https, s3 or gs URL, as the others do"
-            raise unreadable(table.place, f"{row} names no {what}")
-
-    def _path(self, cell: str) -> str:
-        path = cell.replace("\\", "/").removeprefix("./").lstrip(self.leading) + self.suffix
-        if path.isascii() or not (folder := self.location) or folder.is_remote:
-            return path
-        # macOS stores an accent apart from its letter, and the files or the list may be from there.
-        forms = dict.fromkeys([path, *(unicodedata.normalize(f, path) for f in ("NFC", "NFD"))])
-        found = (form for form in forms if os.path.isfile(os.path.join(folder.path, form)))
-        return next(found, path) if len(forms) > 1 else path
-
-
-def _folders(location: Location, root: PathLike | None, suffix: str) -> list[_Folder]:
+def _folders(location: Location, root: PathLike | None, suffix: str) -> list[Root]:
     """Returns the places in which to look for the images, the likeliest first."""
     beside = location.parent
     folders = [beside, beside / os.path.splitext(location.name)[0], beside / "images"]
@@ -246,5 +145,4 @@ def _folders(location: Location, root: PathLike | None, suffix: str) -> list[_Fo
         folders = [location.elsewhere(os.fsdecode(root))]
     elif not location.is_remote:
         folders += [Location.of(""), beside.parent, beside.parent / "images"]
-    found = [_Folder(folder, suffix, leading) for leading in ("", "/") for folder in folders]
-    return [*found, _Folder(None, suffix)]
+    return Root.all_of(folders, suffix)

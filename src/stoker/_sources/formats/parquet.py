@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker._base import limits
 from stoker._base.errors import (
@@ -24,6 +25,7 @@ from stoker._base.urls import protocol_of, unsigned
 from stoker._sources import columns, shards
 from stoker._sources.classes import Classes
 from stoker._sources.container import Container
+from stoker._sources.features import class_names, features_in
 from stoker._sources.spans import (
     WHOLE_FILE,
     Contents,
@@ -48,6 +50,10 @@ class Parquet(Container):
     """The rows of Parquet files. Their images are turned upright, as `datasets` turns them."""
 
     upright = True
+    read_table: Callable[[], columns.Table]
+
+    def stated_sizes(self) -> NDArray[np.int32] | None:
+        return columns.sizes_in(self.read_table())
 
 
 def detect(location: Location) -> bool:
@@ -94,7 +100,9 @@ def open(
             loose = dataclasses.replace(loose, storage=location.storage_for(paths))
             contents = dataclasses.replace(contents, loose=loose)
     remark = f"{len(files):,} Parquet file(s), {how_read(tables)}"
-    return Parquet(location, contents, targets, names, remark=remark)
+    source = Parquet(location, contents, targets, names, remark=remark)
+    source.read_table = partial(_table, location, files, image)
+    return source
 
 
 def _images_table(file: Location, column: str) -> Table:
@@ -166,9 +174,9 @@ def _names(cells: list[dict[str, Any]], spans: Spans, first: int, paths: list[st
 def _table(place: Location, files: list[Location], image: str | None) -> columns.Table:
     """Joins the columns of all files into one table, and chooses its image column."""
     schemas = shards.scan_all(files, lambda f: f.table("parquet schema", partial(_schema, f)))
-    names, class_names = schemas[0]["names"], schemas[0]["classes"]
+    names, classes = schemas[0]["names"], schemas[0]["classes"]
     for file, schema in zip(files, schemas, strict=True):
-        if schema["classes"] != class_names:
+        if schema["classes"] != classes:
             raise ChoiceNeeded(f"{printable(file)} has other classes than {printable(files[0])}")
 
     def read(name: str, file: Location) -> Table:
@@ -180,7 +188,7 @@ def _table(place: Location, files: list[Location], image: str | None) -> columns
         return [cell for part in parts for cell in json.loads(part["cells"].data)]
 
     count = sum(schema["rows"] for schema in schemas)
-    declared = {names.index(name): own for name, own in class_names.items()}
+    declared = {names.index(name): own for name, own in classes.items()}
     table = columns.Table(place, names, count, cells, class_names=declared)
     binary: dict[int, list[str]] = {names.index(name): [] for name in schemas[0]["binary"]}
     if not binary:
@@ -195,15 +203,12 @@ def _schema(file: Location, _: Unpacked) -> Table:
     """Reads the column names, and the class names in Hugging Face's metadata."""
     parquet = _parquet_file(Stream(file.blob))
     schema = parquet.schema_arrow
-    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features") or {}
+    features = features_in(schema)
     return {
         "names": schema.names,
         "rows": parquet.metadata.num_rows,
         "binary": [field.name for field in schema if _holds_bytes(field.type)],
-        "classes": {
-            name: own for name in schema.names if (own := _class_names(features.get(name)))
-        },
+        "classes": {name: own for name in schema.names if (own := class_names(features.get(name)))},
     }
 
 
@@ -211,17 +216,6 @@ def _holds_bytes(kind: Any) -> bool:
     if import_extra("pyarrow.types", "parquet").is_struct(kind):
         return bool(kind.get_field_index("bytes") >= 0)
     return str(kind) in ("binary", "large_binary", "binary_view")
-
-
-def _class_names(feature: Any) -> list[str]:
-    """Returns the names of a ClassLabel, or of a list of ClassLabels."""
-    if isinstance(feature, list) and feature:
-        return _class_names(feature[0])
-    if not isinstance(feature, dict):
-        return []
-    if feature.get("_type") == "ClassLabel":
-        return list(map(str, feature.get("names") or []))
-    return _class_names(feature.get("feature"))
 
 
 def _column(file: Location, name: str, _: Unpacked) -> Table:

@@ -1,0 +1,183 @@
+"""A table in memory: a DataFrame of pandas or Polars, an Arrow table, or a Hugging Face dataset."""
+
+import gc
+import os
+import weakref
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoker._base.errors import ChoiceNeeded, NoImagesError, printable
+from stoker._sources import columns, hugging_face, splits
+from stoker._sources.classes import Classes
+from stoker._sources.files import Masked
+from stoker._sources.frame_images import ImageColumn
+from stoker._sources.frames import Frame, frame_of, frame_targets, is_frame
+from stoker._sources.listed import Root
+from stoker._sources.splits import Splits
+from stoker._sources.stored import StoredDataset
+from stoker._sources.targets import NoLabels
+from stoker._storage.location import Location
+from stoker._storage.patterns import PathLike
+
+_COMPARED_NAMES, _CHUNK = 16, 1 << 16
+
+
+def detect(data: object) -> bool:
+    """Whether it is a table, or a dict of tables such as a DatasetDict."""
+    if isinstance(data, Mapping):
+        return bool(data) and all(map(detect, data.values()))
+    is_hugging_face = hugging_face.is_dataset(data) or hugging_face.is_stream(data)
+    return is_hugging_face or isinstance(data, Frame) or is_frame(data)
+
+
+def open(
+    data: Any,
+    *,
+    image: str | int | None = None,
+    target: columns.Target = None,
+    masks: str | int | None = None,
+    root: PathLike | None = None,
+    split: str | None = None,
+    classes: Classes | None = None,
+    multi_label: bool | str | None = None,
+    suffix: str = "",
+    storage_options: dict[str, Any] | None = None,
+) -> StoredDataset:
+    """Opens a DataFrame of pandas or Polars, an Arrow table, or a Hugging Face dataset.
+
+    The rules of a file list apply, with these additions.
+
+    - Rows are taken by position, whatever pandas' index says. An index with a name is a column.
+      Later changes to the table do not reach the source.
+    - The image column holds paths, URLs, ids, the bytes of image files, or Hugging Face's `Image`
+      values. The last two are turned upright by their EXIF orientation, as `datasets` turns them.
+    - The categories of a categorical column or an Enum, and the names of a `ClassLabel`, are the
+      classes, whether or not a row uses them.
+    - A null or NaN in a column that is used is an error, which names the row and the column.
+    - The rows of a Hugging Face dataset are those that `select`, `shuffle`, `filter` and
+      `train_test_split` have left. Its format and its `with_transform` do not apply.
+    - Columns named `width` and `height` give the sizes for aspect buckets.
+
+    Class names are numbered in sorted order, so a table that lacks a class would give the others
+    new labels. The parts of one table therefore need `classes=train.classes`, a categorical
+    column, a split column, or to be opened as `{"train": ..., "val": ...}` with `split=`. It is an
+    error if an open source has other files of the same folder and columns under other labels.
+
+    Args:
+        data: A table, or a dict of them by split, such as a `DatasetDict`.
+        image: The image column, by name or by number from 0.
+        target: A column, a list of columns, "*" for all others, [] for none, or "folder".
+        masks: A column of mask files, in any form that images can have. They become the target, or
+            a part of it if `target` is given, as in `stoker.sources.Files`.
+        root: The folder or the URL that the paths start from. By default stoker tries the working
+            directory, and `images/` in it.
+        split: A key of the dict, or a value in a column named `split`, `subset` or `partition`.
+        classes: The class names in the order of their labels, or the label of each name.
+        multi_label: True or a separator for multi-hot rows, or False if every cell is one value.
+        suffix: Added to each name, for columns of bare ids.
+        storage_options: For URLs, as for any other format.
+    """
+    frame, others = _split_of(data, split)
+    start = Location.of(os.fsdecode(root or ""), storage_options)
+    folders = [start] if root else [start, start / "images"]
+    mask_column = None if masks is None else frame.table().column(masks)
+    if not len(frame):
+        raise NoImagesError(f"{frame.place} has no rows")
+    rows = None if others.own else columns.rows_of_split(frame.table(), target, split)
+    frame = frame if rows is None else frame.select(rows)
+    images = ImageColumn.find(frame, image, Root.all_of(folders, suffix), without=mask_column)
+    has_targets = target not in ([], ()) and (masks is None or target is not None)
+    table, asked = frame.table(images.column), target if has_targets else []
+    targets, names = frame_targets(frame, table, asked, multi_label, classes, others)
+    listed = images.source(start, targets, names)
+    listed.sizes = frame.sizes()
+    source: StoredDataset = listed
+    if mask_column is not None:
+        roots = Root.all_of(folders, "") + Root.all_of(folders, suffix) * bool(suffix)
+        files = ImageColumn.find(frame, frame.names[mask_column], roots)
+        source = Masked(source, files.source(start, NoLabels(), []), has_targets)
+    if images.root and has_targets:
+        _Kin.of(frame, source, target).admit(source, may_differ=classes is not None)
+    return source
+
+
+def _split_of(data: Any, split: str | None) -> tuple[Frame, Splits[Frame]]:
+    if not isinstance(data, Mapping):
+        return _frame_of(data), Splits()
+    frames = {str(name): _frame_of(own) for name, own in data.items()}
+    place = next(iter(frames.values())).place
+    if split is None and len(frames) > 1:
+        raise splits.needed(place, list(frames))
+    name = next(iter(frames)) if split is None else splits.pick(place, split, list(frames))
+    return frames.pop(name), Splits(name, frames)
+
+
+def _frame_of(data: Any) -> Frame:
+    if hugging_face.is_stream(data):
+        raise TypeError(
+            "a streaming dataset has no random access; pass it to stoker.Loader as it is, or load "
+            "it without streaming=True"
+        )
+    if hugging_face.is_dataset(data):
+        return hugging_face.frame_of_dataset(data)
+    return data if isinstance(data, Frame) else frame_of(data)
+
+
+class _Kin(NamedTuple):
+    """What tables have in common if they may be parts of one, such as its train and val rows."""
+
+    folder: str
+    columns: tuple[str, ...]
+    target: str
+
+    @classmethod
+    def of(cls, frame: Frame, source: StoredDataset, target: columns.Target) -> "_Kin":
+        above, name = os.path.split(os.path.normpath(source.root))
+        folder = above if splits.kind_of(name) else os.path.join(above, name)
+        return cls(folder, tuple(frame.names), repr(target))
+
+    def admit(self, source: StoredDataset, may_differ: bool) -> None:
+        """Raises if another part that is still open gives a class another label."""
+        if not may_differ and self._conflict(source):
+            gc.collect()  # A source that nothing can reach any more does not count.
+            if conflict := self._conflict(source):
+                raise ChoiceNeeded(conflict)
+        _open_parts[source] = self
+
+    def _conflict(self, source: StoredDataset) -> str:
+        ours = {name: label for label, name in enumerate(source.classes)}
+        others = [other for other, kin in _open_parts.items() if kin == self]
+        clashes = (
+            (name, label)
+            for other in others
+            for label, name in enumerate(other.classes)
+            if ours.get(name, label) != label
+        )
+        clash = next(clashes, None)
+        # With files in common, it is a new selection of the same rows, and not another part.
+        if clash is None or any(_share_files(source, other) for other in others):
+            return ""
+        name, label = clash
+        return (
+            f"the class {name!r} would get the label {ours[name]} here, and has {label} in another "
+            f"table of images in {printable(self.folder)}, since one of them lacks a class; pass "
+            "classes=train.classes to share the labels, or this table's own classes to keep them"
+        )
+
+
+_open_parts: "weakref.WeakKeyDictionary[StoredDataset, _Kin]" = weakref.WeakKeyDictionary()
+
+
+def _share_files(one: StoredDataset, other: StoredDataset) -> bool:
+    small, large = sorted([one, other], key=len)
+    rows = np.linspace(0, len(small) - 1, _COMPARED_NAMES, dtype=np.int64).tolist()
+    names = set(_full_names(small, rows))
+    chunks = (range(at, min(at + _CHUNK, len(large))) for at in range(0, len(large), _CHUNK))
+    return any(not names.isdisjoint(_full_names(large, chunk)) for chunk in chunks)
+
+
+def _full_names(source: StoredDataset, rows: Any) -> list[bytes]:
+    root = os.fsencode(os.path.join(source.root, ""))
+    return [name if name[:1] == b"/" else root + name for name in source.listing(rows)[0]]

@@ -1,0 +1,287 @@
+"""A table that a program holds in memory, and the targets that its columns give.
+
+The rules are those of a file list, in `columns` and `table_targets`. Those look at each cell as
+text, so a column whose type already settles its targets is taken here as it is.
+"""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker._base.errors import ChoiceNeeded, printable
+from stoker._base.names import package_of
+from stoker._base.strings import Rows
+from stoker._sources import columns
+from stoker._sources.cells import Cells, arrow_cells, cells_of
+from stoker._sources.classes import Classes, with_classes
+from stoker._sources.columns import Table, Target
+from stoker._sources.container import Column
+from stoker._sources.features import class_names, features_in
+from stoker._sources.splits import Splits, kind_in
+from stoker._sources.table_targets import Targets, read_targets
+from stoker._sources.targets import Dicts, NoLabels, Selected, Vectors, Whole, as_list
+
+_PROBES = 8
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Named columns of equal length, and the rows of them that belong to the dataset."""
+
+    place: str  # for messages
+    names: list[str]
+    length: int  # of the columns
+    column: Callable[[int], Cells]
+    class_names: Mapping[int, list[str]] = field(default_factory=dict)  # by column
+    rows: NDArray[np.int64] | None = None  # None stands for all, in their order.
+    index: Any = None  # pandas' labels for the rows
+    _lists: dict[int, list[Any]] = field(default_factory=dict)  # It is shared with its selections.
+
+    def __len__(self) -> int:
+        return self.length if self.rows is None else len(self.rows)
+
+    def select(self, rows: NDArray[np.integer]) -> "Frame":
+        return replace(self, rows=self.of_rows(np.arange(self.length))[rows])
+
+    def of_rows(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Returns those of a whole column's values that belong to the dataset."""
+        return values if self.rows is None else values[self.rows]
+
+    def selected(self, column: Column) -> Column:
+        return column if self.rows is None else Selected(column, self.rows)
+
+    def take(self, cells: Cells, rows: Rows) -> list[Any]:
+        return cells.take(rows if self.rows is None else self.rows[np.asarray(rows)])
+
+    def probes(self, cells: Cells) -> list[Any]:
+        """Returns the values of the first rows and of some others, except for nulls."""
+        rows = {*range(min(_PROBES, len(self))), *range(0, len(self), len(self) // _PROBES + 1)}
+        return [cell for cell in self.take(cells, sorted(rows)) if cell is not None]
+
+    def values(self, column: int) -> list[Any]:
+        if column not in self._lists:
+            values = self.column(column).values()
+            has_arrays = not set(map(type, values)).isdisjoint([np.ndarray, tuple, set])
+            self._lists[column] = list(map(as_list, values)) if has_arrays else values
+        values = self._lists[column]
+        return values if self.rows is None else list(map(values.__getitem__, self.rows.data))
+
+    def row_name(self, row: int) -> str:
+        if self.index is None:
+            return f"row {row}"
+        row = row if self.rows is None else int(self.rows[row])
+        label = printable(self.index[row])
+        return f"row {row}" + f" (index {label})" * (label != str(row))
+
+    def check_filled(
+        self, column: int, nulls: NDArray[np.bool_], remedy: str, what: str = "null"
+    ) -> None:
+        if count := int(np.count_nonzero(own := self.of_rows(nulls))):
+            where = f"{self.row_name(int(own.argmax()))}, column {self.names[column]!r}"
+            others = f", as are {count - 1:,} more" * (count > 1)
+            raise ChoiceNeeded(f"{self.place}, {where}: the cell is {what}{others}; {remedy}")
+
+    def holds_files(self, column: int) -> ChoiceNeeded:
+        name = self.names[column]
+        return ChoiceNeeded(
+            f"{self.place}: the column {name!r} holds files; pass masks={name!r} if they are "
+            "masks, target= the columns that hold the labels, or target=[] for none"
+        )
+
+    def table(self, image: int = -1) -> Table:
+        def cells(column: int) -> list[Any]:
+            own = self.column(column)
+            if not holds_encoded(probes := self.probes(own)):
+                return self.values(column)
+            if column == image and isinstance(probes[0], dict):
+                return self.take(own.field("path"), range(len(self)))
+            raise self.holds_files(column)
+
+        # A table that has lines is a list of paths, in which folders may be classes.
+        has_paths = 0 <= image < len(self.names) and not holds_encoded(
+            self.probes(self.column(image))
+        )
+        fields = (self.place, self.names, len(self), cells, image, range(len(self) * has_paths))
+        return _FrameTable(*fields, class_names=self.class_names, name_of_row=self.row_name)
+
+    def sizes(self) -> NDArray[np.int32] | None:
+        """Returns the height and the width of each image, if columns state them."""
+        found = columns.size_columns(Table(self.place, self.names))
+        both = [own for at in found if (own := self.column(at).numbers()) is not None]
+        if len(both) != 2:
+            return None
+        return np.stack([np.nan_to_num(self.of_rows(own)).astype(np.int32) for own in both], 1)
+
+
+@dataclass(frozen=True)
+class _FrameTable(Table):
+    name_of_row: Callable[[int], str] = str
+
+    def row_name(self, row: int) -> str:
+        return self.name_of_row(row)
+
+    def column(self, asked: object) -> int:
+        """pandas names its columns by numbers if a file has no header."""
+        return super().column(str(asked) if str(asked) in self.names else asked)
+
+
+def is_frame(data: object) -> bool:
+    """Whether it is a table of pandas, Polars or Arrow, or one that offers itself as Arrow."""
+    kinds = {(package_of(kind), kind.__name__) for kind in type(data).__mro__}
+    if not kinds.isdisjoint([("pandas", "DataFrame"), ("polars", "LazyFrame")]):
+        return True
+    has_columns = hasattr(type(data), "columns") or hasattr(type(data), "schema")
+    return has_columns and hasattr(type(data), "__arrow_c_stream__")
+
+
+def frame_of(data: Any) -> Frame:
+    packages = set(map(package_of, type(data).__mro__))
+    if "pandas" in packages:
+        return _of_pandas(data)
+    if "polars" in packages:
+        data = data.lazy().collect()
+        column = cache(lambda at: cells_of(data.to_series(at)))
+        return Frame("the DataFrame", data.columns, len(data), column)
+    return of_arrow("the table", importlib.import_module("pyarrow").table(data))
+
+
+def of_arrow(place: str, table: Any, is_borrowed: bool = False) -> Frame:
+    """`is_borrowed` says that the table's memory may become invalid, as that of a mapped file."""
+    is_from_pandas = b"pandas" in (table.schema.metadata or {})
+    column = cache(lambda at: arrow_cells(table.column(at), is_from_pandas, is_borrowed))
+    names, features = table.column_names, features_in(table.schema)
+    declared = {
+        at: own for at, name in enumerate(names) if (own := class_names(features.get(name)))
+    }
+    return Frame(place, names, table.num_rows, column, declared)
+
+
+def of_paths(paths: Any) -> Frame:
+    cells = cells_of(paths)
+    return Frame("the list of images", ["path"], len(cells), lambda _: cells)
+
+
+def _of_pandas(data: Any) -> Frame:
+    """An index with a name is a column, since `set_index` may have put the paths there."""
+    width, names = len(data.columns), list(map(str, data.columns))
+    levels = [name for name in data.index.names if name is not None and str(name) not in names]
+
+    @cache
+    def column(at: int) -> Cells:
+        if at < width:
+            return cells_of(data.iloc[:, at])
+        return cells_of(data.index.get_level_values(levels[at - width]))
+
+    return Frame("the DataFrame", [*names, *map(str, levels)], len(data), column, index=data.index)
+
+
+def holds_encoded(probes: Sequence[Any]) -> bool:
+    """Whether cells are files: bytes, or Hugging Face's structs of bytes and a path."""
+    first = probes[0] if probes else None
+    is_struct = isinstance(first, dict) and "bytes" in first and first.keys() <= {"bytes", "path"}
+    return is_struct or isinstance(first, bytes | bytearray)
+
+
+def names_in(classes: Classes | None) -> list[str]:
+    """Returns the names in `classes=`, for targets that it does not change."""
+    return with_classes("", np.zeros(0, np.int64), [], classes)[1]
+
+
+def target_columns(table: Table, target: Target) -> tuple[list[int], Classes | None]:
+    """Returns the columns that the targets come from, and the class map if another gives one."""
+    if target == "folder" and not table.named(["folder"]):
+        return [], None
+    if target is None:
+        column, numbering = columns.label_column(table)
+        return [] if column is None else [column], numbering
+    if target == "*":
+        return columns.other_columns(table), None
+    return list(map(table.column, [target] if isinstance(target, str | int) else target)), None
+
+
+def frame_targets(
+    frame: Frame,
+    table: Table,
+    target: Target,
+    multi_label: bool | str | None,
+    classes: Classes | None,
+    splits: Splits[Frame],
+) -> Targets:
+    """Returns the target of each row, and the class names, which all splits share.
+
+    Rows that a selection leaves out count as another split, so that all selections agree.
+    """
+    chosen, numbering = target_columns(table, target)
+    if target == [] or target == ():
+        return NoLabels(), names_in(classes)
+    for column in chosen:
+        _check_not_files(frame, column)
+        remedy = "fill or drop such rows, or pass target=[] for no labels"
+        frame.check_filled(column, frame.column(column).nulls(), remedy)
+    is_single = isinstance(target, str | int | None) and target != "*"
+    if chosen and not is_single and classes is None:
+        if (found := _of_several(frame, chosen, bool(multi_label))) is not None:
+            return found
+    elif chosen and classes is None and numbering is None and not multi_label:
+        if (found := _as_stored(frame, chosen[0], multi_label, splits)) is not None:
+            return found
+        classes = frame.column(chosen[0]).categories or None
+    if frame.rows is not None and not splits.others:
+        splits = Splits(others={"the other rows": replace(frame, rows=None)})
+    tables = splits.deferred(partial(Frame.table, image=table.image))
+    return read_targets(table, target, multi_label, classes, lambda: tables)
+
+
+def _check_not_files(frame: Frame, column: int) -> None:
+    if holds_encoded(frame.probes(frame.column(column))):
+        raise frame.holds_files(column)
+
+
+def _as_stored(
+    frame: Frame, column: int, multi_label: bool | str | None, splits: Splits[Frame]
+) -> Targets | None:
+    """Returns numbers, captions and nested values as they are, and None for class names."""
+    cells = frame.column(column)
+    if (numbers := cells.numbers()) is not None:
+        if numbers.dtype.kind not in "iu":
+            return frame.of_rows(numbers), []
+        if "train" in map(kind_in, splits.others):  # Its labels decide how many classes there are.
+            return None
+        declared = frame.class_names.get(column, [])
+        labels, names = with_classes(
+            frame.place, numbers.astype(np.int64, copy=False), declared, None
+        )
+        return frame.of_rows(labels), names
+    some = frame.take(cells, range(0, len(frame), len(frame) // 1000 + 1))
+    are_captions = (
+        multi_label is None
+        and isinstance(some[0], str)
+        and columns.holds_captions(frame.names[column], list(map(str, some)))
+    )
+    if are_captions or isinstance(as_list(some[0]), list | dict):
+        return Whole(frame.selected(cells.compact())), []
+    return None
+
+
+def _of_several(frame: Frame, chosen: list[int], as_rows: bool) -> Targets | None:
+    names, numbers = (
+        [frame.names[at] for at in chosen],
+        (frame.column(at).numbers() for at in chosen),
+    )
+    if not as_rows:
+        each = [
+            frame.selected(frame.column(at).compact()) if own is None else frame.of_rows(own)
+            for at, own in zip(chosen, numbers, strict=True)
+        ]
+        return Whole(Dicts(dict(zip(names, each, strict=True)))), []
+    matrix = np.empty((len(frame), len(chosen)), np.float32)
+    for at, own in enumerate(numbers):
+        if own is None:
+            return None
+        matrix[:, at] = frame.of_rows(own)
+    return Vectors(matrix), names

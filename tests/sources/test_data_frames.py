@@ -1,0 +1,265 @@
+"""Tables of pandas, Polars and Arrow, as people have them."""
+
+import io
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from PIL import Image
+from support import frozen, photo_loader, plain
+from torchvision.datasets import ImageFolder
+
+import stoker
+
+
+@pytest.fixture
+def frame(photos):
+    samples = ImageFolder(photos).samples
+    paths = [os.path.relpath(path, photos) for path, _ in samples]
+    return pd.DataFrame({"path": paths, "label": [path[0] for path in paths]})
+
+
+def rows_of(source):
+    return [source.record(row)[1:] for row in range(len(source))]
+
+
+def expected(frame, photos, classes="abc"):
+    pairs = zip(frame["path"], frame["label"], strict=True)
+    return [(classes.index(label), str(photos / path)) for path, label in pairs]
+
+
+def in_pieces(frame):
+    """Chunks of several lengths, none of which starts where its buffers do."""
+    table = pa.table(pd.concat([frame[:2], frame], ignore_index=True))
+    return pa.concat_tables([table[2:5], table[5:5], table[5:6], table[6:]])
+
+
+FORMS = {
+    "pandas": lambda frame: frame,
+    "objects": lambda frame: frame.astype(object),
+    "python strings": lambda frame: frame.astype("string[python]"),
+    "arrow dtypes": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+    "categoricals": lambda frame: frame.astype("category"),
+    "Path objects": lambda frame: frame.assign(path=frame["path"].map(Path)),
+    "dots": lambda frame: frame.assign(path="./" + frame["path"]),
+    "backslashes": lambda frame: frame.assign(path=frame["path"].str.replace("/", "\\")),
+    "paths as the index": lambda frame: frame.set_index("path"),
+    "no header": lambda frame: frame.set_axis([0, 1], axis=1),
+    "polars": pl.from_pandas,
+    "lazy polars": lambda frame: pl.from_pandas(frame).lazy(),
+    "polars categoricals": lambda frame: pl.from_pandas(frame).cast(pl.Categorical),
+    "arrow": pa.table,
+    "record batch": pa.RecordBatch.from_pandas,
+    "chunks": in_pieces,
+    "string views": lambda frame: in_pieces(frame).cast(
+        pa.schema({"path": pa.string_view(), "label": pa.string_view()})
+    ),
+    "dictionaries": lambda frame: pa.table(
+        {name: pa.array(list(frame[name])).dictionary_encode() for name in frame}
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_rows_by_position(form, frame, photos):
+    frame = frame.sample(frac=1, random_state=0).iloc[3:]
+    source = stoker.open(FORMS[form](frame), root=photos)
+    assert (rows_of(source), source.classes) == (expected(frame, photos), ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("form", ["objects", "categoricals", "polars"])
+def test_pyarrow_is_not_needed(form, frame, photos, monkeypatch):
+    data = FORMS[form](frame.astype(object))
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert rows_of(stoker.open(data, root=photos)) == expected(frame, photos)
+
+
+def test_the_loader_opens_a_table_itself(frame, photos, monkeypatch):
+    monkeypatch.chdir(photos)
+    for data in (frame, pl.from_pandas(frame), pa.table(frame)):
+        assert frozen(photo_loader(data)) == frozen(photo_loader(photos))
+    assert [len(part) for part in stoker.split(frame, [20, 3])] == [20, 3]
+
+
+CELLS = {
+    "numbers": [2, 0, 5, 2],
+    "floats": [0.5, 1.0, 2.0, 1.0],
+    "names": ["sea lion", "dog", "cat", "dog"],
+    "numbers as text": ["10", "2", "2", "1"],
+    "captions": [f"a small bird on branch number {i}" for i in range(4)],
+    "bools": [True, False, True, True],
+    "lists": [[1], [0, 2], [], [1]],
+    "tags": ["a|b", "b", "c|a", "a"],
+}
+OPTIONS = [
+    {},
+    {"target": "y"},
+    {"target": ["y", "z"]},
+    {"target": "*"},
+    {"target": []},
+    {"target": "folder"},
+    {"target": "y", "multi_label": True},
+    {"target": "y", "multi_label": False},
+    {"target": ["y", "z"], "multi_label": True},
+    {"target": "y", "classes": ["cat", "dog", "emu", "sea lion", "x", "y"]},
+]
+
+
+@pytest.mark.parametrize("cells", CELLS)
+def test_the_rules_are_those_of_a_file_list(cells, frame, photos, tmp_path):
+    def outcome(data, options):
+        try:
+            source = stoker.open(data, root=photos, **options)
+        except stoker.DataError as error:
+            return type(error)
+        return plain(rows_of(source)), source.classes
+
+    frame = frame[::7].drop(columns="label").assign(y=CELLS[cells], z=[7, 7, 8, 8])
+    frame.to_json(tmp_path / "list.jsonl", orient="records", lines=True)
+    for options in OPTIONS:
+        theirs = outcome(tmp_path / "list.jsonl", options)
+        for data in (frame, pl.from_pandas(frame)):
+            assert outcome(data, options) == theirs, options
+
+
+@pytest.mark.parametrize("kind", ["uint8", "Int64", "int32[pyarrow]", "category", object])
+def test_whole_numbers_of_any_type_are_labels(kind, frame, photos):
+    source = stoker.open(frame[:3].assign(label=[4, 0, 4]).astype({"label": kind}), root=photos)
+    assert [(label, type(label)) for label, _ in rows_of(source)] == [(4, int), (0, int), (4, int)]
+
+
+def test_ids_and_labels_that_nan_has_made_floats(photos, tmp_path):
+    for number in (7, 12):
+        shutil.copy(photos / "a/000.jpg", tmp_path / f"{number}.jpg")
+    frame = pd.read_csv(io.StringIO("id,label\n12,1\n,\n7,0\n")).dropna()
+    source = stoker.open(frame, root=tmp_path, suffix=".jpg", classes=["no", "yes"])
+    assert plain(rows_of(source)) == plain([(1, f"{tmp_path}/12.jpg"), (0, f"{tmp_path}/7.jpg")])
+    assert type(source[0][1]) is int
+    with pytest.raises(stoker.DataError, match="suffix= a missing extension"):
+        stoker.open(frame, root=tmp_path)
+
+
+def test_the_parts_of_a_table_share_their_labels(frame, photos):
+    is_held_out = (frame.index % 4 == 0) & (frame["label"] != "a")
+    val, right = frame[is_held_out], expected(frame[is_held_out], photos)
+    train = stoker.open(frame[~is_held_out], root=photos)
+    with pytest.raises(ValueError, match=r"'b' would get the label 0 .* classes=train.classes"):
+        stoker.open(val, root=photos)
+    sources = [
+        stoker.open(val, root=photos, classes=train.classes),
+        stoker.open(frame.astype({"label": "category"})[is_held_out], root=photos),
+        stoker.open(pl.from_pandas(val).cast({"label": pl.Enum(list("abc"))}), root=photos),
+        stoker.open({"train": frame[~is_held_out], "valid": val}, root=photos, split="val"),
+        stoker.open(
+            frame.assign(split=np.where(is_held_out, "val", "train")), root=photos, split="val"
+        ),
+    ]
+    assert [(rows_of(own), own.classes) for own in sources] == [(right, ["a", "b", "c"])] * 5
+
+
+def test_a_new_selection_of_the_same_rows_has_its_own_classes(frame, photos):
+    whole = stoker.open(frame, root=photos)
+    assert stoker.open(frame[frame["label"] != "a"], root=photos).classes == whole.classes[1:]
+
+
+def test_categories_keep_their_order(frame, photos):
+    frame["label"] = pd.Categorical(frame["label"], list("cxab"))
+    for data in (frame, pa.table(frame)):
+        assert rows_of(stoker.open(data, root=photos)) == expected(frame, photos, "cxab")
+
+
+def test_a_split_column_has_to_be_chosen_from_and_may_hide_nulls(frame, photos):
+    frame["split"] = ["train"] * 20 + ["test"] * 3
+    frame.loc[20:, "label"] = None
+    assert rows_of(stoker.open(frame, root=photos, split="train")) == expected(frame[:20], photos)
+    assert len(stoker.open(frame, root=photos, split="test", target=[])) == 3
+    with pytest.raises(ValueError, match="pass split='test' or split='train'"):
+        stoker.open(frame, root=photos)
+
+
+@pytest.mark.parametrize("form", ["pandas", "objects", "categoricals", "polars", "string views"])
+@pytest.mark.parametrize("column", ["path", "label"])
+def test_a_null_cell_is_named(form, column, frame, photos):
+    frame.loc[[11, 13], column] = None
+    with pytest.raises(ValueError, match=f"row 11, column '{column}': the cell is null.* 1 more"):
+        stoker.open(FORMS[form](frame), root=photos)
+
+
+@pytest.mark.parametrize("kind", [float, "Int64", "Float32", "double[pyarrow]", object])
+def test_a_missing_number_is_named_with_its_index(kind, frame, photos):
+    frame = frame[5:8].assign(label=[1, np.nan, 0]).astype({"label": kind})
+    with pytest.raises(ValueError, match=r"row 1 \(index 6\), column 'label': the cell is null"):
+        stoker.open(frame, root=photos)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"image": "file"}, "has no column 'file'; it has 'path', 'label'"),
+        ({"target": "breed"}, "has no column 'breed'"),
+        ({"target": ["label", "age"]}, "has no column 'age'"),
+        ({"masks": "mask"}, "has no column 'mask'"),
+        ({"root": "/nowhere"}, "pass root="),
+        ({"split": "train"}, "no split 'train'"),
+        ({"lable": "x"}, "no option 'lable'"),
+    ],
+)
+def test_bad_options_are_named(options, message, frame, photos):
+    with pytest.raises((stoker.DataError, TypeError), match=message):
+        stoker.open(frame, **{"root": photos} | options)
+
+
+def test_a_table_with_no_images_says_so(frame):
+    with pytest.raises(stoker.DataError, match="has no rows"):
+        stoker.open(frame[:0])
+    with pytest.raises(stoker.DataError, match=r"expected a column of paths.* 'x' \(list\)"):
+        stoker.open(pd.DataFrame({"x": [[1], [2]]}))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_cells_may_hold_the_images(make, frame, photos):
+    files = [(photos / path).read_bytes() for path in frame["path"]]
+    for cells in (files, [{"bytes": file, "path": "x.jpg"} for file in files]):
+        source = stoker.open(make({"image": cells, "label": list(frame["label"])}))
+        assert frozen(photo_loader(source)) == frozen(photo_loader(photos))
+
+
+def test_a_column_of_masks(frame, photos, tmp_path):
+    mask = np.full(Image.open(photos / "a/000.jpg").size[::-1], 3, np.uint8)
+    Image.fromarray(mask).save(tmp_path / "mask.png")
+    frame = frame[:1].assign(mask=tmp_path / "mask.png")
+    assert np.array_equal(stoker.open(frame, root=photos, masks="mask")[0][1], mask)
+    assert stoker.open(frame, root=photos, masks="mask", target="label")[0][1]["label"] == 0
+
+
+def test_a_column_of_urls(frame, photos, site):
+    folder, url, _ = site
+    shutil.copytree(photos, folder, dirs_exist_ok=True)
+    for source in (
+        stoker.open(frame.assign(path=url + frame["path"])),
+        stoker.open(frame, root=url),
+    ):
+        assert frozen(photo_loader(source)) == frozen(photo_loader(photos))
+
+
+def test_later_edits_do_not_reach_the_source(frame, photos):
+    frame = frame.assign(label=np.arange(23))
+    source = stoker.open(frame, root=photos)
+    frame.loc[0, ["path", "label"]] = "other.jpg", 9
+    assert rows_of(source)[0] == (0, str(photos / "a/000.jpg"))
+
+
+def test_columns_give_the_sizes_for_buckets(frame, photos, tmp_path):
+    frame = frame[:3].assign(
+        width=[30, np.nan, 10], height=[5, 6, 7], split=["val", *["train"] * 2]
+    )
+    frame.to_csv(tmp_path / "list.csv")
+    for data in (frame, pl.from_pandas(frame), tmp_path / "list.csv"):
+        source = stoker.open(data, root=photos, split="train")
+        assert source.stated_sizes().tolist() == [[6, 0], [7, 10]]
