@@ -1,10 +1,13 @@
 """Masks and second images go through the core, and come out as torchvision's v2 makes them."""
 
 import itertools
+import shutil
+import zipfile
 
 import numpy as np
 import pytest
 import torch
+from annotated_data import write_masks
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_masks
 from support import MEAN, STD, encode, make_jpeg, noise, plain, resumed
@@ -390,6 +393,36 @@ def test_a_cache_of_finished_samples_keeps_their_masks(tmp_path):
     loader = loader_of(source, v2.CenterCrop(9), 4, cache="transformed")
     for _, masks in [*loader, *loader]:
         assert masks.tolist() == [F.center_crop(own, 9).tolist() for own in source.wanted]
+    Image.new("L", (70, 37), 200).save(tmp_path / "0" / "palette.png")
+    assert [masks[0].unique().tolist() for _, masks in loader] == [[200]]
+
+
+@pytest.mark.parametrize(
+    ("place", "options"),
+    [
+        ("stored.zip", {"cache": "decoded"}),
+        ("deflated.zip", {"num_workers": 2}),
+        ("data.tar", {}),
+        ("http", {"cache": "decoded"}),
+        pytest.param(
+            "http", {"num_workers": 2, "target_transform": torch.clone}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_masks_in_archives_and_on_servers_equal_local_ones(site, place, options):
+    folder, address, _ = site
+    root = write_masks(folder / "data")
+    if place.endswith("zip"):
+        method = zipfile.ZIP_DEFLATED if place == "deflated.zip" else zipfile.ZIP_STORED
+        with zipfile.ZipFile(folder / place, "w", method) as archive:
+            for file in root.glob("*/*"):
+                archive.write(file, file.relative_to(root))
+    else:
+        shutil.make_archive(folder / "data", "tar", root)
+    path = f"{address.rstrip('/')}/data.tar" if place == "http" else folder / place
+    local, other = (loader_of(stoker.open(data), SEGMENTATION, **options) for data in (root, path))
+    assert plain([*other, *other]) == plain([*local, *local])
+    assert "Pillow" not in str(other.stats())
 
 
 @pytest.mark.parametrize(
@@ -455,3 +488,12 @@ def test_fields_follow_aspect_buckets(tmp_path, make, start):
             cover = [round(side / ratio) for side in F.get_size(wanted)]
             wanted = F.center_crop(F.resize(wanted, cover), [height, width])
             assert torch.equal(own, wanted if make is palette_file else F.to_image(wanted))
+
+
+def test_fewer_large_samples_are_made_ahead(semantic):
+    def depth(side):
+        steps = [v2.Resize((side, side)), *TO_FLOATS]
+        explained = loader_of(semantic, steps, 1, num_workers=2).explain()
+        return int(explained.partition(" batches ahead")[0].split()[-1])
+
+    assert (depth(224), depth(1024), depth(4096)) == (64, 10, 8)

@@ -47,6 +47,14 @@ class FieldFile:
             return self.file.records.name(self.file.row)
         return self.file.name if isinstance(self.file, Record) else os.fsdecode(self.file)
 
+    @property
+    def local_path(self) -> str | bytes:
+        """The path of a file of its own on this host. It is empty for any other."""
+        if not isinstance(self.file, FileInBatch):
+            return "" if isinstance(self.file, Record) else self.file
+        path = self.file.records.paths[self.file.row]
+        return path if os.fsdecode(path) == self.name else ""
+
     def read(self) -> bytes:
         if isinstance(self.file, FileInBatch):
             return bytes(self.file.records.record(self.file.row).image)
@@ -88,6 +96,13 @@ class ImageFiles(PilImages):
     @classmethod
     def form(cls, value: Any) -> str:
         return "RGB"
+
+
+def local_paths(target: Any) -> list[bytes]:
+    """Returns the paths of a target's masks and second images, where those are local files."""
+    found: list[FieldFile] = []
+    map_fields(target, lambda _, value: found.append(value) if isinstance(value, FieldFile) else 0)
+    return [os.fsencode(path) for file in found if (path := file.local_path)]
 
 
 def loaded(target: Any, decoding: pillow.DecodeOptions) -> Any:

@@ -28,10 +28,11 @@ from stoker._engine.plan import ExecutionPlan
 from stoker._sampling.group import group_ranks, job_token
 from stoker._sampling.order import FixedSeeds
 from stoker._sampling.streams import StreamOrder
+from stoker._sources.field_files import local_paths
 from stoker._sources.source_set import Locations, SourceSet
 from stoker._sources.stored import Stored
 from stoker._sources.unwrapping import Unwrapped
-from stoker._storage.local import file_version
+from stoker._storage.local import UNREACHABLE, file_version
 
 _UNLIMITED = 1 << 62
 _ROW_BITS = 40
@@ -75,11 +76,19 @@ def sample_keys(data: Unwrapped, indices: Indices | list[Any]) -> Iterator[Cache
         source = data.leaves[part].source
         if isinstance(source, Stored) and source.has_local_image_files:
             records = source.record_batch([row], held=[True])
-            path, target = os.fsencode(records.paths[0]), records.targets[0]
-            tag ^= zlib.crc32(path + (b" %d" % target if isinstance(target, int) else b""))
-            yield CacheKey(tag, file_version(path))
+            target = records.targets[0]
+            paths = [os.fsencode(records.paths[0]), *(local_paths(target) if source.fields else ())]
+            label = b" %d" % target if isinstance(target, int) else b""
+            yield CacheKey(tag ^ zlib.crc32(b"\0".join(paths) + label), _version_of_all(paths))
         else:
             yield CacheKey(tag, 0)
+
+
+def _version_of_all(paths: list[bytes]) -> int:
+    versions = tuple(map(file_version, paths))
+    if len(versions) == 1:
+        return versions[0]
+    return UNREACHABLE if UNREACHABLE in versions else hash(versions)
 
 
 def _tags(parts: Indices, rows: Indices) -> Indices:

@@ -29,9 +29,12 @@ from typing import NamedTuple
 
 from stoker._base import host
 from stoker._engine.plan import ExecutionPlan, Fetch, WorkerOptions
+from stoker._sampling.buckets import BucketOrder
 
 # A thread that is held up by a slow file leaves the others this many samples each to go on with.
 _SAMPLES_AHEAD = 32
+# Large samples take long each, so fewer of them last as long. Masks come on top of these bytes.
+_BYTES_AHEAD, _LEAST_SAMPLES_AHEAD = 1 << 26, 4
 _BATCHES_AHEAD = 2
 _BATCHES_AN_ACTOR = 3  # One is being made, one is waiting its turn, and one is on the network.
 # This is enough to keep every connection busy while a slow answer holds up the oldest batch.
@@ -160,8 +163,20 @@ def _depth(plan: ExecutionPlan, chosen: Parallelism) -> int:
     is_remote = plan.source_set is not None and plan.source_set.is_remote
     least = _REMOTE_SAMPLES_AHEAD // batch_size if is_remote else 0
     if kind is ExecutorKind.RAY:
-        for_threads = 0 if plan.calls_users_code else chosen.threads * _SAMPLES_AHEAD
+        for_threads = 0 if plan.calls_users_code else chosen.threads * _samples_ahead(plan)
         return max(least, _BATCHES_AN_ACTOR, for_threads // batch_size) * workers
     if kind is ExecutorKind.PROCESSES:
         return max(least, _BATCHES_AHEAD * workers)
-    return max(least, _BATCHES_AHEAD, workers * _SAMPLES_AHEAD // batch_size)
+    return max(least, _BATCHES_AHEAD, workers * _samples_ahead(plan) // batch_size)
+
+
+def _samples_ahead(plan: ExecutionPlan) -> int:
+    """For each thread. The plan's sizes are not those of the batches if there are buckets."""
+    program = plan.spec.plan.program
+    if not program.sizes or isinstance(plan.order, BucketOrder):
+        return _SAMPLES_AHEAD
+    size = sum(
+        view.channels * height * width * view.written_dtype.itemsize
+        for view, (height, width) in zip(program.views, program.sizes, strict=True)
+    )
+    return min(_SAMPLES_AHEAD, max(_LEAST_SAMPLES_AHEAD, _BYTES_AHEAD // size))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from stoker._base.errors import DataError, WorkersStopped, cause_of, printable
+from stoker._sources.field_files import local_paths
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import Stored
 from stoker._storage.cache.folder import cache_folder
@@ -72,6 +73,8 @@ def _files(source_set: SourceSet, index: Any) -> Iterator[tuple[str, bool]]:
                 yield blobs[0].path, blobs[0].stamp > 0
             else:
                 yield os.fsdecode(record_batch.paths[0]), False
+            for path in local_paths(record_batch.targets[0]):
+                yield os.fsdecode(path), False
 
 
 def _remedy(path: str) -> str:
