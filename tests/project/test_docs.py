@@ -1,12 +1,14 @@
 """Runs the code blocks of the manual, those of a page in order, and follows its links."""
 
 import argparse
+import json
 import os
 import re
 import runpy
 import shlex
 import shutil
 import socket
+import string
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +39,18 @@ def blocks_of(page):
     return [(kind, code) for kind, code in found if kind in ("python", "sh")]
 
 
+def write_tokenizer(folder):
+    """Writes the files of a CLIP tokenizer that knows only letters."""
+    letters = [letter + end for letter in string.ascii_lowercase for end in ("", "</w>")]
+    tokens = ["<|startoftext|>", "<|endoftext|>", *letters]
+    files = {
+        "vocab.json": json.dumps({token: number for number, token in enumerate(tokens)}),
+        "merges.txt": "#version: 0.2\n",
+        "tokenizer_config.json": json.dumps({"model_max_length": 77}),
+    }
+    w.write_files(folder, {name: text.encode() for name, text in files.items()})
+
+
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("manual")
@@ -46,6 +60,7 @@ def data(tmp_path_factory):
     for i in range(3):
         sample = {"__key__": str(i), "jpg": make_jpeg(32, 32), "txt": "a caption", "cls": i}
         w.write_shard(root / f"shards/train-{i:04}.tar", [sample])
+    write_tokenizer(root / "clip-vit-base-patch32")
     write_masks(root / "roads")
     write_voc(root / "voc")
     (root / "coco/annotations").mkdir(parents=True)

@@ -18,8 +18,9 @@ import writers as w
 from annotated_data import LAYOUTS, write_layout
 from PIL import Image
 from support import CROP_AND_FLIP, Records, noise, photo_loader, pillow_image, plain, resumed
-from torch.utils.data import ConcatDataset, DataLoader
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 import stoker
 from stoker._storage.local import LocalStorage
@@ -251,6 +252,17 @@ def test_parts_and_concatenations(case):
         return ConcatDataset([*stoker.split(source, [20, 3])[::-1], stoker.repeat(source, 30)])
 
     assert frozen(photo_loader(mixed(case.open()))) == frozen(photo_loader(mixed(case.expected)))
+
+
+@pytest.mark.slow
+def test_it_can_be_blended_and_put_in_aspect_buckets(case):
+    def batches(source):
+        blended = stoker.blend([source, Subset(source, [5, 20])], [3, 1], length=16)
+        buckets = stoker.AspectBuckets(4, [(28, 32), (24, 32), (20, 32)])
+        steps = [stoker.ops.ResizeToBucket("random"), v2.RandomHorizontalFlip()]
+        return frozen(photo_loader(blended, buckets, transform=steps))
+
+    assert batches(case.open()) == batches(case.expected)
 
 
 @pytest.mark.slow
