@@ -65,6 +65,26 @@ def open(
     masks: bool = False,
     keypoints: bool = False,
 ) -> Coco | RemoteCoco:
+    """Opens COCO's JSON for detection, instance segmentation or keypoints.
+
+    The images come in the order of their ids, and those without boxes are kept. A target is a dict
+    of `boxes`, `labels`, and the file's `iscrowd`, `area` and `image_id`. The boxes are
+    torchvision's `BoundingBoxes` of N x 4 corners in float32. The labels are the category ids, and
+    `.classes` has their names.
+
+    An image whose size differs from that in the file is an error. With the loader's
+    `exif_orientation=True`, a target turns with its image, unless its size shows that it was made
+    for the upright image.
+
+    Args:
+        images: The images' folder, unless it is in a usual place, such as `val2017` beside
+            `annotations`.
+        remap: Numbers the categories from 0.
+        classes: The class names in the order of their labels, or the label of each name.
+        masks: Adds `masks` of N x H x W, from the polygons and run lengths. Each image then needs
+            its `height` and `width` in the file.
+        keypoints: Adds `keypoints` and `visibility`.
+    """
     from stoker._base.fields import Boxes, Fields, KeyPoints
     from stoker._sources.shapes import InstanceShapes
 
