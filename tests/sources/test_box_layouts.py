@@ -180,6 +180,16 @@ def test_one_split_of_an_export_gets_the_names(tmp_path):
     check_yolo(stoker.open(root / "val"), "val")
 
 
+def test_data_yaml_as_editors_save_it(tmp_path):
+    root, text = with_rows(tmp_path, ROWS), "# Pets\nnames:\n  0: cat\n  1: dog  # or wolf\n"
+    for encoding, ending in [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]:
+        (root / "data.yaml").write_text(text, encoding, newline=ending)
+        assert stoker.open(root).classes == ["cat", "dog"]
+    (root / "data.yaml").write_text(text.replace("  0", "\t0"))
+    with pytest.raises(stoker.DataError, match=r"data\.yaml: line 3 is not YAML"):
+        stoker.open(root)
+
+
 def test_class_names_stay_text(tmp_path):
     assert stoker.open(with_rows(tmp_path, ROWS, "names: [no, 007]")).classes == ["no", "007"]
     (tmp_path / "data.yaml").unlink()

@@ -59,9 +59,7 @@ def _in_a_tree(format: str) -> Callable[..., Any]:
     @functools.wraps(annotated_trees.OPENERS[format])
     def open(location: Location, **options: Any) -> Any:
         if format == "yolo" and yolo.detect(location):
-            return folder.open(
-                location.parent, format=format, **options | {"config": location.name}
-            )
+            location, options = location.parent, options | {"config": location.name}
         is_tar = location.is_file and tar.detect(location)
         holder: Any = zip if zip.detect(location) else tar if is_tar else folder
         return holder.open(location, format=format, **options)

@@ -21,6 +21,7 @@ from stoker._engine.native.batch import NativeBatch, as_one_stack
 from stoker._engine.native.threads import NativeThreads
 from stoker._engine.results import BatchMetrics, BatchResult, PendingBatch
 from stoker._sampling.order import BatchIndices
+from stoker._sources.annotated.box_targets import RelativeTarget
 from stoker._sources.arrays import Arrays, collated_targets
 from stoker._sources.field_files import fitted
 from stoker._sources.source_set import Locations
@@ -210,7 +211,9 @@ class _RenderedSamples:
         assert isinstance(plan, FieldPlan)
         try:
             check_unplanned(plan, fields_in(target))
-            orientation = batch.orientation(slot, decoding) if decoding.exif_orientation else 1
+            # Finding the orientation reads the file again, and fractions are upright already.
+            may_turn = decoding.exif_orientation and not isinstance(target, RelativeTarget)
+            orientation = batch.orientation(slot, decoding) if may_turn else 1
             if orientation <= 1:  # The core does not turn masks, so otherwise they are made again.
                 target = batch.fields.with_results(slot, target)
             target = fitted(target, batch.image_size(slot), orientation, decoding)

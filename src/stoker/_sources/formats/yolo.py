@@ -52,7 +52,7 @@ def has_config_and_labels(tree: FileTree) -> bool:
     return (
         ".yaml" in tree.scan("").other_files
         and "data.yaml" in tree.files_in("", ".yaml")
-        and _has_key(tree, "data.yaml", b"train")
+        and _has_key(tree, "data.yaml", "train")
         and any(map(has_labels, folders_below(tree, "")))
     )
 
@@ -133,7 +133,7 @@ def _config(search: Search, name: str | None) -> _Config | None:
     for folder in _upwards(level[0] if level else search.first_folder_of_images()):
         paths = [join(folder, each) for each in tree.files_in(folder, _YAML_ENDINGS)]
         paths = [path for path in paths if posixpath.basename(path) == "data.yaml"] or paths
-        paths = [path for path in paths if _has_key(tree, path, b"names|nc")]
+        paths = [path for path in paths if _has_key(tree, path, "names|nc")]
         if len(paths) > 1:
             raise ChoiceNeeded(
                 f"{printable(tree.place(''))} has several YAML files; pass config= one of "
@@ -149,11 +149,9 @@ def _config(search: Search, name: str | None) -> _Config | None:
     return None
 
 
-def _has_key(tree: FileTree, path: str, keys: bytes) -> bool:
+def _has_key(tree: FileTree, path: str, keys: str) -> bool:
     """Looks without parsing, since a file of another program need not be readable."""
-    with reading(tree.place(path)):
-        text = tree.read(path).replace(b"\0", b"")  # Without its zeros, UTF-16 reads as ASCII.
-    return bool(re.search(rb"^[^\w#\n]*(%b)\W*:" % keys, text, re.MULTILINE))
+    return any(re.match(rf"[^\w#]*({keys})\W*:", line) for line in lines_of(tree, path))
 
 
 def _read_config(path: str, file: Location) -> _Config:
@@ -161,7 +159,11 @@ def _read_config(path: str, file: Location) -> _Config:
 
     with reading(file):
         # This loader makes nothing but text, lists and dicts, whatever tags the file has.
-        values = yaml.load(text_of(file.read()), yaml.BaseLoader)
+        try:
+            values = yaml.load(text_of(file.read()), yaml.BaseLoader)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise ValueError(f"line {line} is not YAML: {error.problem}") from None
         if not (isinstance(values, dict) and values.keys() & {"names", "nc", *_SPLIT_KEYS}):
             raise ValueError("expected YOLO's keys, such as train, val and names; found none")
     return _Config(path, str(file), {k: v for k, v in values.items() if v not in _NOTHING})
