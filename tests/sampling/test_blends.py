@@ -6,6 +6,7 @@ import pickle
 from collections import Counter
 from fractions import Fraction
 
+import datasets
 import numpy as np
 import pytest
 import torch
@@ -191,6 +192,41 @@ def test_class_maps_that_disagree_are_refused(other):
         stoker.blend([named("cat", "dog"), other], [1, 1])
 
 
+def rows(photos, **labels):
+    """A Hugging Face dataset with a ClassLabel for each keyword."""
+    paths, numbers = zip(*ImageFolder(photos).samples, strict=True)
+    kinds = {column: datasets.ClassLabel(names=list(names)) for column, names in labels.items()}
+    return datasets.Dataset.from_dict(
+        {"image": paths, **dict.fromkeys(labels, numbers)},
+        datasets.Features({"image": datasets.Image(), **kinds}),
+    )
+
+
+def test_the_class_labels_of_hugging_face_datasets_must_agree(photos):
+    usual = rows(photos, style="xyz", label="abc")
+    assert stoker.blend([usual, rows(photos, label="abcd")], [1, 1]).classes == list("abcd")
+    for other, message in [
+        (rows(photos, kind="acb").with_transform(dict), "label 1 is 'b'.*'c'"),
+        (rows(photos, label="abc", style="yxz"), "style 0 is 'x'.*'y'"),
+        (stoker.blend([named("b")], [1]), "label 0 is 'a'.*'b'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            stoker.blend([usual, other], [1, 1])
+
+
+def test_a_hugging_face_dataset_gives_dicts_unless_another_part_gives_pairs(photos):
+    def first_batch(*parts):
+        loader = stoker.Loader(stoker.blend(parts, [1, 1]), 8, transform=CROP)
+        assert "Python" not in loader.explain()
+        return loader.batch_at(0, 0)
+
+    expected, own = frozen([first_batch(photos, photos)]), rows(photos, label="abc")
+    assert frozen([first_batch(own, ImageFolder(photos))]) == expected
+    assert frozen([first_batch(own, own).values()]) == expected
+    with pytest.raises(TypeError, match="must be a list"):
+        stoker.blend(own, [1] * len(own))
+
+
 def test_class_maps_that_agree_are_accepted():
     moved = named("fox", target_transform=lambda label: label + 2)
     parts = [named("0", "1", "2"), named("cat", "dog", "fox"), named("cat"), moved, range(3)]
@@ -211,6 +247,7 @@ def test_a_weight_that_is_not_positive_is_named(weight):
         (ranges(3, 3), [1], None, "2 sources and 1 weights"),
         ([], [], None, "one or more"),
         (ranges(3, 3), [1, "2"], None, r"weights\[1\] must be a number"),
+        (ranges(3, 3), np.ones((2, 2)), None, r"weights\[0\] must be a number"),
         (ranges(3, 0), [1, 1], None, r"sources\[1\] has no samples"),
         ([range(3), iter("ab")], [1, 1], None, r"sources\[1\] must be"),
         ("folder", [1], None, "must be a list"),

@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+import pandas
 import pytest
 import writers as w
 from coco_data import write_coco
@@ -13,6 +14,7 @@ from torchvision.datasets import ImageFolder
 
 import stoker
 from stoker._sources import image_sizes
+from stoker._storage.storage import Blob
 from stoker.ops import ResizeToBucket
 
 WIDE, TALL = (8, 16), (16, 8)
@@ -110,6 +112,29 @@ def test_remote_headers_are_read_once(folder, served, reads):
     assert len(reads) == 6
 
 
+@pytest.mark.parametrize("form", ["shard", "stored zip", "deflated zip", "pack"])
+def test_only_the_start_of_an_archived_image_is_read(tmp_path, monkeypatch, form):
+    w.write_files(root := tmp_path / "data", {"a/0.jpg": make_jpeg(400, 200, noisy=True)})
+    dataset = {
+        "shard": lambda: captioned(root, tmp_path),
+        "stored zip": lambda: stoker.open(w.zip_of(root, tmp_path / "x.zip")),
+        "deflated zip": lambda: stoker.open(
+            w.zip_of(root, tmp_path / "x.zip", zipfile.ZIP_DEFLATED)
+        ),
+        "pack": lambda: stoker.open(packed(root, tmp_path)),
+    }[form]()
+    lengths, read = [], Blob.read
+    monkeypatch.setattr(Blob, "read", lambda *a: lengths.append(len(data := read(*a))) or data)
+    assert "1 in 8 x 16\n" in loader_of(dataset).explain()
+    assert 0 < sum(lengths) < (root / "a/0.jpg").stat().st_size / 2
+
+
+def test_tables_in_memory_are_not_taken_for_each_other():
+    for size, bucket in [((40, 20), WIDE), ((20, 40), TALL)]:
+        table = pandas.DataFrame({"image": [make_jpeg(*size)], "label": [0]})
+        assert sizes_of(stoker.open(table)) == [bucket]
+
+
 def test_a_replaced_file_and_an_edited_dataset_are_noticed(folder):
     loader = loader_of(dataset := ImageFolder(folder))
     dataset.samples.reverse()
@@ -175,6 +200,13 @@ def test_metadata_spares_a_large_dataset_the_headers(tmp_path, large, reads):
     dataset = coco_stating(tmp_path, lambda image: image["id"] == 46 and image.pop("width"))
     assert buckets_in(loader_of(dataset)) == [WIDE] * 6 + [TALL] * 3
     assert sorted(reads) == [0, 4, 8]
+
+
+def test_the_size_columns_of_a_table_are_metadata(folder, large, reads):
+    paths = sorted(map(str, folder.glob("*/*")))
+    table = pandas.DataFrame({"path": paths, "width": [40, 20] * 3, "height": [20, 40] * 3})
+    assert sizes_of(stoker.open(table.assign(label=0))) == [WIDE, TALL] * 3
+    assert reads == [0, 5]
 
 
 def test_stale_metadata_is_set_aside(tmp_path, large):

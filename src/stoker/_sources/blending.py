@@ -13,9 +13,13 @@ from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 from stoker._base.errors import printable
 from stoker._base.seeding import seeded
 from stoker._base.shares import Shares, apportioned
-from stoker._sources.opening import opened_if_path
+from stoker._sources import opening
+from stoker._sources.features import class_names
+from stoker._sources.frames import is_frame
+from stoker._sources.hugging_face import RowKeys, is_dataset
 from stoker._sources.source import is_source, own_transform, with_own_transforms
 from stoker._sources.subsets import Derived, Repeated
+from stoker._sources.unwrapping import unwrap_dataset
 
 
 class Blend(Dataset[Any]):
@@ -70,7 +74,9 @@ def blend(sources: Iterable[Any], weights: Iterable[float], *, length: int | Non
     for the part's next round.
 
     Each part keeps its own `transform` and `target_transform`, and the loader's come after those.
-    If one part has a `__getitem__` of your own, all parts are loaded through Python.
+    If one part has a `__getitem__` of your own, all parts are loaded through Python. A Hugging Face
+    dataset gives dicts, unless another part gives (image, target). It then goes through
+    `stoker.open`.
 
     A loader's indices, as in `trace`, count through the parts one after another, and
     `blended.joined()[index]` is that sample. A sampler of your own chooses places from 0 to
@@ -78,7 +84,7 @@ def blend(sources: Iterable[Any], weights: Iterable[float], *, length: int | Non
     always gives the first epoch. So take splits and subsets of the parts, not of the blend.
 
     Args:
-        sources: Paths, URLs, Sources, Datasets with a length, or other blends.
+        sources: Paths, URLs, DataFrames, Sources, Datasets with a length, or other blends.
         weights: A positive number for each. Only their proportions matter, whatever the sizes of
             the parts. A share that is no whole number is rounded by the largest remainder.
         length: The number of samples in an epoch. The default is that of all parts together.
@@ -91,7 +97,8 @@ def blend(sources: Iterable[Any], weights: Iterable[float], *, length: int | Non
             parts give one label to different classes. A part whose labels are only numbers agrees
             with any, and so does one whose `target_transform` changes them.
     """
-    if isinstance(sources, str | os.PathLike | Mapping | Dataset):
+    is_one = is_frame(sources) or is_dataset(sources) or not isinstance(sources, Iterable)
+    if is_one or isinstance(sources, str | os.PathLike | Mapping | Dataset):
         raise TypeError(f"sources must be a list of datasets, not a {type(sources).__name__}")
     if isinstance(weights, Mapping) or not isinstance(weights, Iterable):
         raise TypeError(f"weights must be a list of numbers, not a {type(weights).__name__}")
@@ -101,7 +108,7 @@ def blend(sources: Iterable[Any], weights: Iterable[float], *, length: int | Non
             f"blend needs one or more sources and a weight for each, and has {len(given)} "
             f"sources and {len(shares)} weights"
         )
-    datasets = [_part(*each) for each in enumerate(given)]
+    datasets = _in_one_form([_part(*each) for each in enumerate(given)])
     total = sum(map(len, datasets)) if length is None else _length(length)
     counts = apportioned(total, shares)
     if 0 in counts:
@@ -123,7 +130,7 @@ def indexed(dataset: Any) -> Any:
 
 
 def _weight(number: int, weight: Any) -> float:
-    if not hasattr(weight, "__float__"):
+    if not hasattr(weight, "__float__") or getattr(weight, "ndim", 0):
         raise TypeError(f"weights[{number}] must be a number, not {weight!r}")
     if not 0 < float(weight) < math.inf:
         raise ValueError(f"weights[{number}] is {weight}, and a weight must be positive and finite")
@@ -131,7 +138,7 @@ def _weight(number: int, weight: Any) -> float:
 
 
 def _length(length: Any) -> int:
-    if not hasattr(length, "__index__"):
+    if not hasattr(length, "__index__") or isinstance(length, bool):
         raise TypeError(f"length must be a whole number, not {length!r}")
     if length < 1:
         raise ValueError(f"length must be 1 or more, not {length}")
@@ -139,7 +146,7 @@ def _length(length: Any) -> int:
 
 
 def _part(number: int, source: Any) -> Any:
-    dataset = opened_if_path(source)
+    dataset = opening.opened_if_path(source)
     is_indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
     if isinstance(dataset, IterableDataset) or not (is_indexed or is_source(dataset)):
         raise TypeError(
@@ -151,8 +158,21 @@ def _part(number: int, source: Any) -> Any:
     return dataset
 
 
+def _in_one_form(datasets: list[Any]) -> list[Any]:
+    """Opens the Hugging Face datasets, whose dicts could not share a batch with pairs."""
+    gives_rows = [bool(RowKeys.of(part)) and part.format["type"] is None for part in datasets]
+    if not any(gives_rows):
+        return datasets
+    unwrapped = (unwrap_dataset(indexed(part)) for part in datasets)
+    if all(data.row_keys or data.why_not for data in unwrapped):
+        return datasets
+    each = zip(datasets, gives_rows, strict=True)
+    return [opening.open(part) if is_opened else part for part, is_opened in each]
+
+
 class _ClassMap(NamedTuple):
     part: int
+    column: str  # It is empty for the main label.
     names: list[str]
 
     @property
@@ -165,32 +185,39 @@ def _shared_classes(datasets: list[Any]) -> list[str]:
     """Returns the longest class map. Raises if two maps name one label differently."""
     found: dict[tuple[str, ...], _ClassMap] = {}
     for number, dataset in enumerate(datasets):
-        for names in _class_maps(dataset):
-            found.setdefault(tuple(names), _ClassMap(number, names))
+        for column, names in _class_maps(dataset):
+            found.setdefault((column, *names), _ClassMap(number, column, names))
     for one, other in combinations(found.values(), 2):
+        if one.column != other.column:
+            continue
         has_numbers = one.is_only_numbers or other.is_only_numbers
         for label, pair in enumerate(zip(one.names, other.names, strict=False)):
             # Folders named 0, 1, 10 and 2 get the labels 0 to 3, which numbers do contradict.
             if pair[0] != pair[1] and (not has_numbers or all(map(str.isdecimal, pair))):
                 raise ValueError(
-                    f"the class maps disagree: label {label} is '{printable(pair[0])}' in "
-                    f"sources[{one.part}] and '{printable(pair[1])}' in sources[{other.part}]; "
-                    "open both with the same classes=, or give one a target_transform that "
-                    "maps its labels to the other's"
+                    f"the class maps disagree: {printable(one.column) or 'label'} {label} is "
+                    f"'{printable(pair[0])}' in sources[{one.part}] and '{printable(pair[1])}' in "
+                    f"sources[{other.part}]; open both with the same classes=, or give one a "
+                    "target_transform that maps its labels to the other's"
                 )
-    ranked = sorted(found.values(), key=lambda own: (len(own.names), not own.is_only_numbers))
+    main = [own for own in found.values() if not own.column]
+    ranked = sorted(main, key=lambda own: (len(own.names), not own.is_only_numbers))
     return ranked[-1].names if ranked else []
 
 
-def _class_maps(dataset: Any) -> Iterator[list[str]]:
-    """Yields the class names, by label, of each dataset inside."""
-    if isinstance(dataset, ConcatDataset):
-        maps = [names for inner in dataset.datasets for names in _class_maps(inner)]
+def _class_maps(dataset: Any) -> Iterator[tuple[str, list[str]]]:
+    """Yields the column and the class names, by label, of each dataset inside."""
+    if isinstance(dataset, ConcatDataset | Blend):
+        maps = [own for inner in dataset.datasets for own in _class_maps(inner)]
     elif isinstance(dataset, Subset | Derived):
         maps = list(_class_maps(dataset.dataset))
+    elif is_dataset(dataset):
+        each = ((column, class_names(own)) for column, own in dataset.features.to_dict().items())
+        maps = [(column, names) for column, names in each if names]
+        maps = [("" if len(maps) == 1 or c in ("label", "labels") else c, n) for c, n in maps]
     else:
-        maps = [_class_names(dataset)]
-    return (names for names in maps if names and not _relabels(dataset, len(names)))
+        maps = [("", _class_names(dataset))]
+    return (own for own in maps if own[1] and not _relabels(dataset, len(own[1])))
 
 
 def _class_names(dataset: Any) -> list[str]:
