@@ -130,7 +130,7 @@ def indexed(dataset: Any) -> Any:
 
 
 def _weight(number: int, weight: Any) -> float:
-    if not hasattr(weight, "__float__") or getattr(weight, "ndim", 0):
+    if not hasattr(weight, "__float__") or getattr(weight, "ndim", 0) > 0:
         raise TypeError(f"weights[{number}] must be a number, not {weight!r}")
     if not 0 < float(weight) < math.inf:
         raise ValueError(f"weights[{number}] is {weight}, and a weight must be positive and finite")

@@ -38,10 +38,6 @@ class Wrapper(StoredDataset):
     def has_local_image_files(self) -> bool:
         return self._inner.has_local_image_files
 
-    @property
-    def has_versions(self) -> bool:
-        return self._inner.has_versions
-
     def record(self, index: int) -> Record:
         row = range(len(self))[index]
         try:
@@ -54,6 +50,9 @@ class Wrapper(StoredDataset):
 
     def identity(self) -> tuple[str, str] | None:
         return self._inner.identity()
+
+    def identity_of_images(self) -> tuple[str, str] | None:
+        return self._inner.identity_of_images()
 
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
         return self._inner.listing(rows)
