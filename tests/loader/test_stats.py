@@ -1,6 +1,7 @@
 """`stats()`, and its verdict on bottlenecks that are built here, each far larger than all else."""
 
 import json
+import re
 import time
 
 import pytest
@@ -160,3 +161,9 @@ def test_before_the_first_batch_stats_follow_a_changed_transform(photos):
     loader = stoker.Loader(dataset, 4, num_workers=2)
     dataset.transform = lambda image: image
     assert f"{loader.stats().queue_capacity} batches ahead" in loader.explain()
+
+
+def test_the_docstring_describes_every_attribute():
+    stats = stoker.Loader([0]).stats()
+    described = re.findall(r"^ +(\w+) \(\w+\): ", type(stats).__doc__, re.MULTILINE)
+    assert sorted(described) == sorted(stats.as_dict())
