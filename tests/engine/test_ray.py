@@ -141,6 +141,7 @@ def kinds(photos, folder):
     mix = v2.RandomChoice([v2.MixUp(num_classes=3), v2.CutMix(num_classes=3)])
     boxes = [*SQUARE, *TO_FLOATS]
     adaptive = stoker.AdaptiveBatchSize(2, 1, 9, factor=2, memory=lambda: 0.1)
+    buckets = stoker.AspectBuckets(4, [(28, 32), (20, 32)])
 
     def bad():
         return with_bad_files(photos, folder / "bad")
@@ -178,6 +179,10 @@ def kinds(photos, folder):
         "skip": (bad, crop | {"on_error": "skip"}),
         "replace": (bad, python | {"on_error": "replace"}),
         "adaptive": (lambda: photos, crop | {"batch_size": adaptive}),
+        "blend in buckets": (
+            lambda: stoker.blend([photos, Arrays(PIXELS)], [1, 2], length=20),
+            {"batch_size": buckets, "transform": stoker.ops.ResizeToBucket(conditioning=True)},
+        ),
         "rank": (lambda: photos, crop | {"distributed": (1, 3), "repeats": 2}),
         "cache": (lambda: photos, crop | {"cache": stoker.Cache("transformed", size=15)}),
     }
