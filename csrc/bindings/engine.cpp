@@ -143,6 +143,7 @@ void bind_batch(nb::module_& module) {
       .def("take_image", &take_image)
       .def("is_stale", &Batch::is_stale, WithoutGil())
       .def("image_sizes", &image_sizes)
+      .def("orientations", &Batch::orientations)
       .def("notes", &notes)
       .def_prop_ro("counts", &counts)
       .def_prop_ro("stage_seconds",

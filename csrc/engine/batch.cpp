@@ -18,6 +18,7 @@ Batch::Batch(SampleKey first, std::vector<Input> inputs, Outputs outputs)
       images_(outputs_.empty() ? size() : 0),
       versions_(size()),
       image_sizes_(size()),
+      orientations_(size()),
       notes_(size()),
       fields_(size()) {
   for (const Input& input : inputs_) {

@@ -84,6 +84,9 @@ class Batch {
 
   // The size of each image before any op, for which its draws were made.
   const std::vector<Size>& image_sizes() const { return image_sizes_; }
+  // The EXIF orientation that each image was turned by, or 0 if the core did not decode it.
+  const std::vector<int>& orientations() const { return orientations_; }
+  void set_orientation(size_t slot, int orientation) { orientations_[slot] = orientation; }
   const std::string& note(size_t slot) const { return notes_.at(slot); }
 
   // Whoever reports the last samples does what is left for the batch as a whole.
@@ -108,6 +111,7 @@ class Batch {
   std::vector<std::vector<OwnedImage>> images_;  // By slot, and then by view.
   std::vector<std::atomic<uint64_t>> versions_;  // Each is 0 until its file is read.
   std::vector<Size> image_sizes_;
+  std::vector<int> orientations_;
   std::vector<std::string> notes_;
   std::vector<std::vector<std::unique_ptr<Field>>> fields_;  // By slot.
   std::vector<Blend> blends_;

@@ -33,6 +33,7 @@ std::optional<CacheEntry> Renderer::look_up(CacheKey key, const std::string& pat
 PlanRunner& Renderer::render(const ImageSource& source, const Plan& plan, SampleKey key) {
   const Bytes file = source.encoded.file;
   if (const PixelView& pixels = source.pixels; pixels.data) {
+    orientation_ = 0;
     if (cache_.wants_pixels(pixels.size, pixels.channels, !file.empty())) {
       PixelReader rows(kernels(), pixels, Box::whole(pixels.size));
       cache_pixels(rows, pixels.size);
@@ -56,7 +57,7 @@ void Renderer::render_encoded(const ImageSource& source, const Plan& plan, Sampl
   Decoder& decoder = decoders_[number];
   const ImageInfo info =
       is_repacked ? decoder.open_repacked(encoded.file) : open(decoder, encoded, source.upright);
-  const Size size = Orientation::of(info.orientation).upright(info.size);
+  const Size size = Orientation::of(orientation_ = info.orientation).upright(info.size);
 
   if (cache_.wants_pixels(size, info.channels, true)) {
     const Image whole = cache_pixels(upright_rows(decoder, info, Box::whole(size)), size);

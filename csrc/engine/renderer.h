@@ -38,6 +38,9 @@ class Renderer {
   // std::invalid_argument if an op does not fit the image.
   PlanRunner& render(const ImageSource& source, const Plan& plan, SampleKey key);
 
+  // The EXIF orientation that the last `render` applied, or 0 if it was given pixels.
+  int orientation() const { return orientation_; }
+
   // These split `render` into stages, for a file that may be rendered several times or never. Each
   // needs the one before it, and any other use of a file or of the cache in between undoes them.
   // All may throw Declined.
@@ -75,6 +78,7 @@ class Renderer {
   Counters counters_;
   DecoderContext context_;
   int64_t max_pixels_;
+  int orientation_ = 0;
   CacheClient cache_;
   Decoders decoders_;
   UprightReader upright_reader_;

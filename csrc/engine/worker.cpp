@@ -90,6 +90,7 @@ bool Worker::supply(ImageSource source) {
     PlanRunner& result = renderer_.render(source, batch().plan(slot_), batch().key(slot_));
     renderer_.clock().enter(kOutput);
     batch().write(slot_, result, image_memory_);
+    batch().set_orientation(slot_, renderer_.orientation());
   } catch (const Declined& declined) {
     declined_ = declined.reason;
     renderer_.clock().enter(kPython);

@@ -1,6 +1,8 @@
 """Masks and second images go through the core, and come out as torchvision's v2 makes them."""
 
 import itertools
+import math
+import random
 import shutil
 import zipfile
 
@@ -12,7 +14,7 @@ from PIL import Image, ImageOps
 from pycocotools import mask as coco_masks
 from support import MEAN, STD, encode, make_jpeg, noise, plain, resumed
 from test_fields import Noise, boxes, by_v2, loader_of, mask, points, samples_of
-from torch.utils.data import default_collate
+from torch.utils.data import ConcatDataset, Subset, default_collate
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
@@ -295,6 +297,36 @@ def test_shapes_are_painted_as_pycocotools_decodes_them(size):
         assert torch.equal(packed.painted(size), wanted)
 
 
+def test_polygons_may_be_flat_short_or_far_outside():
+    size, rng = (23, 31), np.random.default_rng(0)
+    for scale in (0.3, 30, 3000):
+        for count in (6, 7, 8, 40):
+            for _ in range(15):
+                shape = [(rng.integers(-4, 9, count) * scale / 4).tolist()]
+                painted = Shapes.of([{"segmentation": shape}]).painted(size)
+                assert np.array_equal(painted[0], by_pycocotools(shape, size))
+
+
+def test_any_segmentation_is_painted_or_refused():
+    rng, outcomes = random.Random(0), set()
+    numbers = [0, 1, 2, 5, 6, -1, 2.5, 65000, 2**31, 2**70, 1e300, math.nan, None, "1", []]
+
+    def some():
+        return rng.choices(numbers[: rng.choice([5, 8, 15])], k=rng.randrange(9))
+
+    for _ in range(3000):
+        text = "".join(rng.choices("0123156OPo\0~é", k=rng.randrange(9)))
+        runs = {"size": rng.choice([[2, 3], some()]), "counts": rng.choice([some(), text, None])}
+        shape = rng.choice([[some(), some()], [runs], runs, some(), text, {}])
+        packed = Shapes.of([{"id": 7, "segmentation": shape}])
+        outcomes.add(bool(packed.problem))
+        if packed.problem:
+            assert packed.problem.startswith("annotation 7: bad 'segmentation'")
+        elif packed.size in ((0, 0), (2, 3)):
+            assert packed.painted((2, 3)).max() <= 1
+    assert outcomes == {False, True}
+
+
 def test_real_annotations_are_painted_as_pycocotools_decodes_them(shared_data):
     from pycocotools.coco import COCO
 
@@ -351,6 +383,13 @@ def test_masks_of_8_and_of_16_bits_share_a_batch(tmp_path):
     source = Files(tmp_path, lambda f, size: (wide_file if size[0] > 40 else palette_file)(f, size))
     _, masks = loader_of(source, v2.CenterCrop(9), 4).batch_at(0, 0)
     assert masks.tolist() == [F.center_crop(own, 9).tolist() for own in source.wanted]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_masks_and_labels_in_one_batch_are_named(semantic, photos, order):
+    parts = [Subset(data, [0]) for data in (semantic, stoker.open(photos))][::order]
+    with pytest.raises(stoker.DataError, match=r"image.jpg .* has a mask.*000.jpg .* has int"):
+        list(loader_of(ConcatDataset(parts), v2.Resize((9, 9))))
 
 
 def in_python(image, target):
@@ -461,13 +500,16 @@ def test_a_mask_that_is_edited_between_epochs_is_read_again(tmp_path):
     assert [masks[0].unique().tolist() for _, masks in loader] == [[201]]
 
 
-@pytest.mark.parametrize("orientation", [2, 3, 6, 7])
+@pytest.mark.parametrize(
+    ("orientation", "cache"), [(1, None), (2, None), (3, "decoded"), (6, "coefficients"), (7, None)]
+)
 @pytest.mark.parametrize("make", [palette_file, wide_file, shapes])
-def test_masks_turn_with_the_exif_orientation(tmp_path, make, orientation):
+def test_masks_turn_with_the_exif_orientation(tmp_path, make, orientation, cache):
     (exif := Image.Exif())[0x0112] = orientation
     source = Files(tmp_path, make, 2, exif=exif)
-    loader = loader_of(source, v2.CenterCrop((30, 20)), exif_orientation=True)
-    for (_, made), stored in zip(samples_of(loader), source.wanted, strict=True):
+    loader = loader_of(source, v2.CenterCrop((30, 20)), exif_orientation=True, cache=cache)
+    samples = samples_of(loader) + samples_of(loader)
+    for (_, made), stored in zip(samples, source.wanted * 2, strict=True):
         plane = Image.fromarray(stored.reshape(-1, *stored.shape[-2:])[0].int().numpy())
         plane.getexif()[0x0112] = orientation
         wanted = F.center_crop(ImageOps.exif_transpose(plane), [30, 20])

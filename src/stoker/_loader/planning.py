@@ -35,6 +35,7 @@ from stoker._sampling.order import FixedSeeds
 from stoker._sampling.streams import StreamOrder
 from stoker._sources.arrays import Arrays, pixels_of
 from stoker._sources.blending import Blend
+from stoker._sources.field_files import ImageFiles
 from stoker._sources.index_map import Cycled
 from stoker._sources.source import Source
 from stoker._sources.source_set import SourceSet
@@ -328,8 +329,13 @@ def _fixed_seeds(data: Unwrapped, sampler: IndexSampler) -> FixedSeeds:
 
 def _index_location(sources: Sequence[Source]) -> IndexLocation | None:
     """Returns None if nothing has to be decoded."""
-    sizes = {_identity(source): len(source) for source in sources if not isinstance(source, Arrays)}
+    sizes = {_identity(own): _image_files(own) for own in sources if not isinstance(own, Arrays)}
     return IndexLocation("\0".join(sizes), sum(sizes.values())) if sizes else None
+
+
+def _image_files(source: Source) -> int:
+    fields = source.fields if isinstance(source, Stored) else None
+    return len(source) * (1 + sum(own.kind is ImageFiles for own in fields or ()))
 
 
 def _own_index(dataset: Any, data: Unwrapped) -> IndexLocation:

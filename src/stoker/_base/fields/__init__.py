@@ -12,6 +12,15 @@ field comes out as torchvision's v2 would make it with those parameters.
 | Your own subclass of `TVTensor` | Steps that move no pixels |
 | `Video`, beside another field | None |
 
+Masks are moved by nearest neighbour, so palette indices and wide labels keep their values. As in
+v2, a single `fill` pads every field, and a dict gives each type its own. Where a warp falls exactly
+between two pixels of a mask, torch's choice depends on the CPU, and stoker's is the same on all. A
+flip does not swap the left and the right keypoints of a body.
+
+A second image is grey or RGB, of 8 bits. v2's colour changes, conversions and normalising apply to
+it too, while those of v1 and the loader's `dtype` and `channels_last` apply only to the first. It
+has the first image's size, unless a resize gives both one size before any crop or warp.
+
 `SanitizeBoundingBoxes` and the other steps that change only the target run between the native
 ones. Dropping a box also drops its `iscrowd`, `area`, `difficult` and keypoints. Any other v2
 transform, or a function that takes and returns `(image, target)`, runs in Python, as do the steps

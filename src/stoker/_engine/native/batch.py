@@ -124,8 +124,11 @@ class NativeBatch:
         return rows[slot], *stack.size
 
     def orientation(self, slot: int, decoding: pillow.DecodeOptions) -> int:
+        """Returns the EXIF orientation that an image was turned by. It may have to read it."""
+        if not decoding.exif_orientation:
+            return 1
         source, row = self.locations.place(slot)
-        return pillow.orientation(source.record(row).image, decoding)
+        return self.orientations[slot] or pillow.orientation(source.record(row).image, decoding)
 
     def image_size(self, slot: int) -> Size:
         """Returns the size that a sample had before any op."""
@@ -193,6 +196,10 @@ class NativeBatch:
         self.step = step
         # A file that failed may have been repaired since.
         return self.fields.are_those_of(self.targets) and not (self.errors or self.core.is_stale())
+
+    @cached_property
+    def orientations(self) -> list[int]:
+        return self.core.orientations()
 
     @cached_property
     def _image_sizes(self) -> list[list[int]]:

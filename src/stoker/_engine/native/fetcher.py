@@ -120,7 +120,7 @@ class NativeFetcher:
         if collate:
             targets = detection.collated_targets(collate, each)
         elif spec.fields:
-            targets = batch.fields.collated(each)
+            targets = batch.fields.collated(each, policy.label)
         else:
             targets = default_collate(each)
         some = kept if len(kept) < count else None
@@ -132,7 +132,9 @@ class NativeFetcher:
         """Returns the batch's targets, if they are masks or images that the core has stacked."""
         spec = self._spec
         runs_code = spec.sample_hook or any(spec.target_transforms) or any(spec.conditions)
-        if not batch.fields.stacks or runs_code or any(d.exif_orientation for d in spec.decoding):
+        if not batch.fields.stacks or runs_code:
+            return None
+        if any(own.exif_orientation for own in spec.decoding) and set(batch.orientations) != {1}:
             return None
         return batch.fields.whole_stack(batch.targets)
 
@@ -211,9 +213,9 @@ class _RenderedSamples:
         assert isinstance(plan, FieldPlan)
         try:
             check_unplanned(plan, fields_in(target))
-            # Finding the orientation reads the file again, and fractions are upright already.
-            may_turn = decoding.exif_orientation and not isinstance(target, RelativeTarget)
-            orientation = batch.orientation(slot, decoding) if may_turn else 1
+            # Finding the orientation may read the file again, and fractions are upright already.
+            is_upright = isinstance(target, RelativeTarget)
+            orientation = 1 if is_upright else batch.orientation(slot, decoding)
             if orientation <= 1:  # The core does not turn masks, so otherwise they are made again.
                 target = batch.fields.with_results(slot, target)
             target = fitted(target, batch.image_size(slot), orientation, decoding)

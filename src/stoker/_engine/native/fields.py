@@ -12,11 +12,13 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from torchvision import tv_tensors
 
 from stoker import _core
+from stoker._base.errors import DataError
 from stoker._base.fields import Images, Kind, Masks, Moved, like, map_fields
 from stoker._base.indices import Indices
 from stoker._base.memory import Memory
 from stoker._codecs import pillow
 from stoker._codecs.masks import LabelTable, decode_mask
+from stoker._engine.collating import Labeller
 from stoker._sources.field_files import FieldFile, FileInBatch, ImageFile, MaskFile, naming
 from stoker._sources.shapes import Shapes
 from stoker._sources.source import Record
@@ -96,8 +98,9 @@ class BatchFields:
             for submitted, target in zip(self.by_slot, targets, strict=False)
         )
 
-    def collated(self, targets: list[Any]) -> Any:
+    def collated(self, targets: list[Any], label: Labeller) -> Any:
         """Does what `default_collate` does, but copies nothing that is in its stack already."""
+        _check_alike(targets, label)
         default = default_collate_fn_map[torch.Tensor]
 
         def stacked(tensors: list[torch.Tensor], *, collate_fn_map: Any) -> Any:
@@ -321,6 +324,16 @@ def supply_field(
         else:
             worker.supply_field_pixels(np.asarray(pillow.decode_rgb(encoded, decoding)))
     return fallback
+
+
+def _check_alike(targets: list[Any], label: Labeller) -> None:
+    is_field = [isinstance(target, torch.Tensor) and target.ndim > 1 for target in targets]
+    if any(is_field) and not all(is_field):
+        first, other = is_field.index(True), is_field.index(False)
+        raise DataError(
+            f"targets of different kinds cannot share a batch: {label(first)} has a mask or an "
+            f"image, and {label(other)} has {type(targets[other]).__name__}; pass a collate_fn"
+        )
 
 
 def _unread(target: Any) -> list[Unread]:

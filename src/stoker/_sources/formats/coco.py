@@ -76,14 +76,30 @@ def open(
     `exif_orientation=True`, a target turns with its image, unless its size shows that it was made
     for the upright image.
 
+    Open the JSON file, or the folder that holds it with `split=`. In COCO's own root,
+    `instances_*.json` is read, or `person_keypoints_*.json` with `keypoints=True`. Categories are
+    matched across the splits by name, so a file that numbers them differently gets the training
+    split's ids. These variations are accepted, and anything malformed is an error that names the
+    record and the field:
+
+    | The file has | stoker uses |
+    |---|---|
+    | No `file_name`, as in LVIS | The last two parts of `coco_url` |
+    | Paths from another machine, as from Label Studio | Their ends, if those are unique |
+    | `annotations` as an object keyed by id, as in LIVECell | Its values |
+    | Numbers as text or as floats | Their values |
+    | A box with a negative width or height | The same corners, in order |
+    | Polygons without a `bbox` | The box around them |
+
     Args:
-        images: The images' folder, unless it is in a usual place, such as `val2017` beside
-            `annotations`.
+        images: The images' folder. By default it is looked for beside the file and one folder up:
+            there, in `images`, in `data`, and in a folder named for the split, such as `val2017`.
         remap: Numbers the categories from 0.
         classes: The class names in the order of their labels, or the label of each name.
-        masks: Adds `masks` of N x H x W, from the polygons and run lengths. Each image then needs
-            its `height` and `width` in the file.
-        keypoints: Adds `keypoints` and `visibility`.
+        masks: Adds `masks` of N x H x W in uint8, equal to what pycocotools decodes from the
+            polygons and run lengths. Each image then needs its `height` and `width` in the file.
+        keypoints: Adds `keypoints` of N x K x 2, and `visibility` of N x K. An object with fewer
+            points than others gets invisible ones. Transforms leave `visibility` as it is.
     """
     from stoker._base.fields import Boxes, Fields, KeyPoints
     from stoker._sources.shapes import InstanceShapes
