@@ -98,11 +98,22 @@ class ImageFiles(PilImages):
         return "RGB"
 
 
+Unread = FieldFile | Shapes
+
+
+def unread_in(target: Any) -> list[Unread]:
+    """Returns a target's files and shapes, in the order in which `map_fields` meets them."""
+    if isinstance(target, Unread):
+        return [target]
+    found: list[Any] = []
+    map_fields(target, lambda _, value: found.append(value))
+    return [value for value in found if isinstance(value, Unread)]
+
+
 def local_paths(target: Any) -> list[bytes]:
     """Returns the paths of a target's masks and second images, where those are local files."""
-    found: list[FieldFile] = []
-    map_fields(target, lambda _, value: found.append(value) if isinstance(value, FieldFile) else 0)
-    return [os.fsencode(path) for file in found if (path := file.local_path)]
+    paths = (own.local_path for own in unread_in(target) if isinstance(own, FieldFile))
+    return [os.fsencode(path) for path in paths if path]
 
 
 def loaded(target: Any, decoding: pillow.DecodeOptions) -> Any:

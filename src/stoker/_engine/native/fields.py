@@ -19,14 +19,20 @@ from stoker._base.memory import Memory
 from stoker._codecs import pillow
 from stoker._codecs.masks import LabelTable, decode_mask
 from stoker._engine.collating import Labeller
-from stoker._sources.field_files import FieldFile, FileInBatch, ImageFile, MaskFile, naming
+from stoker._sources.field_files import (
+    FieldFile,
+    FileInBatch,
+    ImageFile,
+    MaskFile,
+    Unread,
+    naming,
+    unread_in,
+)
 from stoker._sources.shapes import Shapes
 from stoker._sources.source import Record
 from stoker._transforms.fields import FieldPlan, converted
 from stoker._transforms.native import Size, View
 from stoker._transforms.plan.plan import ImageType, NotNative, TransformPlan
-
-Unread = FieldFile | Shapes
 
 # The types that the core converts labels to, by its names for them.
 _DTYPES = {name: getattr(torch, name) for name in ("uint8", "int16", "int32", "int64", "float32")}
@@ -64,7 +70,7 @@ class BatchFields:
     stacks: list[torch.Tensor] = field(default_factory=list)
 
     def plan(self, slot: int) -> "PixelFields":
-        return self.plans[self.parts[slot]]
+        return self.plans[int(self.parts[slot])]
 
     def with_results(self, slot: int, target: Any) -> Any:
         """Puts what the core has made in the place of a target's files and shapes."""
@@ -88,13 +94,14 @@ class BatchFields:
             made = work and work.result()
             if not (made and made[0] is None and made == form and _are_alike(source, targets[0])):
                 return None
-        masks = stack.as_subclass(tv_tensors.Mask)
-        return converted(plan.conversions if is_mask else (), masks).as_subclass(torch.Tensor)
+        if is_mask:
+            stack = converted(plan.conversions, stack.as_subclass(tv_tensors.Mask))
+        return stack.as_subclass(torch.Tensor)
 
     def are_those_of(self, targets: Sequence[Any]) -> bool:
         """Whether these targets, which may have been edited since, still have the same ones."""
         return all(
-            [_identity(own.source) for own in submitted] == list(map(_identity, _unread(target)))
+            [_identity(own.source) for own in submitted] == list(map(_identity, unread_in(target)))
             for submitted, target in zip(self.by_slot, targets, strict=False)
         )
 
@@ -249,7 +256,8 @@ class PixelFields:
         if (key := (of, dtype)) not in self._mask_plans:
             rules = self.plan.mask_rules(of)
             written = None if dtype else _NAMES.get(self._label_dtype)
-            is_native = dtype is None or all(_holds(dtype, fill) for fill, _ in rules or [(0, 0)])
+            fills = [0, *(fill for fill, _ in rules)]
+            is_native = dtype is None or all(_holds(dtype, fill) for fill in fills)
             self._mask_plans[key] = _core.MaskPlan(rules, written) if is_native else None
         return self._mask_plans[key]
 
@@ -290,7 +298,7 @@ def submit_fields(
 
     With a `size`, each file of the first target gets a stack, into which all the samples write.
     """
-    sources = list(map(_unread, targets))
+    sources = list(map(unread_in, targets))
     places: list[np.ndarray | None] = []
     for source in sources[0]:
         if size is None or (form := fields.plan(0).stacked_form(source, size)) is None:
@@ -311,6 +319,7 @@ def supply_field(
     worker: _core.Worker, fields: BatchFields, slot: int, decoding: pillow.DecodeOptions
 ) -> tuple[str, str] | None:
     """Gives the core a file that it cannot read or decode. Returns its name and why, for Pillow."""
+    assert worker.field is not None
     file = [own.source for own in fields.by_slot[slot] if own.work][worker.field]
     assert isinstance(file, FieldFile)
     with naming(file):
@@ -334,14 +343,6 @@ def _check_alike(targets: list[Any], label: Labeller) -> None:
             f"targets of different kinds cannot share a batch: {label(first)} has a mask or an "
             f"image, and {label(other)} has {type(targets[other]).__name__}; pass a collate_fn"
         )
-
-
-def _unread(target: Any) -> list[Unread]:
-    if isinstance(target, Unread):
-        return [target]
-    found: list[Unread] = []
-    map_fields(target, lambda _, value: isinstance(value, Unread) and found.append(value))
-    return found
 
 
 def _identity(source: Unread) -> Any:
