@@ -179,7 +179,7 @@ def test_images_that_leave_the_worker_are_ordinary(paths, workers):
 
 
 def test_a_known_dataset_names_its_bad_and_declined_files():
-    source = Records([make_jpeg(60, 60), b"no image", encode(noise(60, 60), "PNG")])
+    source = Records([make_jpeg(60, 60), b"no image", encode(noise(60, 60), "BMP")])
     with pytest.warns(UserWarning, match="record 1"):
         batches, stats = epochs(source, 1, transform=augment, on_error="skip")
     assert batches[0][1].tolist() == [0, 2]

@@ -7,8 +7,10 @@ import pickle
 import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from inspect import isfunction, signature
 
 import field_recipes
+import mask_recipes
 import numpy as np
 import pytest
 import torch
@@ -16,10 +18,12 @@ from PIL import Image, ImageEnhance, ImageFile, ImageFilter, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 from support import encode, make_jpeg, noise
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
+from torchvision.transforms.functional import to_tensor
 
 from stoker._codecs import pillow
-from stoker._transforms.lazy import LazyImages, transforms
+from stoker._transforms.lazy import LazyImages, deferred, transforms
 from stoker._transforms.lazy import image as lazy_image
 from stoker._transforms.lazy import pillow as recorded
 from stoker._transforms.render import RenderContext
@@ -139,13 +143,13 @@ def test_an_image_that_is_already_decoded_is_copied_when_a_call_is_recorded(lazy
     pixels = noise(40, 30)
     expected = Image.fromarray(pixels).resize((20, 20)).tobytes()
     with lazy:
-        png, wrapped = Image.open(io.BytesIO(encode(pixels, "PNG"))), Image.fromarray(pixels)
-        results = [png.resize((20, 20)), wrapped.resize((20, 20))]
-        png.paste(0, (0, 0, 40, 30))
+        bmp, wrapped = Image.open(io.BytesIO(encode(pixels, "BMP"))), Image.fromarray(pixels)
+        results = [bmp.resize((20, 20)), wrapped.resize((20, 20))]
+        bmp.paste(0, (0, 0, 40, 30))
         pixels[:] = 0
         assert all(map(is_lazy, results))
         assert [result.tobytes() for result in results] == [expected] * 2
-    assert lazy.take_counts().not_jpeg == 1
+    assert lazy.take_counts().by_pillow == 1
 
 
 def test_a_truncated_file_fails_where_pillow_fails(lazy, monkeypatch):
@@ -214,7 +218,9 @@ def test_the_libraries_are_untouched_afterwards(lazy):
 
     def everything():
         kernels = v2.functional._utils._KERNEL_REGISTRY.values()
-        return [*(dict(vars(owner)) for owner in owners), Image.OPEN["JPEG"], *map(dict, kernels)]
+        tables = [*(dict(vars(owner)) for owner in owners), *map(dict, kernels)]
+        functions = [each for table in tables for each in table.values() if isfunction(each)]
+        return tables, Image.OPEN["JPEG"], [(each.__code__, dict(vars(each))) for each in functions]
 
     photo().convert("RGB").resize((5, 5))
     before = everything()
@@ -226,11 +232,28 @@ def test_the_libraries_are_untouched_afterwards(lazy):
 
 
 def test_code_that_makes_no_image_gets_no_hooks_on_methods(lazy):
-    resize = Image.Image.resize
+    code = Image.Image.resize.__code__
     with LazyImages(RenderContext()):
         photo()
     with lazy:
-        assert Image.Image.resize is resize
+        assert Image.Image.resize.__code__ is code
+
+
+def test_hooked_functions_can_be_pickled_and_inspected(lazy):
+    functions = [ImageOps.invert, Image.Image.convert, to_tensor, v2.functional.resize_mask]
+    stored, signatures = pickle.dumps(functions), list(map(signature, functions))
+    with lazy:
+        photo()
+        assert pickle.dumps(functions) == stored
+        assert list(map(signature, functions)) == signatures
+
+
+def test_a_function_that_was_imported_by_name_is_recorded(lazy):
+    memory = torch.zeros(3, 90, 120)
+    lazy.allocate = lambda *_: memory
+    with lazy:
+        assert to_tensor(photo()) is memory
+    assert torch.equal(memory, to_tensor(photo()))
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
@@ -356,3 +379,115 @@ def test_a_tensor_is_written_where_the_worker_asks(lazy):
         with lazy:
             convert(photo())
         assert torch.equal(batch[1], convert(photo()))
+
+
+def png(mode, **options):
+    picture = Image.fromarray(noise(120, 90)).convert("L" if mode == "I;16" else "RGB")
+    return encode(picture.convert(mode), "PNG", **options)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "P", "RGBA", "LA"])
+def test_a_png_file_is_converted_and_cropped_in_one_job(mode, lazy, renders):
+    def work():
+        return np.array(Image.open(io.BytesIO(file)).convert("RGB").crop((3, 4, 50, 20)))
+
+    file = png(mode)
+    with lazy:
+        result = work()
+    assert np.array_equal(result, work())
+    assert renders == [("pixels", 2) if mode == "P" else ("file", 1)]
+    assert lazy.take_counts().stayed_lazy == 1
+
+
+@pytest.mark.parametrize("upright", [False, True])
+def test_a_stored_png_file_becomes_the_image_that_pillow_would_give(upright, lazy):
+    tags, options = Image.Exif(), pillow.DecodeOptions(exif_orientation=upright)
+    tags[0x0112] = 6
+    files = [png(mode, exif=tags) for mode in ("RGB", "L", "P", "RGBA", "LA", "1", "I;16")]
+    for file in *files, png("P", transparency=3), png("RGB", transparency=(1, 2, 3), exif=tags):
+        with lazy:
+            image = lazy.image(file, options)
+        expected = pillow.rgb_image(file, options)
+        assert (image.size, image.info) == (expected.size, expected.info)
+        assert image.tobytes() == expected.tobytes()
+    assert lazy.take_counts().declined == ["1-bit PNG", "16-bit PNG"]
+
+
+def test_a_new_palette_counts_before_and_after_loading(lazy):
+    def work(mode, loads):
+        image = Image.open(io.BytesIO(files[mode]))
+        image = image.copy() if loads else image
+        image.putpalette(bytes(range(255, 0, -1)), "BGR")
+        return image.resize((30, 20)).convert("RGB").tobytes()
+
+    files = {mode: png(mode) for mode in "LP"}
+    for case in itertools.product("LP", [False, True]):
+        with lazy:
+            result = work(*case)
+        assert result == work(*case)
+
+
+RECIPES = mask_recipes.Recipes((40, 160), 64)
+
+
+@pytest.mark.parametrize("way", RECIPES.ways)
+def test_an_image_and_its_mask_give_the_same_tensors(way, lazy):
+    def work():
+        seed(0)
+        pairs = ((photo().convert("RGB"), Image.open(io.BytesIO(mask))) for _ in range(8))
+        return [tensor for pair in pairs for tensor in RECIPES.ways[way](*pair)]
+
+    mask = png("P")
+    with lazy:
+        results = work()
+    for result, expected in zip(results, work(), strict=True):
+        assert (type(result), result.dtype) == (type(expected), expected.dtype)
+        assert torch.equal(result, expected)
+    assert not lazy.turned_off
+    assert lazy.take_counts().stayed_lazy == 16
+
+
+def test_a_compose_on_tensors_is_one_job_for_the_image_and_one_for_the_mask(lazy, renders):
+    moves = [v2.Resize(200), v2.RandomHorizontalFlip(1), v2.RandomCrop(64)]
+    floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5], [0.5])]
+    compose = v2.Compose([v2.ToImage(), *moves, *floats])
+    with lazy:
+        compose(photo(), tv_tensors.Mask(noise(120, 90)[..., 0].copy()))
+        compose(photo())
+    assert renders == [("file", 3), ("pixels", 3), ("file", 3)]
+
+
+def test_a_transform_of_the_users_is_given_real_tensors(lazy):
+    seen = []
+
+    def look(image, mask):
+        seen.append((image.numpy().copy(), mask.numpy().copy()))
+        return image, mask
+
+    compose = v2.Compose([v2.ToImage(), v2.Resize(50), look, v2.Resize(20)])
+    mask = tv_tensors.Mask(noise(120, 90)[..., 0].copy())
+    with lazy:
+        compose(photo(), mask)
+    compose(photo(), mask)
+    assert all(map(np.array_equal, *seen))
+
+
+def test_a_crop_of_a_mask_is_still_a_view_of_it(lazy):
+    mask = tv_tensors.Mask(torch.zeros(90, 120, dtype=torch.uint8))
+    with lazy:
+        _, cropped = v2.Compose([v2.Resize(90), v2.CenterCrop(10)])(photo(), mask)
+    cropped += 1
+    assert mask.sum() == 100
+
+
+def test_a_difference_in_a_mask_gives_torchs_result(lazy, monkeypatch):
+    def wrong_flip(source):
+        result = deferred._flip(source, "horizontal_flip")
+        result.node.ops.clear()
+        return result
+
+    monkeypatch.setitem(deferred._KERNELS, "horizontal_flip", wrong_flip)
+    mask = tv_tensors.Mask(noise(120, 90)[..., 0].copy())
+    with lazy, pytest.warns(RuntimeWarning, match="turned lazy images off.*flip of a Mask"):
+        _, flipped = v2.Compose([v2.RandomHorizontalFlip(1)])(photo(), mask)
+    assert torch.equal(flipped, mask.flip(-1))

@@ -12,8 +12,10 @@ import os
 import pickle
 import random
 import re
+import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,8 +24,12 @@ import torch
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter, ImageOps, ImageStat
 from support import SUBSAMPLINGS, encode, make_jpeg, noise
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+sys.path.append(str(Path(__file__).parents[2]))
+
+from fuzz.odd_pngs import odd_png
 from stoker._transforms.lazy import LazyImages
 from stoker._transforms.render import RenderContext
 
@@ -42,7 +48,8 @@ def describe(value):
     if isinstance(value, Image.Image):
         header = [getattr(value, name, None) for name in ("format", "filename", "layer", "tile")]
         look = type(value), value.mode, value.size, repr(value.info), repr(header)
-        return *look, digest(value.tobytes()), value.getpalette(), value.readonly
+        colours = value.palette and (value.palette.mode, bytes(value.palette.palette))
+        return *look, colours, digest(value.tobytes()), value.getpalette(), value.readonly
     if isinstance(value, torch.Tensor):
         strides = [step for step, side in zip(value.stride(), value.shape, strict=True) if side > 1]
         data = value.as_subclass(torch.Tensor).double().numpy().tobytes()
@@ -51,6 +58,8 @@ def describe(value):
         return value.dtype, value.shape, value.flags.writeable, digest(value.tobytes())
     if isinstance(value, (list, tuple)):
         return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {key: describe(item) for key, item in value.items()}
     return repr(value)
 
 
@@ -71,9 +80,12 @@ class Program:
         np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
 
-    def run(self):
+    def kinds(self):
         kinds = [self.geometry] * 4 + [self.colour] * 3 + [self.library] * 4
-        kinds += [self.to_tensor] * 2 + [self.unrecorded, self.in_place, self.look]
+        return kinds + [self.to_tensor] * 2 + [self.unrecorded, self.in_place, self.look]
+
+    def run(self):
+        kinds = self.kinds()
         for _ in range(self.rng.randint(2, 14)):
             if not self.images or self.rng.random() < 0.07:
                 name, result = "open", outcome(self.open)
@@ -277,6 +289,7 @@ class Program:
             "paste": lambda: image.paste(one(other, 90), (1, 1, 1 + other.width, 1 + other.height)),
             "putpixel": lambda: image.putpixel((0, 0), 200),
             "putalpha": lambda: image.putalpha(100),
+            "putpalette": lambda: image.putpalette(bytes(range(48)), one("RGB", "BGR", "RGBA")),
             "draw": lambda: ImageDraw.Draw(image).line((0, 0, 30, 20), "white"),
             "thumbnail": lambda: image.thumbnail((20, 20)),
             "draft": lambda: image.draft(one("L", "RGB"), (16, 16)),
@@ -295,25 +308,99 @@ class Program:
             "getpixel": lambda: image.getpixel((0, 0)),
             "statistics": lambda: ImageStat.Stat(image).mean,
             "equality": lambda: image == other,
-            "attribute": lambda: getattr(image, self.one("quantization", "bits", "n_frames", "x")),
+            "attribute": lambda: getattr(
+                image, self.one("quantization", "bits", "n_frames", "text")
+            ),
         }
 
 
-def check_programs(paths, count):
+class ProgramWithMasks(Program):
+    """Calls v2 on an image and a mask together, as PIL images and as tensors of every layout."""
+
+    def kinds(self):
+        return [self.together] * 5 + [self.geometry]
+
+    def mask(self, image):
+        one = self.one
+        values = noise(*image.size)[..., 0] // one(1, 16)
+        makers = [
+            lambda: Image.fromarray(values),
+            lambda: image.copy() if image.mode == "P" else tv_tensors.Mask(values),
+            lambda: tv_tensors.Mask(image),
+            lambda: tv_tensors.Mask(values[None]),
+            lambda: tv_tensors.Mask(values, dtype=one(torch.int64, torch.int32, torch.bool)),
+            lambda: tv_tensors.Mask(values.astype(np.int64) * one(1, 300, -1)),
+            lambda: tv_tensors.Mask(torch.tensor(values.T.copy()).T),
+            lambda: tv_tensors.Mask(np.stack([values] * one(2, 3))),
+            lambda: tv_tensors.BoundingBoxes(
+                [[0, 0, 1, 1]], format="XYXY", canvas_size=values.shape
+            ),
+        ]
+        return one(*makers)()
+
+    def move(self):
+        one, side = self.one, self.rng.randint(2, 70)
+        filters = [*["bilinear"] * 4, "nearest", "bicubic", "nearest-exact", "box"]
+        how = {"interpolation": v1.InterpolationMode(one(*filters)), "antialias": one(1, 1, 0) > 0}
+        fill = one(0, 7.0, 300, 0.5, {tv_tensors.Mask: 255, "others": one(0, (1, 2, 3), None)})
+        border = one("constant", "constant", "constant", "edge")
+        makers = [
+            lambda: v2.Resize(one(side, (side, 20), (1, side)), **how),
+            lambda: v2.RandomResize(side, 2 * side, **how),
+            lambda: v2.RandomShortestSize([side, 30], 50, **how),
+            lambda: v2.ScaleJitter((side + 20, 50), (0.5, 2), **how),
+            lambda: v2.RandomResizedCrop(side, **how),
+            lambda: v2.RandomCrop(side, one(None, 3), one(True, True, False), fill, border),
+            lambda: v2.RandomCrop(side, pad_if_needed=True, fill=fill),
+            lambda: v2.CenterCrop(one(side, (9, 6))),
+            lambda: v2.Pad(one(2, [1, 3], (4, 0, 1, 2), -1, 0), fill, border),
+            lambda: one(v2.RandomHorizontalFlip, v2.RandomVerticalFlip)(one(0.5, 1)),
+            lambda: one(v2.ColorJitter(0.4, 0.4), v2.Identity(), v2.Compose([v2.ToImage()])),
+        ]
+        return one(*makers)()
+
+    def together(self, image):
+        one, floats = self.one, self.one(torch.float32, torch.float32, torch.float16, torch.uint8)
+        types = one(floats, {tv_tensors.Mask: torch.int64, "others": floats})
+        steps = [self.move() for _ in range(self.rng.randint(1, 4))]
+        steps.insert(one(0, 0, 1, 9, 9), one(v2.ToImage(), v2.ToImage(), v2.PILToTensor()))
+        ending = [v2.ToDtype(types, one(True, True, False))]
+        ending += [v2.Normalize(*one((MEAN, STD), ([0.5], [0.25])), inplace=one(False, True))]
+        steps += [*ending, v2.ToPureTensor(), self.move()][: one(0, 1, 2, 3, 3, 4)]
+        compose = v2.Compose(steps)
+
+        def one_by_one():
+            values = image, self.mask(image)
+            for step in steps:
+                values = step(*values)
+            return values
+
+        return {
+            "two inputs": lambda: compose(image, self.mask(image)),
+            "in RGB": lambda: compose(image.convert("RGB"), self.mask(image)),
+            "a dict": lambda: compose({"image": image, "mask": self.mask(image), "name": "a"}),
+            "one input": lambda: compose(image),
+            "wrapped": lambda: compose(tv_tensors.Image(image), self.mask(image)),
+            "planar": lambda: compose(v2.functional.to_image(np.array(image)), self.mask(image)),
+            "one by one": one_by_one,
+        }
+
+
+def check_programs(paths, count, kind=Program):
     lazy, start = LazyImages(RenderContext()), time.process_time()
     for seed in itertools.count(FIRST_SEED):
         if time.process_time() - start > SECONDS and seed >= FIRST_SEED + count:
             break
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            plain = Program(seed, paths)
+            plain = kind(seed, paths)
             plain.run()
             plain.finish()
             with lazy:
-                recorded = Program(seed, paths)
+                recorded = kind(seed, paths)
                 recorded.run()
             recorded.finish()
-        assert not lazy.turned_off, f"seed {seed}"
+        assert not lazy.turned_off, f"seed {seed}: {lazy.turned_off}"
         for step, (ours, theirs) in enumerate(zip(recorded.log, plain.log, strict=False)):
             assert ours == theirs, f"seed {seed}, after {[entry[0] for entry in plain.log[:step]]}"
     assert -1 not in lazy.shortcut_checks.values()
@@ -343,11 +430,29 @@ def small_files():
     yield encode(picture, "PNG", transparency=(1, 2, 3))
 
 
+def saved(files, folder):
+    for number, data in enumerate(files):
+        (folder / f"{number:02}").write_bytes(data)
+    return sorted(folder.iterdir())
+
+
 @pytest.mark.slow
 def test_programs_on_small_files(tmp_path):
-    for number, data in enumerate(small_files()):
-        (tmp_path / f"{number:02}").write_bytes(data)
-    check_programs(sorted(tmp_path.iterdir()), 400)
+    check_programs(saved(small_files(), tmp_path), 400)
+
+
+@pytest.mark.slow
+def test_programs_on_png_files_of_every_kind(tmp_path):
+    rng = random.Random(FIRST_SEED)
+    files = [odd_png(rng) for _ in range(150)]
+    check_programs(saved([*files, *(data[:-20] for data in files[:10])], tmp_path), 300)
+
+
+@pytest.mark.slow
+def test_programs_with_masks(tmp_path):
+    picture = Image.fromarray(noise(150, 120))
+    files = [encode(picture.convert(mode), "PNG") for mode in ("RGB", "L", "P")]
+    check_programs(saved([*files, make_jpeg(40, 57)], tmp_path), 60, ProgramWithMasks)
 
 
 @pytest.mark.slow

@@ -249,7 +249,7 @@ def _for_lazy_images(name: str, counts: LazyCounts | None, setting: Setting) -> 
         return ""
     if counts.turned_off:
         return f"Lazy images are off, because {printable(counts.turned_off)}."
-    if 2 * counts.not_jpeg > counts.opened:
+    if 2 * counts.by_pillow > counts.opened:
         return (
             "Pillow decodes most of its files; a path or a stoker.Source can use cache='decoded'."
         )

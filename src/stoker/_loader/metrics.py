@@ -105,7 +105,7 @@ class Metrics:
             pillow_files=dict(self._pillow_files),
             lazy_opened=self._lazy.opened,
             lazy_stayed=self._lazy.stayed_lazy,
-            lazy_declined=self._lazy.not_jpeg,
+            lazy_declined=self._lazy.by_pillow,
             lazy_forced=[
                 {"call": call, "file": file, "line": line, "advice": advice, "images": count}
                 for (call, file, line, advice), count in self._lazy.forced.most_common()

@@ -11,6 +11,7 @@ the set of recorded calls affects only the speed.
     pillow          the recorded calls of Pillow
     torchvision     the recorded functions of torchvision
     tensors         conversion to a tensor and normalising, in the same pass
+    deferred        inside a v2 Compose, resizes and crops of tensors too, such as masks
     transforms      Compose and the most used transforms, with the same draws and less dispatch
     opencv          cv2.imread and cv2.imdecode, with the core's JPEG decoder
     albumentations  Normalize and ToTensorV2, in one pass

@@ -1,4 +1,4 @@
-"""Every attribute of another library that lazy images replace.
+"""Every function and attribute of another library that lazy images replace.
 
 The hooks are in place only while some thread is inside a `LazyImages` block. On any other thread
 each one calls the original, except that it can still make the pixels of a lazy image.
@@ -9,12 +9,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial, update_wrapper
+from types import FunctionType
 from typing import Any
 
 from PIL import Image, ImageEnhance, ImageFile, ImageOps, JpegImagePlugin
 
 from stoker._transforms.lazy import (
     albumentations,
+    deferred,
     image,
     opencv,
     pillow,
@@ -53,6 +55,46 @@ class Hook:
             self._set(self.name, self._original)
 
 
+def _pass_on(*arguments: Any, **named: Any) -> Any:
+    function: Any = "the replacement"  # `CodeHook` puts a function in place of this constant.
+    return function(*arguments, **named)
+
+
+class CodeHook:
+    """Makes a function call a replacement, by giving it other code.
+
+    The function stays the same object. So `pickle` still finds it under its name, and the hook
+    reaches every reference to it, such as one from `from module import function`.
+    """
+
+    def __init__(self, function: Any, make_replacement: Callable[[Function], Function]) -> None:
+        self._function, self._code = function, function.__code__
+        original = FunctionType(self._code, function.__globals__, argdefs=function.__defaults__)
+        original.__kwdefaults__ = function.__kwdefaults__
+        del update_wrapper(original, function).__wrapped__
+        replacement, template = make_replacement(original), _pass_on.__code__
+        constants = (
+            replacement if each == "the replacement" else each for each in template.co_consts
+        )
+        self._new_code = template.replace(co_consts=tuple(constants), co_name=self._code.co_name)
+        # With these, `inspect` and `torch.jit.script` see the original.
+        self._attributes = {"__wrapped__": original, "__prepare_scriptable__": lambda: original}
+
+    def install(self) -> None:
+        if self._function.__code__ is self._code:
+            vars(self._function).update(self._attributes)
+            self._function.__code__ = self._new_code
+
+    def remove(self) -> None:
+        if self._function.__code__ is self._new_code:
+            self._function.__code__ = self._code
+            for name in self._attributes:
+                vars(self._function).pop(name, None)
+
+
+Hooks = Iterator[Hook | CodeHook]
+
+
 def _or_original(record: Function, original: Function) -> Function:
     """Returns a function that tries `record`, and calls `original` if that gives None."""
 
@@ -85,15 +127,24 @@ def _library_function(owner: Any, name: Any) -> Function | None:
     return function if module.startswith(("PIL.", "torchvision.", "albumentations.")) else None
 
 
-def _recording(
-    owner: Any, name: Any, record: Function, *, takes_original: bool = False
-) -> Iterator[Hook]:
-    if (original := _library_function(owner, name)) is not None:
-        record = partial(record, original) if takes_original else record
-        yield Hook(owner, name, _or_original(record, original))
+def _replacing(owner: Any, name: Any, make_replacement: Callable[[Function], Function]) -> Hooks:
+    function: Any = _library_function(owner, name)
+    if function is None:
+        return
+    if function.__closure__ or vars(function).get("__wrapped__"):
+        yield Hook(owner, name, _named_as(make_replacement(function), function))
+    else:
+        yield CodeHook(function, make_replacement)
 
 
-def _first_hooks() -> Iterator[Hook]:
+def _recording(owner: Any, name: Any, record: Function, *, takes_original: bool = False) -> Hooks:
+    def make_replacement(original: Function) -> Function:
+        return _or_original(partial(record, original) if takes_original else record, original)
+
+    return _replacing(owner, name, make_replacement)
+
+
+def _first_hooks() -> Hooks:
     """Yields the hooks that notice the first image. Code that makes none pays for no others."""
     original_init = Image.Image.__init__
 
@@ -111,7 +162,7 @@ def _first_hooks() -> Iterator[Hook]:
         yield Hook(Image.OPEN, "JPEG", (_or_original(open_jpeg, factory), accept))
 
 
-def _pillow_hooks() -> Iterator[Hook]:
+def _pillow_hooks() -> Hooks:
     yield Hook(Image.Image, "__getattr__", image.missing_attribute)
     yield from _recording(Image.Image, "load", image.load)
     yield from _recording(ImageFile.ImageFile, "load", image.load_file)
@@ -122,94 +173,82 @@ def _pillow_hooks() -> Iterator[Hook]:
     )
     for name in ("copy", "convert", "crop", "resize", "transpose", "transform", "point"):
         yield from _recording(Image.Image, name, getattr(pillow, name))
-    yield from _recording(Image.Image, "__copy__", pillow.copy)
     yield from _recording(Image.Image, "filter", pillow.gaussian_filter)
     yield from _recording(Image, "fromarray", pillow.fromarray)
     yield from _recording(Image, "blend", pillow.blend)
     for name in ("solarize", "posterize", "invert", "autocontrast", "equalize", "expand", "pad"):
         yield from _recording(ImageOps, name, getattr(pillow, name))
     for name in pillow.ENHANCERS:
-        cls = getattr(ImageEnhance, name)
-        if (original := _library_function(cls, "__init__")) is not None:
-            yield Hook(cls, "__init__", _named_as(pillow.enhancer_init(name, original), original))
+        make_init = partial(pillow.enhancer_init, name)
+        yield from _replacing(getattr(ImageEnhance, name), "__init__", make_init)
 
 
-# v2 has registered these functions of v1 themselves, so v1's hooks do not reach its calls.
-_ON_PIL = ("adjust_contrast", "adjust_saturation", "adjust_sharpness", "adjust_hue", "pad")
-
-
-def _container(cls: Any, name: str, is_random: bool) -> Iterator[Hook]:
-    """Yields the hook of a Compose or a RandomApply, whose result may be anything, even None."""
-    original = _library_function(cls, name)
-    if original is None:
-        return
+def _container(original: Function, is_random: bool) -> Function:
+    """Returns the call of a Compose or a RandomApply, whose result may be anything, even None."""
 
     def call(self: Any, *inputs: Any, **named: Any) -> Any:
         if len(inputs) == 1 and not named and (run := transforms.start(inputs[0])) is not None:
             applies = transforms.checked_decision(original, self, run) if is_random else True
             if applies is not None and run.apply(self.transforms if applies else ()):
                 return run.result()
+        if inputs and not named and deferred.can_run(self):
+            return deferred.run(self.transforms, inputs)
         return original(self, *inputs, **named)
 
-    yield Hook(cls, name, _named_as(call, original))
+    return call
 
 
-def _v1_hooks() -> Iterator[Hook]:
+_compose = partial(_container, is_random=False)
+_random_apply = partial(_container, is_random=True)
+
+
+def _v1_hooks() -> Hooks:
     from torchvision import transforms as v1
     from torchvision.transforms import _functional_pil as on_pil
     from torchvision.transforms import _functional_tensor as on_tensor
 
-    for name in (*_ON_PIL, "adjust_brightness", "to_grayscale"):
+    # v2 calls many of these too.
+    adjustments = ("brightness", "contrast", "saturation", "sharpness", "hue")
+    for name in (*(f"adjust_{each}" for each in adjustments), "pad", "to_grayscale"):
         yield from _recording(on_pil, name, getattr(torchvision, name))
     yield from _recording(v1.functional, "gaussian_blur", partial(torchvision.gaussian_blur, "v1"))
     for name in ("to_tensor", "pil_to_tensor"):
         yield from _recording(v1.functional, name, tensors.to_tensor, takes_original=True)
     yield from _recording(on_tensor, "normalize", tensors.normalize, takes_original=True)
-    yield from _container(v1.Compose, "__call__", is_random=False)
-    yield from _container(v1.RandomApply, "forward", is_random=True)
+    yield from _recording(on_tensor, "convert_image_dtype", deferred.cast, takes_original=True)
+    yield from _replacing(v1.Compose, "__call__", _compose)
+    yield from _replacing(v1.RandomApply, "forward", _random_apply)
     for name in transforms.NAMES:
         yield from _recording(getattr(v1, name), "forward", transforms.forward, takes_original=True)
 
 
-def _v2_hooks() -> Iterator[Hook]:
-    import torch
-    from torchvision import tv_tensors
+def _v2_hooks() -> Hooks:
     from torchvision.transforms import v2
     from torchvision.transforms.v2 import functional
 
-    def kernels(name: str) -> Any:
-        return functional._utils._KERNEL_REGISTRY[getattr(functional, name)]
-
-    for name in _ON_PIL:
-        yield from _recording(kernels(name), Image.Image, getattr(torchvision, name))
     blur = partial(torchvision.gaussian_blur, "v2")
-    yield from _recording(kernels("gaussian_blur"), Image.Image, blur)
-    yield from _recording(
-        kernels("normalize"), torch.Tensor, tensors.normalize, takes_original=True
-    )
-    yield from _recording(
-        kernels("normalize"), tv_tensors.Image, tensors.normalize_subclass, takes_original=True
-    )
-    for module in (functional, functional._type_conversion):
-        yield from _recording(module, "pil_to_tensor", tensors.to_tensor, takes_original=True)
-    yield from _container(v2.Compose, "forward", is_random=False)
-    yield from _container(v2.RandomApply, "forward", is_random=True)
+    yield from _recording(functional._misc, "_gaussian_blur_image_pil", blur)
+    yield from _recording(functional, "normalize_image", tensors.normalize, takes_original=True)
+    yield from _recording(functional, "to_dtype_image", deferred.cast, takes_original=True)
+    yield from _recording(functional, "resize_mask", deferred.resize_mask)
+    yield from _replacing(v2.Compose, "forward", _compose)
+    yield from _replacing(v2.RandomApply, "forward", _random_apply)
     for cls in (v2.Transform, v2._transform._RandomApplyTransform):
         yield from _recording(cls, "forward", transforms.forward, takes_original=True)
 
 
-def _opencv_hooks() -> Iterator[Hook]:
+def _opencv_hooks() -> Hooks:
     cv2 = sys.modules["cv2"]
     for name, replacement in opencv.replacements(cv2).items():
         yield Hook(cv2, name, replacement)
 
 
-def _albumentations_hooks() -> Iterator[Hook]:
+def _albumentations_hooks() -> Hooks:
     compose = sys.modules["albumentations"].Compose
     yield from _recording(compose, "__call__", albumentations.call_compose, takes_original=True)
 
 
-Group = Callable[[], Iterator[Hook]]
+Group = Callable[[], Hooks]
 
 # The module that must have been imported for each group of hooks, and whether it waits for the
 # first PIL image. stoker imports none of these libraries for the sake of hooks.
@@ -229,7 +268,7 @@ class _Installed:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._users = 0
-        self._made: dict[Group, list[Hook]] = {}
+        self._made: dict[Group, list[Hook | CodeHook]] = {}
         self._in_place: set[Group] = set()
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -275,7 +314,7 @@ def _is_imported(name: str) -> bool:
     return module is not None and not getattr(module.__spec__, "_initializing", False)
 
 
-def _make(group: Group) -> list[Hook]:
+def _make(group: Group) -> list[Hook | CodeHook]:
     try:
         return list(group())
     except (AttributeError, ImportError, KeyError):  # This release is laid out differently.

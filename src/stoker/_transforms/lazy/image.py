@@ -12,20 +12,27 @@ everything before the hooks come out.
 
 import io
 import weakref
+from collections.abc import Container
 from functools import cache
 from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
 from stoker import _core
-from stoker._transforms.lazy.recipe import CHANNELS, JpegFile, Node, packed_pixels
+from stoker._codecs.pillow import skip_png_pixels
+from stoker._codecs.settings import pass_on_text_limit
+from stoker._transforms.lazy import recipe
+from stoker._transforms.lazy.recipe import PLAIN_MODES, File, Node, packed_pixels
 from stoker._transforms.lazy.state import Unrecorded, WorkerState, thread
 from stoker._transforms.render import RenderedView
 
 # What `Image.__init__` sets. With any other set, this module does not know the installed Pillow.
 ATTRIBUTES = {"_im", "_mode", "_size", "palette", "info", "_readonly", "_exif"}
+ALL_MODES = {*recipe.CHANNELS, "RGBA", "LA", "I;16"}  # Those that a lazy image can have.
+_PNG_INTERLACING = 28  # The byte of the file that says whether it is interlaced.
 _MAX_TRACKED = 1 << 17
 _MAX_BYTES_TAKEN = 1 << 27
 
@@ -45,6 +52,8 @@ def image_of(node: Node, info_from: Image.Image | None = None) -> Image.Image:
         "_node": node,
     }
     image.__dict__ = fields
+    if node.mode == "P":
+        fields["palette"] = vars(info_from)["palette"].copy()
     if info_from is None:
         fields["info"] = {}
     elif "info" in (others := info_from.__dict__):
@@ -60,7 +69,9 @@ def result_of(node: Node, source: Image.Image) -> Image.Image:
     return image_of(node, source if node.keeps_info else None)
 
 
-def node_of(image: Any, or_snapshot: bool = False) -> Node | None:
+def node_of(
+    image: Any, or_snapshot: bool = False, modes: Container[str] = PLAIN_MODES
+) -> Node | None:
     """Returns an image's recipe, or None if calls on it cannot be recorded.
 
     With `or_snapshot`, an image that has pixels gets a recipe that starts from a copy of them. Ask
@@ -70,20 +81,25 @@ def node_of(image: Any, or_snapshot: bool = False) -> Node | None:
     if lazy is None or not isinstance(image, Image.Image):
         return None
     fields = image.__dict__
-    if "_im" in fields and not (type(image) is JpegImageFile and _load_lazily(image, lazy)):
+    if fields.get("_mode") not in modes or "transparency" in fields.get("info", ()):
+        return None
+    if "_im" in fields and not load_lazily(image, lazy):
         return _snapshot(image, lazy) if or_snapshot else None
     node: Node | None = fields.get("_node")
-    if node is None or node.lazy is not lazy or "transparency" in fields.get("info", ()):
+    if node is None or node.lazy is not lazy:
+        return None
+    palette = fields["palette"]  # `putpalette` changes this and the mode, and leaves the pixels.
+    if node.mode != fields["_mode"] or (palette.dirty if palette else node.mode == "P"):
         return None
     return node
 
 
 def _snapshot(image: Image.Image, lazy: WorkerState) -> Node | None:
-    if image.mode not in CHANNELS or not type(image).__module__.startswith("PIL."):
+    if image.mode not in PLAIN_MODES or not type(image).__module__.startswith("PIL."):
         return None
     image.load()
     core, (width, height) = image.im, image.size
-    if (core.mode, core.size) != (image.mode, image.size) or core.mode not in CHANNELS:
+    if (core.mode, core.size) != (image.mode, image.size) or core.mode not in PLAIN_MODES:
         return None
     if not fits(width, height) or image.palette or "transparency" in image.info:
         return None
@@ -120,7 +136,7 @@ def open_jpeg(fp: IO[bytes], filename: str | bytes | None = None) -> JpegImageFi
     return unloaded_image(file, lazy, fp, filename)
 
 
-def _read(fp: IO[bytes], lazy: WorkerState) -> JpegFile | None:
+def _read(fp: IO[bytes], lazy: WorkerState) -> File | None:
     try:
         data = lazy.read_file(fp)
     except Exception:  # Pillow's own reading then raises the error, at the call where it would.
@@ -128,14 +144,14 @@ def _read(fp: IO[bytes], lazy: WorkerState) -> JpegFile | None:
     return accept_file(data, lazy) if type(data) is bytes else None
 
 
-def accept_file(data: bytes, lazy: WorkerState) -> JpegFile | None:
+def accept_file(data: bytes, lazy: WorkerState) -> File | None:
     note_taken(lazy, len(data))
     opened = lazy.context.open_file(data, lazy.cache_key(data))
-    return None if opened is None or opened.format != "JPEG" else JpegFile(data, opened)
+    return None if opened is None else File(data, opened)
 
 
 def unloaded_image(
-    file: JpegFile, lazy: WorkerState, fp: IO[bytes], filename: str | bytes | None
+    file: File, lazy: WorkerState, fp: IO[bytes], filename: str | bytes | None
 ) -> JpegImageFile:
     image = _new(JpegImageFile)
     image.__dict__ = {
@@ -153,38 +169,80 @@ def unloaded_image(
     return image
 
 
-def _load_lazily(image: JpegImageFile, lazy: WorkerState) -> bool:
-    """Does all that `load` does except decode. Returns False unless that is sure to succeed."""
+def load_lazily(image: Image.Image, lazy: WorkerState, file: File | None = None) -> bool:
+    """Does all that `load` does except decode. Returns False unless that is sure to succeed.
+
+    `file` is the image's own, if that has been read already.
+    """
     fields = image.__dict__
     fp = fields.get("fp")
     if fields["_im"] is not None or fp is None or getattr(fp, "closed", False):
         return False
-    mode, size = image.mode, image.size
-    # `draft` changes these.
-    if fields.get("decoderconfig") or (
-        "tile" in fields and fields["tile"] != [("jpeg", (0, 0, *size), 0, (mode, ""))]
-    ):
+    load = _LOADERS.get(type(image))
+    if load is None or fields.get("decoderconfig") or lazy.left_to_pillow() is image:
         return False
-    lazy.opened_since_load = 0
-    if lazy.left_to_pillow() is image:
-        return False
-    file = fields.get("_jpeg") or _read(fp, lazy)
-    if (
-        file is None
-        or (file.mode, file.size) != (mode, size)
-        or not lazy.context.check(file.opened)
-    ):
+    if load is _load_png:
+        pass_on_text_limit()
+    else:
+        lazy.opened_since_load = 0
+    file = file or fields.get("_jpeg") or _read(fp, lazy)
+    is_same = file and (file.opened.format, file.size) == (image.format, image.size)
+    node = load(image, lazy, file) if file and is_same else None
+    if node is None:
         lazy.left_to_pillow = weakref.ref(image)
         return False
     lazy.counts.opened += 1
     if fields["_exclusive_fp"]:
         fp.close()
-    node = Node.of_file(lazy, file)
     fields.update(_node=node, tile=[], _readonly=0, fp=None, map=None)
     del fields["_im"]
     if "_jpeg" not in fields:
         lazy.images.append(weakref.ref(image))
     return True
+
+
+def _load_jpeg(image: Any, lazy: WorkerState, file: File) -> Node | None:
+    fields, mode, size = image.__dict__, image.mode, image.size
+    if "tile" in fields and fields["tile"] != [("jpeg", (0, 0, *size), 0, (mode, ""))]:
+        return None  # `draft` has changed it.
+    is_sound = mode == file.mode and lazy.context.check(file.opened)
+    return Node.of_file(lazy, file, mode) if is_sound else None
+
+
+def _load_png(image: Any, lazy: WorkerState, file: File) -> Node | None:
+    if image.mode not in ALL_MODES or not fits(*image.size) or not _is_as_opened(image, file):
+        return None
+    node = Node.of_file(lazy, file, image.mode)
+    if image.mode in ("P", "I;16"):
+        # The core renders other pixels from such a file, and it is usually a mask. Decode it now.
+        values = recipe.stored_values(node)
+        if values is None:
+            return None
+        note_taken(lazy, values.nbytes)
+        node.file, node.pixels = None, values[:, :, None]
+    elif not lazy.context.check(file.opened):
+        return None
+    if image.mode == "P":
+        holder = Image.new("P", (1, 1))
+        holder.palette = image.palette
+        holder.load()  # This changes the palette as loading the image would.
+        node.palette = holder.im.getpalette("RGB")
+    skip_png_pixels(image, file.opened.has_trailer)
+    return node
+
+
+def _is_as_opened(image: Any, file: File) -> bool:
+    """Returns whether all that Pillow decodes a PNG image by is still what its file says."""
+    if image.png is None or image.mode != image.png.im_mode:
+        return False
+    if [tile[1] for tile in image.tile] != [(0, 0, *image.size)]:
+        return False
+    if (image.palette and image.palette.mode) != ("RGB" if image.mode == "P" else None):
+        return False
+    return bool(image.info.get("interlace")) == bool(file.data[_PNG_INTERLACING])
+
+
+_LOADERS = {JpegImageFile: _load_jpeg, PngImageFile: _load_png}
 
 
 class PixelAccess:
@@ -214,7 +272,7 @@ class PixelAccess:
 
 
 def load(image: Image.Image) -> PixelAccess | None:
-    node = node_of(image)
+    node = node_of(image, modes=ALL_MODES)
     if node is None:
         return None
     fields = image.__dict__
@@ -226,10 +284,12 @@ def load(image: Image.Image) -> PixelAccess | None:
 
 
 def load_file(image: ImageFile.ImageFile) -> PixelAccess | None:
-    access = load(image)
-    if access is None and thread.lazy is not None and image.tile:
-        thread.lazy.counts.opened += 1
-        thread.lazy.counts.not_jpeg += 1
+    lazy, access = thread.lazy, load(image)
+    assert lazy is not None
+    # No calls are recorded on an image with transparency, but the core can still decode it.
+    if access is None and image.tile and not ("_im" in vars(image) and load_lazily(image, lazy)):
+        lazy.counts.opened += 1
+        lazy.counts.by_pillow += 1
     return access
 
 
@@ -250,14 +310,14 @@ def getexif(image: Image.Image) -> Image.Exif | None:
 
 
 def array_interface(image: Image.Image) -> dict[str, Any] | None:
-    node = node_of(image)
+    node = node_of(image, modes=ALL_MODES)
     if node is None:
         return None
     if node.is_whole_file() and not (node.file and node.file.pixels_asked_for):
         count_forced(node, "numpy.array")
     pixels = packed_pixels(node)
     data = pixels.data.toreadonly()  # As with Pillow's bytes, `numpy.asarray` cannot be written to.
-    return {"version": 3, "data": data, "shape": pixels.shape, "typestr": "|u1"}
+    return {"version": 3, "data": data, "shape": pixels.shape, "typestr": pixels.dtype.str}
 
 
 def render_plan(image: Image.Image, plan: _core.Plan, seed: int) -> list[RenderedView] | None:
@@ -316,8 +376,7 @@ def _core_image(node: Node) -> Any:
     pixels = node.pixels  # An image from an array often has them in the right layout.
     if pixels is None or not pixels.flags.c_contiguous:
         pixels = packed_pixels(node)
-    with Unrecorded():
-        return Image.frombytes(node.mode, node.size, pixels.data).im
+    return recipe.image_from(node, pixels.data).im
 
 
 def make_pixels(image: Image.Image) -> None:

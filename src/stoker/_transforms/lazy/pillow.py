@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image, ImageColor, ImageEnhance, ImageFilter, ImageOps
 
 from stoker._codecs.pillow import RESAMPLING
-from stoker._transforms.lazy.image import fits, image_of, node_of, note_taken, result_of
-from stoker._transforms.lazy.recipe import CHANNELS, Node
+from stoker._transforms.lazy.image import ALL_MODES, fits, image_of, node_of, note_taken, result_of
+from stoker._transforms.lazy.recipe import CHANNELS, PLAIN_MODES, Node
 from stoker._transforms.lazy.state import thread
 from stoker._transforms.native import BLACK_BORDER, Op, ops, params
 
@@ -23,7 +23,7 @@ Result = Image.Image | None
 _FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 _RESIZE_KINDS = {number: f"{name} resize" for number, name in _FILTERS.items()}
 _WARP_FILTERS = (0, 2, 3)
-_REFERENCES = {mode: params.Reference("v1", False, mode == "L") for mode in CHANNELS}
+_REFERENCES = {mode: params.Reference("v1", False, mode == "L") for mode in PLAIN_MODES}
 _INTEGERS = (int, np.integer)
 _NUMBERS = (int, float, np.integer, np.floating)
 _SEQUENCES = (tuple, list)
@@ -70,7 +70,7 @@ GREY = adjustment("Grayscale", 0, "RGB")
 
 
 def copy(image: Image.Image) -> Result:
-    node = node_of(image)
+    node = node_of(image, modes=ALL_MODES)
     return None if node is None else image_of(node, image)
 
 
@@ -84,11 +84,27 @@ def convert(
 ) -> Result:
     if matrix is not None or dither is not None or mode not in (None, "RGB", "L"):
         return None
-    node = node_of(image)
-    if node is None or mode is None or mode == node.mode:
-        return None if node is None else image_of(node, image)
+    node = node_of(image, modes=("RGBA", "LA", *CHANNELS) if mode else PLAIN_MODES)
+    if node is None:
+        return None
+    if node.mode == "P":
+        node = _in_colour(node)
+    elif node.mode not in PLAIN_MODES:
+        assert node.file is not None
+        node = Node.of_file(node.lazy, node.file, node.file.mode)
+    if mode is None or mode == node.mode:
+        return image_of(node, image)
     op = GREY if mode == "L" else None  # The core widens a grey image when it has to.
     return derive(node, image, f"convert to {mode}", op, (_Image.convert, mode), mode=mode)
+
+
+def _in_colour(indices: Node) -> Node:
+    colours = indices.palette.ljust(768, b"\0")  # Pillow shows any further index as black.
+    op = ops.PointTable(colours[::3] + colours[1::3] + colours[2::3])
+    node = indices.child()
+    node.add("convert from P", op, (_Image.convert, "RGB"))
+    node.mode = "RGB"
+    return node
 
 
 def crop(image: Image.Image, box: Any = None) -> Result:
@@ -109,7 +125,7 @@ def crop(image: Image.Image, box: Any = None) -> Result:
         or (limit is not None and width * height > limit)
     ):
         return None
-    node = node_of(image)
+    node = node_of(image, modes=CHANNELS)
     if node is None:
         return None
     add_crop(node := node.child(), left, top, width, height)
@@ -140,10 +156,10 @@ def resize(
         return _resize_box(image, size, resample, box)
     if size == image.size:
         return copy(image)
-    node = node_of(image, or_snapshot=resample != 0)
+    node = node_of(image, or_snapshot=True, modes=CHANNELS)
     if node is None:
         return None
-    add_resize(node := node.child(), size, resample)
+    add_resize(node := node.child(), size, 0 if node.mode == "P" else resample)
     return image_of(node, image)
 
 
@@ -176,7 +192,8 @@ TRANSPOSITIONS = [
 
 
 def transpose(image: Image.Image, method: Any) -> Result:
-    node = node_of(image) if isinstance(method, int) and 0 <= method <= 6 else None
+    is_known = isinstance(method, int) and 0 <= method <= 6
+    node = node_of(image, modes=CHANNELS) if is_known else None
     if node is None:
         return None
     size = node.size if method in (0, 1, 3) else node.size[::-1]
@@ -186,7 +203,7 @@ def transpose(image: Image.Image, method: Any) -> Result:
 
 def _colour(fill: Any, mode: str) -> tuple[int, ...] | None:
     """Returns the three levels that `Image.new` fills with, or None for an unusual colour."""
-    if mode not in CHANNELS:
+    if mode not in PLAIN_MODES:
         return None
     if isinstance(fill, str):
         try:
@@ -220,13 +237,17 @@ def transform(
     if not size or not colour or not isinstance(resample, int) or resample not in _WARP_FILTERS:
         return None
     # Pillow copies `info` before it loads the image, and loading some formats adds to it.
+    info = image.info.copy() if "png" in vars(image) else None
     node = node_of(image, or_snapshot=resample != 0 and vars(image).get("_im") is not None)
     if node is None:
         return None
     matrix, name = tuple(map(float, data)), _FILTERS[resample]
     op = ops.Affine(matrix, (size[1], size[0]), name, colour)
     replay = _Image.transform, size, method, matrix, resample, 1, fillcolor
-    return derive(node, image, f"{name} affine transform", op, replay, size)
+    result = derive(node, image, f"{name} affine transform", op, replay, size)
+    if info is not None:
+        result.info = info
+    return result
 
 
 def point(image: Image.Image, lut: Any, mode: Any = None) -> Result:

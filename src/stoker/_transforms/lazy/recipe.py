@@ -1,6 +1,6 @@
 """Recorded calls, and the two ways to get their pixels: from the core, and from Pillow.
 
-A recipe is a `Node` and the chain of its parents, back to a JPEG file or an array. Once an image
+A recipe is a `Node` and the chain of its parents, back to a file or an array. Once an image
 has a node, what the node stands for never changes, so images can share nodes.
 """
 
@@ -12,25 +12,31 @@ import numpy as np
 import torch
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
 
 from stoker import _core
 from stoker._transforms.lazy.state import Unrecorded, WorkerState, thread
 from stoker._transforms.native import Normalising, Op, View
 
-CHANNELS = {"L": 1, "RGB": 3}
+# The modes that the core renders. For "P", it moves the indices as if they were grey levels.
+CHANNELS = {"L": 1, "RGB": 3, "P": 1}
+PLAIN_MODES = ("RGB", "L")  # Calls of every kind are recorded on these.
 
 
 def byte_output(mode: str, channels_last: bool) -> _core.Output:
     return View((), CHANNELS[mode], torch.uint8, None, Normalising(), channels_last).output()
 
 
-_DECODING = {mode: f"decoding a JPEG file to {mode}" for mode in CHANNELS}
 _PLANAR = {mode: byte_output(mode, False) for mode in CHANNELS}
 _PACKED = {mode: byte_output(mode, True) for mode in CHANNELS}
 
 
-class JpegFile:
-    """The bytes of a JPEG file whose headers the core has accepted."""
+class File:
+    """The bytes of a file whose headers the core has accepted.
+
+    Attributes:
+        mode: That of the pixels which the core renders, with no alpha and no palette.
+    """
 
     def __init__(self, data: bytes, opened: _core.OpenFile) -> None:
         self.data = data
@@ -40,18 +46,25 @@ class JpegFile:
         self.pixels_asked_for = 0  # by all renders so far, counting overlaps twice
         self.was_forced = False
 
+    def opened_by_pillow(self) -> Image.Image:
+        plugin = JpegImageFile if self.opened.format == "JPEG" else PngImageFile
+        return plugin(io.BytesIO(self.data))
+
     @cached_property
-    def header(self) -> JpegImageFile:
+    def header(self) -> Image.Image:
         """The file as Pillow opens it. Most code never needs it, and it takes Pillow a while."""
-        return JpegImageFile(io.BytesIO(self.data))
+        return self.opened_by_pillow()
 
 
 class Node:
-    """An image of mode "RGB" or "L": a file, an array, or the result of calls on another node.
+    """An image: a file, an array, or the result of calls on another node.
+
+    Its mode is one of `CHANNELS`, except for a file with alpha or 16 bits, which has no children.
 
     Attributes:
         file: The file at the start of the chain, if there is one.
         pixels: H x W x C bytes, for an array or for a result that several others share.
+        palette: For mode "P", the red, green and blue of each index.
         kinds: The name of each call. The run-time check covers each the first time it is met.
         ops: The core's form of the calls. Some need none.
         replays: For each call, a function and its further arguments, which make it in Pillow.
@@ -60,8 +73,8 @@ class Node:
     """
 
     __slots__ = (
-        "file", "keeps_info", "kinds", "lazy", "mode", "ops", "parent", "pixels", "replays", "size",
-        "was_rendered", "window",
+        "file", "keeps_info", "kinds", "lazy", "mode", "ops", "palette", "parent", "pixels",
+        "replays", "size", "was_rendered", "window",
     )  # fmt: skip
 
     def __init__(
@@ -69,7 +82,7 @@ class Node:
         lazy: WorkerState,
         mode: str,
         size: tuple[int, int],
-        file: JpegFile | None,
+        file: File | None,
         parent: "Node | None" = None,
     ) -> None:
         self.lazy = lazy
@@ -77,6 +90,7 @@ class Node:
         self.size = size
         self.file = file
         self.parent = parent
+        self.palette: bytes = parent.palette if parent else b""
         self.kinds: list[str] = []
         self.ops: list[Op] = []
         self.replays: list[tuple[Any, ...]] = []
@@ -86,9 +100,9 @@ class Node:
         self.was_rendered = False
 
     @classmethod
-    def of_file(cls, lazy: WorkerState, file: JpegFile) -> "Node":
-        node = cls(lazy, file.mode, file.size, file)
-        node.kinds.append(_DECODING[file.mode])
+    def of_file(cls, lazy: WorkerState, file: File, mode: str) -> "Node":
+        node = cls(lazy, mode, file.size, file)
+        node.kinds.append(f"decoding a {file.opened.format} file to {mode}")
         return node
 
     @classmethod
@@ -122,17 +136,27 @@ class Node:
         return nodes[::-1]
 
 
-def replay(node: Node) -> Image.Image:
-    """Makes a node's image with Pillow and torchvision alone. Any thread may call it."""
+def image_from(node: Node, pixels: bytes | memoryview) -> Image.Image:
+    """Returns an ordinary image with a node's mode, size and colours."""
+    with Unrecorded():
+        image = Image.frombytes(node.mode, node.size, pixels)
+    if node.mode == "P":
+        image.im.putpalette("RGB", "RGB", node.palette)
+    return image
+
+
+def replay(node: Node) -> Any:
+    """Makes a node's image or tensor with Pillow and torchvision alone, on any thread."""
     first, *links = node.chain()
-    image: Image.Image
     with Unrecorded():
         if first.file is not None:
-            image = JpegImageFile(io.BytesIO(first.file.data))
+            image = first.file.opened_by_pillow()
             image.load()
+            if image.mode != first.mode:
+                image = image.convert(first.mode)  # This drops alpha.
         else:
             assert first.pixels is not None
-            image = Image.frombytes(first.mode, first.size, first.pixels.tobytes())
+            image = image_from(first, first.pixels.tobytes())
         for link in links:
             for function, *arguments in link.replays:
                 image = function(image, *arguments)
@@ -222,8 +246,28 @@ def record_check(node: Node, output_kind: str, is_equal: bool) -> None:
         lazy.turn_off(f"the sequence ({', '.join(kinds)})")
 
 
+def stored_values(node: Node) -> np.ndarray | None:
+    """Returns what `numpy.array` gives in a file's own mode, or None if Pillow must decode it."""
+    assert node.file is not None
+    lazy = node.lazy
+    values = lazy.context.stored_values(node.file.data) if thread.renders_for is lazy else None
+    if values is None:
+        return None
+    values = values[:, :, 0] if values.shape[2] == 1 else values
+    if needs_check(node, "reading the values"):
+        expected = np.asarray(replay(node))
+        record_check(node, "reading the values", np.array_equal(values, expected))
+        return expected
+    return values
+
+
 def packed_pixels(node: Node) -> np.ndarray:
     """Returns a node's pixels as `numpy.array` would give them."""
+    if node.mode not in CHANNELS:
+        if node.pixels is not None:
+            return node.pixels[:, :, 0].copy()
+        values = stored_values(node)
+        return np.asarray(replay(node)) if values is None else values
     width, height = node.size
     pixels = np.empty((height, width, 3) if node.mode == "RGB" else (height, width), np.uint8)
     if not render(node, _PACKED[node.mode], pixels.ctypes.data, pixels.nbytes):

@@ -1,4 +1,76 @@
-"""`LazyImages`: the block within which a thread's images are lazy."""
+"""Lazy images record your code's calls of Pillow and torchvision, and run them as one job.
+
+They are on in a map-style or iterable dataset, in transforms and in `collate_fn`, at any number of
+workers. They use the loader's seek index and its cache. Your own functions, subclasses and wrappers
+need nothing special, since it is the calls that they end up making which are recorded.
+
+### What is recorded
+
+These calls are recorded on images of mode `RGB` or `L`:
+
+- **`Image`:** `load`, `copy`, `crop`, `transpose`, `rotate`, `point`, `convert` to `RGB` or `L`,
+  `resize` with a filter from nearest to Lanczos, affine `transform`, and `fromarray` of RGB bytes.
+- **`ImageFilter`:** `GaussianBlur` with one radius.
+- **`ImageEnhance`:** `Brightness`, `Contrast`, `Color` and `Sharpness`.
+- **`ImageOps`:** `exif_transpose`, `mirror`, `flip`, `crop`, `expand`, `pad`, `fit`, `contain`,
+  `cover`, `scale`, `grayscale`, `invert`, `posterize`, `solarize`, and `autocontrast` and
+  `equalize` without options.
+- **torchvision v1 and v2, and timm:** every transform and function that is made of those calls,
+  including the augmentation policies. So are hue, gamma and greyscale, and for RGB `gaussian_blur`
+  and every padding mode.
+- **To a tensor:** `ToTensor`, `PILToTensor` and `ToImage`, with any `ToDtype`, `ConvertImageDtype`,
+  `Normalize` and `ToPureTensor` that follow in the same `Compose`. Called apart, each takes a pass.
+- **To an array:** `numpy.array` and `numpy.asarray`.
+
+A palette PNG, such as a mask, stays lazy through `crop`, `resize`, `transpose`, and conversion to
+`RGB`, `L`, an array or a tensor. A PNG with alpha stays lazy through conversion to `RGB` or `L`.
+Nothing is recorded on an image with `"transparency"` in its `info`. An image that Pillow has
+decoded, such as a WebP file, is copied at the first costly call on it, and is lazy from there on.
+
+Inside a `v2.Compose`, the work on uint8 tensors and on a `tv_tensors.Mask` is recorded too: v2's
+resizes, crops, constant pads and flips, and then `ToDtype` and `Normalize`. Any other transform is
+given ordinary tensors.
+
+Any other call makes the pixels and carries on in Pillow or torch, which costs only speed.
+
+### What stays the same
+
+- **Errors.** A file is checked where Pillow would decode it, at `load` or `convert`. A damaged or
+  unusual one is left to Pillow, whose exception is raised inside your `try`.
+- **Changes in place.** `paste`, `putpixel`, drawing and the like affect that image alone.
+- **Kept images.** An image that is pickled, or that outlives its batch, gets its pixels and lets go
+  of the file's bytes. If one call keeps very many, they get their pixels as it goes.
+- **The libraries.** stoker hooks some functions of Pillow and torchvision while it makes a batch,
+  and restores them afterwards. In a worker process the hooks stay. They do nothing outside the
+  loader's calls, or on threads that you start, though those can use any lazy image.
+
+### The run-time check
+
+Each worker makes its first four results twice, once in the core and once by replaying the recorded
+calls in Pillow and torchvision. It does the same the first time that it meets each kind of call.
+Your own code never runs twice. On a difference, the worker uses the libraries' result, turns lazy
+images off and warns. So a release of those libraries that computes something else gives its own
+pixels, at its own speed.
+
+Inside a `Compose` of one PIL image, stoker takes the draws of torchvision's common transforms from
+torch's generator itself, without calling them. It does so only once a class's first six results,
+and the generator's state after each, have equalled the transform's own. A transform with a forward
+hook or an overridden method is always called. So are all of them if your program has replaced a
+function that they use, such as `functional.resize`, before the loader starts.
+
+torch adds up a blur's taps in an order that depends on its build and the CPU. stoker tests that
+order for each kernel size, and leaves `gaussian_blur` to torch where it is not the core's.
+
+### Limits
+
+- Lazy images need Pillow 12 or later. With an older release they are off.
+- The core decodes JPEG and PNG files. For other formats, and for PNG of mode `1` or with 16-bit
+  colour, the gain is only in the transforms.
+- Pillow reads a JPEG file's EXIF data only if your code asks for it or for `info`. Its warnings
+  about malformed tags appear only then, unless you have turned warnings into errors.
+- While a batch is being made, `pickle` refuses a reference to `cv2.imread` or `cv2.imdecode` that
+  was taken earlier. If your `__getitem__` pickles one, pass `lazy_images=False`.
+"""
 
 import io
 import warnings
@@ -12,7 +84,7 @@ from PIL import Image
 
 from stoker._codecs import pillow
 from stoker._transforms.lazy import hooks, image, torchvision
-from stoker._transforms.lazy.recipe import Node
+from stoker._transforms.lazy.recipe import CHANNELS, Node
 from stoker._transforms.lazy.state import CacheKey, LazyCounts, Unrecorded, WorkerState, thread
 from stoker._transforms.render import RenderContext
 
@@ -42,7 +114,7 @@ class LazyImages(WorkerState):
             an image may stay lazy until the next block ends. That spares the pixels of the last
             image, which a generator still holds after it has yielded the image's sample.
         cache_key: Returns the key in `context`'s cache for a file that the user's code opens.
-        read_file: Returns all the bytes of a JPEG file that the user's code opens.
+        read_file: Returns all the bytes of an image file that the user's code opens.
 
     Attributes:
         allocate: If it is set, it is asked for the memory of each image tensor.
@@ -115,13 +187,14 @@ class LazyImages(WorkerState):
         is_recording = thread.lazy is self
         hooks.notice_image()
         if isinstance(stored, bytes):
-            result = self._lazy_jpeg(stored, decoding) if is_recording else None
-            if result is None:
-                self.counts.declined.append(self.context.declined if is_recording else "")
-                with Unrecorded():
-                    result = pillow.decode_rgb(stored, decoding)
-                self.counts.opened += is_recording
-                self.counts.not_jpeg += is_recording
+            lazy = self._lazy_file(stored, decoding) if is_recording else ""
+            if not isinstance(lazy, str):
+                return lazy
+            self.counts.declined.append(lazy)
+            with Unrecorded():
+                result = pillow.decode_rgb(stored, decoding)
+            self.counts.opened += is_recording
+            self.counts.by_pillow += is_recording
             return result
         pixels = stored.reshape(*stored.shape[:2], -1)
         if is_recording and image.fits(pixels.shape[1], pixels.shape[0]):
@@ -131,13 +204,24 @@ class LazyImages(WorkerState):
         result.info = dict(info or {})
         return result
 
-    def _lazy_jpeg(self, data: bytes, decoding: pillow.DecodeOptions) -> Image.Image | None:
+    def _lazy_file(self, data: bytes, decoding: pillow.DecodeOptions) -> Image.Image | str:
+        """Returns the lazy image, or why Pillow has to decode the file."""
         file = image.accept_file(data, self)
-        if file is None or (decoding.exif_orientation and file.opened.orientation == 0):
-            return None
-        opened = image.unloaded_image(file, self, io.BytesIO(data), None)
-        if image.node_of(opened) is None:
-            return None
+        if file is None:
+            return self.context.declined
+        if decoding.exif_orientation and file.opened.orientation == 0:
+            return "unusual EXIF or XMP data"
+        if not image.fits(*file.size):
+            return "very large image"
+        opened: Image.Image
+        if file.opened.format == "JPEG":
+            opened = image.unloaded_image(file, self, io.BytesIO(data), None)
+        else:
+            opened = file.opened_by_pillow()
+        if opened.mode not in ("RGBA", "LA", *CHANNELS):
+            return "1-bit PNG" if opened.mode == "1" else "16-bit PNG"
+        if not image.load_lazily(opened, self, file):
+            return self.context.declined
         result = opened if opened.mode == "RGB" else opened.convert("RGB")
         if decoding.exif_orientation and file.opened.orientation != 1:
             result = result.transpose(_UPRIGHT[file.opened.orientation])

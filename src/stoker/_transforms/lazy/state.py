@@ -36,7 +36,7 @@ class LazyCounts:
     """What became of the image files whose pixels the user's code asked for."""
 
     opened: int = 0
-    not_jpeg: int = 0  # Pillow decoded these. Later calls on them may still be recorded.
+    by_pillow: int = 0  # Pillow decoded these. Later calls on them may still be recorded.
     forced: Counter[Forced] = field(default_factory=Counter)
     declined: list[str] = field(
         default_factory=list
@@ -47,12 +47,12 @@ class LazyCounts:
 
     @property
     def stayed_lazy(self) -> int:
-        return max(0, self.opened - self.not_jpeg - self.forced.total())
+        return max(0, self.opened - self.by_pillow - self.forced.total())
 
     def __add__(self, other: "LazyCounts") -> "LazyCounts":
         return LazyCounts(
             self.opened + other.opened,
-            self.not_jpeg + other.not_jpeg,
+            self.by_pillow + other.by_pillow,
             self.forced + other.forced,
             self.declined + other.declined,
             self.turned_off or other.turned_off,

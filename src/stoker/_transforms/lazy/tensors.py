@@ -6,7 +6,7 @@ the values are torchvision's whatever its arithmetic is.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from stoker._transforms.native import Normalising, Table, View
 
 Steps = Sequence[Callable[[Any], Any]]
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _PLAIN_NUMBERS = {int, float, np.float64}
 _MAX_FORMS = 256
 
@@ -41,7 +41,7 @@ def is_plain(transform: Any) -> bool:
     return is_disjoint
 
 
-def _per_channel(values: Any) -> tuple[float, ...] | None:
+def per_channel(values: Any) -> tuple[float, ...] | None:
     if type(values) is not tuple and type(values) is not list:
         if isinstance(values, (int, float)):
             return (values,)
@@ -61,9 +61,9 @@ def _settings(transform: Any) -> Hashable | None:
     if name in TO_TENSOR or name == "v2.ToPureTensor":
         return name
     if name in ("v1.Normalize", "v2.Normalize"):
-        mean, std = _per_channel(transform.mean), _per_channel(transform.std)
+        mean, std = per_channel(transform.mean), per_channel(transform.std)
         return mean and std and (name, mean, std, transform.inplace)
-    if name[3:] in ("ToDtype", "ConvertImageDtype") and transform.dtype in _FLOATS:
+    if name[3:] in ("ToDtype", "ConvertImageDtype") and transform.dtype in FLOATS:
         return name, transform.dtype, transform.__dict__.get("scale")
     return None
 
@@ -81,30 +81,47 @@ class Form(NamedTuple):
 _forms: dict[Hashable, Form | None] = {}
 
 
-def _find_form(steps: Steps, mode: str, kind: str) -> Form | None:
+def form_of(
+    key: Hashable, steps: Steps, mode: str, numbers: Callable[[], Sequence[Any]] = tuple
+) -> Form | None:
+    """Returns what steps make of a PIL image, or None if they fail. `key` stands for all of them.
+
+    `numbers` returns the mean and the deviation by which they normalise, if they do.
+    """
+    key = key, mode, torch.get_default_dtype()
+    if key not in _forms:
+        if len(_forms) >= _MAX_FORMS:
+            _forms.clear()
+        _forms[key] = _find_form(steps, mode, numbers())
+    return _forms[key]
+
+
+def _find_form(steps: Steps, mode: str, numbers: Sequence[Any]) -> Form | None:
     channels = CHANNELS[mode]
     try:
         with Unrecorded():
-            levels = Image.frombytes("L", (16, 16), bytes(range(256)))
+            levels = Image.frombytes("P" if mode == "P" else "L", (16, 16), bytes(range(256)))
             result = _apply(steps, levels.convert(mode))
     except Exception:  # The steps raise it again on the real image.
         return None
     values = result.as_subclass(torch.Tensor)
     if values.shape != (channels, 16, 16) or values.device.type != "cpu":
         return None
-    channels_last = values.stride(0) == 1
+    channels_last = values.stride(0) == 1 and channels > 1
     table = None
     if values.dtype != torch.uint8:
-        guess = Normalising()
-        for step in steps:
-            if library_class(cast(Hashable, type(step))).endswith(".Normalize"):
-                numbers = (_per_channel(getattr(step, name)) or () for name in ("mean", "std"))
-                guess = Normalising(*((each * 3)[:3] for each in numbers))
+        guess = Normalising(*(((per_channel(each) or ()) * 3)[:3] for each in numbers))
         items = values.expand(3, 16, 16).contiguous().view(torch.uint8)
         table = Table(items.numpy().tobytes(), guess)
     output = View((), channels, values.dtype, table, Normalising(), channels_last).output()
     subclass = None if type(result) is torch.Tensor else type(result)
+    kind = " and ".join(getattr(step, "__name__", type(step).__name__) for step in steps)
     return Form(f"{kind} of {mode}", output, values.dtype, channels_last, subclass)
+
+
+def _normalising(transforms: Steps) -> Sequence[Any]:
+    found: list[Any] = [each for each in transforms if hasattr(each, "std")]
+    return (found[-1].mean, found[-1].std) if found else ()
 
 
 def _apply(steps: Steps, value: Any) -> Any:
@@ -115,39 +132,36 @@ def _apply(steps: Steps, value: Any) -> Any:
 
 def _convert(node: Node, steps: Steps, settings: Hashable) -> torch.Tensor | None:
     """Returns what `steps` make of an image, or None if they have to be run."""
-    key = settings, node.mode, torch.get_default_dtype()
-    try:
-        form = _forms[key]
-    except KeyError:
-        if len(_forms) >= _MAX_FORMS:
-            _forms.clear()
-        names = (getattr(step, "__name__", type(step).__name__) for step in steps)
-        form = _forms[key] = _find_form(steps, node.mode, " and ".join(names))
+    form = form_of(settings, steps, node.mode, lambda: _normalising(steps))
     return form and _render(node, form, steps)
 
 
-def _render(node: Node, form: Form, steps: Steps) -> torch.Tensor | None:
+def empty_tensor(node: Node, form: Form) -> torch.Tensor:
+    """Returns C x H x W memory for a node's image, which is in the batch if that can be."""
     (width, height), channels = node.size, CHANNELS[node.mode]
     shape, allocate = (channels, height, width), node.lazy.allocate
     tensor = allocate(shape, form.dtype, form.channels_last) if allocate else None
-    if tensor is None:
-        strides = (
-            (1, width * channels, channels) if form.channels_last else (height * width, width, 1)
-        )
-        tensor = torch.empty_strided(shape, strides, dtype=form.dtype)
+    if tensor is not None:
+        return tensor
+    strides = (1, width * channels, channels) if form.channels_last else (height * width, width, 1)
+    return torch.empty_strided(shape, strides, dtype=form.dtype)
+
+
+def _render(node: Node, form: Form, steps: Steps) -> torch.Tensor | None:
+    tensor = empty_tensor(node, form)
     if not recipe.render(node, form.output, tensor.data_ptr(), tensor.nbytes):
         return None
     if recipe.needs_check(node, form.kind):
         with Unrecorded():
             expected: torch.Tensor = _apply(steps, recipe.replay(node))
-        is_equal = _is_same(tensor, expected)
+        is_equal = is_same(tensor, expected)
         recipe.record_check(node, form.kind, is_equal)
         if not is_equal:
             return expected
     return tensor if form.subclass is None else tensor.as_subclass(form.subclass)
 
 
-def _is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
+def is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
     if (one.shape, one.dtype) != (other.shape, other.dtype):
         return False
     return torch.equal(one.flatten().view(torch.uint8), other.flatten().view(torch.uint8))
@@ -155,7 +169,8 @@ def _is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 def to_tensor(original: Callable[[Any], torch.Tensor], pic: Any) -> torch.Tensor | None:
     """Stands in for `to_tensor` or `pil_to_tensor`."""
-    node = None if torch._C._is_torch_function_mode_enabled() else node_of(pic, or_snapshot=True)
+    is_usual = not torch._C._is_torch_function_mode_enabled()
+    node = node_of(pic, or_snapshot=True, modes=CHANNELS) if is_usual else None
     return None if node is None else _convert(node, (original,), original)
 
 
@@ -181,7 +196,7 @@ def normalize(
         return None
     if image.layout is not torch.strided or image.is_neg() or not image.numel():
         return None
-    means, stds = _per_channel(mean), _per_channel(std)
+    means, stds = per_channel(mean), per_channel(std)
     channels, height, width = image.shape
     shape = channels, height, width
     if not means or not stds or channels not in (1, 3) or max(len(means), len(stds)) > channels:
@@ -207,18 +222,8 @@ def normalize(
     )
     if original.__module__ not in lazy.checked_kinds:
         expected = original(image, mean, std)
-        if not _is_same(result.nan_to_num(), expected.nan_to_num()):
+        if not is_same(result.nan_to_num(), expected.nan_to_num()):
             lazy.turn_off("normalize")
             return expected
         lazy.checked_kinds.add(original.__module__)
     return result
-
-
-def normalize_subclass(
-    original: Any, image: Any, mean: Any, std: Any, inplace: Any = False
-) -> torch.Tensor | None:
-    """Does the same for a `tv_tensors.Image`, whose kernel wraps the one for plain tensors."""
-    if type(image).__module__ != "torchvision.tv_tensors._image":
-        return None
-    result = normalize(original.__wrapped__, image.as_subclass(torch.Tensor), mean, std, inplace)
-    return None if result is None else result.as_subclass(type(image))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn.modules import module as torch_module
 
 from stoker._transforms.lazy import pillow
 from stoker._transforms.lazy.image import image_of, node_of
@@ -26,7 +27,9 @@ _BEHAVIOUR = (
     *("check_inputs", "_call_kernel", "_needs_transform_list", "_generate_value"),
 )
 # What a program can put on a single transform to the same effect.
-OVERRIDES = ("forward", "get_params", "make_params", "transform", "_compiled_call_impl")
+OVERRIDES = (
+    *("forward", "get_params", "make_params", "transform", "_call_kernel", "_compiled_call_impl"),
+)
 # The functions that a shortcut leaves out, and the modules in which a program can replace them.
 _FUNCTIONS = (
     *("crop", "center_crop", "resize", "resized_crop", "pad", "hflip", "vflip", "horizontal_flip"),
@@ -53,6 +56,13 @@ def library_class(cls: Any) -> str:
         is_patched = any(_is_patched(getattr(base, name, None)) for name in _BEHAVIOUR)
         return "" if is_patched or _has_patched_functions() else f"{library}.{base.__name__}"
     return ""
+
+
+def is_torch_as_usual() -> bool:
+    """Returns whether the program has left alone what torch does for every call."""
+    if torch.get_default_dtype() is not torch.float32 or torch._C._is_torch_function_mode_enabled():
+        return False
+    return not (torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
 
 
 def _has_patched_functions() -> bool:

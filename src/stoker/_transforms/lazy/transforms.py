@@ -17,9 +17,8 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from torch.nn.modules import module as torch_module
 
-from stoker._transforms.lazy import pillow, tensors, torchvision
+from stoker._transforms.lazy import deferred, pillow, tensors, torchvision
 from stoker._transforms.lazy.image import fits, node_of, result_of
 from stoker._transforms.lazy.recipe import Node
 from stoker._transforms.lazy.state import WorkerState, thread
@@ -133,7 +132,10 @@ class Run:
                 shortcut = _meet(self.lazy, type(transform))
             if shortcut is not None and tensors.is_plain(transform):
                 if shortcut is tensors.convert:
-                    if count := self._make_tensor(transforms[position:]):
+                    if deferred.moves_a_tensor(rest := transforms[position:]):
+                        self.value = deferred.run(rest, (self.result(),))
+                        break
+                    if count := self._make_tensor(rest):
                         position += count
                         continue
                 elif shortcut(transform, self):
@@ -157,11 +159,7 @@ class Run:
 def start(value: Any) -> Run | None:
     """Returns a run for a PIL image, unless the program has changed what torch does."""
     lazy = thread.lazy
-    if lazy is None or not isinstance(value, Image.Image):
-        return None
-    if torch.get_default_dtype() is not torch.float32 or torch._C._is_torch_function_mode_enabled():
-        return None
-    if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+    if lazy is None or not isinstance(value, Image.Image) or not torchvision.is_torch_as_usual():
         return None
     if lazy.draws is None:
         lazy.draws = Draws()
