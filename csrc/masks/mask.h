@@ -41,6 +41,7 @@ struct MaskView {
   ptrdiff_t row_stride;
   size_t count = 1;
   ptrdiff_t mask_stride = 0;
+  const Box* extents = nullptr;  // If there are any, each mask is 0 outside its own.
 };
 
 // Writes the masks one after another, as `map` moves them. `from` must cover the map's window.

@@ -144,19 +144,21 @@ Box PixelMap::window() const { return {sources_of(columns()), sources_of(rows())
 void PixelMap::locate(const Kernels& kernels, int y, int32_t* columns, int32_t* rows) const {
   const int count = size().width;
   const Stage* stage = &stages_.back();
-  for (int x = 0; x < count; ++x) {
-    columns[x] = column_or_mark(stage->columns[x], stage->rows[y]);
-    rows[x] = stage->rows[y];
-  }
+  const int32_t row = stage->rows[y];
+  std::ranges::transform(stage->columns, columns,
+                         [row](int32_t column) { return column_or_mark(column, row); });
+  std::fill_n(rows, count, row);
   while (stage != stages_.data()) {
     stage->grid.is_perspective
         ? run_vectorised<follow_grid<true>>(kernels, stage->grid, count, columns, rows)
         : run_vectorised<follow_grid<false>>(kernels, stage->grid, count, columns, rows);
     --stage;
+    const int32_t *const across = stage->columns.data(), *const down = stage->rows.data();
     for (int x = 0; x < count; ++x) {
-      if (columns[x] < 0) continue;
-      rows[x] = stage->rows[rows[x]];
-      columns[x] = column_or_mark(stage->columns[columns[x]], rows[x]);
+      const int32_t column = columns[x];
+      if (column < 0) continue;
+      const int32_t source_row = rows[x] = down[rows[x]];
+      columns[x] = column_or_mark(across[column], source_row);
     }
   }
 }

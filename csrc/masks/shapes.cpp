@@ -96,7 +96,8 @@ void ShapePainter::paint(const Kernels& kernels, std::span<const int32_t> words,
   uint8_t* const whole = whole_masks_.reserve(count * pixels);
   unmoved_.build({}, {}, size);
   paint_aligned(words, count, unmoved_, whole);
-  const MaskView view{whole, LabelType::kUint8, Box::whole(size), size.width, count, pixels};
+  MaskView view{whole, LabelType::kUint8, Box::whole(size), size.width, count, pixels};
+  view.extents = extents_.data();
   move_masks(kernels, view, map, type, to);
 }
 
@@ -104,8 +105,10 @@ template <class T>
 void ShapePainter::paint_aligned(std::span<const int32_t> words, size_t count, const PixelMap& map,
                                  T* to) {
   invert_columns(map);
+  extents_.clear();
   for (; count > 0; --count, to += size_t(map.size().width) * map.size().height) {
     paint_background(map, to);
+    Box& extent = extents_.emplace_back(Box{{kMaxSide, 0}, {kMaxSide, 0}});
     for (int parts = take_words(words, 1)[0]; parts > 0; --parts) {
       const int32_t length = take_words(words, 1)[0];
       const std::span<const int32_t> part = take_words(words, length < 0 ? ~length : length);
@@ -115,7 +118,7 @@ void ShapePainter::paint_aligned(std::span<const int32_t> words, size_t count, c
         const int next = (i + 1) % points;
         cross_edge(part[2 * i], part[2 * i + 1], part[2 * next], part[2 * next + 1], map.input());
       }
-      paint_part(map, to);
+      extent = extent.hull(paint_part(map, to));
     }
   }
 }
@@ -178,7 +181,7 @@ void ShapePainter::cross_runs(std::span<const int32_t> lengths, Size image) {
 // Keeps one row of the result, and toggles its pixels on the way from one row of the image to the
 // next. That works in either direction, so the rows may come in any order.
 template <class T>
-void ShapePainter::paint_part(const PixelMap& map, T* to) {
+Box ShapePainter::paint_part(const PixelMap& map, T* to) {
   const auto [width, height] = map.size();
   const auto for_each_shown = [&](auto work) {
     for (const auto [column, row] : crossings_) {
@@ -210,6 +213,7 @@ void ShapePainter::paint_part(const PixelMap& map, T* to) {
     for (int x = columns.begin, end = columns.end; x < end; ++x)
       line[x] = is_inside[x] ? T(1) : line[x];
   }
+  return {columns, rows};
 }
 
 }  // namespace stoker

@@ -47,7 +47,7 @@ class ShapePainter {
   template <class T>
   void paint_aligned(std::span<const int32_t> words, size_t count, const PixelMap& map, T* to);
   template <class T>
-  void paint_part(const PixelMap& map, T* to);
+  Box paint_part(const PixelMap& map, T* to);
   void invert_columns(const PixelMap& map);
   void cross_edge(int x0, int y0, int x1, int y1, Size image);
   void cross_runs(std::span<const int32_t> lengths, Size image);
@@ -57,6 +57,8 @@ class ShapePainter {
   std::vector<int32_t> first_shown_, next_shown_;
   std::vector<int32_t> row_starts_, toggled_;
   std::vector<uint8_t> is_inside_;
+  // For each object, the columns of the result and the rows of the image that it lies in.
+  std::vector<Box> extents_;
   PixelMap unmoved_;
   Buffer<uint8_t> whole_masks_;
 };

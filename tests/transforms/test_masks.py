@@ -260,6 +260,19 @@ def test_fields_follow_chains_of_ops(every_kind, name, simd):
     assert_fields_equal_v2(every_kind, CHAINS[name])
 
 
+def test_small_objects_follow_a_warp_to_a_wide_result(tmp_path):
+    def small(_, size):
+        squares = [
+            [[x, y, x + 4, y, x + 4, y + 3, x, y + 3]] for x, y in [(-2, 9), (30, 0), (50, 33)]
+        ]
+        each = [*squares, squares[0] + squares[2]]
+        masks = Mask(np.stack([by_pycocotools(shape, size) for shape in each]))
+        return Shapes.of([{"segmentation": shape} for shape in each]), masks
+
+    steps = [v2.Resize((60, 300)), OPS["RandomAffine"], v2.Pad(70, padding_mode="edge")]
+    assert_fields_equal_v2(Files(tmp_path, together({"masks": small})), steps)
+
+
 def test_a_second_image_gets_the_first_one_s_colour_parameters():
     steps = [v2.RandomResizedCrop(24), v2.ColorJitter(0.5, 0.5, 0.5, 0.2), *TO_FLOATS]
     source = Noise(lambda _, size: None)
