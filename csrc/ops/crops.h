@@ -43,8 +43,9 @@ struct FlipStep {
   }
 
   void apply(Canvas& canvas, StepState&) const {
-    const Image from = canvas.pixels(), to = canvas.new_pixels(from.size);
-    horizontal ? canvas.kernels().mirror(from, to) : copy_image(from.upside_down(), to);
+    if (horizontal) return canvas.mirror();
+    const Image from = canvas.pixels();
+    copy_image(from.upside_down(), canvas.new_pixels(from.size));
   }
 };
 

@@ -79,16 +79,40 @@ class TensorHue {
  public:
   explicit TensorHue(double turns) : shift_(static_cast<float>(turns)) {}
 
+  // The order of the channels is the same in bytes as in floats, so it is worked out in bytes.
   STOKER_INLINE Rgb operator()(Rgb rgb) const {
-    const Units a = turned<0, 0>(rgb), b = turned<0, 1>(rgb), c = turned<1, 0>(rgb),
-                d = turned<1, 1>(rgb);
-    return {to_levels(a.red, b.red, c.red, d.red), to_levels(a.green, b.green, c.green, d.green),
-            to_levels(a.blue, b.blue, c.blue, d.blue)};
+    const auto [r, g, b] = rgb;
+    const U8s high = larger(larger(r, g), b), low = smaller(smaller(r, g), b);
+    const Pixels pixels{high, low,
+                        r == high   ? b
+                        : g == high ? r
+                                    : g,
+                        r == high   ? g
+                        : g == high ? b
+                                    : r,
+                        r == high   ? U8s{}
+                        : g == high ? U8s{} + 2
+                                    : U8s{} + 4};
+    const Turned p = turned<0, 0>(pixels), q = turned<0, 1>(pixels), s = turned<1, 0>(pixels),
+                 t = turned<1, 1>(pixels);
+    const U8s sector = to_bytes(U16s(pack_words(Vec(p.sector), Vec(q.sector))),
+                                U16s(pack_words(Vec(s.sector), Vec(t.sector))));
+    // The highest level comes back from floats as it was.
+    from_sector(sector, high, to_levels(p.middle, q.middle, s.middle, t.middle),
+                to_levels(p.low, q.low, s.low, t.low), rgb.red, rgb.green, rgb.blue);
+    return rgb;
   }
 
  private:
-  struct Units {
-    Floats red, green, blue;
+  struct Pixels {
+    U8s high, low;
+    U8s before, after;  // the channels round the highest one
+    U8s primary;        // the hue of the highest channel, in sixths
+  };
+
+  struct Turned {
+    I32s sector;
+    Floats middle, low;
   };
 
   template <int kHalf, int kQuarter>
@@ -102,18 +126,15 @@ class TensorHue {
   }
 
   template <int kHalf, int kQuarter>
-  STOKER_INLINE Units turned(Rgb rgb) const {
-    return turned({to_units<kHalf, kQuarter>(rgb.red), to_units<kHalf, kQuarter>(rgb.green),
-                   to_units<kHalf, kQuarter>(rgb.blue)});
-  }
-
-  Units turned(Units units) const {
-    const auto [r, g, b] = units;
-    const Floats one = Floats{} + 1, v = larger(larger(r, g), b),
-                 chroma = v - smaller(smaller(r, g), b);
-    const Floats s = chroma / (chroma == 0 ? one : v), divisor = chroma == 0 ? one : chroma;
-    const Floats rc = (v - r) / divisor, gc = (v - g) / divisor, bc = (v - b) / divisor;
-    const Floats sixths = r == v ? bc - gc : g == v ? 2 + rc - bc : 4 + gc - rc;
+  STOKER_INLINE Turned turned(const Pixels& pixels) const {
+    const Floats v = to_units<kHalf, kQuarter>(pixels.high), one = Floats{} + 1;
+    const Floats chroma = v - to_units<kHalf, kQuarter>(pixels.low);
+    // This is far below one level, and only keeps 0 / 0 away.
+    const Floats tiny = Floats{} + 1e-6f, divisor = larger(chroma, tiny);
+    const Floats s = chroma / larger(v, tiny);
+    const Floats sixths = to_floats<kQuarter>(to_words<kHalf>(pixels.primary)) +
+                          (v - to_units<kHalf, kQuarter>(pixels.before)) / divisor -
+                          (v - to_units<kHalf, kQuarter>(pixels.after)) / divisor;
     Floats h = (kV2 ? sixths * static_cast<float>(1. / 6) : sixths / 6) + 1;
     h = (h >= 1 ? h - 1 : h) + shift_;
     h = (h >= 1 ? h - 1 : h < 0 ? h + 1 : h) * 6;
@@ -121,8 +142,7 @@ class TensorHue {
     const Floats f = h - __builtin_convertvector(sector, Floats);
     const Floats rising = kV2 ? s * f + (1 - s) : 1 - s * (1 - f);
     const Floats middle = smaller(one, v * ((sector & 1) == 0 ? rising : 1 - s * f));
-    from_sector(sector, v, middle, v * (1 - s), units.red, units.green, units.blue);
-    return units;
+    return {sector, middle, v * (1 - s)};
   }
 
   float shift_;

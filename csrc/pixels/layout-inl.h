@@ -1,15 +1,17 @@
 // Kernels that move pixels without changing them. The lines of `to` must be padded to whole
 // vectors, and may be written past their ends.
 
+// Writes the `count` levels that come before `end`, from the last to the first.
+STOKER_INLINE void mirror_line(const uint8_t* end, int count, uint8_t* to) {
+  for (int x = 0; x < count; x += kVectorBytes)
+    store(to + x, reverse_bytes(load(end - kVectorBytes - x)));
+}
+
 // Flips left to right.
 void mirror(const Image from, const Image to) {
   for (int y = 0; y < from.size.height; ++y) {
-    for (int c = 0; c < to.channels; ++c) {
-      const uint8_t* last = from.line(y, c) + from.size.width - kVectorBytes;
-      uint8_t* line = to.line(y, c);
-      for (int x = 0; x < from.size.width; x += kVectorBytes)
-        store(line + x, reverse_bytes(load(last - x)));
-    }
+    for (int c = 0; c < to.channels; ++c)
+      mirror_line(from.line(y, c) + from.size.width, from.size.width, to.line(y, c));
   }
 }
 
@@ -133,9 +135,8 @@ STOKER_INLINE void split_padded_channels(const uint8_t* __restrict rgbx, int cou
   }
 }
 
-STOKER_INLINE void join_channels(const uint8_t* red, ptrdiff_t line_stride, int count,
-                                 uint8_t* __restrict rgb) {
-  const uint8_t *green = red + line_stride, *blue = green + line_stride;
+STOKER_INLINE void join_channels(const uint8_t* red, const uint8_t* green, const uint8_t* blue,
+                                 int count, uint8_t* __restrict rgb) {
   for (ptrdiff_t x = 0; x < count; ++x) {
     rgb[3 * x] = red[x];
     rgb[3 * x + 1] = green[x];

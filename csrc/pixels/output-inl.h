@@ -103,41 +103,64 @@ STOKER_INLINE void fetch_ahead(const void* to, size_t bytes) {
     __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(to) + kDistance + offset), 1);
 }
 
+// Returns `count` levels of a line from `x` on, counted in the image as it is written. Those of a
+// mirrored image are turned round in `piece`.
+STOKER_INLINE const uint8_t* levels_of(const FinishedImage& from, int y, int channel, int x,
+                                       int count, uint8_t* piece) {
+  const uint8_t* const line = from.pixels.line(y, channel);
+  if (!from.is_mirrored) return line + x;
+  mirror_line(line + from.pixels.size.width - x, count, piece);
+  return piece;
+}
+
 template <class Converter>
-void write_planes(const Converter& convert, Image from, int channels,
+void write_planes(const Converter& convert, const FinishedImage from, int channels,
                   typename Converter::Item* to) {
+  constexpr int kMostLevels = 4 * kPiecePixels;
+  alignas(kMaxVector) uint8_t piece[kMostLevels + kMaxVector];  // A load may read past the last.
+  const auto [width, height] = from.pixels.size;
   for (int c = 0; c < channels; ++c) {
-    for (int y = 0; y < from.size.height; ++y, to += from.size.width) {
-      fetch_ahead(to, from.size.width * sizeof *to);
-      convert.line(from.line(y, c), c, from.size.width, to);
+    for (int y = 0; y < height; ++y) {
+      for (int x = 0; x < width; x += kMostLevels) {
+        const int count = std::min(kMostLevels, width - x);
+        fetch_ahead(to, count * sizeof *to);
+        convert.line(levels_of(from, y, c, x, count, piece), c, count, to);
+        to += count;
+      }
     }
   }
 }
 
 template <class Converter>
-void write_pixels(const Converter& convert, Image from, typename Converter::Item* to) {
-  alignas(kMaxVector) uint8_t levels[kPieceItems + kMaxVector];  // A load may read past the last.
-  for (int y = 0; y < from.size.height; ++y) {
-    for (int x = 0; x < from.size.width; x += kPiecePixels) {
-      const int count = std::min(kPiecePixels, from.size.width - x);
-      join_channels(from.line(y, 0) + x, from.line_stride, count, levels);
-      convert.joined(levels, kRgb * count, to);
+void write_pixels(const Converter& convert, const FinishedImage from,
+                  typename Converter::Item* to) {
+  alignas(kMaxVector) uint8_t pieces[kRgb][kPiecePixels], joined[kPieceItems + kMaxVector];
+  const auto [width, height] = from.pixels.size;
+  for (int y = 0; y < height; ++y) {
+    for (int x = 0; x < width; x += kPiecePixels) {
+      const int count = std::min(kPiecePixels, width - x);
+      fetch_ahead(to, kRgb * count * sizeof *to);
+      join_channels(levels_of(from, y, 0, x, count, pieces[0]),
+                    levels_of(from, y, 1, x, count, pieces[1]),
+                    levels_of(from, y, 2, x, count, pieces[2]), count, joined);
+      convert.joined(joined, kRgb * count, to);
       to += kRgb * count;
     }
   }
 }
 
 template <class Converter>
-void write_with(const Converter& convert, Image from, const OutputFormat& format, void* to) {
+void write_with(const Converter& convert, const FinishedImage& from, const OutputFormat& format,
+                void* to) {
   auto* const items = static_cast<typename Converter::Item*>(to);
   if (format.channels_last && format.channels > 1) return write_pixels(convert, from, items);
   write_planes(convert, from, format.channels, items);
 }
 
-// `from` has three channels, which may be one and the same (see Image::as_rgb).
-void write_output(Image from, const OutputFormat& format, void* to) {
+void write_output(FinishedImage from, const OutputFormat& format, void* to) {
+  from.pixels = from.pixels.as_rgb();
   if (const auto& formula = format.formula) {
-    const int pixels = format.channels_last ? std::min(from.size.width, kPiecePixels) : 1;
+    const int pixels = format.channels_last ? std::min(from.pixels.size.width, kPiecePixels) : 1;
     switch (formula->encoding) {
       case Formula::kFloat32:
         return write_with(ByFormula<Formula::kFloat32>(*formula, pixels), from, format, to);

@@ -84,6 +84,12 @@ struct OutputFormat {
   std::optional<Formula> formula;
 };
 
+// An image that has been through all its steps. A flip at the end is left to the writing.
+struct FinishedImage {
+  Image pixels;
+  bool is_mirrored = false;
+};
+
 // A finished image in memory of its own.
 struct OwnedImage {
   Size size;

@@ -63,12 +63,12 @@ STOKER_INLINE void interpolate_lines(const uint8_t* from, ptrdiff_t stride, TapP
   }
 }
 
-// Line 0 of `from` is input taps.inputs.begin.
-STOKER_INLINE void resample_lines(const uint8_t* from, ptrdiff_t from_stride, const Taps& taps,
-                                  ptrdiff_t length, uint8_t* to, ptrdiff_t to_stride) {
-  const TapPair* weights = taps.pairs.data();
-  const int origin = taps.inputs.begin;
-  for (const auto [first, pairs] : taps.outputs) {
+// Line 0 of `from` is input `origin`. Returns the weights that follow those of the outputs.
+STOKER_INLINE const TapPair* resample_lines(const uint8_t* from, ptrdiff_t from_stride, int origin,
+                                            std::span<const Taps::Output> outputs,
+                                            const TapPair* weights, ptrdiff_t length, uint8_t* to,
+                                            ptrdiff_t to_stride) {
+  for (const auto [first, pairs] : outputs) {
     const uint8_t* lines = from + (first - origin) * from_stride;
     // The usual counts get loops of their own, with the weights in registers.
     if (pairs == 1 && weights->low.first == -weights->low.second) {
@@ -83,12 +83,14 @@ STOKER_INLINE void resample_lines(const uint8_t* from, ptrdiff_t from_stride, co
     weights += pairs;
     to += to_stride;
   }
+  return weights;
 }
 
 // The vertical pass. Both images must have the same line_stride.
 void resample_rows(Image from, const Taps& taps, Image to) {
   const ptrdiff_t length = (from.channels - 1) * from.line_stride + from.size.width;
-  resample_lines(from.data, from.row_stride, taps, length, to.data, to.row_stride);
+  resample_lines(from.data, from.row_stride, taps.inputs.begin, taps.outputs, taps.pairs.data(),
+                 length, to.data, to.row_stride);
 }
 
 // Returns the top left corners of a strip's bands: 16 rows of one channel, which fill one lane when
@@ -148,32 +150,52 @@ struct TileColumns {
 };
 
 // The horizontal pass, for at most kStripRows rows. It writes whole tiles.
+//
+// A wide strip is done in pieces, so that its transposed columns stay in the cache. Inputs that the
+// next piece needs too are moved to the front.
 void resample_columns(Image from, const Taps& taps, Image to, Buffer<uint8_t>& scratch) {
+  constexpr int kPieceColumns = 512;
+  const int pieces = divide_up(std::max(from.size.width, to.size.width), kPieceColumns);
+  const int step = round_up(divide_up(to.size.width, pieces), kTileSide);
   const size_t input_columns = round_up(from.size.width, kTileSide) + 1;
-  const size_t output_columns = round_up(to.size.width, kTileSide);
-  uint8_t* const input = scratch.reserve((input_columns + output_columns) * kColumnBytes);
-  uint8_t* const output = input + input_columns * kColumnBytes;
+  uint8_t* const output = scratch.reserve((step + input_columns) * kColumnBytes);
+  uint8_t* const input = output + step * kColumnBytes;
   const int band_count = divide_up(from.size.height, kTileSide) * from.channels;
   const int vectors = divide_up(band_count, kLanes);
   const bool grey = from.channels == 1;
   const auto from_bands = grey ? bands_of<1>(from, band_count) : bands_of<kRgb>(from, band_count);
   const auto to_bands = grey ? bands_of<1>(to, band_count) : bands_of<kRgb>(to, band_count);
 
-  for (int i = 0; i < vectors; ++i) {
-    for (int x = 0; x < from.size.width; x += kTileSide) {
-      transpose_tile(TileRows(&from_bands[i * kLanes], x, from.row_stride),
-                     TileColumns{input + size_t(x) * kColumnBytes + i * kVectorBytes});
+  const TapPair* weights = taps.pairs.data();
+  Range held{0, 0};  // The columns of `from` that are in `input`.
+  for (int done = 0; done < to.size.width; done += step) {
+    const auto outputs =
+        std::span(taps.outputs).subspan(done, std::min(step, to.size.width - done));
+    const int first = std::min(outputs.front().first - taps.inputs.begin, held.end);
+    const int needed = outputs.back().first + 2 * outputs.back().pairs - taps.inputs.begin;
+    const int end = std::max(held.end, round_up(std::min(needed, from.size.width), kTileSide));
+    std::memmove(input, input + size_t(first - held.begin) * kColumnBytes,
+                 size_t(held.end - first) * kColumnBytes);
+    for (int i = 0; i < vectors; ++i) {
+      for (int x = held.end; x < end; x += kTileSide) {
+        transpose_tile(TileRows(&from_bands[i * kLanes], x, from.row_stride),
+                       TileColumns{input + size_t(x - first) * kColumnBytes + i * kVectorBytes});
+      }
     }
-  }
-  if (vectors == kRgb) {
-    resample_lines(input, kColumnBytes, taps, kColumnBytes, output, kColumnBytes);
-  } else {
-    resample_lines(input, kColumnBytes, taps, vectors * kVectorBytes, output, kColumnBytes);
-  }
-  for (int i = 0; i < vectors; ++i) {
-    for (int x = 0; x < to.size.width; x += kTileSide) {
-      transpose_tile(TileColumns{output + size_t(x) * kColumnBytes + i * kVectorBytes},
-                     TileRows(&to_bands[i * kLanes], x, to.row_stride));
+    held = {first, end};
+    const int origin = taps.inputs.begin + first;
+    if (vectors == kRgb) {
+      weights = resample_lines(input, kColumnBytes, origin, outputs, weights, kColumnBytes, output,
+                               kColumnBytes);
+    } else {
+      weights = resample_lines(input, kColumnBytes, origin, outputs, weights,
+                               vectors * kVectorBytes, output, kColumnBytes);
+    }
+    for (int i = 0; i < vectors; ++i) {
+      for (int x = 0; x < std::ssize(outputs); x += kTileSide) {
+        transpose_tile(TileColumns{output + size_t(x) * kColumnBytes + i * kVectorBytes},
+                       TileRows(&to_bands[i * kLanes], done + x, to.row_stride));
+      }
     }
   }
 }

@@ -8,7 +8,7 @@ void Canvas::start(RowReader& source, Size size) {
   source_ = &source;
   source_size_ = size;
   current_ = {};
-  has_pending_map_ = false;
+  has_pending_map_ = has_pending_mirror_ = false;
 }
 
 void Canvas::read_source() {
@@ -16,10 +16,33 @@ void Canvas::read_source() {
   clock_.enter(kAugment);
 }
 
-Image Canvas::pixels() {
+void Canvas::apply_pending_map() {
   read_source();
   if (std::exchange(has_pending_map_, false)) kernels_.map_levels(pending_map_, current_);
+}
+
+Image Canvas::pixels() {
+  apply_pending_map();
+  if (std::exchange(has_pending_mirror_, false)) {
+    const Image from = current_;
+    kernels_.mirror(from, new_pixels(from.size));
+  }
   return current_;
+}
+
+FinishedImage Canvas::finished() {
+  apply_pending_map();
+  return {current_, has_pending_mirror_};
+}
+
+void Canvas::keep_window(Box window) {
+  if (has_pending_mirror_) window.x = window.x.mirrored(current_.size.width);
+  current_ = current_.window(window);
+}
+
+void Canvas::mirror() {
+  read_source();
+  has_pending_mirror_ = !has_pending_mirror_;
 }
 
 Image Canvas::rgb_pixels() {
@@ -55,13 +78,13 @@ Box Pipeline::prepare(std::span<const Step> steps, Box window) {
   return window;
 }
 
-Image Pipeline::run(RowReader& source) {
+Canvas& Pipeline::run(RowReader& source) {
   canvas_.start(source, source_size_);
   for (size_t i = 0; i < steps_.size(); ++i) {
     steps_[i].apply(canvas_, slots_[i].state);
     if (slots_[i].makes_whole_output) canvas_.keep_window(slots_[i].state.output_window);
   }
-  return canvas_.pixels();
+  return canvas_;
 }
 
 Box PlanRunner::prepare(const Plan& plan, SampleKey key, Size image) {
@@ -78,16 +101,16 @@ Box PlanRunner::prepare(const Plan& plan, SampleKey key, Size image) {
 
 void PlanRunner::run(RowReader& source) {
   if (drawn_.views.size() == 1 && drawn_.shared.steps.empty())
-    return void(branches_[0].result = branches_[0].pipeline.run(source));
-  const Image shared = shared_.run(source);
+    return void(branches_[0].result = branches_[0].pipeline.run(source).finished());
+  const Image shared = shared_.run(source).pixels();
   for (size_t i = 0; i < drawn_.views.size(); ++i) {
     ImageReader reader(shared.window(branches_[i].input.within(shared_output_)));
-    branches_[i].result = branches_[i].pipeline.run(reader);
+    branches_[i].result = branches_[i].pipeline.run(reader).finished();
   }
 }
 
 void PlanRunner::write(size_t view, const OutputFormat& format, void* to) {
-  kernels_.write_output(branches_[view].result.as_rgb(), format, to);
+  kernels_.write_output(branches_[view].result, format, to);
   if (format.leaves_floats) return;
   for (const Patch& patch : drawn_.views[view].patches)
     write_patch(kernels_, patch, format, size(view), patch_line_, to);

@@ -17,7 +17,7 @@ class Pipeline {
   Box prepare(std::span<const Step> steps, Box window);
 
   // Reads that window from `source`. The result lives until the next call.
-  Image run(RowReader& source);
+  Canvas& run(RowReader& source);
 
  private:
   struct Slot {
@@ -52,7 +52,7 @@ class PlanRunner {
   struct Branch {
     Pipeline pipeline;
     Box input;
-    Image result;
+    FinishedImage result;
   };
 
   const Kernels& kernels_;

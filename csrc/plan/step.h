@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/counters.h"
+#include "pixels/output.h"
 #include "pixels/readers.h"
 
 // A step is a piece of work on one image, with every random parameter already drawn. An op's `draw`
@@ -74,7 +75,7 @@ class Canvas {
   // Replaces the current pixels by an image in the step's own memory, or by a view of them.
   void set_pixels(Image image) { current_ = image; }
   // Drops all but a window of the current pixels.
-  void keep_window(Box window) { current_ = current_.window(window); }
+  void keep_window(Box window);
 
   // Gives the current pixels as rows, straight from the decoder if no step has needed them yet.
   // The step must read them all, and then call `set_pixels`.
@@ -82,6 +83,12 @@ class Canvas {
 
   // Maps every level to another. Successive maps are joined, and applied in one pass.
   void map_levels(const LevelMap& map);
+
+  // Flips left to right. It costs nothing if no later step asks for the pixels.
+  void mirror();
+
+  // Returns the result, after the last step.
+  FinishedImage finished();
 
   // Returns working memory that all steps share.
   template <class T>
@@ -94,6 +101,7 @@ class Canvas {
 
  private:
   void read_source();
+  void apply_pending_map();
   Image allocate(Size size, int channels) {
     return allocate_image(buffers_[turn_ ^= 1], size, channels);
   }
@@ -108,6 +116,7 @@ class Canvas {
   ImageReader reader_;
   LevelMap pending_map_{};
   bool has_pending_map_ = false;
+  bool has_pending_mirror_ = false;
   Scratch scratch_;
 };
 

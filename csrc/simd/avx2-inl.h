@@ -46,6 +46,7 @@ STOKER_INLINE Vec scale_down16(Vec v, int16_t fraction) {
   return _mm256_mulhi_epi16(v, splat16(fraction));
 }
 STOKER_INLINE Vec multiply_halves(Vec v) { return _mm256_mul_epu32(v, _mm256_srli_epi64(v, 32)); }
+STOKER_INLINE __m256 multiply_add(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
 STOKER_INLINE Vec bit_or(Vec a, Vec b) { return _mm256_or_si256(a, b); }
 STOKER_INLINE Vec bit_xor(Vec a, Vec b) { return _mm256_xor_si256(a, b); }
 STOKER_INLINE bool share_bits(Vec a, Vec b) { return !_mm256_testz_si256(a, b); }

@@ -50,6 +50,7 @@ STOKER_INLINE Vec scale_down16(Vec v, int16_t fraction) {
   return _mm512_mulhi_epi16(v, splat16(fraction));
 }
 STOKER_INLINE Vec multiply_halves(Vec v) { return _mm512_mul_epu32(v, _mm512_srli_epi64(v, 32)); }
+STOKER_INLINE __m512 multiply_add(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
 STOKER_INLINE Vec bit_or(Vec a, Vec b) { return _mm512_or_si512(a, b); }
 STOKER_INLINE Vec bit_xor(Vec a, Vec b) { return _mm512_xor_si512(a, b); }
 STOKER_INLINE bool share_bits(Vec a, Vec b) { return _mm512_test_epi64_mask(a, b) != 0; }

@@ -22,6 +22,7 @@ using namespace jpeg;
 #include "pixels/enhance-inl.h"
 #include "pixels/hue-inl.h"
 #include "pixels/blur-inl.h"
+#include "pixels/warp_estimate-inl.h"
 #include "pixels/warp-inl.h"
 #include "pixels/grid_sample-inl.h"
 #include "pixels/output-inl.h"

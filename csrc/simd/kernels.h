@@ -15,6 +15,7 @@ class Taps;
 struct BlurScratch;
 struct BoxFilter;
 struct Convolution;
+struct FinishedImage;
 struct OutputFormat;
 struct PaddedCrop;
 struct ResizeAxis;
@@ -78,7 +79,7 @@ struct Kernels {
   void (*warp_smoothly)(Image from, const Warp&, Image to);
   void (*warp_as_tensor)(Image from, const Warp&, Image to);
 
-  void (*write_output)(Image from, const OutputFormat&, void* to);
+  void (*write_output)(FinishedImage from, const OutputFormat&, void* to);
   void (*normalize_floats)(const float* from, size_t pixels, bool channels_last,
                            std::span<const float> mean, std::span<const float> deviation,
                            float* to);

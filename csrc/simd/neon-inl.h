@@ -47,6 +47,9 @@ STOKER_INLINE Vec scale16(Vec v, int16_t fraction) { return vqrdmulhq_n_s16(v, f
 STOKER_INLINE Vec scale_down16(Vec v, int16_t fraction) {
   return vshrq_n_s16(vqdmulhq_n_s16(v, fraction), 1);
 }
+STOKER_INLINE float32x4_t multiply_add(float32x4_t a, float32x4_t b, float32x4_t c) {
+  return vfmaq_f32(c, a, b);
+}
 STOKER_INLINE Vec bit_or(Vec a, Vec b) { return vorrq_s16(a, b); }
 STOKER_INLINE Vec bit_xor(Vec a, Vec b) { return veorq_s16(a, b); }
 STOKER_INLINE bool share_bits(Vec a, Vec b) { return vmaxvq_u32(as_32(vandq_s16(a, b))) != 0; }

@@ -4,6 +4,7 @@
 using U8s = uint8_t __attribute__((vector_size(kVectorBytes)));
 using U16s = uint16_t __attribute__((vector_size(kVectorBytes)));
 using I32s = int32_t __attribute__((vector_size(kVectorBytes)));
+using U32s = uint32_t __attribute__((vector_size(kVectorBytes)));
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 
 constexpr int kVectorWords = kVectorBytes / 2;

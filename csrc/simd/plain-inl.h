@@ -104,6 +104,12 @@ STOKER_INLINE Vec scale16(Vec v, int16_t fraction) {
   return Vec(Vec16(scale_down16(v, fraction)) * 2 + (((low >> 14) + 1) >> 1));
 }
 
+// a * b + c in floats. The other layers fuse it, so a result must not depend on its last bit.
+template <class V>
+STOKER_INLINE V multiply_add(V a, V b, V c) {
+  return a * b + c;
+}
+
 STOKER_INLINE Vec bit_or(Vec a, Vec b) { return a | b; }
 STOKER_INLINE Vec bit_xor(Vec a, Vec b) { return a ^ b; }
 STOKER_INLINE bool share_bits(Vec a, Vec b) { return (Vec64(a & b)[0] | Vec64(a & b)[1]) != 0; }
