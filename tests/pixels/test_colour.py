@@ -86,6 +86,15 @@ def test_every_hue_shift():
     check_native(Records([pixels] * 600), [T.ColorJitter(hue=0.5)])
 
 
+@pytest.mark.parametrize("version", [T, v2])
+def test_the_hue_of_tensors_with_equal_and_extreme_channels(version, simd):
+    levels = np.array([0, 1, 2, 77, 127, 128, 253, 254, 255], np.uint8)
+    colours = np.stack(np.meshgrid(levels, levels, levels), -1).reshape(9, -1, 3)
+    every_level = np.arange(256, dtype=np.uint8).reshape(1, -1, 1) // np.uint8([1, 2, 3])
+    images = Records([colours, every_level] * 5)
+    check_native(images, [T.PILToTensor(), version.ColorJitter(hue=0.5)])
+
+
 def test_ops_that_need_the_whole_image_see_it_before_a_crop():
     for name in ("jitter", "autocontrast", "equalize", "sharpen", "invert"):
         check_native(varied_images(), [OPS[name](T), T.CenterCrop((9, 20)), OPS["solarize"](T)])

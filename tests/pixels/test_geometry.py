@@ -66,6 +66,15 @@ def test_extreme_shrinking(target, mode, simd):
     check([noise(1500, 1300), white], [T.Resize(target, mode)])
 
 
+@pytest.mark.parametrize("mode", FILTERS)
+@pytest.mark.parametrize("width", [9, 511, 513, 1030, 2500])
+def test_wide_images_which_are_resized_and_flipped_in_pieces(width, mode, simd):
+    images = [noise(source, 3) for source in (17, 512, 529, 3001)]
+    flip = v2.RandomHorizontalFlip(1)
+    check(images, [T.Resize((3, width), mode), flip])
+    check(images, [v2.ToImage(), v2.Resize((3, width), mode, antialias=False), flip])
+
+
 @pytest.mark.parametrize("rows_saved", [-1, 0, 1, 19, 20, 21, 22])
 @pytest.mark.parametrize("columns_saved", [-5, 0, 10])
 def test_the_order_of_the_passes_is_the_installed_pillows(rows_saved, columns_saved):

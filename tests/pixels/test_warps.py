@@ -97,6 +97,24 @@ def test_affine_transforms_that_have_paths_of_their_own(version, filter, options
     check_native(varied_images(21), [T.RandomVerticalFlip(), step, T.CenterCrop((40, 90))])
 
 
+@pytest.mark.parametrize("filter", WARP_FILTERS[1:])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda filter: T.RandomRotation(40, filter),
+        lambda filter: T.RandomAffine(0, shear=20, interpolation=filter),
+        lambda filter: T.RandomAffine(0, shear=(45, 45), interpolation=filter),
+        lambda filter: T.RandomAffine(0, scale=(2, 2), interpolation=filter),
+        lambda filter: T.RandomPerspective(0.5, 1, filter),
+    ],
+)
+def test_warps_where_many_samples_are_whole_numbers_or_close(step, filter, simd):
+    """Flat and nearly flat parts, and round fractions, are where an estimate in floats can err."""
+    pixels = noise(300, 40)
+    images = [pixels | 254, (pixels > 250) + np.uint8(127), pixels // 128 * 255, pixels | 255]
+    check_native(Records(images), [step(filter)])
+
+
 def test_nearest_beyond_fixed_point():
     check_native(Records([noise(40000, 3)] * 3), [T.RandomRotation(0.01)])
 
