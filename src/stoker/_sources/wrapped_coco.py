@@ -4,18 +4,23 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from torchvision import tv_tensors
 from torchvision.datasets import CocoDetection
 from torchvision.datasets.vision import StandardTransform
 from torchvision.tv_tensors._dataset_wrapper import WRAPPER_FACTORIES, VisionDatasetTVTensorWrapper
 
-from stoker._base.fields import Boxes, Fields
+from stoker._base.fields import Boxes, Fields, like
 from stoker._sources.library_datasets import overridden, why_patched, why_pillow_is_patched
 from stoker._sources.shapes import InstanceShapes, Shapes
 from stoker._sources.stored import FilePath, FileSource
 
 # The wrapper takes the canvas from the image. The loader fills an empty one in from the real image.
 _NO_IMAGE = torch.empty(3, 0, 0, device="cpu")
+_NO_BOXES = tv_tensors.BoundingBoxes(
+    torch.empty(0, 4, device="cpu"), format="XYXY", canvas_size=(0, 0)
+)
 _ALL_KEYS = {
     "segmentation",
     "area",
@@ -54,6 +59,7 @@ class WrappedCoco(FileSource):
         self.root = os.fspath(self._dataset.root)
         keys = wrapper._target_keys or ()
         self._has_masks = keys == "all" or "masks" in keys
+        self._has_usual_keys = not keys or set(keys) == {"image_id", "boxes", "labels"}
         self.fields = Fields.of(boxes=Boxes)
         if self._has_masks:
             self.fields |= Fields.of(masks=InstanceShapes)
@@ -76,6 +82,8 @@ class WrappedCoco(FileSource):
 
     def _target(self, row: int) -> Any:
         annotations = self._dataset._load_target(self._dataset.ids[row])
+        if self._has_usual_keys and annotations and (usual := self._usual_target(row, annotations)):
+            return usual
         if not (self._has_masks and annotations):
             return self._wrapper._wrapper(row, (_NO_IMAGE, annotations))[1]
         keys = self._wrapper._target_keys
@@ -85,3 +93,24 @@ class WrappedCoco(FileSource):
         )[1]
         first = {key: target.pop(key) for key in ("image_id", "boxes") if key in target}
         return first | {"masks": Shapes.of(annotations)} | target  # in the wrapper's order
+
+    def _usual_target(self, row: int, annotations: list[Any]) -> dict[str, Any] | None:
+        """Returns the wrapper's default target in less time, or None for unusual values."""
+        try:
+            corners = np.array([each["bbox"] for each in annotations])
+            labels = np.array([each["category_id"] for each in annotations])
+        except (KeyError, ValueError):
+            return None
+        if (corners.dtype, corners.shape[1:], labels.dtype) != (np.float64, (4,), np.int64):
+            return None
+        # torch gives Python's floats its default dtype, and keeps that of NumPy's.
+        is_from_json = all(type(x) in (int, float) for own in annotations for x in own["bbox"])
+        if not is_from_json or torch.get_default_dtype() is not torch.float32:
+            return None
+        corners = corners.astype(np.float32)
+        corners[:, 2:] += corners[:, :2]
+        return {
+            "image_id": self._dataset.ids[row],
+            "boxes": like(_NO_BOXES, torch.from_numpy(corners), (0, 0)),
+            "labels": torch.from_numpy(labels),
+        }

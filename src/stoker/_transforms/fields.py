@@ -24,10 +24,12 @@ from stoker._base.fields import (
     Moved,
     StepTraits,
     fields_in,
+    first_of,
     like,
     map_fields,
 )
 from stoker._base.fields.kinds import WARPS
+from stoker._base.fields.pixels import MovedPixels
 from stoker._base.names import step_name
 from stoker._base.paired import TARGET_ONLY, PairedStep, needs_target, parts_of, takes_target
 from stoker._base.stopwatch import timed
@@ -47,6 +49,7 @@ from stoker._transforms.plan.settings import is_plain
 from stoker._transforms.plan.steps import is_fork, is_value_step, to_op
 from stoker._transforms.plan.translate import make_plan
 from stoker._transforms.second_images import check_is_image, second_image_run
+from stoker._transforms.target_steps import TargetStep
 
 # Without an image, v2 would take the target's first plain tensor for one.
 _DUMMY_IMAGE = Image.new("L", (1, 1))
@@ -247,6 +250,8 @@ def _is_mask(item: Any) -> bool:
 
 def _sanitized(step: PairedStep, target: Any) -> Any:
     """v2 would copy every instance mask. So it gets their numbers, and only the gaps are closed."""
+    if first_of(MovedPixels, target) is None:
+        return step((_DUMMY_IMAGE, target))[1]
     items, structure = tree_flatten(target)
     masks = {
         place: item.value
@@ -279,7 +284,7 @@ def _native_part(
             has_boxes = chain.spec.has_boxes and isinstance(step, v2.ConvertBoundingBoxFormat)
             spec = replace(chain.spec, has_boxes=has_boxes)
             chain = replace(chain, spec=spec, placements=(*chain.placements, placement))
-            native.append(_NativeStep(step, None, on_target=PairedStep(step)))
+            native.append(_NativeStep(step, None, on_target=TargetStep(step)))
             continue
         try:
             longer = chain.with_step(step)
@@ -326,7 +331,7 @@ def _native_step(step: Transform, own_ops: Sequence[Op], ops_before: int) -> _Na
     is_v2 = isinstance(step, v2.Transform)
     if is_value_step(step):
         by_type = isinstance(step, v2.ToDtype) and isinstance(step.dtype, dict)
-        on_target = PairedStep(step) if by_type or isinstance(step, v2.ToPureTensor) else None
+        on_target = TargetStep(step) if by_type or isinstance(step, v2.ToPureTensor) else None
         return _NativeStep(step, StepTraits(Motion.NONE, is_v2=is_v2), on_target=on_target)
     op, parts = own_ops[ops_before], list(parts_of(step))
     traits = StepTraits(
