@@ -18,6 +18,15 @@ class KeyPoints(Kind):
     noun = "keypoints"
     types = (tv_tensors.KeyPoints,)
 
+    @classmethod
+    def moved(cls, value: Any, moves: Sequence[Move]) -> Any:
+        data = value.as_subclass(torch.Tensor)
+        is_usual = data.dtype is torch.float32 and data.is_cpu and not data.requires_grad
+        for is_warp, run in groupby(moves, lambda move: move.name in WARPS):
+            move_all = _moved_points if is_usual and not is_warp else super().moved
+            value = move_all(value, list(run))
+        return value
+
 
 class Boxes(Kind):
     noun = "boxes"
@@ -56,6 +65,23 @@ class Boxes(Kind):
         if data.shape[-1] != 4:
             raise ValueError("rotated boxes cannot follow the image's EXIF orientation")
         return super().transposed(data)
+
+
+def _moved_points(value: Any, moves: Sequence[Move]) -> Any:
+    """Follows crops, pads, resizes and flips with v2's arithmetic, at several times its speed."""
+    points, (height, width) = value.as_subclass(torch.Tensor).numpy().copy(), value.canvas_size
+    for move in moves:
+        if move.name == "resize":
+            points *= np.array([move.size[1] / width, move.size[0] / height], np.float32)
+        elif move.name == "hflip":
+            points[..., 0] = np.float32(width - 1) - points[..., 0]
+        elif move.name == "vflip":
+            points[..., 1] = np.float32(height - 1) - points[..., 1]
+        else:
+            points -= np.array(move.point_origin[::-1], np.float32)
+        if move.name in ("resize", "crop"):
+            height, width = move.size
+    return like(value, torch.from_numpy(points), (height, width))
 
 
 def _moved_corners(value: Any, moves: Sequence[Move]) -> Any:
