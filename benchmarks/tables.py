@@ -30,7 +30,7 @@ from torchvision.transforms import Compose
 import stoker
 from stoker._cli.timing import empty_cache, medians
 
-BATCH_SIZE, IMAGES, SHARDS = 64, 1024, 8
+BATCH_SIZE, IMAGES, SHARDS = 64, 512, 8
 TRANSFORM = Compose(TRAIN_FLOAT.steps)
 WORDS = "a the small old red dog bird photographer sitting standing near on wooden bench river"
 
