@@ -15,6 +15,7 @@ namespace {
 using WithoutGil = nb::call_guard<ReleasedGil>;
 using CacheKeys = nb::ndarray<const int64_t, nb::shape<-1, 3>, nb::device::cpu>;
 using FileBytes = nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Parts = nb::ndarray<const int64_t, nb::shape<-1, 2>, nb::device::cpu>;
 using Spans = nb::ndarray<const int64_t, nb::shape<-1, 6>, nb::device::cpu>;
 
 Batch::Outputs to_outputs(const std::vector<Memory>& outputs) {
@@ -48,6 +49,13 @@ struct Inputs {
       const auto file = nb::cast<FileBytes>(files[i], /*convert=*/false);
       all.at(slots(i)).encoded = {file.data(), file.size()};
     }
+  }
+
+  void set_image_parts(const Indices& slots, const Parts& parts) {
+    if (parts.shape(0) != slots.size())
+      throw std::invalid_argument("expected a part for each slot");
+    for (size_t i = 0; i < slots.size(); ++i)
+      all.at(slots(i)).image_part = {size_t(parts(i, 0)), size_t(parts(i, 1))};
   }
 
   void set_pixels(const Plan& plan, const Indices& slots, const Pixels& images, const Indices& rows,
@@ -126,6 +134,7 @@ void bind_batch(nb::module_& module) {
       .def(nb::init<size_t>())
       .def("set_files", &Inputs::set_files, nb::keep_alive<1, 2>())
       .def("set_spans", &Inputs::set_spans)
+      .def("set_image_parts", &Inputs::set_image_parts)
       .def("set_encoded", &Inputs::set_encoded, nb::keep_alive<1, 3>())
       .def("set_boxes", &Inputs::set_boxes)
       .def("set_upright", &Inputs::set_upright)

@@ -57,7 +57,13 @@ std::optional<Encoded> Batch::read(size_t slot, Reader& reader) {
   uint64_t version = 0;
   const std::optional<Encoded> encoded = reader.read(input.path, input.span, version);
   versions_[slot] = version;
-  return encoded;
+  if (!encoded || !input.image_part) return encoded;
+  const auto [start, stop] = *input.image_part;
+  const Bytes all = encoded->file;
+  if (start > stop || stop > all.size()) return std::nullopt;
+  const auto* text = reinterpret_cast<const char*>(all.data());
+  notes_[slot].assign(text, start).append(text + stop, all.size() - stop);
+  return Encoded{all.subspan(start, stop - start)};
 }
 
 std::optional<CacheEntry> Batch::look_up(size_t slot, Renderer& renderer) {

@@ -30,6 +30,12 @@ class Batch {
     bool upright = false;                // The image is turned as its EXIF orientation says.
     std::optional<SampleBoxes> boxes{};  // They are set only if its draws depend on them.
     Bytes encoded{};                     // An image file that is in memory.
+    // If the span also holds the sample's target, the image is only this part of it. The rest
+    // becomes the slot's note.
+    struct Part {
+      size_t start, stop;
+    };
+    std::optional<Part> image_part{};
   };
 
   // For each view, memory in which its images lie side by side. If there is none, because their

@@ -251,6 +251,9 @@ class Inputs:
     def set_spans(self, slots: _Indices, spans: _Indices, /) -> None:
         """Narrows files to a part of each: offset, length, size, checksum, framing and stamp."""
 
+    def set_image_parts(self, slots: _Indices, parts: _Indices, /) -> None:
+        """Gives each image's start and stop in its span. The rest of the span becomes its note."""
+
     def set_encoded(self, slots: _Indices, files: list[NDArray[np.uint8]], /) -> None:
         """Gives image files that are in memory. They are not copied."""
 

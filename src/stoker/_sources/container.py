@@ -33,7 +33,8 @@ from stoker._storage.location import Location
 from stoker._storage.storage import Blob
 
 # Turns a span's bytes and its row's target into the image and the real target. If the image's place
-# in the span is known beforehand, the row's target has it as `image`, a slice.
+# in the span is known beforehand, the row's target has it as `image`, a slice. If its `is_apart` is
+# true, its `target_in` takes the rest of the span.
 Unwrap = Callable[[bytes, Any], tuple[Any, Any]]
 
 # The columns that the core gets for each sample are these, and then its file's stamp.
@@ -60,6 +61,7 @@ class _SpanBatch(RecordBatch):
     unwrap: Unwrap | None
     outline: tuple[int, int]
     reopener: Reopener | None
+    is_remote: bool
     # A remote sample has the path of its local copy, or the read that will bring its bytes.
     copies: dict[int, str] = field(default_factory=dict)
     fetches: dict[int, Fetch | bytes | Exception] = field(default_factory=dict)
@@ -97,6 +99,17 @@ class _SpanBatch(RecordBatch):
         if not isinstance(place, slice) or size < 0:
             return b""
         return file.read(offset + place.start, min(length, place.stop - place.start))
+
+    def image_parts(self) -> tuple[list[FilePath], NDArray[np.int64]] | None:
+        if self.is_remote or not (self.unwrap and self.targets):
+            return None
+        if not all(getattr(parts, "is_apart", False) for parts in self.targets):
+            return None
+        bounds = [(parts.image.start, parts.image.stop) for parts in self.targets]
+        return [file.path for file in self.files], np.array(bounds, np.int64)
+
+    def target_in(self, index: int, rest: bytes) -> Any:
+        return self.targets[index].target_in(rest)
 
     def settled(self) -> RecordBatch:
         return replace(self, fetches={index: self._outcome(index) for index in self.fetches})
@@ -185,7 +198,7 @@ class Container(StoredDataset):
     """A dataset in archives, databases or remote files.
 
     It keeps none of them open, so it can be shared, forked and pickled. With `unwrap`, the loader's
-    threads take each sample apart in Python. Without it, they never leave the core.
+    threads take each sample apart in Python, unless it is local and the image's place is known.
     """
 
     def __init__(
@@ -294,6 +307,7 @@ class Container(StoredDataset):
             unwrap=self._unwrap,
             outline=self.outline,
             reopener=self.reopener,
+            is_remote=self.is_remote,
         )
 
     @cached_property

@@ -65,6 +65,17 @@ class RecordBatch:
         with Blob(LOCAL, os.fsdecode(self.paths[index])).open() as file:
             return file.read(length) or b""
 
+    def image_parts(self) -> tuple[list[FilePath], NDArray[np.int64]] | None:
+        """For targets inside the samples: the files, and where in each span the image lies.
+
+        With these the core can read the samples, and leave the rest of each span to `target_in`.
+        """
+        return None
+
+    def target_in(self, index: int, rest: bytes) -> Any:
+        """Decodes a sample's target from the bytes of its span without those of its image."""
+        raise NotImplementedError
+
     def settled(self) -> "RecordBatch":
         """Waits for whatever is on its way, so that the result can be pickled."""
         return self

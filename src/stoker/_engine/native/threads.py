@@ -56,6 +56,8 @@ class NativeThreads:
         self._memory = memory
         self._field_memory = memory.another() if isinstance(memory, BatchMemory) else memory
         self._timeout = timeout
+        # Whether a target that lies beside its image can be decoded once the batch is rendered.
+        self._leaves_targets = not (cache or spec.mix or spec.reads_boxes or spec.needs_image_info)
         self._tickets = itertools.count()
         self._early: deque[NativeBatch] = deque()
         self._shared = shared = _Shared(spec)
@@ -118,6 +120,8 @@ class NativeThreads:
         del shared.batches[batch.ticket]
         if self.cache:
             batch.read_cache_notes()
+        elif self._leaves_targets:
+            _decode_targets(batch)
 
     def _start(
         self, step: BatchIndices, origin: Locations, in_place_of: tuple[int, int] | None = None
@@ -153,8 +157,17 @@ class NativeThreads:
             size = stacks[0].size if is_stacked and not in_place_of else None
             submit_fields(fields, core, targets, size, self._field_memory)
         batch = NativeBatch(
-            *(step, origin, locations, targets),
-            *(memory, stacks, core, mixing, next(self._tickets), boxes, fields),
+            step,
+            origin,
+            locations,
+            targets,
+            memory,
+            stacks,
+            core,
+            mixing,
+            next(self._tickets),
+            boxes,
+            fields,
             errors=errors,
         )
         shared.batches[batch.ticket] = batch
@@ -187,9 +200,12 @@ class NativeThreads:
                 rows = locations.rows[slots]
                 inputs.set_pixels(plan, slots, pixels_of(source), rows, is_mapped(source))
             elif isinstance(source, RecordBatch):
-                inputs.set_files(plan, slots, source.paths)
+                apart = source.image_parts() if self._leaves_targets else None
+                inputs.set_files(plan, slots, apart[0] if apart else source.paths)
                 if source.spans is not None:
                     inputs.set_spans(slots, source.spans)
+                if apart:
+                    inputs.set_image_parts(slots, apart[1])
                 if held := source.encoded:
                     inputs.set_encoded(slots[list(held)], list(held.values()))
                 scatter(source.targets, slots, targets)
@@ -198,6 +214,22 @@ class NativeThreads:
             if self._spec.decoding[part].exif_orientation:
                 inputs.set_upright(slots)
         return inputs, targets
+
+
+def _decode_targets(batch: NativeBatch) -> None:
+    """Decodes the targets of the samples that the core has taken apart by itself."""
+    for part, slots in batch.locations.groups():
+        source = batch.locations.sources[part]
+        if not isinstance(source, RecordBatch) or source.has_all_targets:
+            continue
+        rests = batch.core.notes()
+        for row, slot in enumerate(slots.tolist()):
+            if slot in batch.names or slot in batch.errors:  # Python has read it.
+                continue
+            try:
+                batch.targets[slot] = source.target_in(row, rests.get(slot, b""))
+            except Exception as error:
+                batch.errors[slot] = sample_error(batch.step.indices[slot], batch.name(slot), error)
 
 
 def _cache_keys(marks: Indices, spec: BatchSpec, step: BatchIndices) -> Indices:

@@ -147,7 +147,8 @@ def _with_fields(
         for bound, beyond in ((firsts, np.less), (lasts, np.greater)):
             _extend(bound, owners, others, table["offsets"], beyond)
         parts.append(_contents(shard, rows, firsts, lasts))
-        members.append(_TargetMembers(str(shard.location), table, rows, firsts, others, owners))
+        bounds = np.searchsorted(owners, np.arange(len(rows) + 1))
+        members.append(_TargetMembers(str(shard.location), table, rows, firsts, others, bounds))
     column = _SpanColumn(
         members, np.cumsum([len(rows) for rows in images]), isinstance(wanted, str) and wanted
     )
@@ -333,7 +334,7 @@ class _TargetMembers(NamedTuple):
     images: Numbers
     firsts: Numbers  # the member at which each span starts
     others: Numbers
-    owners: Numbers  # for each of the others, its sample
+    bounds: Numbers  # where each sample's members start among the others, and the last ones end
 
 
 class _SpanParts(NamedTuple):
@@ -343,6 +344,26 @@ class _SpanParts(NamedTuple):
     fields: dict[str, slice]
     only: str | bool  # the field that is the target, if that is not a dict
     identity: dict[str, str]
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether the target has no use for the image's bytes."""
+        return self.image not in self.fields.values()
+
+    def target_in(self, rest: bytes) -> Any:
+        """Decodes the target from the span's bytes without the image's."""
+        start, cut = self.image.start, self.image.stop - self.image.start
+        return self.target_of(
+            lambda part: (
+                rest[part] if part.start < start else rest[part.start - cut : part.stop - cut]
+            )
+        )
+
+    def target_of(self, read: Callable[[slice], bytes]) -> Any:
+        values = {field: _decoded(field, read(part)) for field, part in self.fields.items()}
+        if not isinstance(self.only, str):
+            return Fields(values | self.identity)
+        return whole(values.get(self.only, "" if ending(self.only) in TEXTS else {}))
 
 
 @dataclass(frozen=True)
@@ -362,27 +383,23 @@ class _SpanColumn:
     def _parts(self, shard: _TargetMembers, row: int) -> _SpanParts:
         table, row = shard.table, row + len(shard.images)
         offsets, sizes = table["offsets"], table["sizes"]
-        start = int(offsets[shard.firsts[row]])
+        start = offsets.item(shard.firsts.item(row))
 
         def part(member: int) -> slice:
-            return slice(at := int(offsets[member]) - start, at + int(sizes[member]))
+            return slice(at := offsets.item(member) - start, at + sizes.item(member))
 
-        low, high = shard.owners.searchsorted((row, row + 1))
-        fields = {table["fields"][table["kinds"][m]]: part(m) for m in shard.others[low:high]}
+        own = shard.others[shard.bounds.item(row) : shard.bounds.item(row + 1)].tolist()
+        fields = {table["fields"][table["kinds"].item(member)]: part(member) for member in own}
         identity = {}
         if not self.only:
             name = table["names"].texts([shard.images[row]])[0]
             dots = table["fields"][table["kinds"][shard.images[row]]].count(".") + 1
             identity = {"__key__": name.rsplit(".", dots)[0], "__url__": shard.url}
-        return _SpanParts(part(shard.images[row]), fields, self.only, identity)
+        return _SpanParts(part(shard.images.item(row)), fields, self.only, identity)
 
 
 def _unwrap(data: bytes, parts: _SpanParts) -> tuple[bytes, Any]:
-    values = {field: _decoded(field, data[part]) for field, part in parts.fields.items()}
-    if not isinstance(parts.only, str):
-        return data[parts.image], Fields(values | parts.identity)
-    missing: Any = "" if ending(parts.only) in TEXTS else {}
-    return data[parts.image], whole(values.get(parts.only, missing))
+    return data[parts.image], parts.target_of(data.__getitem__)
 
 
 def _decoded(field: str, data: bytes) -> Any:
