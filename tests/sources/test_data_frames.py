@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import torch
 from PIL import Image
 from support import frozen, photo_loader, plain
 from torchvision.datasets import ImageFolder
@@ -215,11 +216,29 @@ def test_bad_options_are_named(options, message, frame, photos):
         stoker.open(frame, **{"root": photos} | options)
 
 
+def test_text_that_cannot_be_class_names_is_refused(frame, photos):
+    with pytest.raises(ValueError, match="row 1, column 'label': the cell is empty"):
+        stoker.open(frame[:2].assign(label=["a", ""]), root=photos)
+    with pytest.raises(ValueError, match="pass masks='mask'"):
+        stoker.open(frame.assign(mask=frame["path"]), root=photos, target="mask")
+
+
+def test_targets_may_be_a_slice_of_the_columns_or_tensors(frame, photos):
+    frame = frame[:2].assign(healthy=[1, 0], rust=[False, True])
+    source = stoker.open(frame, root=photos, target=frame.columns[2:], multi_label=True)
+    assert (source[1][1].tolist(), source.classes) == ([0, 1], ["healthy", "rust"])
+    frame["label"] = pd.Series(list(torch.eye(2)), dtype=object)
+    _, rows = next(iter(photo_loader(stoker.open(frame, root=photos), shuffle=False)))
+    assert torch.equal(rows, torch.eye(2))
+
+
 def test_a_table_with_no_images_says_so(frame):
     with pytest.raises(stoker.DataError, match="has no rows"):
         stoker.open(frame[:0])
     with pytest.raises(stoker.DataError, match=r"expected a column of paths.* 'x' \(list\)"):
         stoker.open(pd.DataFrame({"x": [[1], [2]]}))
+    with pytest.raises(stoker.DataError, match=r"expected a column of paths.* 'x' \(Image\)"):
+        stoker.open(pd.DataFrame({"x": [Image.new("L", (2, 2))], "label": [0]}))
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
@@ -238,6 +257,7 @@ def test_a_column_of_masks(frame, photos, tmp_path):
     assert stoker.open(frame, root=photos, masks="mask", target="label")[0][1]["label"] == 0
 
 
+@pytest.mark.slow
 def test_a_column_of_urls(frame, photos, site):
     folder, url, _ = site
     shutil.copytree(photos, folder, dirs_exist_ok=True)

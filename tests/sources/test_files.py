@@ -81,7 +81,7 @@ def test_targets_are_batched_as_by_dataloader(kind, paths):
 def test_strings_become_labels_only_with_a_class_map(paths):
     names = ["dog", "cat", "naïve \ud800"]
     assert next(iter(stoker.Loader(Files(paths[:3], names), 3, transform=SMALL)))[1] == names
-    numbered = Files(paths[:2], names[:2], classes=["bird", "cat", "dog"])
+    numbered = Files(paths[:2], names[:2], classes=np.array(["bird", "cat", "dog"]))
     assert [label for _, label in numbered] == [2, 1]
     assert numbered.classes == ["bird", "cat", "dog"]
     kinds = Files(paths[:2], pd.Series(pd.Categorical(names[:2], ["dog", "emu", "cat"])))
@@ -159,6 +159,7 @@ def test_boxes_in_the_targets_move_with_the_image(paths):
     assert next(iter(loader))[1][0]["boxes"].tolist() == [[size[1] - 11, 2, size[1] - 1, 12]]
 
 
+@pytest.mark.slow
 def test_urls(paths, photos, site):
     folder, url, _ = site
     shutil.copytree(photos, folder, dirs_exist_ok=True)

@@ -112,6 +112,18 @@ def test_names_are_numbered_over_all_splits(forms):
         stoker.open(splits)
 
 
+def test_splits_that_would_disagree_are_refused(forms, tmp_path):
+    dataset = forms["memory"].select_columns("image").add_column("kind", list("x" * 20 + "yzy"))
+    parts = {"train": dataset.select(range(22)), "test": dataset.select([22])}
+    datasets.DatasetDict(parts).save_to_disk(tmp_path)
+    splits = datasets.load_from_disk(tmp_path)
+    train = stoker.open(splits["train"])
+    with pytest.raises(ValueError, match="'y' would get the label 0 here, and has 1"):
+        stoker.open(splits["test"])
+    assert stoker.open(splits["test"], classes=train.classes)[0][1] == 1
+    assert stoker.open(tmp_path / "test")[0][1] == 1
+
+
 def test_classes_renumbers_a_class_label_and_lists_give_multi_hot_rows(forms):
     dataset = forms["memory"].select([0, 22])
     assert [label for _, label in stoker.open(dataset, classes=sorted(NAMES))] == [2, 1]
@@ -226,6 +238,8 @@ def test_a_dataset_that_does_more_runs_as_it_is(forms):
     grey = dataset.cast_column("image", datasets.Image(mode="L"))
     loader = stoker.Loader(grey, 4, transform=SMALL)
     assert "the mode 'L'" in loader.explain()
+    with pytest.raises(ValueError, match="to the mode 'L'"):
+        stoker.open(grey)
     assert torch.equal(next(iter(loader))["image"][2], SMALL(grey[2]["image"]))
     for own, options in [
         (dataset.with_format("torch"), {}),

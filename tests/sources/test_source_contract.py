@@ -40,6 +40,26 @@ def packed(source, path):
     return path
 
 
+def dataset_of(samples):
+    import datasets
+
+    images, labels = map(list, zip(*samples, strict=True))
+    features = {"image": datasets.Image(), "label": datasets.ClassLabel(names=list("abc"))}
+    columns = {"image": images, "label": labels}
+    return datasets.Dataset.from_dict(columns, datasets.Features(features))
+
+
+def saved(samples, path):
+    dataset_of(samples).save_to_disk(path, num_shards=2)
+    return path
+
+
+def frame_of(photos):
+    import pandas as pd
+
+    return pd.DataFrame(ImageFolder(photos).samples, columns=["path", "label"])
+
+
 # Each takes the folder, its files with their labels, and a path to write to.
 OF_PHOTOS = {
     "folder": lambda root, _, to: shutil.copytree(root, to),
@@ -63,7 +83,18 @@ OF_PHOTOS = {
     "stored zip": lambda root, _, to: w.zip_of(root, to),
     "deflated zip": lambda root, _, to: w.zip_of(root, to, zipfile.ZIP_DEFLATED),
     "parquet": lambda _, s, to: w.write_parquet(to, s),
+    "saved dataset": lambda _, s, to: saved(s, to),
     "compressed parquet": lambda _, s, to: w.write_parquet(to, s, compression="zstd"),
+}
+# Each takes the folder, and returns a function that opens what a program holds in memory.
+IN_MEMORY = {
+    "Files": lambda root: functools.partial(
+        stoker.sources.Files, *zip(*ImageFolder(root).samples, strict=True)
+    ),
+    "DataFrame": lambda root: functools.partial(stoker.open, frame_of(root)),
+    "Hugging Face": lambda root: functools.partial(
+        stoker.open, dataset_of(w.files_and_labels(root)[::-1]).select(range(22, -1, -1))
+    ),
 }
 OF_PIXELS = {
     "cifar": lambda to: w.write_cifar10(to, PIXELS, LABELS),
@@ -120,7 +151,7 @@ def write_case(name, photos, path):
     return OF_PIXELS[name](path), stoker.sources.Arrays(pixels, LABELS)
 
 
-CASES = [*OF_PHOTOS, *OF_PIXELS, *LAYOUTS, *REMOTE, "synthetic"]
+CASES = [*OF_PHOTOS, *OF_PIXELS, *LAYOUTS, *IN_MEMORY, *REMOTE, "synthetic"]
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -131,6 +162,8 @@ def case(request, photos, tmp_path_factory):
             opener = functools.partial(stoker.open, "dummy-labeled-3x32x32", length=23, classes=3)
             images, labels = zip(*opener(), strict=True)
             return Case(opener, stoker.sources.Arrays(np.stack(images), labels))
+        if request.param in IN_MEMORY:
+            return Case(IN_MEMORY[request.param](photos), Labelled(w.files_and_labels(photos)))
         if request.param not in REMOTE:
             path, expected = write_case(
                 request.param, photos, tmp_path_factory.mktemp("x") / "data"
@@ -331,7 +364,8 @@ def test_any_damage_gives_a_data_error_or_a_data_set(name, photos, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["pack", "imagefolder lmdb", "datums", "shards", "stored zip", "parquet"]
+    "name",
+    ["pack", "imagefolder lmdb", "datums", "shards", "stored zip", "parquet", "saved dataset"],
 )
 def test_a_file_that_changes_under_a_source_gives_no_wrong_sample(name, photos, tmp_path):
     path, _ = write_case(name, photos, tmp_path / "data")
@@ -367,6 +401,7 @@ def test_a_spawned_process_can_use_every_source(photos, tmp_path):
         "pack",
         "compressed shards",
         "convnet pixels",
+        "saved dataset",
     ]
     sources = [
         stoker.open(write_case(n, photos, tmp_path / f"data{i}")[0]) for i, n in enumerate(names)

@@ -128,7 +128,7 @@ class ArrowCells(Cells):
             return None
         array = self.array.cast(kind)
         filled = array.fill_null(_arrow().scalar(0).cast(kind)) if array.null_count else array
-        return np.require(filled.to_numpy(), requirements="O")
+        return np.array(filled.to_numpy())
 
     def compact(self) -> Column:
         if not self._is_borrowed:

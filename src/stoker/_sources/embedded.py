@@ -32,7 +32,7 @@ from stoker._storage.storage import Blob, changed
 
 _IN_MEMORY, _NULL = -1, -2  # in place of a file's number
 _PROBES, _PROBE_BYTES = 4, 256
-_OFFSET_TYPES = {"binary": np.int32, "large_binary": np.int64}
+_OFFSET_TYPES = {"binary": np.dtype("<i4"), "large_binary": np.dtype("<i8")}
 
 
 class _MappedRange(NamedTuple):
@@ -144,7 +144,7 @@ class EncodedCells:
             if not (data and (at := bisect.bisect(starts, data.address))):
                 continue
             if data.address + data.size <= (mapping := mappings[at - 1]).stop:
-                ends = np.frombuffer(offsets, kind, len(chunk) + 1, chunk.offset * kind().itemsize)
+                ends = np.frombuffer(offsets, kind, len(chunk) + 1, chunk.offset * kind.itemsize)
                 self.places[rows, 1] = ends[:-1]
                 self.places[rows, 1] += data.address - mapping.start + mapping.offset
                 self.places[rows, 2] = np.diff(ends)
@@ -269,6 +269,17 @@ class EmbeddedImages(StatesSizes, StoredDataset):
         own = self._rows[np.asarray(rows, np.int64)]
         names = map(_name, own.tolist(), self._originals(own))
         return list(map(os.fsencode, names)), taken(self._targets, rows)
+
+    @property
+    def folder(self) -> str:
+        """The folder of the table's files. It is empty if the table is only in memory."""
+        return next((os.path.dirname(file.blob.path) for file in self._images.files), "")
+
+    def origins(self, rows: Sequence[int]) -> list[bytes]:
+        """Returns each row's file and its offset there, which are the same in any selection."""
+        paths = [os.fsencode(file.blob.path) for file in self._images.files]
+        places = self._images.places[self._rows[np.asarray(rows, np.int64)]].tolist()
+        return [b"%b %d" % (paths[file], offset) for file, offset, _ in places if file >= 0]
 
     def identity(self) -> tuple[str, str] | None:
         return (self._digest, self.version()) if self._digest else None

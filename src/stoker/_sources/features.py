@@ -27,6 +27,12 @@ def is_image_feature(feature: Any) -> bool:
     return isinstance(feature, dict) and feature.get("_type") == "Image"
 
 
+def image_mode(feature: Any) -> str | None:
+    """Returns the mode to which `datasets` converts an Image, unless RGB has the same colours."""
+    mode = feature.get("mode") if is_image_feature(feature) else None
+    return None if mode in ("RGB", "RGBA") else mode
+
+
 def is_plain(feature: Any) -> bool:
     """Whether `datasets` gives a column's values just as Arrow does, with no decoding."""
     if isinstance(feature, list):

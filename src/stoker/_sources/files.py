@@ -194,6 +194,6 @@ def _targets(targets: Any, count: int, classes: Classes | None) -> Targets:
     if numbers is not None and numbers.dtype in (np.float16, np.float32) and classes is None:
         return Vectors(numbers), []
     are_texts = count and isinstance(cells.take([0])[0], str)
-    if (numbers is not None and count) or (are_texts and (classes or cells.categories)):
+    if (numbers is not None and count) or (are_texts and (classes is not None or cells.categories)):
         return frame_targets(frame, frame.table(0), 1, False, classes, Splits())
     return Whole(cells.compact()) if are_texts else cells.compact(), names_in(classes)

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError, some_of, unreadable
 from stoker._base.strings import Strings
@@ -15,6 +17,7 @@ from stoker._sources.container import Column
 from stoker._sources.embedded import EmbeddedImages, EncodedCells
 from stoker._sources.formats.text_table import search
 from stoker._sources.frames import Frame, holds_encoded
+from stoker._sources.layout import is_image
 from stoker._sources.listed import (
     FileList,
     Picked,
@@ -53,7 +56,8 @@ class ImageColumn:
         if asked is not None and not probes[chosen[0]]:
             frame.check_filled(chosen[0], frame.column(chosen[0]).nulls(), _REMEDY)
         texts = {at: list(map(as_path, own)) for at, own in probes.items() if _may_be_paths(own)}
-        if not texts:
+        has_pictures = any(isinstance(own[0], Image.Image) for own in probes.values() if own)
+        if not texts or (has_pictures and not any(map(is_image, chain(*texts.values())))):
             raise NoImagesError(
                 f"{frame.place}: expected a column of paths, URLs or encoded images; found "
                 + some_of(f"{frame.names[at]!r} ({_kind(probes[at])})" for at in chosen)

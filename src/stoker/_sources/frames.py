@@ -5,15 +5,17 @@ text, so a column whose type already settles its targets is taken here as it is.
 """
 
 import importlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker._base.errors import ChoiceNeeded, printable
+from stoker._base.imports import is_tensor
 from stoker._base.names import package_of
 from stoker._base.strings import Rows
 from stoker._sources import columns
@@ -22,11 +24,13 @@ from stoker._sources.classes import Classes, with_classes
 from stoker._sources.columns import Table, Target
 from stoker._sources.container import Column
 from stoker._sources.features import class_names, features_in
+from stoker._sources.layout import is_image
 from stoker._sources.splits import Splits, kind_in
 from stoker._sources.table_targets import Targets, read_targets
 from stoker._sources.targets import Dicts, NoLabels, Selected, Vectors, Whole, as_list
 
 _PROBES = 8
+_REMEDY = "fill or drop such rows, or pass target=[] for no labels"
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,19 @@ class Frame:
     names: list[str]
     length: int  # of the columns
     column: Callable[[int], Cells]
-    class_names: Mapping[int, list[str]] = field(default_factory=dict)  # by column
+    features: Mapping[str, Any] = field(default_factory=dict)  # Hugging Face's, by name
     rows: NDArray[np.int64] | None = None  # None stands for all, in their order.
     index: Any = None  # pandas' labels for the rows
     _lists: dict[int, list[Any]] = field(default_factory=dict)  # It is shared with its selections.
 
     def __len__(self) -> int:
         return self.length if self.rows is None else len(self.rows)
+
+    @cached_property
+    def class_names(self) -> dict[int, list[str]]:
+        """The names that ClassLabels declare, by column."""
+        each = (class_names(self.features.get(name)) for name in self.names)
+        return {at: names for at, names in enumerate(each) if names}
 
     def select(self, rows: NDArray[np.integer]) -> "Frame":
         return replace(self, rows=self.of_rows(np.arange(self.length))[rows])
@@ -154,11 +164,7 @@ def of_arrow(place: str, table: Any, is_borrowed: bool = False) -> Frame:
     """`is_borrowed` says that the table's memory may become invalid, as that of a mapped file."""
     is_from_pandas = b"pandas" in (table.schema.metadata or {})
     column = cache(lambda at: arrow_cells(table.column(at), is_from_pandas, is_borrowed))
-    names, features = table.column_names, features_in(table.schema)
-    declared = {
-        at: own for at, name in enumerate(names) if (own := class_names(features.get(name)))
-    }
-    return Frame(place, names, table.num_rows, column, declared)
+    return Frame(place, table.column_names, table.num_rows, column, features_in(table.schema))
 
 
 def of_paths(paths: Any) -> Frame:
@@ -217,12 +223,12 @@ def frame_targets(
     Rows that a selection leaves out count as another split, so that all selections agree.
     """
     chosen, numbering = target_columns(table, target)
-    if target == [] or target == ():
+    if target == []:
         return NoLabels(), names_in(classes)
     for column in chosen:
-        _check_not_files(frame, column)
-        remedy = "fill or drop such rows, or pass target=[] for no labels"
-        frame.check_filled(column, frame.column(column).nulls(), remedy)
+        if holds_encoded(frame.probes(frame.column(column))):
+            raise frame.holds_files(column)
+        frame.check_filled(column, frame.column(column).nulls(), _REMEDY)
     is_single = isinstance(target, str | int | None) and target != "*"
     if chosen and not is_single and classes is None:
         if (found := _of_several(frame, chosen, bool(multi_label))) is not None:
@@ -231,15 +237,24 @@ def frame_targets(
         if (found := _as_stored(frame, chosen[0], multi_label, splits)) is not None:
             return found
         classes = frame.column(chosen[0]).categories or None
+    if chosen and is_single and not multi_label:
+        _check_class_names(frame, chosen[0], may_be_files=classes is not None)
     if frame.rows is not None and not splits.others:
         splits = Splits(others={"the other rows": replace(frame, rows=None)})
     tables = splits.deferred(partial(Frame.table, image=table.image))
     return read_targets(table, target, multi_label, classes, lambda: tables)
 
 
-def _check_not_files(frame: Frame, column: int) -> None:
-    if holds_encoded(frame.probes(frame.column(column))):
+def _check_class_names(frame: Frame, column: int, may_be_files: bool) -> None:
+    """Raises for text that would become labels, and is clearly meant as something else."""
+    probes = frame.probes(frame.column(column))
+    if not all(isinstance(cell, str | os.PathLike) for cell in probes):
+        return
+    if not may_be_files and all(is_image(os.fsdecode(cell)) for cell in probes):
         raise frame.holds_files(column)
+    if "" in frame.values(column):
+        are_empty = [cell == "" for cell in frame.column(column).values()]
+        frame.check_filled(column, np.array(are_empty), _REMEDY, "empty")
 
 
 def _as_stored(
@@ -263,6 +278,8 @@ def _as_stored(
         and isinstance(some[0], str)
         and columns.holds_captions(frame.names[column], list(map(str, some)))
     )
+    if is_tensor(some[0]):
+        return frame.selected(cells.compact()), []
     if are_captions or isinstance(as_list(some[0]), list | dict):
         return Whole(frame.selected(cells.compact())), []
     return None

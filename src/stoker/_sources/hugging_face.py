@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from stoker._base.errors import DataError
 from stoker._base.names import full_name
-from stoker._sources.features import class_names, is_image_feature, is_plain
+from stoker._sources.features import is_image_feature, is_plain
 from stoker._sources.frame_images import ImageColumn, TableSource
 from stoker._sources.frames import Frame, of_arrow
 from stoker._sources.source import replaced_method
@@ -39,14 +40,9 @@ def is_stream(data: object) -> bool:
 def frame_of_dataset(dataset: Any) -> Frame:
     """Returns its stored rows, as `select`, `shuffle` and `filter` have left them."""
     frame = of_arrow("the Hugging Face dataset", dataset.data.table)
-    features = dataset.features.to_dict()
-    declared = {at: class_names(features.get(name)) for at, name in enumerate(frame.names)}
     indices = dataset._indices  # Nothing public gives them without gathering the rows.
-    return replace(
-        frame,
-        class_names={at: names for at, names in declared.items() if names},
-        rows=None if indices is None else np.array(indices.column(0).to_numpy(), np.int64),
-    )
+    rows = None if indices is None else np.array(indices.column(0).to_numpy(), np.int64)
+    return replace(frame, features=dataset.features.to_dict(), rows=rows)
 
 
 @dataclass(frozen=True)
@@ -55,6 +51,7 @@ class RowKeys:
 
     image: str
     order: tuple[str, ...]
+    has_mode: bool  # If the dataset asks for none, the transform gets RGB.
 
     @classmethod
     def of(cls, dataset: object) -> "RowKeys | None":
@@ -67,10 +64,15 @@ class RowKeys:
         images = [name for name in names if type(features[name]).__name__ == "Image"]
         if form["type"] not in (None, "torch", "numpy") or len(images) != 1:
             return None
-        return cls(images[0], tuple(names)) if features[images[0]].decode else None
+        feature = features[images[0]]
+        has_mode = feature.mode not in (None, "RGB")
+        return cls(images[0], tuple(names), has_mode) if feature.decode else None
 
     def split(self, row: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-        return row[self.image], {key: value for key, value in row.items() if key != self.image}
+        image = row[self.image]
+        if isinstance(image, Image.Image) and image.mode != "RGB" and not self.has_mode:
+            image = image.convert("RGB")
+        return image, {key: value for key, value in row.items() if key != self.image}
 
     def joined(self, image: Any, others: Any) -> dict[str, Any]:
         """Makes a row or a batch. A `target_transform` may have added or removed keys."""
@@ -96,9 +98,9 @@ def _source_of_rows(dataset: Any) -> TableSource | str:
         return f"this Hugging Face dataset has the format {kind!r}; one with none is native"
     if (keys := RowKeys.of(dataset)) is None or not len(dataset):
         return "this Hugging Face dataset has no images"
-    features, frame = dataset.features.to_dict(), frame_of_dataset(dataset)
-    if (mode := features[keys.image].get("mode")) not in (None, "RGB"):
-        return f"its column {keys.image!r} has the mode {mode!r}"
+    features = (frame := frame_of_dataset(dataset)).features
+    if keys.has_mode:
+        return f"its column {keys.image!r} has the mode {features[keys.image]['mode']!r}"
     others = [name for name in keys.order if not is_image_feature(features[name])]
     if decoded := [name for name in others if not is_plain(features[name])]:
         return f"`datasets` decodes its column {decoded[0]!r}"

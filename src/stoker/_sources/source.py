@@ -142,7 +142,8 @@ class SerialSource:
             image, name = _own_copy(record.image), record.name
         if not isinstance(image, str | os.PathLike):
             return Record(image, target, name)
-        with reading(path := os.fsdecode(image)):
+        path = os.fsdecode(image)
+        with reading(f"{name} ({path})" if name and name != path else path):
             return Record(read_file(path), target, name or path)
 
 

@@ -13,6 +13,7 @@ from stoker._base.errors import ChoiceNeeded, NoImagesError, printable
 from stoker._base.strings import Strings
 from stoker._sources import splits
 from stoker._sources.classes import MAX_LABEL, Classes, in_order, labels_for, read_others
+from stoker._sources.columns import StatesSizes
 from stoker._sources.container import Container
 from stoker._sources.formats import coco_annotations
 from stoker._sources.formats.coco_annotations import Annotations, Category, Id
@@ -26,14 +27,10 @@ _COCO_KEY = re.compile(rb'"(images|annotations|categories|licenses)"')
 _PROBES = 5
 
 
-class _ListedByName:
+class _ListedByName(StatesSizes):
     """What the JSON says of the images. The listing has no targets, which take long to make."""
 
     files: Strings
-    sizes: np.ndarray
-
-    def stated_sizes(self) -> np.ndarray:
-        return self.sizes
 
     def listing(self, rows: Sequence[int]) -> tuple[list[bytes], list[Any]]:
         return self.files.take(rows), [None] * len(rows)

@@ -1,27 +1,23 @@
 """A table in memory: a DataFrame of pandas or Polars, an Arrow table, or a Hugging Face dataset."""
 
-import gc
 import os
-import weakref
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from stoker._base.errors import ChoiceNeeded, NoImagesError, printable
+from stoker._base.errors import ChoiceNeeded, NoImagesError
 from stoker._sources import columns, hugging_face, splits
 from stoker._sources.classes import Classes
+from stoker._sources.features import image_mode
 from stoker._sources.files import Masked
 from stoker._sources.frame_images import ImageColumn
 from stoker._sources.frames import Frame, frame_of, frame_targets, is_frame
 from stoker._sources.listed import Root
 from stoker._sources.splits import Splits
 from stoker._sources.stored import StoredDataset
+from stoker._sources.table_parts import note_part
 from stoker._sources.targets import NoLabels
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike
-
-_COMPARED_NAMES, _CHUNK = 16, 1 << 16
 
 
 def detect(data: object) -> bool:
@@ -80,6 +76,8 @@ def open(
         storage_options: For URLs, as for any other format.
     """
     frame, others = _split_of(data, split)
+    # It may be a slice of `frame.columns`.
+    target = target if isinstance(target, str | int | None) else list(target)
     start = Location.of(os.fsdecode(root or ""), storage_options)
     folders = [start] if root else [start, start / "images"]
     mask_column = None if masks is None else frame.table().column(masks)
@@ -88,7 +86,12 @@ def open(
     rows = None if others.own else columns.rows_of_split(frame.table(), target, split)
     frame = frame if rows is None else frame.select(rows)
     images = ImageColumn.find(frame, image, Root.all_of(folders, suffix), without=mask_column)
-    has_targets = target not in ([], ()) and (masks is None or target is not None)
+    if mode := image_mode(frame.features.get(name := frame.names[images.column])):
+        raise ChoiceNeeded(
+            f"{frame.place} converts its column {name!r} to the mode {mode!r}, and stoker.open "
+            "gives RGB; cast the column to Image(), and convert in the transform"
+        )
+    has_targets = target != [] and (masks is None or target is not None)
     table, asked = frame.table(images.column), target if has_targets else []
     targets, names = frame_targets(frame, table, asked, multi_label, classes, others)
     listed = images.source(start, targets, names)
@@ -98,8 +101,8 @@ def open(
         roots = Root.all_of(folders, "") + Root.all_of(folders, suffix) * bool(suffix)
         files = ImageColumn.find(frame, frame.names[mask_column], roots)
         source = Masked(source, files.source(start, NoLabels(), []), has_targets)
-    if images.root and has_targets:
-        _Kin.of(frame, source, target).admit(source, may_differ=classes is not None)
+    if has_targets:
+        note_part(listed, (*frame.names, repr(target)), is_checked=classes is None)
     return source
 
 
@@ -123,61 +126,3 @@ def _frame_of(data: Any) -> Frame:
     if hugging_face.is_dataset(data):
         return hugging_face.frame_of_dataset(data)
     return data if isinstance(data, Frame) else frame_of(data)
-
-
-class _Kin(NamedTuple):
-    """What tables have in common if they may be parts of one, such as its train and val rows."""
-
-    folder: str
-    columns: tuple[str, ...]
-    target: str
-
-    @classmethod
-    def of(cls, frame: Frame, source: StoredDataset, target: columns.Target) -> "_Kin":
-        above, name = os.path.split(os.path.normpath(source.root))
-        folder = above if splits.kind_of(name) else os.path.join(above, name)
-        return cls(folder, tuple(frame.names), repr(target))
-
-    def admit(self, source: StoredDataset, may_differ: bool) -> None:
-        """Raises if another part that is still open gives a class another label."""
-        if not may_differ and self._conflict(source):
-            gc.collect()  # A source that nothing can reach any more does not count.
-            if conflict := self._conflict(source):
-                raise ChoiceNeeded(conflict)
-        _open_parts[source] = self
-
-    def _conflict(self, source: StoredDataset) -> str:
-        ours = {name: label for label, name in enumerate(source.classes)}
-        others = [other for other, kin in _open_parts.items() if kin == self]
-        clashes = (
-            (name, label)
-            for other in others
-            for label, name in enumerate(other.classes)
-            if ours.get(name, label) != label
-        )
-        clash = next(clashes, None)
-        # With files in common, it is a new selection of the same rows, and not another part.
-        if clash is None or any(_share_files(source, other) for other in others):
-            return ""
-        name, label = clash
-        return (
-            f"the class {name!r} would get the label {ours[name]} here, and has {label} in another "
-            f"table of images in {printable(self.folder)}, since one of them lacks a class; pass "
-            "classes=train.classes to share the labels, or this table's own classes to keep them"
-        )
-
-
-_open_parts: "weakref.WeakKeyDictionary[StoredDataset, _Kin]" = weakref.WeakKeyDictionary()
-
-
-def _share_files(one: StoredDataset, other: StoredDataset) -> bool:
-    small, large = sorted([one, other], key=len)
-    rows = np.linspace(0, len(small) - 1, _COMPARED_NAMES, dtype=np.int64).tolist()
-    names = set(_full_names(small, rows))
-    chunks = (range(at, min(at + _CHUNK, len(large))) for at in range(0, len(large), _CHUNK))
-    return any(not names.isdisjoint(_full_names(large, chunk)) for chunk in chunks)
-
-
-def _full_names(source: StoredDataset, rows: Any) -> list[bytes]:
-    root = os.fsencode(os.path.join(source.root, ""))
-    return [name if name[:1] == b"/" else root + name for name in source.listing(rows)[0]]

@@ -193,7 +193,10 @@ def _table(place: Location, files: list[Location], image: str | None) -> columns
     binary: dict[int, list[str]] = {names.index(name): [] for name in schemas[0]["binary"]}
     if not binary:
         found = some_of(names)
-        raise NoImagesError(f"{printable(place)}: expected a column of images; found {found}")
+        raise NoImagesError(
+            f"{printable(place)}: expected a column of images; found {found}. If one of them "
+            "has paths or URLs, read the file as a DataFrame and open that"
+        )
     if (column := columns.image_column(table, image, binary)) not in binary:
         raise ChoiceNeeded(f"{printable(place)}: pass image= one of {table.shown(binary)}")
     return dataclasses.replace(table, image=column)

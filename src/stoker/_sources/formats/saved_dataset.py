@@ -7,7 +7,6 @@ from typing import Any
 from stoker._base.errors import NoImagesError, import_extra, printable, reading, unreadable
 from stoker._sources import columns, splits
 from stoker._sources.classes import Classes
-from stoker._sources.features import class_names
 from stoker._sources.formats import data_frame
 from stoker._sources.frames import Frame, of_arrow
 from stoker._sources.stored import StoredDataset
@@ -89,9 +88,7 @@ def _frame(folder: Location) -> Frame:
         table = arrow.concat_tables(tables) if tables else arrow.table({})
         frame = of_arrow(printable(folder), table, is_borrowed=True)
     with reading(info := folder / _INFO):
-        features = json.loads(info.read()).get("features") or {}
-        declared = {at: class_names(features.get(name)) for at, name in enumerate(frame.names)}
-    return replace(frame, class_names={at: own for at, own in declared.items() if own})
+        return replace(frame, features=dict(json.loads(info.read()).get("features") or {}))
 
 
 def _table(file: Location) -> Any:
