@@ -1,5 +1,8 @@
+import asyncio
+import contextlib
 import functools
 import random
+import typing
 
 import numpy as np
 import pytest
@@ -140,6 +143,12 @@ def test_a_loader_gives_the_same_new_numbers_at_any_worker_count():
 
     assert two_epochs(None) == two_epochs(2)
     assert len(set(two_epochs(0))) == 16
+
+
+def test_objects_that_hide_their_dict_are_passed_over():
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        hiding = [typing.TypeVar("T"), loop.create_future()]  # in Python 3.12, and before it
+        assert len(HeldGenerators(Holder(hiding=hiding, rng=random.Random(0)))) == 1
 
 
 def test_a_streams_transform_is_found_under_any_name():

@@ -64,7 +64,9 @@ def attributes(value: Any) -> _Named:
     """Yields what an instance stores in its `__dict__` and its slots."""
     kind = type(value)
     if kind.__dictoffset__:
-        descriptor = next(vars(c)["__dict__"] for c in kind.__mro__ if "__dict__" in vars(c))
+        # Some types that are written in C hide their dict, such as TypeVar from Python 3.12 on.
+        found = (vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base))
+        descriptor = next(found, None)
         if isinstance(descriptor, types.GetSetDescriptorType | types.MemberDescriptorType):
             yield from ((str(k), v) for k, v in list(descriptor.__get__(value).items()))
     for base in kind.__mro__:
