@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import pickle
 
 import pytest
 import torch
@@ -128,6 +129,12 @@ def test_a_copy_shares_the_dataset_and_the_sampler_but_no_settings():
     other.collate_fn = len
     assert (other.dataset is loader.dataset, other.sampler is loader.sampler) == (True, True)
     assert (list(other), loader.epoch, ids(loader)) == ([2, 1], 0, [2, 1, 0])
+
+
+def test_a_loader_holds_nothing_that_python_3_14_cannot_copy():
+    loader = stoker.Loader([0, 1, 2], 2, shuffle=True)
+    list(loader)
+    assert b"itertools" not in pickle.dumps(loader)
 
 
 def test_a_subclass_may_keep_its_arguments():

@@ -62,7 +62,7 @@ class RankCheck:
         self._signature = signature
         self._number = next(_loaders_made[signature])
         self._missed: deque[str] = deque(maxlen=_MAX_MISSED)
-        self._rounds = itertools.count()
+        self._rounds = 0
 
     def publish(self, name: str, value: int) -> None:
         """On rank 0, stores a number for the other ranks. Elsewhere it does nothing."""
@@ -80,7 +80,8 @@ class RankCheck:
 
     def highest(self, value: float, place: str) -> float:
         """Waits for all ranks, and returns their highest value. Raises if their places differ."""
-        (rank, size), store, round = group_ranks() or Ranks(), _store(), next(self._rounds)
+        (rank, size), store, round = group_ranks() or Ranks(), _store(), self._rounds
+        self._rounds += 1
         values, count, result = self._round_keys(round)
         store.append(values, json.dumps([value, rank, place]) + "\n")
         if store.add(count, 1) == size:
