@@ -41,14 +41,21 @@ uint64_t python_seed(uint64_t seed, uint64_t epoch, uint64_t position, uint64_t 
   return make_key({kSeedingPython, seed, epoch, position, use});
 }
 
+// If a release of the package is laid out differently, Pillow and zlib do the inflater's work.
+void load_inflater() {
+  const nanobind::object none = nanobind::none();
+  const auto extension = nanobind::getattr(nanobind::module_::import_("deflate"), "_deflate", none);
+  const auto path = nanobind::getattr(extension, "__file__", none);
+  if (!path.is_none()) Inflater::load(to_path(path));
+}
+
 }  // namespace
 }  // namespace stoker
 
 NB_MODULE(_core, module) {
   // A daemon thread, or the copy of one after a fork, may rightly hold objects at exit.
   nanobind::set_leak_warnings(false);
-  stoker::Inflater::load(
-      stoker::to_path(nanobind::module_::import_("deflate._deflate").attr("__file__")));
+  stoker::load_inflater();
   module.def("set_png_text_limit", &stoker::png::set_text_limit);
   module.def("instruction_sets", &stoker::instruction_sets);
   module.def("shuffle_in_place", &stoker::shuffle_in_place, nanobind::arg().noconvert(),

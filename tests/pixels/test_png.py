@@ -3,6 +3,7 @@
 import io
 import random
 import struct
+import subprocess
 import sys
 import zipfile
 import zlib
@@ -221,3 +222,16 @@ def test_a_deflated_member_is_checked_against_its_checksum(tmp_path):
     path.write_bytes(path.read_bytes().replace(struct.pack("<L", zlib.crc32(PHOTO)), bytes(4)))
     with pytest.raises(stoker.DataError, match=r"1\.png.*checksum is wrong"):
         list(stoker.Loader(path, 2, num_workers=0))
+
+
+@pytest.mark.parametrize("extension", ["None", "_struct"], ids=["moved", "no symbols"])
+def test_files_are_declined_if_the_deflate_package_hides_libdeflate(extension):
+    program = f"""
+import _struct, sys, types
+sys.modules["deflate"] = types.SimpleNamespace(_deflate={extension})
+from stoker import _core
+renderer = _core.Renderer("plain", None, 0)
+print(renderer.stored_values(sys.stdin.buffer.read(), 1 << 20), renderer.declined)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], input=PHOTO)
+    assert printed == b"None the deflate package does not export libdeflate\n"

@@ -255,7 +255,7 @@ def _normalize(source: _Recipe, mean: Any, std: Any, inplace: Any = False) -> _R
 
 def _as_class(source: _Recipe, cls: Any) -> _Recipe:
     """Gives the tensor another class, by which later kernels are chosen."""
-    step = methodcaller("as_subclass", cls)
+    step: Any = methodcaller("as_subclass", cls)
     if source.level_steps:
         steps, key = (*source.level_steps, step), (*source.key, cls)
         return source._replace(cls=cls, level_steps=steps, key=key)
@@ -296,9 +296,12 @@ def _replayed(source: _Recipe) -> torch.Tensor:
 
 
 def _made(source: _Recipe) -> torch.Tensor:
-    node, layout = source.node, {"start": source.start, "channels_last": source.channels_last}
-    steps = (partial(_as_start, **layout), *source.level_steps)  # type: ignore[arg-type]
-    form = tensors.form_of((*layout.values(), source.key), steps, node.mode, lambda: source.numbers)
+    node, start, is_last = source.node, source.start, source.channels_last
+    steps: tensors.Steps = (
+        partial(_as_start, start=start, channels_last=is_last),
+        *source.level_steps,
+    )
+    form = tensors.form_of((start, is_last, source.key), steps, node.mode, lambda: source.numbers)
     if form is None:
         return _replayed(source)
     tensor = tensors.empty_tensor(node, form)
@@ -329,7 +332,9 @@ def _strides(tensor: torch.Tensor) -> list[int]:
 
 def _placeholder(source: _Recipe) -> torch.Tensor:
     shape = source.shape[-source.ndim :]
-    tensor = torch.empty(shape, dtype=source.dtype, device="meta").as_subclass(source.cls)
+    tensor: torch.Tensor = torch.empty(shape, dtype=source.dtype, device="meta").as_subclass(
+        source.cls
+    )
     vars(tensor)["_stoker_recipe"] = source
     return tensor
 

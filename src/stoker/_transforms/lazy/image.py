@@ -12,7 +12,7 @@ everything before the hooks come out.
 
 import io
 import weakref
-from collections.abc import Container
+from collections.abc import Callable, Container
 from functools import cache
 from typing import IO, Any
 
@@ -242,7 +242,10 @@ def _is_as_opened(image: Any, file: File) -> bool:
     return bool(image.info.get("interlace")) == bool(file.data[_PNG_INTERLACING])
 
 
-_LOADERS = {JpegImageFile: _load_jpeg, PngImageFile: _load_png}
+_LOADERS: dict[type, Callable[..., Node | None]] = {
+    JpegImageFile: _load_jpeg,
+    PngImageFile: _load_png,
+}
 
 
 class PixelAccess:
