@@ -7,6 +7,7 @@ The PNG files are FOLDER's photos as Pillow saves them. DALI is left out unless 
 
 import importlib.util
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,8 +33,8 @@ PAIRS, PAIRS_A_BATCH = 128, 16
 
 def as_png(samples: Samples, folder: Path) -> Samples:
     copies = [(str(folder / f"{i}.png"), label) for i, (_, label) in enumerate(samples)]
-    for (original, _), (copy, _) in zip(samples, copies, strict=True):
-        pil_loader(original).save(copy)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda old, new: pil_loader(old[0]).save(new[0]), samples, copies))
     return copies
 
 
@@ -124,7 +125,7 @@ def compare_pairs(pairs: list[tuple[Path, Path]], workers: int, rounds: int) -> 
             if number == 0:
                 loaders["albumentations"] = theirs(WithOpenCV(pairs, steps))
             rates = medians({k: partial(steady_rate, v, 0.5) for k, v in loaders.items()}, rounds)
-        for peer in loaders.keys() - {"ours"}:
+        for peer in sorted(loaders.keys() - {"ours"}):
             report(f"own Dataset with masks, {name}", peer, rates[peer], rates["ours"])
 
 

@@ -11,6 +11,7 @@
 #include "bindings/arrays.h"
 #include "bindings/released_gil.h"
 #include "engine/renderer.h"
+#include "pixels/planes.h"
 
 namespace stoker {
 namespace {
@@ -298,6 +299,13 @@ void normalize(const std::string& simd, uintptr_t from, uintptr_t to, size_t pix
                            deviation, reinterpret_cast<float*>(to));
 }
 
+void copy_to_planes(const std::string& simd, uintptr_t from, uintptr_t to, size_t pixels) {
+  const Kernels& kernels = kernels_for(simd);
+  const ReleasedGil release;
+  run_vectorised<split_floats>(kernels, reinterpret_cast<const float*>(from), pixels,
+                               reinterpret_cast<float*>(to));
+}
+
 }  // namespace
 
 ItemType read_item_type(nb::handle dtype) {
@@ -334,6 +342,7 @@ void bind_rendering(nb::module_& module) {
       .def_ro("format", &OpenFile::format)
       .def_ro("has_trailer", &OpenFile::has_trailer);
   module.def("normalize", &normalize);
+  module.def("copy_to_planes", &copy_to_planes);
   nb::class_<CallerRenderer>(module, "Renderer")
       .def(nb::init<std::string, IndexStore*, int64_t, CacheStore*, int>(), "simd"_a,
            "index_store"_a.none(), "max_pixels"_a, "cache"_a.none() = nb::none(), "level"_a = 0,

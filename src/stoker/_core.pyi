@@ -161,6 +161,9 @@ def normalize(
 ) -> None:
     """Normalises the float32 image at one address into another, which may be the same."""
 
+def copy_to_planes(simd: str, source: int, destination: int, pixels: int, /) -> None:
+    """Copies an image of three interleaved float32 channels to another address, as planes."""
+
 class Renderer:
     """Renders single images on the caller's thread. `_transforms.render` wraps it."""
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from field_recipes import RECIPES, Files
+from mask_recipes import Pairs, Recipes
 from PIL import Image
 from support import Calling, Records, encode, make_jpeg, noise, plain
 from torch.utils.data import DataLoader, IterableDataset, Subset
@@ -270,6 +271,21 @@ def test_tensors_that_a_dataset_keeps_are_no_part_of_a_batch(paths):
     loader = stoker.Loader(Calling(10, load), 5)
     first = [batch.clone() for batch in loader if batch.add_(1) is batch]
     assert same([batch + 1 for batch in loader], first)
+
+
+@pytest.mark.parametrize("way", Recipes().ways)
+def test_batches_of_images_and_masks_equal_dataloaders(paths, way, tmp_path):
+    def work(image, mask):
+        torch.manual_seed(image.width)
+        random.seed(image.width)
+        return recipe(image, mask)
+
+    recipe, pairs = Recipes((100, 400), 211).ways[way], []
+    for number, path in enumerate(paths[:6]):
+        pairs.append((path, tmp_path / f"mask {number}.png"))
+        Image.open(path).convert("P").save(pairs[-1][1])
+    dataset = Pairs(pairs, work)
+    assert same(epochs(dataset, 1, 3)[0], list(DataLoader(dataset, 3)))
 
 
 @pytest.mark.parametrize("change", ["swap", "twice", "keep and replace", "view"])

@@ -14,6 +14,8 @@ import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from torchvision import tv_tensors
 
+from stoker import _core
+from stoker._base.host import instruction_set
 from stoker._base.memory import Memory
 
 # For smaller tensors, the Python that places them costs more than the copy that it saves. The
@@ -56,6 +58,7 @@ class Stacker:
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
+        self._simd = instruction_set()
         self._lends = True
         self._count = self._lendable = self._row = self._calls = 0
         self._reset(0, 0)
@@ -103,7 +106,7 @@ class Stacker:
         rows = [column.rows[row] for column in columns]
         for tensor, own in zip(tensors, rows, strict=True):
             if tensor.data_ptr() != own.data_ptr():
-                own.copy_(tensor.as_subclass(torch.Tensor))
+                self._copy(tensor.as_subclass(torch.Tensor), own)
                 if not tensor.is_inference():  # Those have no version.
                     self._last_copies.append(_Copy(tensor, tensor._version, own))
         self._row, self._calls = row + 1, 0
@@ -127,6 +130,14 @@ class Stacker:
             return stack(tensors, collate_fn_map=collate_fn_map)
 
         return collate(samples, collate_fn_map=default_collate_fn_map | {torch.Tensor: stacked})
+
+    def _copy(self, tensor: torch.Tensor, row: torch.Tensor) -> None:
+        """`ToImage` leaves the channels interleaved, and torch takes twice as long over those."""
+        is_rgb = tensor.dtype is torch.float32 and tensor.ndim == 3 and len(tensor) == 3
+        if is_rgb and tensor.stride() == (1, 3 * tensor.shape[2], 3):
+            _core.copy_to_planes(self._simd, tensor.data_ptr(), row.data_ptr(), tensor.numel() // 3)
+        else:
+            row.copy_(tensor)
 
     def _reset(self, count: int, lendable: int) -> None:
         self._count = count if count and _has_usual_collation() else 0

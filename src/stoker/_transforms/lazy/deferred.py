@@ -44,6 +44,10 @@ class _NotRecorded(Exception):
     pass
 
 
+# It raises its own errors for bad settings, and another release may lack a helper that is used here.
+_LEFT_TO_TORCHVISION = (_NotRecorded, TypeError, ValueError, AttributeError)
+
+
 def _require(condition: object) -> None:
     if not condition:
         raise _NotRecorded
@@ -142,7 +146,7 @@ def _flip(source: _Recipe, name: str) -> _Recipe:
 def _resize(
     source: _Recipe,
     size: Any,
-    interpolation: Any = "bilinear",
+    interpolation: Any = Image.Resampling.BILINEAR,
     max_size: Any = None,
     antialias: Any = True,
 ) -> _Recipe:
@@ -196,7 +200,7 @@ def _resized_crop(
 ) -> _Recipe:
     _require(list(rest["size"]) != [height, width])
     if source.cls is tv_tensors.Mask:
-        rest["interpolation"] = "nearest"
+        rest["interpolation"] = Image.Resampling.NEAREST
     return _resize(_crop(source, top, left, height, width), **rest)
 
 
@@ -378,7 +382,7 @@ def _transform(own: Any, recording: Any, name: str, value: Any, drawn: Any) -> A
             result = type(own).transform(recording, value, drawn)
             _require(result is value or _recipe_in(result))
             return result
-    except (_NotRecorded, TypeError, ValueError):  # The transform raises its own errors below.
+    except _LEFT_TO_TORCHVISION:
         pass
     return own.transform(_real(value), drawn)
 
@@ -451,7 +455,7 @@ def resize_mask(mask: Any, *arguments: Any, **named: Any) -> torch.Tensor | None
         _require(type(mask) is torch.Tensor and _is_usual())
         source = _of_tensor(mask.as_subclass(tv_tensors.Mask), takes_labels=True)
         result = _resize(source, *arguments, **named)
-    except (_NotRecorded, TypeError, ValueError):
+    except _LEFT_TO_TORCHVISION:
         return None
     return _made(_as_class(result, torch.Tensor))
 
