@@ -41,6 +41,7 @@ from stoker._sources.source import Source
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import has_own
+from stoker._sources.torchvision_masks import LaterSteps
 from stoker._sources.unwrapping import Leaf, Unwrapped, unwrap_dataset
 from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.buckets import conditions_natively
@@ -83,7 +84,9 @@ def plan_epoch(
     dataset: Any, options: LoaderOptions, mix: MixPlan | None, sampler: IndexSampler
 ) -> ExecutionPlan:
     """Raises ValueError if the arguments do not fit the data or each other."""
-    data = unwrap_dataset(dataset, Views, has_transform=options.transform is not None)
+    on_image, on_target = (tuple(flatten(x)) for x in (options.transform, options.target_transform))
+    later = LaterSteps(on_image, on_target, options.decoding.exif_orientation)
+    data = unwrap_dataset(dataset, Views, later)
     _check_options_fit(dataset, data, options)
     source_set, order, buckets = data.source_set, sampler.order(), sampler.options.buckets
     fields = data.fields(is_sent=options.workers.ray is not None)

@@ -11,12 +11,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torchvision import tv_tensors
 
 from stoker._base.errors import cause_of, printable, transient_error
-from stoker._base.fields import Kind, Masks, PilImages, map_fields
+from stoker._base.fields import Kind, Masks, PilImages, first_of, map_fields, on_canvas
 from stoker._base.fields.kinds import Size
 from stoker._codecs import pillow
 from stoker._codecs.masks import LabelTable, decode_mask
@@ -84,6 +86,52 @@ class ImageFile(FieldFile):
         return pillow.decode_rgb(self.read(), decoding)
 
 
+@dataclass(frozen=True)
+class UnconvertedFile(FieldFile):
+    """A second image in the mode that its file has, such as a palette's indices."""
+
+    mode: str  # The transform is planned for this one.
+
+    def load(self, decoding: pillow.DecodeOptions) -> Image.Image:
+        return pillow.load_image(self.read(), decoding)
+
+
+@dataclass(frozen=True)
+class InstanceFile(FieldFile):
+    """Cityscapes' instance ids, which become a dict as torchvision's wrapper for v2 makes it.
+
+    It has `masks` of N x 1 x H x W in bool, one for each id in rising order, and their `labels`.
+    """
+
+    def load(self, decoding: pillow.DecodeOptions) -> dict[str, Any]:
+        pixels, ids = self.pixels_and_ids()
+        return {"masks": masks_of(pixels, ids), "labels": self.labels_of(ids)}
+
+    def pixels_and_ids(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        image = pillow.load_image(self.read(), pillow.DecodeOptions())
+        pixels = np.asarray(image)
+        if pixels.ndim != 2 or pixels.dtype.kind not in "iu":
+            raise ValueError(f"it has Pillow's mode {image.mode}, which holds no ids")
+        flat = pixels.ravel()
+        return pixels, np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
+
+    @staticmethod
+    def labels_of(ids: NDArray[Any]) -> torch.Tensor:
+        """An id from 1,000 on is a label followed by three digits that number its instances."""
+        wide = ids.astype(np.int32)
+        labels = np.where(wide >= 1000, wide // 1000, wide)
+        return torch.from_numpy(labels.astype(np.uint8) if ids.dtype == np.uint8 else labels)
+
+
+def masks_of(pixels: NDArray[Any], ids: NDArray[Any]) -> tv_tensors.Mask:
+    """Returns, for each id, a mask of 1 x H x W that is true where the pixels have it."""
+    return torch.from_numpy(pixels == ids[:, None, None, None]).as_subclass(tv_tensors.Mask)
+
+
+class InstanceFiles(Masks):
+    types = (InstanceFile,)
+
+
 class MaskFiles(Masks):
     types = (MaskFile,)
     is_stacked = True
@@ -96,6 +144,11 @@ class ImageFiles(PilImages):
     @classmethod
     def form(cls, value: Any) -> str:
         return "RGB"
+
+
+class UnconvertedFiles(PilImages):
+    types = (UnconvertedFile,)
+    counts_alone = True
 
 
 Unread = FieldFile | Shapes
@@ -140,15 +193,16 @@ def fitted(target: Any, size: Size, orientation: int, decoding: pillow.DecodeOpt
         if not isinstance(value, FieldFile):
             return kind.on_canvas(value, size, orientation)
         field = loaded(value, decoding)
-        own = field.size[::-1] if isinstance(field, Image.Image) else Masks.canvas(field)
-        is_turned = isinstance(value, MaskFile) and orientation >= 5 and own == size[::-1]
+        masks = first_of(Masks, field)
+        own = field.size[::-1] if masks is None else Masks.canvas(masks)
+        is_turned = masks is not None and orientation >= 5 and own == size[::-1]
         if own != size and not is_turned:
             hint = "; if one is stored on its side, pass exif_orientation=True"
             raise ValueError(
                 f"it is {size[1]} x {size[0]}, but {_described(value)} is {own[1]} x {own[0]}"
                 + hint * (own == size[::-1] and not decoding.exif_orientation)
             )
-        return kind.on_canvas(field, size, orientation)
+        return on_canvas(field, size, orientation)
 
     return map_fields(target, fit)
 
@@ -165,4 +219,4 @@ def naming(file: FieldFile) -> Iterator[None]:
 
 
 def _described(file: FieldFile) -> str:
-    return f"its {'mask' if isinstance(file, MaskFile) else 'second image'} {printable(file.name)}"
+    return f"its {'second image' if isinstance(file, ImageFile) else 'mask'} {printable(file.name)}"

@@ -47,7 +47,7 @@ def as_source(dataset: Any) -> Source | str:
     """Returns a source with exactly the dataset's samples, or the reason why there is none."""
     name = type(dataset).__name__
     kind = next(filter(_is_known, type(dataset).__mro__), None)
-    if isinstance(dataset, _WRAPPED):
+    if isinstance(dataset, datasets.CocoDetection):
         return f"{name} is native only after torchvision's wrap_dataset_for_transforms_v2"
     if kind is None:
         return f"{name} is not a folder, a stoker.Source, or a dataset that stoker knows"

@@ -5,8 +5,11 @@ These datasets are read natively, without calling their `__getitem__`:
 - whatever `stoker.open` returns, and the classes in `stoker.sources`;
 - torchvision's `ImageFolder`, `ImageNet` and `DatasetFolder` with Pillow's loader, `CIFAR10`,
   `CIFAR100`, `MNIST`, `FashionMNIST`, `KMNIST`, `EMNIST` and `SVHN`;
-- torchvision's `CocoDetection`, `VOCSegmentation`, and `Cityscapes` with `target_type="semantic"`,
-  once `wrap_dataset_for_transforms_v2` has wrapped them;
+- torchvision's `CocoDetection`, `VOCSegmentation` and `Cityscapes`, once
+  `wrap_dataset_for_transforms_v2` has wrapped them;
+- `VOCSegmentation` and `Cityscapes` without that wrapper too, if their `transforms` or `transform`
+  has only torchvision's steps. If the loader has the only transform, it moves the masks as if they
+  had been wrapped;
 - timm's `ImageDataset` of a folder in RGB, where a bad file is an error, though timm would take the
   next one;
 - a Hugging Face `Dataset` with one `Image` column and no format, if the loader has the transform.
@@ -44,7 +47,7 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDatas
 from stoker._base.errors import sample_error, transient_error
 from stoker._base.fields import Boxes, Fields, fields_in
 from stoker._base.seeding import seeded
-from stoker._sources import library_datasets, wrapped_coco, wrapped_segmentation
+from stoker._sources import library_datasets, torchvision_masks, wrapped_coco
 from stoker._sources.arrays import Arrays, NamedArrays, targets_at
 from stoker._sources.formats.synthetic import Synthetic, fixed_form
 from stoker._sources.hugging_face import RowKeys, is_dataset, source_of_rows
@@ -61,6 +64,7 @@ from stoker._sources.source import (
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import Part, Repeated
+from stoker._sources.torchvision_masks import LaterSteps
 from stoker._sources.wrapped_coco import is_wrapped_coco
 
 _CONTAINERS = (list, tuple, range, np.ndarray, torch.Tensor)
@@ -148,20 +152,22 @@ class Unwrapped:
 
 
 def unwrap_dataset(
-    dataset: Any, make_views: Callable[..., Any] | None = None, has_transform: bool = True
+    dataset: Any, make_views: Callable[..., Any] | None = None, later: LaterSteps | None = None
 ) -> Unwrapped:
     """Opens up subsets and concatenations, and finds a source for each dataset inside.
 
     `make_views` is `stoker.ops.Views`, which this package cannot import. Only a caller that runs
-    the transforms needs it: it stands for the splits of timm's AugMixDataset. `has_transform` says
-    whether the loader has one. Without any, a Hugging Face dataset gives its own images, in the
-    modes that they are stored in.
+    the transforms needs it: it stands for the splits of timm's AugMixDataset. Such a caller also
+    passes the loader's own steps as `later`. Without any, a Hugging Face dataset gives its own
+    images, in the modes that they are stored in.
     """
     if isinstance(dataset, IterableDataset):
         return Unwrapped([], None)
     leaves: list[Leaf] = []
     index_map = _map_indices(dataset, leaves, make_views)
+    leaves = [_for_later_steps(leaf, later or LaterSteps()) for leaf in leaves]
     keys = {RowKeys.of(leaf.dataset) for leaf in leaves}
+    has_transform = later is None or later.on_image
     if len(keys) != 1 or None in keys or not (has_transform or all(x.transforms for x in leaves)):
         return Unwrapped(leaves, index_map)
     leaves = [replace(leaf, source=source_of_rows(leaf.dataset)) for leaf in leaves]
@@ -189,13 +195,34 @@ def _map_indices(dataset: Any, leaves: list[Leaf], make_views: Any) -> IndexMap:
 
 def _leaf(dataset: Any) -> Leaf:
     if is_wrapped(dataset):
-        reader: Any = wrapped_coco if is_wrapped_coco(dataset) else wrapped_segmentation
+        reader: Any = wrapped_coco if is_wrapped_coco(dataset) else torchvision_masks
         own = () if dataset.transforms is None else (dataset.transforms,)
         return Leaf(dataset, reader.view_of(dataset), own, ())
+    if torchvision_masks.is_unwrapped(dataset):
+        return Leaf(dataset, "", (), ())  # `_for_later_steps` fills it in.
     is_synthetic = type(dataset) is Synthetic and not why_patched(dataset, "stoker")
     if is_synthetic and (fixed := fixed_form(dataset)) is not None:
         return Leaf(fixed, _source(fixed), (), ()).then(dataset)
     return Leaf(dataset, _source(dataset), (), ()).then(dataset)
+
+
+def _for_later_steps(leaf: Leaf, later: LaterSteps) -> Leaf:
+    """Gives a source to a dataset whose masks take a form that depends on all the steps."""
+    if not torchvision_masks.is_unwrapped(leaf.dataset):
+        return leaf
+    on_image, on_target = leaf.transforms, leaf.target_transforms  # They are those of its holders.
+    later = later._replace(
+        on_image=on_image + later.on_image, on_target=on_target + later.on_target
+    )
+    if isinstance(view := torchvision_masks.unwrapped_view(leaf.dataset, later), str):
+        own = Leaf(leaf.dataset, view, (), ()).then(leaf.dataset)
+    else:
+        own = Leaf(leaf.dataset, *view)
+    return replace(
+        own,
+        transforms=own.transforms + on_image,
+        target_transforms=own.target_transforms + on_target,
+    )
 
 
 def _source(dataset: Any) -> Source | str:

@@ -115,7 +115,8 @@ class NativeFetcher:
         if not (kept := policy.kept_slots()):
             return policy.result(None)
         each = [found.get(slot, samples.targets[slot]) for slot in kept]
-        if any(issubclass(own.kind, Images) for own in spec.fields.members):
+        has_images = any(issubclass(own.kind, Images) for own in spec.fields.members)
+        if has_images or any(spec.target_transforms):
             each = collating.with_tensors(each)
         if collate:
             targets = detection.collated_targets(collate, each)

@@ -23,8 +23,11 @@ from stoker._sources.field_files import (
     FieldFile,
     FileInBatch,
     ImageFile,
+    InstanceFile,
     MaskFile,
+    UnconvertedFile,
     Unread,
+    masks_of,
     naming,
     unread_in,
 )
@@ -52,12 +55,15 @@ class _SecondImage(NamedTuple):
     image_type: ImageType
 
 
-class _Submitted(NamedTuple):
+@dataclass
+class _Submitted:
     """A field that the core has been asked to make."""
 
     source: Unread
     work: _core.Field | None
     place: np.ndarray | None  # Its row of a stack.
+    # What else the result needs of a file that only Python decodes: its ids, or the whole image.
+    decoded: Any = None
 
 
 @dataclass
@@ -90,8 +96,8 @@ class BatchFields:
             return None
         stack, is_mask = self.stacks[0], isinstance(targets[0], MaskFile)
         form = (None, *stack.shape[-2:], _NAMES[stack.dtype] if is_mask else "uint8")
-        for ((source, work, _),) in self.by_slot:
-            made = work and work.result()
+        for (own,) in self.by_slot:
+            source, made = own.source, own.work and own.work.result()
             if not (made and made[0] is None and made == form and _are_alike(source, targets[0])):
                 return None
         if is_mask:
@@ -140,6 +146,16 @@ class PixelFields:
                 return _Submitted(source, None, None)
             work = batch.add_shapes(slot, self._file_plan, source.packed, source.count, source.size)
             return _Submitted(source, work, None)
+        # These two have no path, so the core's thread calls `supply_field`.
+        if isinstance(source, InstanceFile):
+            if any(fill for fill, _ in self.plan.mask_rules(tv_tensors.Mask)):
+                return _Submitted(source, None, None)
+            plan = self._mask_plan(tv_tensors.Mask, torch.int32)
+            assert plan is not None
+            return _Submitted(source, batch.add_mask_file(slot, plan, self._table(None)), None)
+        if isinstance(source, UnconvertedFile):
+            work = batch.add_image_file(slot, self._second_image(source.mode).plan)
+            return _Submitted(source, work, None)
         if isinstance(source, MaskFile):
             work = batch.add_mask_file(slot, self._file_plan, self._table(source.labels))
         else:
@@ -171,11 +187,20 @@ class PixelFields:
 
     def result(self, submitted: _Submitted) -> Any:
         """Returns what the core has made of a field, or the field itself if it has left it."""
-        source, work, place = submitted
+        source, work, decoded = submitted.source, submitted.work, submitted.decoded
         if work is None or (made := work.result()) is None:
             return source
         data, height, width, labels = made
-        items = torch.from_numpy(place if data is None else data)
+        items = torch.from_numpy(submitted.place if data is None else data)
+        if isinstance(source, InstanceFile):
+            pixels = data.view(np.int32).reshape(height, width)
+            masks = converted(self.plan.conversions, masks_of(pixels, _above_padding(decoded)))
+            return {"masks": Moved(masks), "labels": source.labels_of(decoded)}
+        if isinstance(source, UnconvertedFile):
+            if decoded.mode != source.mode:
+                return source
+            image = self._as_image(self._second_image(source.mode), items, (height, width))
+            return Moved(_with_details_of(decoded, image))
         if isinstance(source, ImageFile):
             return Moved(self._as_image(self._second_image("RGB"), items, (height, width)))
         count = [source.count] if isinstance(source, Shapes) else []
@@ -200,7 +225,8 @@ class PixelFields:
     ) -> Any:
         """Labels are converted first only if a fill needs that, since wide ones cost more."""
         conversions, masks = self.plan.conversions, value
-        if self._mask_plan(type(masks), masks.dtype) is None:
+        # v2 pads bool with True for any fill but 0, so the order of those steps matters.
+        if self._mask_plan(type(masks), masks.dtype) is None and masks.dtype is not torch.bool:
             conversions, masks = conversions[1:], converted(conversions[:1], masks)
         plan, data = self._mask_plan(type(value), masks.dtype), masks.as_subclass(torch.Tensor)
         if plan is None or not (data.is_cpu and data.numel()) or data.requires_grad:
@@ -216,7 +242,7 @@ class PixelFields:
     ) -> Moved:
         second = self._second_image(form)
         if isinstance(image, Image.Image):
-            pixels = np.asarray(image).reshape(image.height, image.width, -1)
+            pixels = _pixels_of(image)
         else:
             pixels = image.as_subclass(torch.Tensor).permute(1, 2, 0).numpy()
         if (made := mover.image(batch, slot, second.plan, pixels)) is None:
@@ -226,9 +252,7 @@ class PixelFields:
                 f"{pixels.shape[0]}; resize both to one size before any crop or warp"
             )
         result = self._as_image(second, torch.from_numpy(made[0]), made[1:3])
-        if isinstance(result, Image.Image) and isinstance(image, Image.Image):
-            result.info = image.info.copy()
-        return Moved(result)
+        return Moved(_with_details_of(image, result))
 
     @staticmethod
     def _as_image(second: _SecondImage, items: torch.Tensor, size: Size) -> Any:
@@ -320,9 +344,21 @@ def supply_field(
 ) -> tuple[str, str] | None:
     """Gives the core a file that it cannot read or decode. Returns its name and why, for Pillow."""
     assert worker.field is not None
-    file = [own.source for own in fields.by_slot[slot] if own.work][worker.field]
+    submitted = [own for own in fields.by_slot[slot] if own.work][worker.field]
+    file = submitted.source
     assert isinstance(file, FieldFile)
     with naming(file):
+        if isinstance(file, InstanceFile):
+            pixels, submitted.decoded = file.pixels_and_ids()
+            worker.supply_field_labels(_above_padding(pixels)[None], "int32")
+            return None
+        if isinstance(file, UnconvertedFile):
+            image = submitted.decoded = file.load(decoding)
+            # One of another mode is made again afterwards, with a plan for that mode.
+            worker.supply_field_pixels(
+                _pixels_of(image if image.mode == file.mode else Image.new(file.mode, image.size))
+            )
+            return None
         encoded = file.read()
         if not worker.declined and worker.supply_field_bytes(encoded):
             return None
@@ -333,6 +369,24 @@ def supply_field(
         else:
             worker.supply_field_pixels(np.asarray(pillow.decode_rgb(encoded, decoding)))
     return fallback
+
+
+def _above_padding(ids: np.ndarray) -> np.ndarray:
+    """Adds one, since padding is 0 and belongs to no instance."""
+    return np.add(ids, 1, dtype=np.int32)
+
+
+def _pixels_of(image: Image.Image) -> np.ndarray:
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+def _with_details_of(original: Any, result: Any) -> Any:
+    """Gives a PIL image that the core has made the `info` and the palette of its original."""
+    if isinstance(result, Image.Image) and isinstance(original, Image.Image):
+        result.info = original.info.copy()
+        if original.mode == "P":
+            result.putpalette(original.getpalette() or [])
+    return result
 
 
 def _check_alike(targets: list[Any], label: Labeller) -> None:

@@ -29,7 +29,8 @@ from stoker._sources.source import Source, is_source, serial
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import SampleList, Stored
 from stoker._sources.targets import stays_whole
-from stoker._sources.unwrapping import unwrap_dataset
+from stoker._sources.torchvision_masks import SegmentationFiles
+from stoker._sources.unwrapping import Unwrapped, unwrap_dataset
 from stoker._storage.cache.locks import exclusive
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
@@ -60,6 +61,7 @@ def pack(source: Any, destination: PathLike) -> Any:
 
     Raises:
         FileExistsError: Something else is at the destination.
+        TypeError: The targets have masks, boxes or other fields, or the dataset is not native.
         ValueError: The parts of a `ConcatDataset` disagree on their classes.
     """
     dataset = opened_if_path(source)
@@ -70,6 +72,7 @@ def pack(source: Any, destination: PathLike) -> Any:
         raise TypeError(f"this dataset cannot be packed: {data.why_not}")
     if not (size := source_set.index_map.size):
         raise ValueError("there are no samples to pack")
+    _check_has_no_fields(data)
     path = _checked_destination(destination, source_set)
     fingerprint = take_fingerprint(size, data.index_map, source_set, in_full=True)
     facts = _facts(dataset, source_set, fingerprint)
@@ -80,6 +83,17 @@ def pack(source: Any, destination: PathLike) -> Any:
     if not is_new:
         _check_is_pack_of(path, opened, table, source_set, facts)
     return opened
+
+
+def _check_has_no_fields(data: Unwrapped) -> None:
+    nouns = {field.kind.noun for field in data.fields(is_sent=False)}
+    nouns |= {"masks" for leaf in data.leaves if isinstance(leaf.source, SegmentationFiles)}
+    if nouns:
+        raise TypeError(
+            f"a pack cannot hold the {' and '.join(sorted(nouns))} in this dataset's targets, only "
+            "numbers and text. To have one file, put the dataset's folder in a zip or tar file "
+            "without compression, which stoker.open reads in place"
+        )
 
 
 def _checked_destination(destination: PathLike, source_set: SourceSet) -> str:
