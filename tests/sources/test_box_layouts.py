@@ -288,3 +288,32 @@ def test_saved_labels_follow_their_files(tmp_path, monkeypatch):
         assert boxes(stoker.open(root)) == boxes(stoker.open(root)) == [expected]
     root = with_xml(tmp_path / "voc", XML)
     assert plain(targets(stoker.open(root))) == plain(targets(stoker.open(root)))
+
+
+@pytest.mark.parametrize(
+    ("start", "encoding", "name"),
+    [
+        ('<?xml version="1.0" encoding="GBK"?>', "gbk", "杯子"),
+        ('\n<?xml version="1.0" encoding="utf-8"?>', "utf-8-sig", "杯子"),
+        ('<?xml version="1.0" encoding="UTF-16"?>', "utf-16", "杯子"),
+        ("", "gbk", "mug"),
+    ],
+)
+def test_xml_in_other_encodings(tmp_path, start, encoding, name):
+    text = XML.decode().replace("<size>", "<folder>图片</folder><size>").replace("mug", name)
+    assert stoker.open(with_xml(tmp_path, (start + text).encode(encoding))).classes[1:] == [name]
+
+
+def test_a_name_in_an_unknown_encoding_is_refused(tmp_path):
+    with pytest.raises(stoker.DataError, match=r"a\.xml: the <name> of object 1 is not UTF-8"):
+        stoker.open(with_xml(tmp_path, XML.replace(b"mug", "杯子".encode("gbk"))))
+
+
+def test_vocs_masks_are_chosen_by_task(tmp_path):
+    with pytest.raises(TypeError, match="task='segmentation'"):
+        stoker.open(write_voc(tmp_path), split="val", masks=True)
+
+
+def test_one_folder_under_two_names_needs_no_split(tmp_path):
+    root = with_rows(tmp_path, ROWS, "train: images\nval: images\nnames: [cat, dog]")
+    assert boxes(stoker.open(root)) == [YOLO_BOXES]

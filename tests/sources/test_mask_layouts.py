@@ -362,3 +362,15 @@ def test_ade20k(tmp_path):
     check(stoker.open(tmp_path, split="train"), range(2))
     check(source := stoker.open(root, split="val"), [2])
     assert source.classes == ["other", "wall", "palm, palm tree"]
+
+
+def test_an_empty_folder_of_masks_names_both_files(tmp_path):
+    (write_masks(tmp_path, 1) / "masks/00.png").unlink()
+    with pytest.raises(stoker.DataError, match=r"images/00\.jpg has no mask.*masks/00\.png"):
+        stoker.open(tmp_path)
+
+
+def test_cityscapes_takes_other_labels(tmp_path):
+    source = stoker.open(write_cityscapes(tmp_path), split="val", mask_labels={7: 1, 8: 1})
+    assert source[0][1].unique().tolist() == [0, 1, 24, 26, 33]
+    assert source.classes == []

@@ -135,6 +135,13 @@ class Search:
         mirrored = self._names(self._entered(_joined(level, images)))
         return [each for path in names for each in self._label_sets(self._entered(path), mirrored)]
 
+    def empty_masks(self, level: str) -> list[str]:
+        """Returns a level's `masks` folder if it is empty, so that an error can name its files."""
+        path = join(level, "masks")
+        if self.kind is not MASKS or not self.tree.has_folder(path):
+            return []
+        return [] if self._names(path) or self.tree.files_in(path, "") else [path]
+
     def _levels(self, path: str, is_split: bool, depth: int) -> Iterator[tuple[str, bool]]:
         named = [] if is_split else self._split_folders(path)
         has_images = bool(self._image_folders(path))
@@ -158,7 +165,7 @@ class Search:
         if len(names) > 1:
             raise self._several(level, "folders of images", "images", names)
         images = self._entered(_joined(level, names[0]))
-        found = self.annotation_folders(level, names[0])
+        found = self.annotation_folders(level, names[0]) or self.empty_masks(level)
         if not is_split and (name := self._chosen_split(images, self._names(images))):
             images, is_split = join(images, name), True
             found = [self._of_split(path, name) for path in found]

@@ -53,9 +53,8 @@ def formats_of(tree: FileTree, options: TreeOptions, given: dict[str, Any]) -> l
     formats = [_format_with_masks(tree, level, name)] if with_masks else []
     formats += ["voc"] * bool(with_xml) + ["yolo"] * bool(with_text)
     start = posixpath.join(level, name)
-    return list(dict.fromkeys(formats)) or _by_files_beside(
-        search, search.first_folder_of_images(start)
-    )
+    formats = formats or _by_files_beside(search, search.first_folder_of_images(start))
+    return list(dict.fromkeys(formats)) or ["masks" for _ in search.empty_masks(level)]
 
 
 def open_as(tree: FileTree, formats: list[str], options: TreeOptions, given: dict[str, Any]) -> Any:

@@ -176,6 +176,7 @@ def open_cityscapes(
     images: str | None = None,
     masks: str | None = None,
     train_ids: bool = False,
+    mask_labels: MaskLabels | None = None,
 ) -> AnnotatedSource:
     """Opens Cityscapes for semantic segmentation, from `leftImg8bit` beside `gtFine`.
 
@@ -188,14 +189,17 @@ def open_cityscapes(
         images: The name of the images' folder, if there are several.
         masks: "gtFine" or "gtCoarse", if both have the split.
         train_ids: Gives the 19 classes of the benchmark the labels 0 to 18, and all else 255.
+        mask_labels: Other labels for the ids, such as those of their categories.
     """
     from torchvision.datasets import Cityscapes
 
+    if train_ids and mask_labels is not None:
+        raise ValueError("train_ids= and mask_labels= contradict each other; pass one")
     pairs = Search(tree, MASKS, split, images, masks).folder_pairs()
     found = images_of(tree, pairs, split, None, lists={})
     quality = "gtCoarse" if "gtCoarse" in pairs[0].annotations else "gtFine"
     known = [each for each in Cityscapes.classes if each.id >= 0]
-    labels, stored = None, "labelIds"
+    labels, stored = mask_labels, "labelIds"
     if train_ids:
         labels = {each.id: each.train_id for each in known}
         known = [each for each in known if not each.ignore_in_eval]
@@ -208,7 +212,8 @@ def open_cityscapes(
             place = printable(tree.place(folder))
             raise ChoiceNeeded(f"{place} has labelTrainIds and no labelIds; pass train_ids=True")
     paths = Pairing(tree, MASKS, f"_{quality}_{stored}").pairs(found)
-    classes = [each.name for each in known] if classes is None else classes
+    if classes is None and mask_labels is None:
+        classes = [each.name for each in known]
     return with_masks(tree, "cityscapes", *paths, classes, labels)
 
 

@@ -1,6 +1,7 @@
 """Pascal VOC's layout: lists of splits, masks, and an XML file of boxes for each image."""
 
 import contextlib
+import json
 import math
 import posixpath
 import re
@@ -44,6 +45,7 @@ _CLASSES = (
 )
 _LIST_FOLDERS = {"segmentation": "ImageSets/Segmentation", "detection": "ImageSets/Main"}
 _LABEL_MAP_ROW = re.compile(r"([^#:][^:]*):\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)")
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf))([\w.-]+)""")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -88,6 +90,9 @@ def open(
     """
     if task not in (None, *_LIST_FOLDERS):
         raise ValueError(f"task must be 'segmentation' or 'detection', not {task!r}")
+    if isinstance(masks, bool):
+        task = "segmentation" if masks else "detection"
+        raise TypeError(f"for VOC, masks= names a folder; pass task={task!r} instead")
     for_masks = Search(tree, MASKS, split, images, masks, OTHER_MASKS)
     for_boxes = Search(tree, XML_FILES, split, images, annotations)
     if task is None and (masks or mask_labels is not None or annotations or keep_unlabelled):
@@ -211,6 +216,8 @@ def _parse(files: Iterator[tuple[str, bytes]]) -> Table:
             for number, item in enumerate(root.iterfind("object"), 1):
                 if not (name := item.findtext("name", "").strip()):
                     raise ValueError(f"object {number} has no <name>")
+                if "\ufffd" in name:
+                    raise ValueError(f"the <name> of object {number} is not UTF-8; save it as that")
                 corners.extend(_corners(item, number))
                 labels.append(numbers.setdefault(name, len(numbers)))
                 difficult.append(item.findtext("difficult", "").strip().lower() in ("1", "true"))
@@ -226,7 +233,10 @@ def _parse(files: Iterator[tuple[str, bytes]]) -> Table:
 
 
 def _root_of(data: bytes) -> ElementTree.Element:
-    root: ElementTree.Element = fromstring(data.lstrip())
+    """Bytes that are no text do no harm in a path, where tools on Windows leave them."""
+    declared = _DECLARED_ENCODING.match(data)
+    text = data.decode(declared[1].decode() if declared else json.detect_encoding(data), "replace")
+    root: ElementTree.Element = fromstring(text.lstrip())
     if root.tag != "annotation":
         raise ValueError(f"expected VOC's <annotation>; found <{root.tag}>")
     return root

@@ -240,7 +240,8 @@ def _configured_images(
         if not (is_named and entries):
             return None
         present = list(entries)
-    if split is None and len(present) > 1:
+    # Small datasets often give one folder as both train and val.
+    if split is None and any(entries[key] != entries[present[0]] for key in present):
         raise splits.needed(config.place, present)
     key = present[0] if split is None else splits.pick(config.place, split, list(entries))
     images = []
