@@ -193,7 +193,7 @@ class PixelFields:
         data, height, width, labels = made
         items = torch.from_numpy(submitted.place if data is None else data)
         if isinstance(source, InstanceFile):
-            pixels = data.view(np.int32).reshape(height, width)
+            pixels = items.view(torch.int32).view(height, width).numpy()
             masks = converted(self.plan.conversions, masks_of(pixels, _above_padding(decoded)))
             return {"masks": Moved(masks), "labels": source.labels_of(decoded)}
         if isinstance(source, UnconvertedFile):
@@ -373,7 +373,8 @@ def supply_field(
 
 def _above_padding(ids: np.ndarray) -> np.ndarray:
     """Adds one, since padding is 0 and belongs to no instance."""
-    return np.add(ids, 1, dtype=np.int32)
+    raised: np.ndarray = np.add(ids, 1, dtype=np.int32)
+    return raised
 
 
 def _pixels_of(image: Image.Image) -> np.ndarray:
