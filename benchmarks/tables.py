@@ -30,7 +30,7 @@ from torchvision.transforms import Compose
 import stoker
 from stoker._cli.timing import empty_cache, medians
 
-BATCH_SIZE, IMAGES, SHARDS = 64, 512, 8
+BATCH_SIZE, IMAGES, SHARDS = 64, 768, 8
 TRANSFORM = Compose(TRAIN_FLOAT.steps)
 WORDS = "a the small old red dog bird photographer sitting standing near on wooden bench river"
 
@@ -176,13 +176,12 @@ def long_table(form: str, rows: int) -> Any:
         import polars
 
         return polars.from_arrow(table)
+    if "URLs" in form:
+        frame = table.to_pandas()
+        return frame.assign(path="http://127.0.0.1/" + frame["path"])
     if "lists" in form:
         return [column.to_numpy().tolist() for column in table.columns]
     return table.to_pandas().astype(object) if "objects" in form else table.to_pandas()
-
-
-def private_memory(workers: list[psutil.Process]) -> int:
-    return max(worker.memory_full_info().uss for worker in workers)
 
 
 def open_long_table(form: str, rows: int, folder: Path) -> None:
@@ -200,15 +199,21 @@ def open_long_table(form: str, rows: int, folder: Path) -> None:
     source = files(*table, root=folder) if "lists" in form else open_table(table, root=folder)
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    # A target_transform makes the workers processes. They get rows from all over the table.
+    growth = "" if source.is_remote else f"{worker_growth(source) / 1e6:+.1f}"
+    memory = f"{(peak - before) / 1e6:,.0f} | {growth}"
+    print(f"| {form} | {seconds:.1f} ({cpu:.1f} of CPU) | {memory} |", flush=True)
+
+
+def worker_growth(source: Any) -> int:
+    """Returns what a worker's own memory gains over 25,600 rows from all over the table."""
+    # A target_transform makes the workers processes.
     with stoker.Loader(source, 256, True, num_workers=2, target_transform=int) as loader:
         batches, used = iter(loader), []
-        for steps in (20, 100):
+        for steps in (40, 100):
             for _ in range(steps):
                 next(batches)
-            used.append(private_memory(psutil.Process().children()))
-    memory = f"{(peak - before) / 1e6:,.0f} | {(used[1] - used[0]) / 1e6:+.1f}"
-    print(f"| {form} | {seconds:.1f} ({cpu:.1f} of CPU) | {memory} |", flush=True)
+            used.append(max(own.memory_full_info().uss for own in psutil.Process().children()))
+    return used[1] - used[0]
 
 
 def long_tables(scratch: Path, arguments: argparse.Namespace) -> None:
@@ -226,7 +231,7 @@ def long_tables(scratch: Path, arguments: argparse.Namespace) -> None:
 
 
 COMPARISONS = {"frames": data_frames, "huggingface": hugging_face, "captions": captions}
-FORMS = ["pandas, numbers", "pandas, names", "pandas, objects", "Polars, names"]
+FORMS = ["pandas, numbers", "pandas, names", "pandas, objects", "pandas, URLs", "Polars, names"]
 FORMS += ["Hugging Face, shuffled, numbers", "`Files` of two lists, numbers"]
 
 
@@ -235,7 +240,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="a folder of class folders")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--cpu", action="store_true", help="images a CPU second, with no workers")
     parser.add_argument("--tokenizer", default="google-bert/bert-base-uncased")
     parser.add_argument("--rows", type=int, default=10_000_000, help="of the long tables")

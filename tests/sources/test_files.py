@@ -168,6 +168,8 @@ def test_urls(paths, photos, site):
     assert frozen(photo_loader(source)) == frozen(photo_loader(photos))
     with pytest.raises(ValueError, match=r"paths holds URLs, and paths\[1\] is none"):
         Files([urls[0], paths[1]])
+    with pytest.raises(ValueError, match=r"paths\[2\] is none"):
+        Files([urls[0], urls[1].upper(), "a"])
 
 
 def test_a_state_holds_after_the_files_have_moved(paths, photos, tmp_path):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 Rows = Sequence[int] | NDArray[np.integer]
 
-_CHUNK = 4096
+_CHUNK, _COMPARED = 4096, 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,16 @@ class Strings:
         at, data = np.asarray(rows, np.int64), self.data
         bounds = zip(self.starts[at].tolist(), self.starts[at + 1].tolist(), strict=True)
         return [data[start:stop] for start, stop in bounds]
+
+    def start_with(self, prefix: bytes) -> NDArray[np.bool_]:
+        """Tells which strings have the prefix, with no Python for each."""
+        found, size = np.diff(self.starts) >= len(prefix), len(prefix)
+        if found.any():
+            heads = np.ndarray(len(self.data) - size + 1, f"V{size}", self.data, strides=1)
+            for first in range(0, len(self), _COMPARED):
+                some = found[first : first + _COMPARED]
+                some[some] = heads[self.starts[first : first + len(some)][some]] == np.void(prefix)
+        return found
 
     def texts(self, rows: Rows) -> list[str]:
         return list(map(os.fsdecode, self.take(rows)))

@@ -32,7 +32,10 @@ from stoker._storage.storage import Blob, changed
 
 _IN_MEMORY, _NULL = -1, -2  # in place of a file's number
 _PROBES, _PROBE_BYTES = 4, 256
-_OFFSET_TYPES = {"binary": np.dtype("<i4"), "large_binary": np.dtype("<i8")}
+_OFFSET_TYPES: dict[str, np.dtype[Any]] = {
+    "binary": np.dtype("<i4"),
+    "large_binary": np.dtype("<i8"),
+}
 
 
 class _MappedRange(NamedTuple):

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import string
 import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -99,12 +100,12 @@ def listed_source(
     if isinstance(paths, Picked) and paths.rows is None and not paths.suffix:
         paths = paths.paths
     names = paths if isinstance(paths, Strings) else Strings.of(_each(paths))
-    every = np.arange(len(names))
+    every = np.arange(len(names), dtype=np.int32)
     if folder:
         files = LooseFiles(folder.storage, folder.path, names)
         contents = Contents.of_loose_files(f"{str(folder).rstrip('/')}/", files, every)
     else:
-        files = LooseFiles(place.storage_for(map(os.fsdecode, _each(names))), "", names)
+        files = LooseFiles(place.storage_for(_with_new_origins(names)), "", names)
         contents = Contents.of_loose_files("", files, every)
         if b"?" in names.data or b"@" in names.data:
             shown = Strings.of(unsigned(os.fsdecode(url)) for url in _each(names))
@@ -119,15 +120,31 @@ def folder_of(paths: Strings, start: Location) -> Location:
     the working directory means nothing to them.
     """
     rows = np.flatnonzero(paths.starts[1:] > paths.starts[:-1])
-    firsts = np.frombuffer(paths.data, np.uint8)[paths.starts[rows]]
-    if start.is_remote or not len(rows) or (firsts != ord("/")).any():
+    if start.is_remote or not len(rows) or np.count_nonzero(paths.start_with(b"/")) < len(rows):
         return start
     some = paths.take(rows[np.linspace(0, len(rows) - 1, _PROBES, dtype=np.int64)])
     return Location.of(os.fsdecode(os.path.commonpath(list(map(os.path.dirname, some)))))
 
 
-def are_urls(paths: Paths) -> NDArray[np.bool_]:
-    return np.fromiter(map(bool, map(_is_encoded_url, _each(paths))), bool, len(paths))
+def are_urls(paths: Strings | Picked) -> NDArray[np.bool_]:
+    if isinstance(paths, Picked):
+        found = are_urls(paths.paths)
+        return found if paths.rows is None else found[paths.rows]
+    found = np.zeros(len(paths), bool)
+    if not any(space in paths.data for space in string.whitespace.encode()):
+        found = paths.start_with(b"https://") | paths.start_with(b"http://")
+        found |= paths.start_with(b"s3://") | paths.start_with(b"gs://")
+    rest = np.flatnonzero(~found)
+    found[rest] = np.fromiter(map(bool, map(_is_encoded_url, _each(Picked(paths, rest)))), bool)
+    return found
+
+
+def _with_new_origins(urls: Strings) -> Iterator[str]:
+    """Yields the first URL, and then those that are not on its server or in its bucket."""
+    for first in urls.take(range(min(len(urls), 1))):
+        yield os.fsdecode(first)
+        origin = b"/".join(first.split(b"/")[:3]) + b"/"
+        yield from map(os.fsdecode, _each(Picked(urls, np.flatnonzero(~urls.start_with(origin)))))
 
 
 def _each(paths: Paths) -> Iterator[bytes]:

@@ -97,8 +97,7 @@ class Contents:
         if isinstance(files.storage, _HasMembers):
             return files.storage.contents_of(files, rows)
         # The listed size is no length, since an object may be stored compressed.
-        lengths = np.full(len(rows), WHOLE_FILE)
-        spans = make_spans(np.zeros(len(rows)), lengths, file=-1 - rows, name=rows)
+        spans = make_spans(np.broadcast_to(0, len(rows)), WHOLE_FILE, file=-1 - rows, name=rows)
         return cls(spans, files.names, [], [prefix], files)
 
     @classmethod
