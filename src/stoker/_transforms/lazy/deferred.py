@@ -44,7 +44,7 @@ class _NotRecorded(Exception):
     pass
 
 
-# It raises its own errors for bad settings, and another release may lack a helper that is used here.
+# It raises its own errors for bad settings, and another release may lack a helper used here.
 _LEFT_TO_TORCHVISION = (_NotRecorded, TypeError, ValueError, AttributeError)
 
 
