@@ -1,13 +1,16 @@
-"""Detection on COCO, beside DataLoader with torchvision v2 and with albumentations.
+"""Detection on COCO, beside DataLoader with torchvision v2, albumentations and DALI on the CPU.
 
-The jobs are torchvision's SSD recipe, and 800 x 800 with a flip and RetinaNet's matches.
+The jobs are torchvision's SSD recipe, and 800 x 800 with a flip and RetinaNet's matches. DALI does
+the first, and is left out if it is not installed.
 
 Usage: python benchmarks/detection.py ANNOTATIONS IMAGES [--workers N] [--rounds N]
 """
 
 import argparse
 import copy
+import importlib.util
 import os
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,6 +19,7 @@ import cv2
 import numpy as np
 import torch
 from compare import HEADER, report
+from recipes import Epochs
 from torch.utils.data import DataLoader, Dataset, Subset
 from torchvision import tv_tensors
 from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
@@ -68,6 +72,51 @@ def like_ssd() -> list[Any]:
         A.HorizontalFlip(),
         A.ToFloat(),
     ]
+
+
+def ssd_by_dali(annotations: str, images: str, workers: int) -> Iterable[Any]:
+    """Its colour changes are one matrix, and it is spared the copy into torch."""
+    from nvidia.dali import fn, pipeline_def, types
+
+    def graph() -> tuple[Any, Any, Any]:
+        encoded, boxes, labels = fn.readers.coco(
+            file_root=images,
+            annotations_file=annotations,
+            **dict.fromkeys(("ratio", "ltrb", "skip_empty", "shuffle_after_epoch"), True),
+        )
+        zoom = 1 + fn.random.coin_flip() * fn.random.uniform(range=[0, 3])
+        x, y = fn.random.uniform(range=[0, 1]), fn.random.uniform(range=[0, 1])
+        boxes = fn.bbox_paste(boxes, ltrb=True, ratio=zoom, paste_x=x, paste_y=y)
+        start, extent, boxes, labels = fn.random_bbox_crop(
+            *(boxes, labels),
+            aspect_ratio=[0.5, 2],
+            thresholds=[0, 0.1, 0.3, 0.5, 0.7, 0.9],
+            scaling=[0.3, 1],
+            bbox_layout="xyXY",
+            num_attempts=40,
+        )
+        pixels = fn.decoders.image(encoded, adjust_orientation=False)
+        spreads = {"brightness": 0.125, "contrast": 0.5, "saturation": 0.5}
+        factors = {name: fn.random.uniform(range=[1 - by, 1 + by]) for name, by in spreads.items()}
+        pixels = fn.color_twist(pixels, hue=fn.random.uniform(range=[-18, 18]), **factors)
+        pixels = fn.slice(
+            pixels,
+            rel_start=start * zoom - fn.stack(x, y) * (zoom - 1),
+            rel_shape=extent * zoom,
+            out_of_bounds_policy="pad",
+            fill_values=MEAN_COLOUR,
+        )
+        flips = fn.random.coin_flip()
+        pixels = fn.crop_mirror_normalize(pixels, mirror=flips, std=255, dtype=types.FLOAT)
+        return pixels, fn.bb_flip(boxes, ltrb=True, horizontal=flips), labels
+
+    pipeline = pipeline_def(graph, batch_size=BATCH_SIZE, num_threads=workers, device_id=None)()
+
+    def epoch() -> Iterator[Any]:
+        for _ in range(EPOCH // BATCH_SIZE):
+            yield pipeline.run()
+
+    return Epochs(epoch)
 
 
 class ForAlbumentations(Dataset[Any]):
@@ -124,7 +173,7 @@ def main() -> None:
     parser.add_argument("annotations")
     parser.add_argument("images")
     parser.add_argument("--workers", type=int, default=default_workers())
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     cv2.setNumThreads(0)
     options = {"batch_size": BATCH_SIZE, "shuffle": True, "num_workers": arguments.workers}
@@ -139,17 +188,21 @@ def main() -> None:
     for title, steps in SSD.items():
         wrapped = for_v2(coco, steps, rows)
         loaders = {
-            "theirs": theirs(wrapped, collate_fn=zipped),
+            "DataLoader": theirs(wrapped, collate_fn=zipped),
             "ours": ours(wrapped, collate_fn=zipped),
         }
         if not isinstance(steps[0], v2.ToImage):
-            loaders["A"] = theirs(
+            loaders["albumentations, with another crop"] = theirs(
                 Subset(ForAlbumentations(coco, like_ssd()), rows), collate_fn=zipped
             )
+            if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
+                loaders["DALI on the CPU, with other colours"] = ssd_by_dali(
+                    arguments.annotations, arguments.images, arguments.workers
+                )
         rates = rates_of(loaders, arguments.rounds)
-        report(title, "DataLoader", rates["theirs"], rates["ours"])
-        if "A" in rates:
-            report(title, "albumentations, with another crop", rates["A"], rates["ours"])
+        own = rates.pop("ours")
+        for peer, rate in rates.items():
+            report(title, peer, rate, own)
     for title, steps in WORK.items():
         wrapped = for_v2(coco, steps, rows)
         same = [A.Resize(SIDE, SIDE), A.HorizontalFlip(), *[A.ToFloat()] * (title == "float32")]

@@ -125,7 +125,7 @@ class CallerRenderer {
 
   // `source` is an OpenFile or an array. Returns false if the file is left to Pillow.
   bool render_into(nb::handle source, nb::handle ops, const Output& output, uintptr_t address,
-                   size_t bytes) {
+                   size_t bytes, uint64_t seed) {
     const InUse in_use(busy_);
     const Plan plan{{}, {{read_ops(ops), output.format}}};
     const auto write = [&](PlanRunner& result) {
@@ -138,14 +138,15 @@ class CallerRenderer {
       result.write(0, *output.format, reinterpret_cast<void*>(address));
     };
     if (nb::isinstance<OpenFile>(source))
-      return with_checked_file(source, [&] { write(renderer_.render_open_file(plan, {})); });
+      return with_checked_file(source,
+                               [&] { write(renderer_.render_open_file(plan, {seed, 0, 0})); });
     const auto pixels = nb::cast<Pixels>(source, false);
     const ImageSource image{.pixels = to_view(pixels)};
     renderer_.clock().start(kAugment, false);
     renderer_.cache().cancel();
     return succeeds([&] {
       const ReleasedGil release;
-      write(renderer_.render(image, plan, {}));
+      write(renderer_.render(image, plan, {seed, 0, 0}));
     });
   }
 
@@ -353,7 +354,8 @@ void bind_rendering(nb::module_& module) {
            "cache_key"_a.none() = nb::none())
       .def("check", &CallerRenderer::check)
       .def("render_open", &CallerRenderer::render_open)
-      .def("render_into", &CallerRenderer::render_into)
+      .def("render_into", &CallerRenderer::render_into, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg() = 0)
       .def("stored_values", &CallerRenderer::stored_values)
       .def("index_to_store", &CallerRenderer::index_to_store)
       .def("set_index_store", &CallerRenderer::set_index_store, nb::keep_alive<1, 2>())

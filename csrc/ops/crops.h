@@ -226,7 +226,7 @@ struct RandomZoomOut {
       if (steps.is_tracing()) steps.trace(kName, {{"applied", false}});
       return;
     }
-    const double drawn = random.uniform(factor.low, factor.high);
+    const float drawn = random.uniform(factor.low, factor.high);  // v2 multiplies in floats.
     const auto spare = [&](int side) { return round_to_int(std::floor(side * drawn)) - side; };
     const int across = spare(steps.size().width), down = spare(steps.size().height);
     const int left = int(across * random.uniform()), top = int(down * random.uniform());

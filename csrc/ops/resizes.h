@@ -154,9 +154,11 @@ struct RandomResize {
   }
 };
 
-// Multiplies both sides by `factor` and rounds them down. The size is traced under `name`.
-inline void add_scaling(StepBuilder& steps, const char* name, double factor, Filter filter,
-                        Resampling resampling) {
+// Multiplies both sides by `factor`, in its own precision, and rounds them down. The size is traced
+// under `name`.
+template <class Real>
+void add_scaling(StepBuilder& steps, const char* name, Real factor, Filter filter,
+                 Resampling resampling) {
   const auto scaled = [&](int side) { return round_to_int(std::floor(side * factor)); };
   const Size to{scaled(steps.size().width), scaled(steps.size().height)};
   if (steps.is_tracing()) steps.trace(name, {{"size", TraceValue::List{to.height, to.width}}});
@@ -198,7 +200,8 @@ struct ScaleJitter {
     const double fit = std::min(double(size.height) / steps.size().height,
                                 double(size.width) / steps.size().width);
     const double drawn = steps.next_random().uniform(scale.low, scale.high);
-    add_scaling(steps, kName, fit * drawn, filter, resampling);
+    // v2 multiplies in floats, which shows where a side comes out whole.
+    add_scaling(steps, kName, float(fit) * float(drawn), filter, resampling);
   }
 };
 

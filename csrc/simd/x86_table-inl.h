@@ -2,6 +2,7 @@
 //
 // A shuffle gives zero for a negative index. Counting down by 16 from a level therefore picks up
 // the rows at and below its own, and each row is stored as its difference from the one before.
+// Both halves of the table are looked up with the low seven bits, and the top bit picks one.
 class ByteTable {
  public:
   STOKER_INLINE explicit ByteTable(const uint8_t* bytes) {
@@ -12,15 +13,16 @@ class ByteTable {
   }
 
   STOKER_INLINE Vec look_up(Vec levels) const {
-    Vec low = levels, high = bit_xor(levels, splat16(static_cast<int16_t>(0x8080)));
-    Vec result = splat16(0);
+    using SignedBytes = int8_t __attribute__((vector_size(kVectorBytes)));
+    Vec indices = Vec(SignedBytes(levels) & 127);
+    Vec low = shuffle(rows_[0], indices), high = shuffle(rows_[8], indices);
     STOKER_UNROLL
-    for (int i = 0; i < 8; ++i) {
-      result = bit_xor(result, bit_xor(shuffle(rows_[i], low), shuffle(rows_[8 + i], high)));
-      low = subtract_saturating8(low, splat16(0x1010));
-      high = subtract_saturating8(high, splat16(0x1010));
+    for (int i = 1; i < 8; ++i) {
+      indices = subtract_saturating8(indices, splat16(0x1010));
+      low = bit_xor(low, shuffle(rows_[i], indices));
+      high = bit_xor(high, shuffle(rows_[8 + i], indices));
     }
-    return result;
+    return Vec(SignedBytes(levels) < 0 ? SignedBytes(high) : SignedBytes(low));
   }
 
  private:

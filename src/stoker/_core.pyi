@@ -215,6 +215,7 @@ class Renderer:
         output: Output,
         address: int,
         size: int,
+        seed: int = 0,
         /,
     ) -> bool:
         """Runs ops on a file, as it is stored, or on H x W x C pixels, and writes the result.

@@ -167,6 +167,22 @@ def test_v2s_geometry_is_drawn_as_v2_does(step):
     assert_alike([*map(flat_numbers, ours)], [*map(flat_numbers, theirs)])
 
 
+@pytest.mark.parametrize("side", [49, 64, 77, 100, 333, 640, 1024])
+def test_a_fixed_scale_gives_v2s_size(side):
+    image, factor = torch.empty(3, 375, 500), 1 + side / 500
+    jitter = v2.ScaleJitter((side, side), (1, 1))
+    assert (
+        tuple(traces([jitter], count=1)[0].draws[0][1]["size"])
+        == jitter.make_params([image])["size"]
+    )
+    zoom = v2.RandomZoomOut(side_range=(factor, factor), p=1)
+    ours, theirs = (
+        traces([zoom], count=1)[0].draws[0][1]["padding"],
+        zoom.make_params([image])["padding"],
+    )
+    assert (sum(ours[::2]), sum(ours[1::2])) == (sum(theirs[::2]), sum(theirs[1::2]))
+
+
 def flat_order(drawn):
     order = drawn.pop("channel_permutation")
     return () if order is None else order

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torchvision import tv_tensors
 
 from stoker._base.names import step_name
 from stoker._base.seeding import draw_seed
 from stoker._base.stopwatch import NATIVE_STEPS, timed
-from stoker._transforms.lazy.image import render_plan
-from stoker._transforms.native import NativeGraph, Normalising, Op, View
+from stoker._transforms.lazy.image import fits, node_of, render_plan
+from stoker._transforms.lazy.state import thread
+from stoker._transforms.native import NativeGraph, Normalising, Op, Size, View
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.plan import ImageType, NotNative, Placement, Transform, applied
 from stoker._transforms.plan.steps import is_normalize, is_value_step, spec_after, to_op
@@ -100,6 +102,7 @@ class CompiledRun:
         self._view = run.view()
         self._graph = NativeGraph((), (self._view,))
         self._plan = self._graph.compile()
+        self._output = self._view.output()
 
     def __call__(self, image: Image.Image) -> Any:
         return timed(NATIVE_STEPS, self._render, image)
@@ -108,12 +111,39 @@ class CompiledRun:
         seed = draw_seed(self._graph.is_random) if self._view.ops else 0
         views = render_plan(image, self._plan, seed)
         if views is None:
-            pixels = np.asarray(image).reshape(image.height, image.width, -1)
+            pixels = _pixels_of(image)
+            if (tensor := self._render_in_batch(pixels, seed)) is not None:
+                return tensor
             views = current_context().render_pixels(pixels, self._plan, seed)
         result = self._image_type.image(self._view, *views[0])
         if self._image_type is ImageType.PIL:
             result.info = image.info.copy()
         return result
+
+    def _render_in_batch(self, pixels: np.ndarray, seed: int) -> torch.Tensor | None:
+        """Writes a tensor straight into the worker's batch, if that lends its memory."""
+        view, allocate = self._view, thread.lazy and thread.lazy.allocate
+        if not allocate or self._image_type is ImageType.PIL:
+            return None
+        size: Size | None = pixels.shape[0], pixels.shape[1]
+        for op in view.ops:
+            size = op.output_size(size)
+        if size is None or not fits(*size):
+            return None
+        tensor = allocate((view.channels, *size), view.dtype, False)
+        if tensor is None or not current_context().render_into(
+            pixels, view.ops, self._output, tensor.data_ptr(), tensor.nbytes, seed
+        ):
+            return None
+        return tv_tensors.Image(tensor) if self._image_type is ImageType.TV_IMAGE else tensor
+
+
+def _pixels_of(image: Image.Image) -> np.ndarray:
+    """Returns H x W x C bytes. Those of a lazy image that was made from an array need no copy."""
+    node = node_of(image)
+    if node is not None and node.parent is None and node.file is None and node.pixels is not None:
+        return node.pixels
+    return np.asarray(image).reshape(image.height, image.width, -1)
 
 
 class NativeIfPil:

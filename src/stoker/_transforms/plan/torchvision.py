@@ -264,6 +264,8 @@ def _random_affine(step: Any, spec: InputSpec) -> Op:
 
 @translates("RandomPerspective")
 def _random_perspective(step: Any, spec: InputSpec) -> Op:
+    if step.distortion_scale == 0:
+        raise NotNative("with no distortion, its result depends on rounding errors in LAPACK")
     return ops.RandomPerspective(
         probability=settings.probability(step.p),
         distortion=settings.number(step.distortion_scale, 0, 1),
