@@ -1,7 +1,9 @@
 """Code of the user's that changes no pixel does not take a loader off the native path."""
 
+import numpy as np
 import pytest
-from support import CROP_AND_FLIP, Records, frozen, make_jpeg, photo_loader
+from PIL import Image
+from support import CROP_AND_FLIP, Records, frozen, make_jpeg, noise, photo_loader, plain
 from torch.utils.data import Subset, default_collate
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
@@ -131,3 +133,18 @@ def test_samples_that_a_collate_fn_keeps_stay_whole(workers):
     options = {"transform": steps, "num_workers": workers, "on_error": "replace"}
     kept = list(photo_loader(source, collate_fn=list, **options))
     assert frozen(map(default_collate, kept)) == frozen(photo_loader(source, **options))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_native_steps_after_a_python_step_give_the_same_batch_in_place(mode, num_workers):
+    """With lazy images they write into the batch, and without into memory of their own."""
+
+    def through_numpy(image):
+        return Image.fromarray(np.array(image.convert(mode))[::-1])
+
+    steps = [through_numpy, T.RandomCrop(110), T.RandomHorizontalFlip(), T.ToTensor()]
+    source = Records([noise(130, 120, seed) for seed in range(7)])
+    options = {"transform": [*steps, T.RandomErasing(1)], "seed": 0, "num_workers": num_workers}
+    lazy, eager = (stoker.Loader(source, 4, lazy_images=on, **options) for on in (True, False))
+    assert plain(list(lazy)) == plain(list(eager))
