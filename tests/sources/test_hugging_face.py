@@ -249,6 +249,13 @@ def test_a_dataset_that_does_more_runs_as_it_is(forms):
         assert in_order(stoker.Loader(own, **options)) == in_order(DataLoader(own, **options))
 
 
+def test_a_part_applies_its_transform_to_the_image_in_rgb():
+    (part,) = stoker.split(dataset_of([encode(noise(8, 8)[..., 0], "PNG")], label=[4]), [1])
+    part.transform = SMALL
+    assert part[0]["image"].shape == (3, 8, 8)
+    assert in_order(stoker.Loader(part)) == in_order(DataLoader(part))
+
+
 def test_a_later_format_takes_effect(forms):
     dataset = forms["memory"].select(range(2))
     loader = stoker.Loader(dataset, 2, transform=SMALL)

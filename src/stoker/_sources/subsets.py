@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import Dataset, Subset, random_split
 
 from stoker._codecs import pillow
+from stoker._sources.hugging_face import RowKeys
 from stoker._sources.library_datasets import is_wrapped
 from stoker._sources.opening import opened_if_path
 from stoker._sources.source import (
@@ -43,6 +44,8 @@ class Derived(Dataset[Any]):
         sample = _sample_of(self.dataset, self._inner(index))
         if self.transform is None and self.target_transform is None:
             return sample
+        if isinstance(sample, dict) and (keys := RowKeys.of(self.dataset)):
+            return keys.joined(*with_own_transforms(self, *keys.split(sample)))
         if not isinstance(sample, tuple | list):
             if self.target_transform is not None:
                 raise ValueError("the samples have no target for target_transform")
