@@ -1,7 +1,9 @@
+import re
 from xml.etree import ElementTree
 
 import pytest
-from chart import WIDTH, Bar, bar_chart
+from chart import WIDTH, Bar, bar_chart, gains_chart
+from support import ROOT
 
 
 def test_bars_are_sorted_and_to_one_scale_and_labels_stay_text():
@@ -13,3 +15,12 @@ def test_bars_are_sorted_and_to_one_scale_and_labels_stay_text():
     widths = [float(box.get("width")) for box in boxes]
     assert [width / widths[1] for width in widths] == pytest.approx([4, 1, 8], rel=0.01)
     assert float(boxes[2].get("x")) + widths[2] < WIDTH
+
+
+def test_the_readmes_picture_shows_its_table_and_that_repeats_the_measurements():
+    readme = (ROOT / "README.md").read_text()
+    assert gains_chart(readme) == (ROOT / "docs/gains.svg").read_text()
+    ratios = re.findall(r"\| ([\d.]+x) \|$", readme, re.MULTILINE)
+    measured = re.findall(r"[\d.]+x", (ROOT / "docs/performance.md").read_text())
+    assert ratios
+    assert set(ratios) <= set(measured)
