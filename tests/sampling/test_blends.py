@@ -22,6 +22,7 @@ from torch.utils.data import (
 )
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 import stoker
 
@@ -154,6 +155,43 @@ def test_a_cache_keeps_each_sample_once_and_changes_nothing(photos, level, steps
     )
     for _ in range(6):
         assert frozen(cached) == frozen(plain)
+
+
+@pytest.mark.parametrize("last", [[], [torch.clone]], ids=["native", "python"])
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"transform": T.ToTensor()}, "tensor of floats"),
+        ({"target_transform": str}, "text"),
+        ({"target_transform": lambda label: {"label": label}}, "{label: a number}"),
+        ({"target_transform": lambda label: torch.eye(9)[label]}, "1-D tensor of floats"),
+    ],
+)
+def test_parts_that_give_samples_of_different_forms_are_named(photos, changes, message, last):
+    parts = [ImageFolder(photos, **{"transform": T.PILToTensor()} | own) for own in ({}, changes)]
+    for ordered in (parts, parts[::-1]):
+        blended, steps = stoker.blend(ordered, [1, 1]), [T.CenterCrop(16), *last]
+        with pytest.raises(stoker.DataError, match=rf"one form.*\.jpg.*{message}"):
+            stoker.Loader(blended, 4, transform=steps).batch_at(0, 0)
+        assert len(stoker.Loader(blended, 4, transform=steps, collate_fn=list).batch_at(0, 0)) == 4
+
+
+@pytest.mark.parametrize("other", ["a caption", {"a": 1, "b": 2}, 1])
+def test_stored_targets_of_different_forms_are_named(photos, other):
+    paths = [path for path, _ in ImageFolder(photos).samples[:2]]
+    parts = [stoker.sources.Files(paths, [target] * 2) for target in ({"a": 1}, other)]
+    with pytest.raises(stoker.DataError, match=r"one form.*\.jpg.*{a: a number}"):
+        stoker.Loader(stoker.blend(parts, [1, 1]), 4, transform=CROP).batch_at(0, 0)
+
+
+@pytest.mark.parametrize("last", [[], [lambda image, target: (image, target)]])
+def test_masks_beside_labels_are_named(photos, tmp_path, last):
+    paths = [path for path, _ in ImageFolder(photos).samples[:1]]
+    pillow_image(paths[0]).convert("L").save(mask := tmp_path / "mask.png")
+    parts = [stoker.sources.Files(paths, masks=[mask]), stoker.sources.Files(paths, [3])]
+    steps = [v2.CenterCrop(16), v2.ToImage(), *last]
+    with pytest.raises(stoker.DataError, match=r"one form.*2-D tensor"):
+        stoker.Loader(stoker.blend(parts, [1, 1]), 2, transform=steps).batch_at(0, 0)
 
 
 def test_a_pickled_loader_goes_on_alike():

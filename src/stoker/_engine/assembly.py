@@ -17,6 +17,7 @@ from stoker._base.seeding import (
 )
 from stoker._base.stopwatch import timed
 from stoker._engine import collating
+from stoker._engine.forms import check_forms
 from stoker._engine.mixing import mixed_on_host
 from stoker._engine.plan import BatchSpec
 from stoker._engine.stacking import Stacker
@@ -125,6 +126,8 @@ class Assembler:
             with self.seeded(step.seed_for(Use.BATCH)):
                 batch = timed("collate_fn", collate_fn, samples if output.batched else samples[0])
         elif output.batched:
+            if output.is_blended:
+                check_forms(samples, label, with_targets=output.detection_collate is None)
             stack = self._stacker.collate if self._stacker else default_collate
             batch = collating.collate(samples, label, output.detection_collate, stack)
             batch = collating.with_views_joined(batch) if self.spec.plan.joins_views else batch

@@ -39,7 +39,7 @@ def collate(
         _check_sizes(samples, label)
     if detection:
         return detection(samples)
-    if _have_other_keys(samples) and _need_lists(samples):
+    if lists_targets(samples):
         return Collate(images="stacked")(samples)  # default_collate would drop those fields.
     try:
         return default(samples)
@@ -47,6 +47,11 @@ def collate(
         if _need_lists(samples):
             add_note(error, "for targets with boxes, pass collate_fn=stoker.detection.Collate()")
         raise
+
+
+def lists_targets(samples: list[Any]) -> bool:
+    """Whether only some of the targets have fields, so that they are not collated."""
+    return _have_other_keys(samples) and _need_lists(samples)
 
 
 def with_views_joined(batch: Any) -> Any:

@@ -49,6 +49,7 @@ class OutputOptions:
     pinned: bool
     collated: bool = True  # False if workers return lists of samples, for the cache stage.
     row_keys: RowKeys | None = None  # Set if an image and its target are delivered as one dict.
+    is_blended: bool = False  # Each part of a blend makes its samples in its own way.
 
     @property
     def detection_collate(self) -> Collate | None:

@@ -202,6 +202,7 @@ class Loader(LoaderAttributes, Generic[_Sample_co]):
             dtype=arguments.output_dtype(dtype),
             channels_last=bool(channels_last),
             pinned=arguments.can_pin(pin_memory),
+            is_blended=sampling.blend is not None,
         )
         workers = WorkerOptions(
             count=arguments.optional_number("num_workers", num_workers, 0),

@@ -74,9 +74,10 @@ def blend(sources: Iterable[Any], weights: Iterable[float], *, length: int | Non
     for the part's next round.
 
     Each part keeps its own `transform` and `target_transform`, and the loader's come after those.
-    If one part has a `__getitem__` of your own, all parts are loaded through Python. A Hugging Face
-    dataset gives dicts, unless another part gives (image, target). It then goes through
-    `stoker.open`.
+    A batch whose samples then differ in form, such as bytes beside floats or captions beside
+    labels, is an error unless you pass a `collate_fn`. If one part has a `__getitem__` of your own,
+    all parts are loaded through Python. A Hugging Face dataset gives dicts, unless another part
+    gives (image, target). It then goes through `stoker.open`.
 
     A loader's indices, as in `trace`, count through the parts one after another, and
     `blended.joined()[index]` is that sample. A sampler of your own chooses places from 0 to

@@ -9,13 +9,14 @@ import torch
 from torch.utils.data import default_collate
 
 from stoker import _core
-from stoker._base.errors import sample_error
+from stoker._base.errors import sample_error, sample_label
 from stoker._base.fields import Images, fields_in
 from stoker._base.indices import Indices
 from stoker._base.memory import BatchMemory
 from stoker._engine import collating, detection
 from stoker._engine.assembly import Assembler
 from stoker._engine.error_policy import ErrorPolicy
+from stoker._engine.forms import check_forms
 from stoker._engine.mixing import MIXES_FIELDS, mixed_on_host, with_mixed_labels
 from stoker._engine.native.batch import NativeBatch, as_one_stack
 from stoker._engine.native.threads import NativeThreads
@@ -73,7 +74,6 @@ class NativeFetcher:
         self._threads.wait_for(batch)
         samples = _RenderedSamples(self, batch)
         try:
-            batch.check_bucket()
             result = (
                 self._stacked(batch, samples)
                 if self._spec.plan.stacked_sizes
@@ -118,6 +118,8 @@ class NativeFetcher:
         has_images = any(issubclass(own.kind, Images) for own in spec.fields.members)
         if has_images or any(spec.target_transforms):
             each = collating.with_tensors(each)
+        if spec.output.is_blended and not collate:
+            check_forms(each, policy.label)
         if collate:
             targets = detection.collated_targets(collate, each)
         elif spec.fields:
@@ -236,6 +238,10 @@ class _RenderedSamples:
         lazy = self._fetcher.lazy
         to_pil = partial(lazy.image, decoding=spec.decoding[part]) if lazy else None
         return plan.image(views, info, to_pil)
+
+
+def _label(batch: NativeBatch, slot: int) -> str:
+    return sample_label(batch.step.indices[slot], batch.name(slot))
 
 
 def _plain_targets(batch: NativeBatch) -> Any:
