@@ -22,7 +22,7 @@ SIZES = [(8, 16), (12, 12), (16, 8)]
 SHAPES = [(10, 23), (15, 14), (21, 12)]  # one for each of the sizes
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:a step has fewer", "ignore:.* is (skipped|replaced)"
+    "ignore:a step has fewer", "ignore:drop_last leaves out", "ignore:.* is (skipped|replaced)"
 )
 
 
@@ -185,6 +185,32 @@ def test_every_epoch_has_len_steps_however_a_blend_fills_the_buckets(
         else:
             assert found == wanted if ranks == 1 else found >= wanted
             assert found.keys() == wanted.keys()
+
+
+def test_a_blend_that_drops_samples_never_resumes_into_an_empty_epoch():
+    """Only the ranks that had read `loader.epoch` would run it, and the others would wait."""
+    blended = stoker.blend([images_in([0, 1, 2] * 4), images_in([0, 1])], [3, 1], length=21)
+    loader = bucketed(blended, 2, drop_last=True)
+    for _ in itertools.islice(loader, len(loader) - 1):
+        for batch_size in range(1, 7):
+            told, other = world(blended, 2, batch_size, drop_last=True)
+            for own in (told, other):
+                own.load_state_dict(loader.state_dict())
+            assert told.epoch in (0, 1)
+            assert len(list(told)) == len(list(other))
+
+
+def test_dropping_most_of_an_epoch_is_not_silent():
+    loader = bucketed(images_in([0, 1, 2] * 3 + [0]), 4, drop_last=True)
+    with pytest.warns(UserWarning, match="leaves out 6 of each epoch's 10 samples"):
+        list(loader)
+
+
+def test_an_epoch_is_the_same_however_it_is_cut_into_chunks(monkeypatch):
+    blended = stoker.blend([images_in([0, 1, 2] * 4), images_in([0, 1])], [3, 1], length=21)
+    expected = frozen(bucketed(blended))
+    monkeypatch.setattr("stoker._sampling.buckets._CHUNK", 4)
+    assert frozen(bucketed(blended)) == expected
 
 
 def test_weights_and_repeats_choose_the_samples_as_they_do_with_no_buckets():

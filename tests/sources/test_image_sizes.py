@@ -8,9 +8,11 @@ import pytest
 import writers as w
 from coco_data import write_coco
 from PIL import Image, ImageOps
-from support import Calling, encode, make_jpeg, noise, pillow_image
+from support import Calling, encode, frozen, make_jpeg, noise, pillow_image
 from torch.utils.data import ConcatDataset, Subset
+from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 import stoker
 from stoker._sources import image_sizes
@@ -214,12 +216,32 @@ def test_stale_metadata_is_set_aside(tmp_path, large):
     assert buckets_in(loader_of(dataset)) == [WIDE] * 6 + [TALL] * 3
 
 
-@pytest.mark.parametrize("on_error", ["raise", "skip"])
-def test_one_stale_row_is_an_error_that_names_the_remedy(tmp_path, large, on_error):
+def test_one_stale_row_is_an_error_that_names_the_remedy(tmp_path, large):
     dataset = coco_stating(tmp_path, lambda image: image["id"] == 49 and image.update(width=1000))
     with pytest.raises(stoker.DataError, match=r"1\.jpg.*image_sizes='headers'"):
-        list(loader_of(dataset, on_error=on_error))
+        list(loader_of(dataset))
     assert buckets_in(loader_of(dataset, given="headers")) == [WIDE] * 6 + [TALL] * 3
+
+
+@pytest.mark.filterwarnings("ignore:.* is (skipped|replaced)")
+@pytest.mark.parametrize("on_error", ["skip", "replace"])
+@pytest.mark.parametrize(
+    "options", [{}, {"cache": "transformed"}, {"mix": v2.MixUp(num_classes=6)}], ids=list
+)
+def test_a_stale_row_is_treated_like_a_damaged_file(folder, large, on_error, options):
+    def batches():
+        sizes = {"width": [40, 20, 40, 40, 40, 20], "height": [20, 40, 20, 20, 20, 40]}
+        dataset = stoker.open(pandas.DataFrame({"path": paths, "label": range(6), **sizes}))
+        buckets, steps = stoker.AspectBuckets(4, [WIDE, TALL]), [ResizeToBucket(), T.ToTensor()]
+        loader = stoker.Loader(
+            dataset, buckets, transform=steps, on_error=on_error, **options, seed=0
+        )
+        return [frozen(loader) for _ in range(6)]
+
+    paths = sorted(folder.glob("*/*"))
+    stale = batches()
+    paths[3].write_bytes(b"damaged")
+    assert stale == batches()
 
 
 def test_given_sizes_are_taken_as_they_are(folder, reads):

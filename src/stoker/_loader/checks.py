@@ -38,6 +38,8 @@ class EpochChecks:
         self._index_sampler = index_sampler
         self._ranks = _RankChecks(index_sampler, plan, epoch, position)
         self._failures = _FailureChecks(index_sampler, plan, position)
+        if isinstance(plan.order, BucketOrder):
+            _warn_of_dropped_samples(index_sampler, plan.order)
 
     def check(self, delivery: Delivery, is_last: bool) -> None:
         if delivery.result.was_random:
@@ -110,6 +112,16 @@ class _FailureChecks:
         while self._samples - self._recent[0][1] >= _WINDOW:
             failed, samples = self._recent.popleft()
             self._failed, self._samples = self._failed - failed, self._samples - samples
+
+
+def _warn_of_dropped_samples(index_sampler: IndexSampler, order: BucketOrder) -> None:
+    size, whole = order.schedule.picks.size, order.sharding.whole
+    if order.sharding.drop_last and whole <= size and 2 * (kept := len(order) * whole) < size:
+        index_sampler.warn_once(
+            f"drop_last leaves out {size - kept:,} of each epoch's {size:,} samples, since the "
+            f"aspect buckets have too few for steps of {whole:,}; use fewer sizes, a smaller batch "
+            "or drop_last=False"
+        )
 
 
 def warn_of_frozen_draws(index_sampler: IndexSampler) -> None:

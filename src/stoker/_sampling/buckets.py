@@ -22,6 +22,7 @@ from stoker._sampling.order import (
     Schedule,
     Sharding,
     Shuffled,
+    StatedSizes,
     uniform,
 )
 
@@ -31,6 +32,7 @@ UNREAD = -1  # This is the bucket of an image whose size is not known.
 _MAX_SIDE = 1 << 16
 _MAX_BUCKETS = (1 << 15) - 1
 _MAX_STORED_UNREAD = 1024
+_CHUNK = 1 << 16  # Arrays of this length stay in the CPU's cache.
 _KEPT_EPOCHS = 2  # The next epoch is started before this one has ended.
 
 
@@ -39,7 +41,8 @@ class AspectBuckets:
 
     Each image goes to the size whose aspect ratio is nearest to its own, as a quotient. Among sizes
     of one ratio it goes to the nearest in area. The transform must have a
-    `stoker.ops.ResizeToBucket`, which brings each image to the size of its batch.
+    `stoker.ops.ResizeToBucket`, which brings each image to the size of its batch. Steps that crop
+    or pad an image before that one do not change its bucket, unless your own Dataset runs them.
 
     Every sample comes exactly once in an epoch. The last batch of each bucket may be short, and
     `drop_last` leaves those out. All ranks take the same number of steps, in the same bucket at
@@ -69,7 +72,7 @@ class AspectBuckets:
               read anew for each loader.
             - "metadata" does the same, except that it takes the height and width columns of a large
               table, or the sizes in COCO's JSON, if a sample of the headers agrees with them. An
-              image that later proves to belong to another bucket raises an error.
+              image that later proves to belong to another bucket is a bad sample for `on_error`.
             - An array with a (height, width) for each sample is taken as it is. For a blend, it
               has the samples of all parts, one after another.
     """
@@ -156,16 +159,15 @@ def nearest_buckets(sizes: Sequence[Size], images: NDArray[np.integer]) -> NDArr
     """
     packed = images[:, 0].astype(np.int64) << 32 | images[:, 1]
     distinct, inverse = np.unique(packed, return_inverse=True)
-    heights, widths = (side.astype(np.float64) for side in np.divmod(distinct, 1 << 32))
-    numbers = np.full(len(distinct), UNREAD, np.int16)
-    best_shape, best_area = np.full((2, len(distinct)), np.inf)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        for number, (height, width) in enumerate(sizes):
-            shape = _quotient(heights * width, widths * height)
-            area = _quotient(heights * widths, height * width)
-            is_nearer = (shape < best_shape) | ((shape == best_shape) & (area < best_area))
-            numbers[is_nearer] = number
-            best_shape[is_nearer], best_area[is_nearer] = shape[is_nearer], area[is_nearer]
+    numbers = np.empty(len(distinct), np.int16)
+    height, width = np.array(sizes, np.float64).T
+    for start in range(0, len(distinct), count := _CHUNK // len(sizes)):
+        sides = np.divmod(distinct[start : start + count, np.newaxis], 1 << 32)
+        heights, widths = (np.maximum(side, 1.0) for side in sides)
+        shape = _quotient(heights * width, widths * height)
+        area = _quotient(heights * widths, height * width)
+        nearest = np.where(shape == shape.min(axis=1, keepdims=True), area, np.inf).argmin(axis=1)
+        numbers[start : start + count] = np.where(np.minimum(*sides)[:, 0], nearest, UNREAD)
     return numbers[inverse]
 
 
@@ -232,21 +234,23 @@ class BucketPosition(int):
         return position
 
 
-class _SortedEpoch(NamedTuple):
-    """An epoch's samples, bucket after bucket. It is the same for any batch size."""
-
-    indices: Indices
-    places: Indices  # In each bucket they rise: where the samples would come with no buckets.
-    firsts: list[int]
-    counts: list[int]
-
-
 class _Steps(NamedTuple):
     """Steps in their order. Each is a stretch of a sorted epoch that lies in one bucket."""
 
     buckets: Indices
     starts: Indices
     counts: Indices
+
+
+class _SortedEpoch(NamedTuple):
+    """An epoch's samples, bucket after bucket. It is the same for any batch size."""
+
+    indices: NDArray[np.signedinteger]
+    # In each bucket they rise: where the samples would come with no buckets.
+    places: NDArray[np.signedinteger]
+    firsts: list[int]
+    counts: list[int]
+    latest_steps: dict[Any, _Steps]  # `batch_at` asks for the same ones again and again.
 
 
 @dataclass(frozen=True)
@@ -361,19 +365,28 @@ class BucketOrder:
     def _sorted(self, seed: int, epoch: int) -> _SortedEpoch:
         schedule, kept = self.schedule, self.assignment.sorted_epochs
         if (whole := kept.get(key := (schedule.picks, schedule.repeats, seed, epoch))) is None:
-            whole = _by_bucket(
-                schedule.indices(seed, epoch, 0, schedule.picks.size), self.assignment
-            )
             if len(kept) >= _KEPT_EPOCHS:
                 del kept[next(iter(kept))]
-            kept[key] = whole
+            size = schedule.picks.size
+            indices = np.empty(size, _dtype_below(len(self.assignment.numbers)))
+            for start in range(0, size, _CHUNK):
+                stop = min(start + _CHUNK, size)
+                indices[start:stop] = schedule.indices(seed, epoch, start, stop)
+            whole = kept[key] = _by_bucket(indices, self.assignment)
         return whole
 
     def _steps_left(self, whole: _SortedEpoch, left: Sequence[int]) -> _Steps:
+        if (key := (self.sharding, *left)) in whole.latest_steps:
+            return whole.latest_steps[key]
         bounds = self._bounds(whole, left)
         if self._varies:
-            bounds = self._evened_out(whole, bounds)
-        return self._in_order(whole, bounds)
+            evened = self._evened_out(whole, bounds)
+            # A state from another batch size may lie beyond all of those steps. `is_over` cannot
+            # see that, so the steps that it has counted on are taken.
+            is_beyond = list(left) != whole.counts and all(len(own) == 1 for own in evened)
+            bounds = bounds if is_beyond else evened
+        whole.latest_steps.clear()
+        return whole.latest_steps.setdefault(key, self._in_order(whole, bounds))
 
     def _bounds(self, whole: _SortedEpoch, left: Sequence[int]) -> list[Indices]:
         """Returns, for each bucket, where its steps start, and then where the last one ends."""
@@ -388,9 +401,11 @@ class BucketOrder:
             kept = np.bincount(steps.buckets[: len(self)], minlength=len(bounds))
             ends = (own[count] for own, count in zip(from_start, kept, strict=True))
             return [own[own <= max(end, own[0])] for own, end in zip(bounds, ends, strict=True)]
-        cuts = np.union1d(np.concatenate(from_start), _halves(steps, len(self) - len(steps.counts)))
+        is_cut = np.zeros(len(whole.indices) + 1, bool)
+        is_cut[np.concatenate([*from_start, _halves(steps, len(self) - len(steps.counts))])] = True
+        cuts = np.flatnonzero(is_cut)
         # After a change of the batch size, a bucket's steps take these cuts once they meet one.
-        met = (own[np.isin(own, cuts)][0] for own in bounds)
+        met = (own[is_cut[own]][0] for own in bounds)
         return [
             np.concatenate([own[own < first], cuts[(first <= cuts) & (cuts <= own[-1])]])
             for own, first in zip(bounds, met, strict=True)
@@ -401,7 +416,8 @@ class BucketOrder:
         _, chosen, counts = table = np.concatenate(rows, axis=1)
         # By their first samples, the rarest buckets would all come at the start of the epoch.
         if not isinstance(self.schedule.picks, InSequence):
-            chosen = chosen + (uniform(0, 0, whole.places[chosen]) * counts).astype(np.int64)
+            fractions = uniform(0, 0, whole.places[chosen].astype(np.int64))
+            chosen = chosen + (fractions * counts).astype(np.int64)
         return _Steps(*table[:, np.argsort(whole.places[chosen])])
 
     def _step(
@@ -412,27 +428,28 @@ class BucketOrder:
         share = self.sharding.share(start, start + count)
         assert share is not None
         members = whole.indices[whole.firsts[bucket] :][: whole.counts[bucket]]
-        indices = whole.indices[share.start : share.stop]
+        indices = whole.indices[share.start : share.stop].astype(np.int64)
+        replacements = members[: REPLACEMENTS if self.finds_replacements else 0]
         # What is left after such an epoch's last step might fill another.
         ends_early = self._varies and step == len(steps.counts) - 1
         after = (0,) * len(left) if ends_early else tuple(left)
         unread = assignment.unread[:_MAX_STORED_UNREAD].tolist()
         progress = BucketProgress(after, assignment.checksum, unread)
-        is_checked = assignment.is_from_metadata and UNREAD not in assignment.numbers[indices]
+        stated = None
+        if assignment.is_from_metadata:
+            loaded = np.concatenate([indices, replacements])
+            checked = frozenset(loaded[assignment.numbers[loaded] != UNREAD].tolist())
+            stated = StatedSizes(checked, assignment.sizes)
         return BatchIndices(
             seed,
             epoch,
             share.start,
             indices,
             BucketPosition.of(len(whole.indices) - sum(after), progress),
-            members[:REPLACEMENTS].tolist() if self.finds_replacements else (),
+            replacements.tolist(),
             int(share.is_repeat),
             assignment.checksum,
-            bucket=Bucket(
-                assignment.sizes[bucket],
-                range(len(assignment.numbers)),
-                assignment.sizes if is_checked else (),
-            ),
+            bucket=Bucket(assignment.sizes[bucket], range(len(assignment.numbers)), stated),
         )
 
 
@@ -450,7 +467,11 @@ def _halves(steps: _Steps, extra: int) -> Indices:
     return cuts
 
 
-def _by_bucket(indices: Indices, assignment: Assignment) -> _SortedEpoch:
+def _dtype_below(limit: int) -> type[np.signedinteger]:
+    return np.int32 if limit <= 1 << 31 else np.int64
+
+
+def _by_bucket(indices: NDArray[np.signedinteger], assignment: Assignment) -> _SortedEpoch:
     numbers, fullest = assignment.numbers[indices], assignment.fullest
     numbers[numbers == UNREAD] = fullest
     places, counts = np.argsort(numbers, kind="stable"), _counts(numbers, assignment.sizes)
@@ -462,4 +483,4 @@ def _by_bucket(indices: Indices, assignment: Assignment) -> _SortedEpoch:
         takes_one = np.zeros(len(members), bool)
         takes_one[np.arange(count) * len(members) // count] = True
         members[takes_one], members[~takes_one] = members[is_unread], members[~is_unread]
-    return _SortedEpoch(indices, places, firsts, counts)
+    return _SortedEpoch(indices, places.astype(_dtype_below(len(places))), firsts, counts, {})

@@ -17,13 +17,19 @@ from stoker._base.shares import Shares
 REPLACEMENTS = 256
 
 
+class StatedSizes(NamedTuple):
+    """The samples that metadata has put into a step's bucket, which decoding has to confirm."""
+
+    indices: frozenset[int]
+    buckets: tuple[tuple[int, int], ...]  # The sizes of all of them.
+
+
 class Bucket(NamedTuple):
     """The aspect bucket of one step."""
 
     size: tuple[int, int]
     spares: Sequence[int]  # They replace a bad sample if none of the bucket's own can.
-    # The sizes of all buckets, if metadata has put the images here and so has to be checked.
-    rivals: tuple[tuple[int, int], ...]
+    stated: StatedSizes | None
 
     @property
     def tag(self) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from stoker import _core
-from stoker._base.errors import ChoiceNeeded, DataError, sample_label
+from stoker._base.errors import DataError, sample_error
 from stoker._base.indices import Indices
 from stoker._codecs import pillow
 from stoker._engine.native.fields import BatchFields
@@ -136,17 +136,19 @@ class NativeBatch:
         return height, width
 
     def check_bucket(self) -> None:
-        """Raises if metadata has put an image into the wrong aspect bucket."""
-        if (bucket := self.step.bucket) is None or not bucket.rivals:
+        """Adds an error for each image that metadata has put into the wrong aspect bucket."""
+        if (bucket := self.step.bucket) is None or (stated := bucket.stated) is None:
             return
-        for slot, number in enumerate(nearest_buckets(bucket.rivals, self.core.image_sizes())):
-            if number != UNREAD and bucket.rivals[number] != bucket.size:
+        numbers = nearest_buckets(stated.buckets, self.core.image_sizes()).tolist()
+        for slot, (index, number) in enumerate(zip(self.step.keys(), numbers, strict=True)):
+            is_misplaced = number != UNREAD and stated.buckets[number] != bucket.size
+            if is_misplaced and index in stated.indices:
                 height, width = self.image_size(slot)
-                raise ChoiceNeeded(
-                    f"{sample_label(self.step.indices[slot], self.name(slot))} is {width} x "
-                    f"{height}, but the dataset's metadata gives it another aspect ratio; pass "
-                    "image_sizes='headers' to AspectBuckets"
+                cause = ValueError(
+                    f"it is {width} x {height}, but the dataset's metadata gives it another aspect "
+                    "ratio; pass image_sizes='headers' to AspectBuckets"
                 )
+                self.errors.setdefault(slot, sample_error(index, self.name(slot), cause))
 
     def draws_of(self, slot: int) -> _core.SampleDraws:
         """Returns the random parameters with which the core rendered a sample."""

@@ -106,6 +106,8 @@ class NativeFetcher:
         needs_policy = batch.errors or collate
         stack = None if needs_policy else self._stack_of_fields(batch)
         if stack is not None or not (needs_policy or each_needs_python):
+            if stack is None and spec.output.is_blended:
+                check_forms(samples.targets, partial(_label, batch))
             targets = _plain_targets(batch) if stack is None else stack
             images = self._with_images(batch, targets, None, is_mixed)
             patches = samples.patches(range(count))

@@ -122,6 +122,7 @@ class NativeThreads:
             batch.read_cache_notes()
         elif self._leaves_targets:
             _decode_targets(batch)
+        batch.check_bucket()
 
     def _start(
         self, step: BatchIndices, origin: Locations, in_place_of: tuple[int, int] | None = None
@@ -149,7 +150,9 @@ class NativeThreads:
             inputs.set_positions(positions)
         core = _core.Batch(inputs, outputs, seed, epoch, step.start, *in_place_of or (0, count))
         mixing = None
-        if spec.mix and spec.mix.native and spec.mixes_in_core and not in_place_of:
+        # An image that `check_bucket` refuses must not have been mixed into the others.
+        is_final = not (in_place_of or (step.bucket and step.bucket.stated))
+        if spec.mix and spec.mix.native and spec.mixes_in_core and is_final:
             core.mix_when_done(mixing := draw_mixing(spec.mix.native, step, count, stacks[0].size))
         fields = BatchFields(pixel_fields, locations.parts)
         if spec.fields:
