@@ -60,7 +60,8 @@ def data(tmp_path_factory):
     for i in range(3):
         sample = {"__key__": str(i), "jpg": make_jpeg(32, 32), "txt": "a caption", "cls": i}
         w.write_shard(root / f"shards/train-{i:04}.tar", [sample])
-    write_tokenizer(root / "clip-vit-base-patch32")
+    write_tokenizer(root / "openai/clip-vit-base-patch32")
+    w.write_files(root / "art", {"1.jpg": make_jpeg(32, 32), "1.txt": b"a caption\n"})
     write_masks(root / "roads")
     write_voc(root / "voc")
     (root / "coco/annotations").mkdir(parents=True)
