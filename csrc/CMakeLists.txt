@@ -33,6 +33,7 @@ add_library(stoker_core STATIC
   jpeg/packed.cpp
   jpeg/scan_data.cpp
   jpeg/seek_index.cpp
+  jpeg/walk.cpp
   jpeg/window_reader.cpp
   masks/labels.cpp
   masks/mask.cpp

@@ -17,6 +17,13 @@ namespace stoker {
 // under the digest of its JPEG, with a checksum of both. So a changed image, a lost race, a
 // torn write and a damaged file all look the same: the index is missing, and is made again.
 //
+//   table    2 to 4 slots for each sample, in buckets of 32. A slot is a record's 40-bit offset and
+//            24 bits of the JPEG's digest.
+//   record   the 16-byte checksum, and then the index as jpeg/seek_index.h describes it
+//
+// A file whose table is over three quarters full holds mostly dead records, and is started afresh
+// once no job has it open.
+//
 // It is read with pread, not through a mapping. That costs two system calls an image, and in return
 // a truncated file or a full disk cannot raise SIGBUS, and the index is no part of the process's
 // resident memory.

@@ -83,7 +83,8 @@ class Decoder {
 
   // Starts decoding a window of the open image, which is inside it and not empty. It may be called
   // more than once for an image. A damaged file must be declined whatever the window is, or it
-  // would load under one crop and fail under another.
+  // would load under one crop and fail under another. That may wait until the last row is read, so
+  // a caller reads them all.
   virtual RowReader& rows(Box window) = 0;
 
   // The rest is optional.

@@ -14,9 +14,9 @@ namespace stoker {
 
 // Decodes sequential and progressive JPEG files with the parts in jpeg/.
 //
-// The first read of a file checks all of it and builds a seek index. Later reads find the index by
-// the file's digest, and decode only the blocks under their window.
-class JpegDecoder final : public Decoder {
+// The first read of a file checks all of it and builds a seek index, in the pass that decodes its
+// window. Later reads find the index by the file's digest, and decode only the blocks under theirs.
+class JpegDecoder final : public Decoder, private RowReader {
  public:
   static constexpr const char* kFormat = "JPEG";
   static bool probe(Bytes file) { return starts_with(file, "\xFF\xD8\xFF"); }
@@ -31,7 +31,7 @@ class JpegDecoder final : public Decoder {
   ImageInfo open(const Encoded& encoded, bool wants_orientation) override {
     context_.clock.enter(kTables);
     encoded_ = encoded;
-    bands_ = nullptr;
+    bands_ = indexing_ = nullptr;
     header_ = jpeg::parse_header(encoded.file);
     orientation_ = wants_orientation ? header_.metadata.orientation() : 1;
     return {header_.size, header_.component_count, orientation_};
@@ -39,7 +39,8 @@ class JpegDecoder final : public Decoder {
 
   RowReader& rows(Box window) override {
     reader_.open(bands(), window);
-    return reader_;
+    rows_left_ = window.y.size();
+    return *this;
   }
 
   FileInfo describe() const override {
@@ -54,7 +55,10 @@ class JpegDecoder final : public Decoder {
     return info;
   }
 
-  void check() override { bands(); }
+  void check() override {
+    bands();
+    finish_index();
+  }
 
   bool verifies_checksum() const override { return true; }
 
@@ -62,12 +66,14 @@ class JpegDecoder final : public Decoder {
     jpeg::Bands& from = bands();
     context_.clock.enter(kHuffman);
     const Bytes coefficients = packer_.pack(from, orientation_);
+    finish_index();
     open_repacked(coefficients);  // They are quicker to read than the file.
     return coefficients;
   }
 
   ImageInfo open_repacked(Bytes coefficients) override {
     orientation_ = packed_.read(coefficients);
+    indexing_ = nullptr;
     bands_ = &packed_;
     return {packed_.header().size, packed_.header().component_count, orientation_};
   }
@@ -76,7 +82,8 @@ class JpegDecoder final : public Decoder {
   std::vector<uint8_t> index_to_store() override {
     jpeg::IndexedBands& bands = prepared_bands();
     if (!lay_out_index()) return {};
-    bands.build_index();
+    bands.start_index();
+    bands.finish_index();
     const Bytes index = index_.bytes();
     const Digest checksum =
         index_checksum(context_.kernels, context_.kernels.digest(encoded_.file), index);
@@ -87,11 +94,20 @@ class JpegDecoder final : public Decoder {
   }
 
  private:
-  // Returns the coefficients of the open image. The first call for a file gets its index.
+  int channels() const override { return reader_.channels(); }
+
+  void read(Image rows) override {
+    reader_.read(rows);
+    if ((rows_left_ -= rows.size.height) == 0) finish_index();
+  }
+
+  // Returns the coefficients of the open image. The first call finds or starts its index, and so
+  // does a call after a first read that failed or was left unfinished.
   jpeg::Bands& bands() {
-    if (!bands_) {
+    if (!bands_ || indexing_) {
+      bands_ = indexing_ = nullptr;
       jpeg::IndexedBands& indexed = prepared_bands();
-      find_or_build_index(indexed);
+      find_or_start_index(indexed);
       bands_ = &indexed;
     }
     return *bands_;
@@ -114,11 +130,11 @@ class JpegDecoder final : public Decoder {
     return index_.bytes().size() <= allowance;
   }
 
-  void find_or_build_index(jpeg::IndexedBands& bands) {
+  void find_or_start_index(jpeg::IndexedBands& bands) {
     context_.clock.enter(kLookUp);
-    IndexStore* const store = lay_out_index() ? context_.index_store : nullptr;
-    const Digest digest = store ? context_.kernels.digest(encoded_.file) : Digest{};
-    if (store && (load_stored_index(digest) || store->load(digest, index_.bytes()))) {
+    store_ = lay_out_index() ? context_.index_store : nullptr;
+    if (store_) digest_ = context_.kernels.digest(encoded_.file);
+    if (store_ && (load_stored_index(digest_) || store_->load(digest_, index_.bytes()))) {
       ++context_.counters.index_hits;
       return;
     }
@@ -126,9 +142,18 @@ class JpegDecoder final : public Decoder {
     // Content that has an index has been checked before, so only new content needs this.
     if (encoded_.checksum && crc32(encoded_.file) != *encoded_.checksum)
       throw Declined{"wrong checksum"};
-    bands.build_index();
+    bands.start_index();
+    indexing_ = &bands;
+  }
+
+  // Goes through the rest of a file that has no index yet, and saves the index.
+  void finish_index() {
+    if (!indexing_) return;
+    context_.clock.enter(kIndex);
+    indexing_->finish_index();
+    indexing_ = nullptr;
     ++context_.counters.index_misses;
-    if (store) store->save(digest, index_.bytes());
+    if (store_) store_->save(digest_, index_.bytes());
   }
 
   bool load_stored_index(Digest file) {
@@ -150,6 +175,10 @@ class JpegDecoder final : public Decoder {
   jpeg::ProgressiveBands progressive_;
   jpeg::PackedBands packed_;
   jpeg::Bands* bands_ = nullptr;  // One of those three, once the open image is ready to be read.
+  jpeg::IndexedBands* indexing_ = nullptr;  // The same, until they have finished the index.
+  IndexStore* store_ = nullptr;             // It is null if the index is not to be kept.
+  Digest digest_{};
+  int rows_left_ = 0;
   jpeg::Packer packer_;
   jpeg::WindowReader reader_;
 };

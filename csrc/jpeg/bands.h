@@ -1,7 +1,6 @@
 #pragma once
 
-#include <vector>
-
+#include "jpeg/block_memory.h"
 #include "jpeg/header.h"
 #include "simd/kernels.h"
 
@@ -27,32 +26,29 @@ class Bands {
   Range decode_next();
 
   // MCU (column, row) of the current band is at row(row) + offset(column).
-  int16_t* row(int row) const { return coefficients_.data() + (row - rows_.begin) * row_size_; }
-  int offset(int column) const { return offsets_[column - cuts_.front()]; }
+  int16_t* row(int row) const { return memory_.block(0) + (row - rows_.begin) * row_size(); }
+  int offset(int column) const {
+    return (column - columns_.begin) * header_.mcu_blocks * kBlockSize;
+  }
 
  protected:
   ~Bands() = default;
 
   // The columns that have to be decoded to get those that are wanted.
   virtual Range widened(Range wanted) const = 0;
-  // Adds to `cuts_` between the two ends.
-  virtual void cut(Range) {}
   virtual void fill(Range rows) = 0;
+
+  ptrdiff_t row_size() const { return offset(columns_.end); }
 
   const Header& header_;
   const Kernels& kernels_;
   Box wanted_;
-  // The MCU columns between which a row's blocks follow each other, and then a spare one.
-  std::vector<int> cuts_;
-  ptrdiff_t row_size_ = 0;
+  Range columns_;
+  BlockMemory memory_;
 
  private:
-  void lay_out_row();
-
   Range rows_;
   int band_height_ = 0;
-  std::vector<int> offsets_;
-  Buffer<int16_t> coefficients_;
 };
 
 }  // namespace stoker::jpeg

@@ -5,20 +5,8 @@
 #include "base/buffer.h"
 #include "jpeg/huffman_tables.h"
 #include "jpeg/scan_data.h"
-#include "jpeg/seek_index.h"
 
 namespace stoker::jpeg {
-
-// Some MCUs of one row, from a checkpoint on: a stream of bits that depends on no other.
-struct Segment {
-  int mcus;
-  Checkpoint start;
-  int until_restart;  // MCUs before the first restart marker; INT_MAX if there are none
-  size_t bit;         // where it starts among the unstuffed bits
-  // Receives its blocks in the file's order, coefficients in zigzag order.
-  // One more block after them may be overwritten.
-  int16_t* blocks;
-};
 
 // Work for the inverse DCT: pairs of blocks of one component that lie side by side in the picture.
 struct BlockPairs {
@@ -49,6 +37,7 @@ struct ScanReader {
 struct McuRow {
   int number;
   int mcus;
+  Range wanted;  // The coefficients of other MCUs may be left wrong.
   int16_t* blocks;
   uint64_t* nonzero;  // for each block, a bit for each place but the first
 };

@@ -58,6 +58,9 @@ struct Scan {
   bool refines;  // It adds that one bit to what earlier scans had.
   int restart_interval;
   Bytes coded;
+
+  // The most bits that a value may have.
+  int max_size() const { return places.begin == 0 ? 15 : refines ? 1 : 14 - low_bit; }
 };
 
 // A JPEG of a kind that this decoder takes. It points into the file's bytes.
@@ -84,6 +87,11 @@ struct Header {
     int first = 0;
     for (int c = 0; c < component; ++c) first += components[c].block_count();
     return first;
+  }
+
+  // Returns how many MCUs of a sequential file, from this one on, come before a restart marker.
+  int mcus_before_restart(int mcu) const {
+    return restart_interval ? restart_interval - mcu % restart_interval : INT32_MAX;
   }
 
   // Sets the last four fields from the size and the components.

@@ -1,8 +1,9 @@
 #include "jpeg/huffman_tables.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
-#include <limits>
+#include <utility>
 
 namespace stoker::jpeg {
 
@@ -24,43 +25,68 @@ Code make_code(CodeSpec spec, bool dc) {
   return code;
 }
 
-void TabledCode::build(CodeSpec spec, bool dc) {
+void TabledCode::build(CodeSpec spec, bool dc, int max_size) {
   code = make_code(spec, dc);
   auto next = symbols.begin();
-  const uint8_t* value = spec.symbols.data();
-  for (uint8_t length = 1; length <= kKeyBits; ++length) {
-    for (int i = 0; i < spec.counts[length - 1]; ++i)
-      next = std::fill_n(next, 1 << (kKeyBits - length), Symbol{*value++, length});
+  const uint8_t* symbol = spec.symbols.data();
+  for (int length = 1, word = 0; length <= kKeyBits; ++length, word *= 2) {
+    for (int i = 0; i < spec.counts[length - 1]; ++i, ++word, ++symbol) {
+      const int keys = 1 << (kKeyBits - length), size = *symbol & 15;
+      const bool fits = size <= max_size && (size == 0 || keys > 1);
+      next = std::fill_n(next, keys / 2,
+                         fits ? Symbol::of(word, length, *symbol, dc, true) : Symbol{});
+      next = std::fill_n(next, keys - keys / 2,
+                         fits ? Symbol::of(word, length, *symbol, dc, false) : Symbol{});
+    }
   }
   std::fill(next, symbols.end(), Symbol{});
 }
 
 namespace {
 
-constexpr int kLongestKey = std::ranges::max(HuffmanTables::kKeyBits);
-
 struct Symbol {
   int code;
   int length;  // of the code
   int size;    // bits of the value that follows it
-  int advance;
-  bool is_coefficient;
+  // The entries, as numbers.
+  uint64_t negative, positive;
+  bool can_be_first;
   bool ends_block;
+  bool is_adjacent;  // It is a coefficient with no zeros before it.
+
+  // How much of a key it needs.
+  int key_bits() const { return length + (size > 0); }
 };
 
-// The symbols that can fit a key, in the order of their codes.
-class ShortSymbols {
+constexpr uint64_t as_number(Entry entry) { return std::bit_cast<uint64_t>(entry); }
+
+// Symbols in the order of their codes.
+class Symbols {
  public:
-  ShortSymbols(CodeSpec spec, bool dc) {
-    int code = 0;
-    for (int length = 1; length <= kLongestKey; ++length, code *= 2) {
+  Symbols() {}
+
+  Symbols(CodeSpec spec, bool dc) {
+    constexpr int kEndPlaces = kBlockSize - HuffmanTables::kFirstEndPlace;
+    for (int length = 1, code = 0; length <= kMaxCodeLength; ++length, code *= 2) {
       for (int i = 0; i < spec.counts[length - 1]; ++i, ++code, ++count_) {
-        const int run = spec.symbols[count_] >> 4, size = spec.symbols[count_] & 15;
-        const bool is_coefficient = dc || size != 0;
-        const bool ends_block = !is_coefficient && run != 15;
-        symbols_[count_] = {code,           length,    size, ends_block ? 1 : run + 1,
-                            is_coefficient, ends_block};
+        const int symbol = spec.symbols[count_], run = symbol >> 4, size = symbol & 15;
+        symbols_[count_] = {.code = code,
+                            .length = length,
+                            .size = size,
+                            .negative = as_number(Entry::of(code, length, symbol, dc, true)),
+                            .positive = as_number(Entry::of(code, length, symbol, dc, false)),
+                            .can_be_first = dc || (size != 0 && run < kEndPlaces),
+                            .ends_block = !dc && size == 0 && run != 15,
+                            .is_adjacent = size != 0 && run == 0};
       }
+    }
+  }
+
+  // Those that can follow a coefficient in one entry. The place after a DC value is in its note.
+  Symbols(const Symbols& all, bool after_dc) {
+    for (const Symbol& symbol : all) {
+      symbols_[count_] = symbol;
+      count_ += symbol.ends_block || (symbol.is_adjacent && !after_dc);
     }
   }
 
@@ -73,120 +99,100 @@ class ShortSymbols {
   int count_ = 0;
 };
 
-// The leading coefficients that the start of a key spells.
-struct Prefix {
-  int bits = 0;
-  int length = 0;
-  int advance = 0;
-  uint32_t leading = 0;
-  Entry alone{};  // for keys in which no further symbol fits
-};
-
-template <class T>
-void fill_eight(T* to, T value) {
-  using Bits = std::make_unsigned_t<T>;
-  const uint64_t repeated =
-      static_cast<Bits>(value) * (UINT64_MAX / std::numeric_limits<Bits>::max());
-  for (size_t i = 0; i < sizeof(T); ++i)
-    std::memcpy(to + i * 8 / sizeof(T), &repeated, sizeof repeated);
-}
-
 // Fills a table from its first key to its last.
-template <class Table>
 class TableWriter {
  public:
-  TableWriter(Table& table, int first, int key_bits, int leading_places,
-              const ShortSymbols& followers)
-      : table_(table),
-        first_(first),
-        next_(first),
-        key_bits_(key_bits),
-        leading_places_(leading_places),
-        followers_(followers) {}
+  using Part = HuffmanTables::Part;
 
-  // Writes the entries of all keys that start with `prefix`.
-  void write(const Prefix& prefix, const ShortSymbols& symbols) {
-    const int room = key_bits_ - prefix.length;
+  TableWriter(Entry* entries, Part part)
+      : entries_(entries),
+        offset_(HuffmanTables::kOffsets[part]),
+        key_bits_(HuffmanTables::kKeyBits[part]),
+        max_bits_(part == Part::kLong ? kMaxLongEntryBits : kMaxEntryBits),
+        first_long_key_(part == Part::kBody || part == Part::kEnd
+                            ? (1 << key_bits_) - (1 << (key_bits_ - HuffmanTables::kLongOnes))
+                            : INT32_MAX),
+        next_(HuffmanTables::kFirstKeys[part]) {}
+
+  void write(const Symbols& symbols, const Symbols& seconds) {
     for (const Symbol& symbol : symbols) {
-      if (symbol.length > room) break;
-      const int spare = room - symbol.length;
-      if (can_lead(prefix, symbol, spare)) {
-        write_as_leading(prefix, symbol);
-      } else if (symbol.size == 0) {
-        repeat(entry(prefix, symbol, false), 1 << spare);
-      } else if (spare == 0 || prefix.length + symbol.length + symbol.size > kMaxEntryBits) {
-        repeat(prefix.alone, 1 << spare);
+      const int spare = key_bits_ - symbol.length;
+      if (spare < 0) break;
+      const int start = symbol.code << spare, end = start + (1 << spare);
+      if (start < next_) {
+        if (end > next_) leave_out(end);
+      } else if (symbol.can_be_first && spare - symbol.size >= seconds.shortest()) {
+        for (int raw = 0; raw < 1 << symbol.size; ++raw) {
+          write_pairs(raw < (1 << symbol.size) / 2 ? symbol.negative : symbol.positive,
+                      symbol.code << symbol.size | raw, spare - symbol.size, seconds);
+        }
+      } else if (symbol.key_bits() <= key_bits_ && symbol.length + symbol.size <= max_bits_) {
+        fill(symbol.negative, (start + end) / 2);
+        fill(symbol.positive, end);
       } else {
-        repeat(entry(prefix, symbol, true), 1 << (spare - 1));
-        repeat(entry(prefix, symbol, false), 1 << (spare - 1));
+        leave_out(end);
       }
     }
-    repeat(prefix.alone, first_ + ((prefix.bits + 1) << room) - next_);
+    leave_out(1 << key_bits_);
   }
 
  private:
-  bool can_lead(const Prefix& prefix, const Symbol& symbol, int spare) const {
-    return symbol.is_coefficient && prefix.advance + symbol.advance <= leading_places_ &&
-           spare - symbol.size >= followers_.shortest();
-  }
-
-  void write_as_leading(const Prefix& prefix, const Symbol& symbol) {
-    const int values = 1 << symbol.size;
-    for (int raw = 0; raw < values; ++raw) {
-      const bool negative = raw < values / 2;
-      const uint32_t value = static_cast<uint16_t>(negative ? raw + 1 - values : raw);
-      const int advance = prefix.advance + symbol.advance;
-      write({.bits = (prefix.bits << symbol.length | symbol.code) << symbol.size | raw,
-             .length = prefix.length + symbol.length + symbol.size,
-             .advance = advance,
-             .leading = prefix.leading | value << 16 * (advance - 1),
-             .alone = entry(prefix, symbol, negative)},
-            followers_);
+  // Writes the entries of all keys that start with the bits `known`, which `first` decodes.
+  void write_pairs(uint64_t first, uint32_t known, int room, const Symbols& seconds) {
+    const int start = next_;
+    // The first value moves into the addend. The fields of the two entries then add up.
+    const uint64_t base = first + (uint64_t{known} << 32);
+    for (const Symbol& second : seconds) {
+      const int spare = room - second.length, length = second.length + second.size;
+      if (spare < 0) break;
+      if (second.key_bits() > room || key_bits_ - room + length > max_bits_) continue;
+      const int shift = second.ends_block ? 0 : 16;
+      const uint64_t fields = (second.ends_block ? base & ~(uint64_t{63} << Entry::kAdvance)
+                                                 : base + (1 << Entry::kIsPair));
+      const auto joined = [&](uint64_t entry) {
+        const uint32_t addend = (static_cast<uint32_t>(entry >> 32) - (known << length)) << shift;
+        return fields + static_cast<uint32_t>(entry) - 32 + (uint64_t{addend} << 32);
+      };
+      fill(first, start + (second.code << spare));
+      fill(joined(second.negative), next_ + (1 << spare) / 2);
+      fill(joined(second.positive), start + ((second.code + 1) << spare));
     }
+    fill(first, start + (1 << room));
   }
 
-  static Entry entry(const Prefix& prefix, const Symbol& symbol, bool negative) {
-    const int length = prefix.length + symbol.length + symbol.size;
-    const int known_bits = (prefix.bits << symbol.length | symbol.code) << symbol.size;
-    return {.shift = Entry::shift_for(length, symbol.ends_block),
-            .advance = static_cast<uint8_t>(prefix.advance + symbol.advance),
-            .addend = static_cast<uint16_t>((negative ? 1 - (1 << symbol.size) : 0) - known_bits),
-            .leading = prefix.leading};
+  void leave_out(int end) {
+    fill(Entry::kMissing, std::clamp(first_long_key_, next_, end));
+    fill(Entry::kLong, end);
   }
 
   // Most runs are short. Always writing eight avoids a badly predicted loop; the next run mends it.
-  void repeat(Entry entry, int count) {
-    Table& table = table_;
-    int at = next_;
-    const int end = next_ += count;
+  void fill(uint64_t entry, int end) {
+    int at = std::exchange(next_, end);
     do {
-      fill_eight(table.shifts + at, entry.shift);
-      fill_eight(table.advances + at, entry.advance);
-      fill_eight(table.addends + at, entry.addend);
-      fill_eight(table.leadings + at, entry.leading);
+      void* const to = entries_ + (offset_ + at);
+      for (int i = 0; i < 8; ++i) std::memcpy(static_cast<char*>(to) + 8 * i, &entry, 8);
     } while ((at += 8) < end);
   }
 
-  Table& table_;
-  int first_;
-  int next_;
+  Entry* entries_;
+  int offset_;
   int key_bits_;
-  int leading_places_;
-  const ShortSymbols& followers_;
+  int max_bits_;
+  int first_long_key_;
+  int next_;
 };
 
 }  // namespace
 
 void HuffmanTables::build(const Header& header) {
+  entries_[0] = {Entry::kLong, 0};
   for (int c = 0; c < header.component_count; ++c) {
     const Component& component = header.components[c];
     const bool shared = c > 0 && component.dc.counts == header.components[c - 1].dc.counts &&
                         component.ac.counts == header.components[c - 1].ac.counts;
-    slots_[c] = shared ? slots_[c - 1] : c;
-    if (!shared) build_slot(c, component);
+    slots_[c] = c == 0 ? 0 : slots_[c - 1] + !shared;
+    if (!shared) build_slot(slots_[c], component);
   }
-  slots_used_ = slots_[header.component_count - 1] + 1;
-  lay_out_run(header);
 }
 
 void HuffmanTables::build_slot(int slot, const Component& component) {
@@ -199,25 +205,12 @@ void HuffmanTables::build_slot(int slot, const Component& component) {
   if (wanted_ == built_from_[slot]) return;
   wanted_.swap(built_from_[slot]);
 
-  const ShortSymbols dc(component.dc, true), ac(component.ac, false);
-  for (Part part : {kStart, kBody, kEnd}) {
-    TableWriter writer(entries_, selector_in(slot, part), kKeyBits[part],
-                       part == kEnd ? 0 : kLeadingPlaces, ac);
-    writer.write({}, part == kStart ? dc : ac);
-  }
-}
-
-void HuffmanTables::lay_out_run(const Header& header) {
-  int in_mcu = 0;
-  for (int block = kRunBlocks - 1; block >= 0; --block) {
-    in_mcu = (in_mcu == 0 ? header.mcu_blocks : in_mcu) - 1;
-    const int component = run_components_[block] = header.block_component[in_mcu];
-    Selector* places = &run_selectors_[block * kBlockSize];
-    std::fill_n(places, kBlockSize, selector(component, kBody));
-    std::fill(places + kFirstEndPlace, places + kBlockSize, selector(component, kEnd));
-    places[0] = selector(component, kStart);
-  }
-  std::fill_n(&run_selectors_[kRunEnd], kBlockSize, kEmptyTable);
+  const Symbols dc(component.dc, true), ac(component.ac, false), none;
+  Entry* const entries = entries_ + (slot << kSlotBits);
+  TableWriter(entries, kStart).write(dc, Symbols(ac, true));
+  TableWriter(entries, kBody).write(ac, Symbols(ac, false));
+  TableWriter(entries, kEnd).write(ac, none);
+  TableWriter(entries, kLong).write(ac, none);
 }
 
 }  // namespace stoker::jpeg

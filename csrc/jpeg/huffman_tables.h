@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "jpeg/block_memory.h"
 #include "jpeg/header.h"
 
 namespace stoker::jpeg {
@@ -25,112 +26,112 @@ Code make_code(CodeSpec spec, bool dc);
 struct TabledCode {
   static constexpr int kKeyBits = 9;
 
+  // A coefficient, or else a run of zeros or of empty blocks. It is all zeros for what the table
+  // lacks.
   struct Symbol {
-    uint8_t value;
-    uint8_t length;  // 0 if the code is longer than the key
+    uint8_t run;
+    uint8_t total;  // the bits of the code and the value, or 0 if it is no coefficient
+    // The value is those bits plus this, modulo 2^16. For the others, it is the code's length.
+    uint16_t addend;
+
+    static constexpr Symbol of(int word, int length, int symbol, bool dc, bool negative) {
+      const int run = symbol >> 4, size = symbol & 15;
+      if (!dc && size == 0) return {uint8_t(run), 0, uint16_t(length)};
+      const int lowest = negative ? 1 - (1 << size) : 0;
+      return {uint8_t(run), uint8_t(length + size), uint16_t(lowest - (word << size))};
+    }
   };
 
-  void build(CodeSpec spec, bool dc);
+  // The table leaves out values of more than `max_size` bits.
+  void build(CodeSpec spec, bool dc, int max_size);
 
   Code code;
   std::array<Symbol, 1 << kKeyBits> symbols;
 };
 
-// What one table lookup decodes: up to two leading coefficients that lie wholly inside the key,
-// then one last symbol, of which the key needs only the code and the sign.
+// What one table lookup decodes: a symbol, of which the key needs only the code and the sign, or a
+// coefficient that lies wholly inside the key and then such a symbol. The second is either the very
+// next coefficient or the end of the block, so all that an entry gives fits two neighbouring
+// places.
 struct Entry {
-  // The low six bits are 64 less the bits used. Negative if the entry ends the block, and zero if
-  // the code is too long for the table.
-  int8_t shift;
-  // Places from the coefficient before this lookup to that of the last symbol.
-  uint8_t advance;
-  // The last symbol's value is the used bits, read as a number, plus this, modulo 2^16.
-  uint16_t addend;
-  // The first two places as int16, with zeros where no leading coefficient goes.
-  uint32_t leading;
+  // The lowest bit of each field.
+  static constexpr int kUnused = 0;    // 32 less the bits used
+  static constexpr int kRun = 6;       // the zeros that are passed first
+  static constexpr int kIsPair = 10;   // whether there are two coefficients
+  static constexpr int kEndMask = 11;  // 63 if it ends the block
+  static constexpr int kAdvance = 17;  // The next place is (place | end mask) + advance.
+  // The offset to store at is shifted by this: to the note for a DC value, or to 0 for nothing.
+  static constexpr int kShift = 26;
 
-  static constexpr int8_t shift_for(int length, bool ends_block) {
-    return static_cast<int8_t>((ends_block ? 0 : 64) - length);
+  // Neither uses any bits. The first is for a symbol that the tables lack, and the second for one
+  // that is to be looked up among the long codes.
+  static constexpr uint32_t kMissing = 32;
+  static constexpr uint32_t kLong = kMissing | 32u << kShift;
+
+  uint32_t fields;
+  // The two places, as one number, are the used bits, shifted by 16 for a pair, plus this.
+  uint32_t addend;
+
+  // The entry for one symbol, whose code is `word`. The sign is that of the value after the code.
+  static constexpr Entry of(int word, int length, int symbol, bool dc, bool negative) {
+    const int run = symbol >> 4, size = symbol & 15;
+    const bool ends_block = !dc && size == 0 && run != 15;
+    const uint32_t lowest = negative && size ? (1 << 16) + 1 - (1 << size) : 0;
+    const uint32_t move = ends_block ? (kBlockSize - 1) << kEndMask | 1 << kAdvance
+                                     : run << kRun | (run + 1) << kAdvance;
+    return {(32 - length - size) | move | (dc ? BlockMemory::kNoteShift << kShift : 0),
+            lowest - (static_cast<uint32_t>(word) << size)};
   }
 };
 
-// Entries, kept field by field. The next lookup waits only for the first two fields, and by
-// themselves those fit the nearest cache.
-template <size_t kCount>
-struct Entries {
-  Entry operator[](size_t i) const { return {shifts[i], advances[i], addends[i], leadings[i]}; }
-
-  int8_t shifts[kCount];
-  uint8_t advances[kCount];
-  uint16_t addends[kCount];
-  uint32_t leadings[kCount];
-};
-
-// No entry uses more bits than this, so one 57-bit read serves kLookupsPerRead lookups.
+// One 57-bit read serves three lookups. That for a long code follows one that uses no bits.
 constexpr int kLookupsPerRead = 3;
-constexpr int kMaxEntryBits = 57 / kLookupsPerRead;
-constexpr int kLeadingPlaces = 2;
+constexpr int kMaxEntryBits = 16;
+constexpr int kMaxLongEntryBits = 57 - (kLookupsPerRead - 1) * kMaxEntryBits;
 
-// Names a table: its first entry, chosen so that the low six bits are also the shift that turns 64
-// bits of the stream into a key. One load then gives both.
-using Selector = uint16_t;
-
-// The lookup tables for one image.
+// The lookup tables for one image, in one array. Entry 0 is Entry::kLong.
 class HuffmanTables {
  public:
-  // A component has a table for the start of a block, one for its body, and one without leading
-  // coefficients for its last places, where they could run over into the next block.
-  enum Part { kStart, kBody, kEnd, kParts };
-  static constexpr int kKeyBits[kParts] = {9, 11, 7};
-  static constexpr int kFirstEndPlace = kBlockSize - kLeadingPlaces;
+  // A component has a table for the start of a block, one for its body, and one of single symbols
+  // for its last places, where a second symbol might belong to the next block. The table of long
+  // codes has only the keys that start with kLongOnes ones, as nearly all such codes do.
+  enum Part { kStart, kBody, kEnd, kLong, kParts };
+  static constexpr int kKeyBits[kParts] = {9, 10, 9, 17};
+  static constexpr int kLongOnes = 6;
+  static constexpr int kFirstEndPlace = kBlockSize - 4;
 
-  // Tables are displaced by their shift, and filling them may write a few entries too many.
-  static constexpr int kGap = 128;
-  static constexpr std::array<int, kParts + 1> kPartOffsets = [] {
+  static constexpr std::array<int, kParts> kFirstKeys = {
+      0, 0, 0, ((1 << kLongOnes) - 1) << (kKeyBits[kLong] - kLongOnes)};
+
+  // Where each part's key 0 is among a component's entries, and then their number. The low five
+  // bits are also the shift that turns 32 bits of the stream into a key. The gaps take what filling
+  // a table writes too many.
+  static constexpr std::array<int, kParts + 1> kOffsets = [] {
     std::array<int, kParts + 1> offsets{};
-    for (int i = 0; i < kParts; ++i) offsets[i + 1] = offsets[i] + (1 << kKeyBits[i]) + kGap;
+    for (int i = 0; i < kParts; ++i) {
+      offsets[i] = offsets[kParts] + 32 - kKeyBits[i] - kFirstKeys[i];
+      offsets[kParts] += (1 << kKeyBits[i]) - kFirstKeys[i] + 32;
+    }
     return offsets;
   }();
-  static constexpr size_t kMaxEntries = kGap + kMaxComponents * kPartOffsets[kParts];
 
-  // The lockstep decoder and the speculative decoders take at most this many blocks of a stream at
-  // a time.
-  static constexpr int kRunBlocks = 36;
-  static constexpr int kRunEnd = kRunBlocks * kBlockSize;
+  // Components with the same codes share a slot of 2^kSlotBits entries.
+  static constexpr int kSlotBits = 13;
+  static_assert(kOffsets[kParts] <= 1 << kSlotBits);
 
   // Throws Declined if a code is not valid.
   void build(const Header& header);
 
-  Selector selector(int component, Part part) const { return selector_in(slots_[component], part); }
-  Entry entry(size_t index) const { return entries_[index]; }
-  size_t entries_used() const { return kGap + slots_used_ * kPartOffsets[kParts]; }
-  Entry look_up(size_t selector, uint64_t bits) const {
-    return entries_[(bits >> (selector & 63)) + selector];
-  }
+  const Entry* entries() const { return entries_; }
+  int slot_of(int component) const { return slots_[component]; }
   const Code& code(int component, bool dc) const { return codes_[slots_[component]][dc]; }
 
-  // The table for each place of a run of MCUs that ends at kRunEnd. Past the end lies a table of
-  // empty entries, so that one test finds both a long code and the end of the run.
-  Selector selector_at(ptrdiff_t place) const { return run_selectors_[place]; }
-  int component_at(ptrdiff_t place) const { return run_components_[place / kBlockSize]; }
-
  private:
-  static constexpr Selector kEmptyTable = 63;
-
-  static constexpr Selector selector_in(int slot, Part part) {
-    return static_cast<Selector>(kGap + slot * kPartOffsets[kParts] + kPartOffsets[part] + 64 -
-                                 kKeyBits[part]);
-  }
-
   void build_slot(int slot, const Component& component);
-  void lay_out_run(const Header& header);
 
-  Entries<kMaxEntries> entries_{};
-  std::array<Selector, kRunEnd + kBlockSize> run_selectors_{};
-  std::array<uint8_t, kRunBlocks> run_components_{};
+  Entry entries_[kMaxComponents << kSlotBits];
   std::array<std::array<Code, 2>, kMaxComponents> codes_{};
-  std::array<int, kMaxComponents> slots_{};  // Components with the same codes share tables.
-  int slots_used_ = 0;
+  std::array<int, kMaxComponents> slots_{};
   // What each slot was last built from. Most encoders use the standard's codes for every image.
   std::array<std::vector<uint8_t>, kMaxComponents> built_from_;
   std::vector<uint8_t> wanted_;

@@ -1,183 +1,291 @@
-// Huffman decoding of several segments at once.
+// Huffman decoding of many streams at once, each in a member of a vector.
 //
-// Each lookup waits for the one before it, which leaves a CPU mostly idle. Segments do not depend
-// on each other, so a few of them take turns, and a step has no branch that depends on
-// the picture: the place reached selects the next table, and the end of a block is arithmetic.
+// Each lookup waits for the one before it, which leaves a CPU mostly idle. Streams do not depend on
+// each other, so they take their steps together, and a step has no branch that depends on the
+// picture: the place reached selects the next table, and the end of a block is arithmetic.
 
-constexpr int kSegmentsAtOnce = 4;
+// With no more streams than this, it is quicker to decode one after the other.
+constexpr int kFewStreams = 2;
 
-// A segment being decoded, a run of MCUs at a time.
-struct SegmentState {
-  size_t bit;
-  ptrdiff_t place;   // of the last coefficient, in a run that ends at kRunEnd
-  int16_t* run_end;  // where place kRunEnd is stored
-  int run_mcus;
-  int mcus_left;  // after this run
-  int until_restart;
-  std::array<int, kMaxComponents> dc;  // before this run
-};
-
-// What a segment keeps in registers. Below the bits is a marker, which shifts along with them and
-// so counts how many have been used.
-struct Position {
-  uint64_t bits;
-  ptrdiff_t place;
-};
-
-STOKER_INLINE void refill(Position& position, SegmentState& state, const uint8_t* stream) {
-  state.bit += __builtin_ctzll(position.bits);
-  position.bits = read_bits(stream, state.bit) | 1;
+STOKER_INLINE void store_places(int16_t* to, uint32_t places) {
+  std::memcpy(to, &places, sizeof places);
 }
 
-STOKER_INLINE void apply(const Entry& entry, Position& position, int16_t* run_end) {
-  const ptrdiff_t before = position.place, last = before + entry.advance;
-  const uint16_t value = last_value(entry, position.bits);
-  position = {position.bits << bits_used(entry), last | end_mask(entry)};
-  std::memcpy(run_end + (before + 1 - HuffmanTables::kRunEnd), &entry.leading,
-              sizeof entry.leading);
-  run_end[last - HuffmanTables::kRunEnd] = static_cast<int16_t>(value);
+// These take the fields of one entry, or a group of them.
+STOKER_INLINE auto unused_bits(auto fields) { return fields & 63; }
+STOKER_INLINE auto zeros_passed(auto fields) { return fields >> Entry::kRun & 15; }
+STOKER_INLINE auto places_of(auto fields, auto addend, auto used) {
+  return (used << (fields >> (Entry::kIsPair - 4) & 16)) + addend;
+}
+STOKER_INLINE auto place_after(auto fields, auto place) {
+  return (place | (fields >> Entry::kEndMask & 63)) + (fields >> Entry::kAdvance & 63);
 }
 
-STOKER_INLINE bool step(const HuffmanTables& tables, Position& position,
-                        const SegmentState& state) {
-  const Entry entry = tables.look_up(tables.selector_at(position.place + 1), position.bits);
-  if (entry.shift == 0) [[unlikely]] {
-    return false;
-  }
-  apply(entry, position, state.run_end);
-  return true;
-}
-
-STOKER_INLINE void put_back(Position position, SegmentState& state) {
-  state.bit += __builtin_ctzll(position.bits);
-  state.place = position.place;
-}
-
-// Steps all segments until one meets a long code or the end of its run, and returns which.
-// Folds, unlike loops, are sure to be unrolled, which is what keeps the positions in registers.
-template <int... kIndex>
-__attribute__((noinline)) int step_until_stopped(const HuffmanTables& tables, const uint8_t* stream,
-                                                 SegmentState* states,
-                                                 std::integer_sequence<int, kIndex...>) {
-  static_assert(kLookupsPerRead == 3);
-  Position positions[] = {{1, states[kIndex].place}...};
-  int stopped = 0;
-  do {
-    (refill(positions[kIndex], states[kIndex], stream), ...);
-  } while (((stopped = kIndex, step(tables, positions[kIndex], states[kIndex])) && ...) &&
-           ((stopped = kIndex, step(tables, positions[kIndex], states[kIndex])) && ...) &&
-           ((stopped = kIndex, step(tables, positions[kIndex], states[kIndex])) && ...));
-  (put_back(positions[kIndex], states[kIndex]), ...);
-  return stopped;
-}
-
-class Lockstep {
+// Decodes one of the streams by itself.
+class SingleStream {
  public:
-  Lockstep(const Header& header, const HuffmanTables& tables, const uint8_t* stream,
-           std::span<const Segment> segments)
-      : header_(header),
-        tables_(tables),
-        stream_(stream),
-        run_mcus_(HuffmanTables::kRunBlocks / header.mcu_blocks),
-        waiting_(segments) {}
-
-  void run() {
-    while (active_ < kSegmentsAtOnce && start_segment(states_[active_])) ++active_;
-    drain<kSegmentsAtOnce>();
+  STOKER_INLINE SingleStream(Streams& streams, int number)
+      : streams_(streams),
+        number_(number),
+        memory_(streams.memory.data()),
+        end_(streams.end[number]),
+        place_(streams.place[number]),
+        bits_(streams.bits, streams.bit[number]) {
+    const int blocks = streams.header.mcu_blocks;
+    in_mcu_ = blocks - 1 - ((end_ - 1 - place_) / kBlockSize) % blocks;
   }
 
- private:
-  template <int kCount>
-  void drain() {
-    while (active_ == kCount) {
-      SegmentState& state = states_[step_until_stopped(tables_, stream_, states_,
-                                                       std::make_integer_sequence<int, kCount>())];
-      if (state.place + 1 < HuffmanTables::kRunEnd) {
-        step_long_code(state);
-        continue;
-      }
-      add_up_dc(state);
-      if (state.mcus_left > 0) {
-        start_run(state);
-      } else if (!start_segment(state)) {
-        state = states_[--active_];
-      }
+  STOKER_INLINE ~SingleStream() {
+    streams_.bit[number_] = bit();
+    streams_.place[number_] = place_;
+  }
+
+  // Decodes one symbol without the tables. Returns false if the bits are no code.
+  STOKER_INLINE bool search() {
+    const bool dc = place_ % kBlockSize == 0;
+    const Code& code = streams_.tables.code(streams_.header.block_component[in_mcu_], dc);
+    bits_.top_up();
+    if (!starts_with_code(code, bits_.peek())) {
+      if (dc) store_note(0);
+      return false;
     }
-    if constexpr (kCount > 1) drain<kCount - 1>();
-  }
-
-  STOKER_INLINE void step_long_code(SegmentState& state) const {
-    const bool dc = (state.place + 1) % kBlockSize == 0;
-    Position position{read_bits(stream_, state.bit), state.place};
-    const Code& code = tables_.code(tables_.component_at(state.place + 1), dc);
-    const Entry entry = decode_long_symbol(code, dc, position.bits);
-    apply(entry, position, state.run_end);
-    state.bit += bits_used(entry);
-    state.place = position.place;
-  }
-
-  bool start_segment(SegmentState& state) {
-    if (waiting_.empty()) return false;
-    const Segment& segment = waiting_.front();
-    waiting_ = waiting_.subspan(1);
-    state.bit = segment.bit;
-    state.run_end = segment.blocks;
-    state.mcus_left = segment.mcus;
-    state.until_restart = segment.until_restart;
-    state.dc = {int(segment.start.y), int(segment.start.cb), int(segment.start.cr)};
-    start_run(state);
+    const auto [word, length, symbol] = search_code(code, bits_.peek());
+    apply(Entry::of(word, length, symbol, dc, !(bits_.peek() << length >> 63)), dc);
+    bits_.top_up();
     return true;
   }
 
-  void start_run(SegmentState& state) const {
-    if (state.until_restart == 0) {
-      state.bit = round_up<size_t>(state.bit, 8);
-      state.until_restart = header_.restart_interval;
-      state.dc = {};
+  // Goes on to the end of the run, or to bits that are no code.
+  STOKER_INLINE void finish() {
+    while (place_ < end_) {
+      const int component = streams_.header.block_component[in_mcu_];
+      const Entry* const entries = streams_.tables.entries() +
+                                   (streams_.tables.slot_of(component) << HuffmanTables::kSlotBits);
+      const uint32_t end = (place_ | (kBlockSize - 1)) + 1;
+      if (place_ % kBlockSize == 0 && !step<HuffmanTables::kStart>(entries)) return;
+      while (place_ < end - kBlockSize + HuffmanTables::kFirstEndPlace) {
+        if (!step<HuffmanTables::kBody>(entries)) return;
+      }
+      while (place_ < end) {
+        if (!step<HuffmanTables::kEnd>(entries)) return;
+      }
+      if (++in_mcu_ == streams_.header.mcu_blocks) in_mcu_ = 0;
     }
-    const int mcus = state.run_mcus = std::min({run_mcus_, state.mcus_left, state.until_restart});
-    const int places = mcus * header_.mcu_blocks * kBlockSize;
-    // Clearing this late also brings the memory into the nearest cache.
-    std::fill_n(state.run_end, places, 0);
-    state.run_end += places;
-    state.place = HuffmanTables::kRunEnd - places - 1;
-    state.mcus_left -= mcus;
-    state.until_restart -= mcus;
   }
 
-  // Turns the DC differences of a finished run into values.
-  void add_up_dc(SegmentState& state) const {
-    const int luma_blocks = header_.components[0].block_count();
-    const int chroma_blocks = (header_.mcu_blocks - luma_blocks) / 2;
-    if (luma_blocks == 1 && chroma_blocks == 1) return add_up_dc(state, 1, 1);
-    if (luma_blocks == 4 && chroma_blocks == 1) return add_up_dc(state, 4, 1);
-    add_up_dc(state, luma_blocks, chroma_blocks);
-  }
-
-  static STOKER_INLINE void add_up_dc(SegmentState& state, int luma_blocks, int chroma_blocks) {
-    auto [y, cb, cr] = state.dc;
-    int16_t* block =
-        state.run_end - state.run_mcus * (luma_blocks + 2 * chroma_blocks) * kBlockSize;
-    while (block != state.run_end) {
-      for (int i = 0; i < luma_blocks; ++i, block += kBlockSize) y = *block += y;
-      for (int i = 0; i < chroma_blocks; ++i, block += kBlockSize) cb = *block += cb;
-      for (int i = 0; i < chroma_blocks; ++i, block += kBlockSize) cr = *block += cr;
+ private:
+  template <HuffmanTables::Part kPart>
+  STOKER_INLINE bool step(const Entry* entries) {
+    // The key is taken from the bits left over, so the top-up is off the critical path.
+    const size_t key = bits_.peek() >> (64 - HuffmanTables::kKeyBits[kPart]);
+    const Entry entry = entries[HuffmanTables::kOffsets[kPart] + key];
+    if (unused_bits(entry.fields) == 32) [[unlikely]] {
+      return search();
     }
-    state.dc = {y, cb, cr};
+    bits_.top_up();
+    apply(entry, kPart == HuffmanTables::kStart);
+    return true;
   }
 
-  const Header& header_;
-  const HuffmanTables& tables_;
-  const uint8_t* stream_;
-  int run_mcus_;
-  std::span<const Segment> waiting_;
-  SegmentState states_[kSegmentsAtOnce];
-  int active_ = 0;
+  STOKER_INLINE void apply(Entry entry, bool dc) {
+    const uint32_t unused = unused_bits(entry.fields);
+    const uint32_t places =
+        places_of(entry.fields, entry.addend, uint32_t(bits_.peek() >> (32 + unused)));
+    dc ? store_note(places) : store_places(memory_ + place_ + zeros_passed(entry.fields), places);
+    bits_.drop(32 - unused);
+    place_ = place_after(entry.fields, place_);
+  }
+
+  STOKER_INLINE void store_note(uint32_t dc) const {
+    store_places(memory_ + (place_ >> BlockMemory::kNoteShift), dc | bit() << 16);
+  }
+
+  STOKER_INLINE uint32_t bit() const { return static_cast<uint32_t>(bits_.position()); }
+
+  Streams& streams_;
+  int number_;
+  int16_t* memory_;
+  uint32_t end_;
+  uint32_t place_;
+  int in_mcu_;
+  BitReader bits_;
 };
 
-// Fills in the blocks of every segment. Whatever the bits are, it writes only those blocks and the
-// spare one after each, and reads at most kMaxBlockBytes for a block.
-void decode_segments(const Header& header, const HuffmanTables& tables, const uint8_t* bits,
-                     std::span<const Segment> segments) {
-  Lockstep(header, tables, bits, segments).run();
+// Makes the compiler keep this in memory. Loading a member is cheaper than extracting it.
+template <class T>
+STOKER_INLINE void keep_in_memory(T& value) {
+  asm("" : "+m"(value));
+}
+
+// Decodes the streams a group at a time. The groups take turns, and what one turn works out in
+// vectors, the next reads member by member, by when it has arrived in memory.
+template <bool kNotesBits>
+class Lockstep {
+ public:
+  STOKER_INLINE explicit Lockstep(Streams& streams)
+      : streams_(streams), groups_(divide_up(streams.count, kGroupSize)) {
+    // A phase spreads the places of an MCU evenly over all signed numbers.
+    const Header& header = streams.header;
+    const uint32_t step = UINT32_MAX / (header.mcu_blocks * kBlockSize);
+    phase_step_ = Group{} + step;
+    for (int c = 1; c < kMaxComponents; ++c) {
+      const bool has_slot =
+          c < header.component_count && streams.tables.slot_of(c) != streams.tables.slot_of(c - 1);
+      const uint32_t start = INT32_MIN + header.first_block_of(c) * kBlockSize * step - 1;
+      slot_starts_[c - 1] = SignedGroup{} + (has_slot ? int32_t(start) : INT32_MAX);
+    }
+  }
+
+  // Steps all streams until some meet the end of their run or a code that the tables lack, and
+  // returns a bit for each of those. Such a stream stays where it is, so one check serves several
+  // steps.
+  __attribute__((noinline)) uint32_t step_until_stopped() {
+    static_assert(kLookupsPerRead == 3);
+    const uint8_t* const bits = streams_.bits;
+    const Entry* const entries = streams_.tables.entries();
+    int16_t* const memory = streams_.memory.data();
+    const uint32_t active = UINT32_MAX >> (32 - streams_.count);
+    const std::span<State> states(states_, groups_);
+    for (int g = 0; g < groups_; ++g) take_up(states[g], g * kGroupSize);
+    uint32_t stopped;
+    do {
+      STOKER_KEEP_LOOP
+      for (State& state : states) {
+        refill(state, bits);
+        scatter(state, memory);
+      }
+      STOKER_KEEP_LOOP
+      for (State& state : states) step<0>(state, entries, memory);
+      STOKER_KEEP_LOOP
+      for (State& state : states) step<1>(state, entries, memory);
+      int first = stopped = 0;
+      STOKER_KEEP_LOOP
+      for (State& state : states) {
+        step<2>(state, entries, memory);
+        const SignedGroup has_stopped = (state.fields == Entry::kMissing) | ~is_running(state);
+        stopped |= sign_bits(has_stopped) << std::exchange(first, first + kGroupSize);
+      }
+    } while ((stopped &= active) == 0);
+    for (int g = 0; g < groups_; ++g) {
+      scatter(states[g], memory);
+      std::memcpy(streams_.bit + g * kGroupSize, &states[g].bit, sizeof(Group));
+      std::memcpy(streams_.place + g * kGroupSize, &states[g].place, sizeof(Group));
+    }
+    return stopped;
+  }
+
+ private:
+  using Members = uint32_t[kGroupSize];
+
+  struct State {
+    Group bit, place, end;
+    Group phase_origin;
+    Group front, back;  // the next 64 bits
+    Group fields;       // of the last entry
+    Members at;         // what to load next: bytes of the streams, or entries
+    Members targets;    // the offsets at which `values` are yet to be stored
+    Members values;
+  };
+
+  static STOKER_INLINE void set(Members& members, Group group) {
+    std::memcpy(members, &group, sizeof group);
+  }
+
+  static STOKER_INLINE SignedGroup is_running(const State& state) {
+    return SignedGroup(state.end) > SignedGroup(state.place);
+  }
+
+  STOKER_INLINE void take_up(State& state, int first) const {
+    std::memcpy(&state.bit, streams_.bit + first, sizeof(Group));
+    std::memcpy(&state.place, streams_.place + first, sizeof(Group));
+    std::memcpy(&state.end, streams_.end + first, sizeof(Group));
+    state.phase_origin = uint32_t{1u << 31} - state.end * phase_step_;
+    state.fields = Group{};
+    set(state.at, state.bit / 8);
+    set(state.targets, Group{});
+    set(state.values, Group{});
+  }
+
+  static STOKER_INLINE void scatter(State& state, int16_t* memory) {
+    keep_in_memory(state.targets);
+    keep_in_memory(state.values);
+    STOKER_UNROLL
+    for (int i = 0; i < kGroupSize; ++i) store_places(memory + state.targets[i], state.values[i]);
+  }
+
+  STOKER_INLINE void refill(State& state, const uint8_t* bits) const {
+    keep_in_memory(state.at);
+    const GroupPair raw = gather(bits, state.at);
+    const Group back = swap_bytes(raw.second), passed = state.bit % 8;
+    state.front = swap_bytes(raw.first) << passed | shift_out(back, 32 - passed);
+    state.back = back << passed;
+    choose_entries(state, state.fields);
+  }
+
+  template <int kNumber>
+  STOKER_INLINE void step(State& state, const Entry* entries, int16_t* memory) const {
+    keep_in_memory(state.at);
+    const GroupPair entry = gather(entries, state.at);
+    const Group fields = entry.first, addend = entry.second;
+    if (kNumber > 0) scatter(state, memory);
+    const Group unused = unused_bits(fields), length = 32 - unused, shift = fields >> Entry::kShift;
+    Group values = places_of(fields, addend, shift_out(state.front, unused));
+    if (kNotesBits) values |= state.bit << 16 & ~Group(shift == 0);
+    set(state.values, values);
+    set(state.targets, shift_out(state.place + zeros_passed(fields), shift));
+    state.place = place_after(fields, state.place);
+    state.bit += length;
+    if (kNumber + 1 == kLookupsPerRead) {
+      state.fields = fields;
+      set(state.at, state.bit / 8);
+    } else {
+      state.front = state.front << length | shift_out(state.back, unused);
+      if (kNumber == 0) state.back <<= length;
+      choose_entries(state, fields);
+    }
+  }
+
+  STOKER_INLINE void choose_entries(State& state, Group last_fields) const {
+    using enum HuffmanTables::Part;
+    constexpr auto kOffsets = HuffmanTables::kOffsets;
+    const auto in_block = SignedGroup(state.place % kBlockSize);
+    const SignedGroup usual =
+        kOffsets[kBody] + ((in_block == 0) & (kOffsets[kStart] - kOffsets[kBody])) +
+        ((in_block >= HuffmanTables::kFirstEndPlace) & (kOffsets[kEnd] - kOffsets[kBody]));
+    const Group part =
+        choose(SignedGroup(last_fields), Group(SignedGroup{} + kOffsets[kLong]), Group(usual));
+    const auto phase = SignedGroup(state.place * phase_step_ + state.phase_origin);
+    const auto less_slot = Group((phase > slot_starts_[0]) + (phase > slot_starts_[1]));
+    const Group at = (state.front >> part % 32) + part - (less_slot << HuffmanTables::kSlotBits);
+    set(state.at, at & Group(is_running(state)));
+  }
+
+  State states_[Streams::kMost / kGroupSize];
+  Group phase_step_;
+  SignedGroup slot_starts_[kMaxComponents - 1];
+  Streams& streams_;
+  int groups_;
+};
+
+template <bool kNotesBits>
+STOKER_INLINE uint32_t step_in_lockstep(Streams& streams) {
+  Lockstep<kNotesBits> lockstep(streams);
+  uint32_t ended = 0;
+  while (ended == 0) {
+    for (uint32_t stopped = lockstep.step_until_stopped(); stopped != 0; stopped &= stopped - 1) {
+      const int i = std::countr_zero(stopped);
+      if (streams.place[i] >= streams.end[i] || !SingleStream(streams, i).search())
+        ended |= 1u << i;
+    }
+  }
+  return ended;
+}
+
+// Decodes until some streams have ended their runs or met bits that are no code, and returns a bit
+// for each of those.
+uint32_t step_streams(Streams& streams) {
+  if (streams.count > kFewStreams)
+    return streams.notes_bits ? step_in_lockstep<true>(streams) : step_in_lockstep<false>(streams);
+  for (int i = 0; i < streams.count; ++i) SingleStream(streams, i).finish();
+  return (1u << streams.count) - 1;
 }

@@ -124,7 +124,7 @@ Range PackedBands::widened(Range wanted) const {
 }
 
 void PackedBands::fill(Range rows) {
-  const int count = (cuts_.back() - cuts_.front()) * header_.mcu_blocks;
+  const int count = columns_.size() * header_.mcu_blocks;
   for (int y = rows.begin; y < rows.end; ++y) {
     const Bytes following = tiles_of(std::min(y + 1, wanted_.y.end - 1));
     kernels_.unpack_blocks(tiles_of(y).data(), packed::tile_blocks(header_), count, following,
@@ -140,7 +140,7 @@ Bytes PackedBands::tiles_of(int row) const {
     return found;
   };
   const int mcus = packed::tile_mcus(header_);
-  const size_t begin = offset(cuts_.front() / mcus), end = offset(divide_up(cuts_.back(), mcus));
+  const size_t begin = offset(columns_.begin / mcus), end = offset(divide_up(columns_.end, mcus));
   return packed_.subspan(begin, end - begin);
 }
 

@@ -3,24 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "jpeg/huffman_tables.h"
-
 namespace stoker::jpeg {
 namespace {
 
 constexpr int kFirstRestart = 0xD0;
 constexpr int kLastMarker = 0xD9;  // the end of the image
-
-// Copies up to the next 0xFF and drops that much from `coded`. Returns false if no byte follows the
-// 0xFF.
-bool copy_plain_bytes(Bytes& coded, uint8_t*& to) {
-  const auto* found = static_cast<const uint8_t*>(std::memchr(coded.data(), 0xFF, coded.size()));
-  const size_t count = found ? found - coded.data() : coded.size();
-  std::memcpy(to, coded.data(), count);
-  to += count;
-  coded = coded.subspan(count);
-  return coded.size() >= 2;
-}
 
 }  // namespace
 
@@ -40,34 +27,30 @@ void check_end_of_image(Bytes rest) {
   if (*marker != kLastMarker) throw Declined{"unexpected marker in the JPEG scan"};
 }
 
-uint8_t* unstuff(Bytes coded, uint8_t* to) {
-  for (; copy_plain_bytes(coded, to); coded = coded.subspan(2)) {
-    *to = 0xFF;
-    to += coded[1] == 0;
+uint8_t* copy_coded_bytes(const Kernels& kernels, Bytes coded, size_t count, uint8_t* to) {
+  for (size_t read = 0; read < count;) {
+    const Unstuffed part = kernels.unstuff(coded.subspan(read), count - read, to, nullptr);
+    read += part.read + 2;
+    to = part.end;
   }
   return to;
 }
 
-Bytes ScanData::read(Bytes coded) {
-  constexpr size_t kPadding = (HuffmanTables::kRunBlocks + 1) * kMaxBlockBytes;
-  uint8_t* const start = bytes.reserve(coded.size() + kPadding);
-  uint8_t* to = start;
+Bytes ScanData::read(const Kernels& kernels, Bytes coded, int spare_blocks) {
+  uint8_t* to = bytes.reserve(coded.size() + spare_blocks * kMaxBlockBytes);
   restarts.clear();
-  removed.clear();
-  for (; copy_plain_bytes(coded, to); coded = coded.subspan(2)) {
-    const auto at = static_cast<uint32_t>(to - start);
-    if (coded[1] == 0) {
-      *to++ = 0xFF;
-      removed.push_back(at + 1);
-    } else if (coded[1] == kFirstRestart + restarts.size() % 8) {
-      restarts.push_back(at);
-      removed.insert(removed.end(), 2, at);
-    } else {
-      break;
-    }
+  removed.start = to;
+  removed.places.clear();
+  for (;; coded = coded.subspan(2)) {
+    const Unstuffed part = kernels.unstuff(coded, coded.size(), to, &removed);
+    coded = coded.subspan(part.read);
+    to = part.end;
+    size = to - removed.start;
+    if (coded.size() < 2 || coded[1] != kFirstRestart + restarts.size() % 8) break;
+    restarts.push_back(static_cast<uint32_t>(size));
+    removed.places.insert(removed.places.end(), 2, restarts.back());
   }
-  size = to - start;
-  std::memset(to, 0, kPadding);
+  std::memset(to, 0, kMaxBlockBytes);
   return coded;
 }
 

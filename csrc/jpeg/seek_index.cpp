@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "jpeg/scan_data.h"
-#include "simd/kernels.h"
-
 namespace stoker::jpeg {
 namespace {
 
@@ -31,21 +28,6 @@ void SeekIndex::lay_out_by_scans(const Header& header, size_t max_bytes) {
   const int rows = std::max(1, static_cast<int>(max_bytes / sizeof(Checkpoint)) / columns_);
   spacing_ = divide_up(header.mcus.height, rows);
   checkpoints_.resize(size_t(columns_) * divide_up(header.mcus.height, spacing_));
-}
-
-void SeekIndex::build(const Header& header, const HuffmanTables& tables, const Kernels& kernels,
-                      ScanData& scratch) {
-  check_end_of_image(scratch.read(header.scan));
-  kernels.walk_scan(header, tables, scratch, spacing_, checkpoints_.data());
-
-  // The walk counted bits of the unstuffed stream; decoding needs positions in the file.
-  size_t passed = 0, bit = 0;
-  for (Checkpoint& checkpoint : checkpoints_) {
-    bit += (checkpoint.bit - bit) % kWrapBits;
-    const size_t byte = bit / 8;
-    while (passed < scratch.removed.size() && scratch.removed[passed] <= byte) ++passed;
-    checkpoint.bit += 8 * passed;
-  }
 }
 
 // Checkpoints are at most a row of MCUs apart, which is always less than 32 MiB.

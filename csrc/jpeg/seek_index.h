@@ -6,16 +6,18 @@
 
 #include "jpeg/header.h"
 
-namespace stoker {
-struct Kernels;
-}
+// The seek index of a JPEG. Nothing in the file marks where a block's bits begin, so the first read
+// goes through the whole scan and records checkpoints. Later reads start from those, and decode
+// only the blocks under their window.
+//
+// The stored form is the checkpoints in order, eight little-endian bytes each, and nothing else.
 
 namespace stoker::jpeg {
 
-class HuffmanTables;
-struct ScanData;
-
 // All that is needed to start decoding at an MCU: where it is, and the DC values before it.
+// In a sequential file, the position counts the bits of the scan as the file has them. In a
+// progressive file it counts those of one scan without its stuffed bytes, and a scan of AC
+// coefficients has what is left of its run of empty blocks in place of the DC values.
 struct Checkpoint {
   static constexpr int kPositionBits = 28;
   static constexpr int kMaxDc = 2047;
@@ -36,9 +38,7 @@ class SeekIndex {
   // It follows from the header and `max_bytes`, so it is not stored.
   void lay_out(const Header& header, size_t max_bytes);
 
-  // Walks a sequential file's whole scan. Throws Declined if it is not valid.
-  void build(const Header& header, const HuffmanTables& tables, const Kernels& kernels,
-             ScanData& scratch);
+  std::span<Checkpoint> checkpoints() { return checkpoints_; }
 
   // Returns the stored form, to save or to load into.
   std::span<uint8_t> bytes() {

@@ -11,6 +11,7 @@ namespace stoker::avx2 {
 constexpr char kName[] = "avx2";
 
 #include "simd/avx2-inl.h"
+#include "simd/x86_group-inl.h"
 
 #include "simd/kernels-inl.h"
 

@@ -20,6 +20,7 @@ namespace stoker::avx512 {
 constexpr char kName[] = "avx512";
 
 #include "simd/avx512-inl.h"
+#include "simd/x86_group-inl.h"
 
 #include "simd/kernels-inl.h"
 

@@ -20,6 +20,8 @@
 #include "jpeg/packed.h"
 #include "jpeg/scan_data.h"
 #include "jpeg/seek_index.h"
+#include "jpeg/streams.h"
+#include "jpeg/symbols.h"
 #include "pixels/adjustment.h"
 #include "pixels/blur.h"
 #include "pixels/border.h"

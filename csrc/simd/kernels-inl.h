@@ -8,9 +8,7 @@ using namespace jpeg;
 #include "simd/numbers-inl.h"
 #include "simd/transpose-inl.h"
 #include "base/digest-inl.h"
-#include "jpeg/symbols-inl.h"
-#include "jpeg/speculative-inl.h"
-#include "jpeg/walk-inl.h"
+#include "jpeg/unstuff-inl.h"
 #include "jpeg/lockstep-inl.h"
 #include "jpeg/progressive-inl.h"
 #include "jpeg/unpack-inl.h"
@@ -36,8 +34,8 @@ extern const Kernels kKernels{
     .vector_bytes = kVectorBytes,
     .strip_rows = kStripRows,
     .digest = digest,
-    .walk_scan = walk_scan,
-    .decode_segments = decode_segments,
+    .unstuff = unstuff,
+    .step_streams = step_streams,
     .decode_scan_row = decode_scan_row,
     .unpack_blocks = unpack_blocks,
     .inverse_dct = inverse_dct,

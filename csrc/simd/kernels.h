@@ -26,13 +26,12 @@ enum class Resampling;
 
 namespace jpeg {
 struct BlockPairs;
-struct Checkpoint;
 struct Header;
-class HuffmanTables;
 struct McuRow;
-struct ScanData;
 struct ScanReader;
-struct Segment;
+struct Streams;
+struct StuffedBytes;
+struct Unstuffed;
 }  // namespace jpeg
 
 // The hot loops that the decoders and the ops share. They are compiled once for each instruction
@@ -45,10 +44,8 @@ struct Kernels {
 
   Digest (*digest)(Bytes);
 
-  void (*walk_scan)(const jpeg::Header&, const jpeg::HuffmanTables&, const jpeg::ScanData&,
-                    int spacing, jpeg::Checkpoint*);
-  void (*decode_segments)(const jpeg::Header&, const jpeg::HuffmanTables&, const uint8_t* bits,
-                          std::span<const jpeg::Segment>);
+  jpeg::Unstuffed (*unstuff)(Bytes coded, size_t wanted, uint8_t* to, jpeg::StuffedBytes*);
+  uint32_t (*step_streams)(jpeg::Streams&);
   void (*decode_scan_row)(const jpeg::Header&, jpeg::ScanReader&, jpeg::McuRow);
   void (*unpack_blocks)(const uint8_t* tile, int tile_blocks, int count, Bytes following,
                         int16_t* to);

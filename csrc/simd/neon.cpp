@@ -9,6 +9,7 @@ namespace stoker::neon {
 constexpr char kName[] = "neon";
 
 #include "simd/neon-inl.h"
+#include "simd/plain_group-inl.h"
 
 #include "simd/kernels-inl.h"
 

@@ -182,7 +182,9 @@ void decode_with_wrong_index(const Kernels& kernels, const jpeg::Header& header,
   const auto bands = std::make_unique<Bands>(header, kernels, index);
   bands->prepare();
   index.lay_out(header, header.scan.size() / 25);
-  bands->build_index();
+  bands->start_index();
+  bands->finish_index();
+  bands->prepare();  // It then no longer holds what the first read decoded.
   const std::span<uint8_t> bytes = index.bytes();
   for (int i = 0; i < 8; ++i) bytes[random.below(bytes.size())] ^= 1 << random.below(8);
 
