@@ -93,6 +93,20 @@ def test_damage_anywhere_in_a_long_scan(subsampling, restart):
     assert 5 < native < len(files)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize(
+    "step", [T.CenterCrop(9), T.Resize(5, Image.NEAREST), T.Pad((0, 0, 0, -1000))], ids=str
+)
+def test_damage_below_the_window_of_a_large_picture_is_found(step, progressive):
+    """A first read has given the window's rows by the time that it gets there."""
+    data = make_jpeg(1000, 1100, "4:4:4", quality=50, progressive=progressive)
+    damaged = data[:-60] + b"\xff\0" * 29 + data[-2:]
+    loader = stoker.Loader(Records([data, damaged, damaged]), transform=[step], num_workers=0)
+    assert len(list(loader)) == 3
+    assert loader.stats().pillow_reasons == {"damaged JPEG scan": 2}
+
+
 @pytest.mark.parametrize("restart", [0, 11])
 @pytest.mark.parametrize("junk", [b"\0", b"\xff\0", bytes(range(255))], ids=["0", "1", "mixed"])
 def test_a_scan_that_is_mostly_junk(junk, restart, simd):

@@ -87,6 +87,24 @@ def test_many_bands_and_checkpoints_through_a_stored_index(subsampling, restart,
     check_natively([data], [])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options", [{}, {"restart_marker_rows": 1}, {"progressive": True}], ids=str
+)
+def test_a_first_read_of_a_picture_that_is_partly_blank(options, simd):
+    """It is read a stretch at a time, and the same bits hold far more blocks where it is blank."""
+    pixels = np.full((1900, 1100, 3), 255, np.uint8)
+    pixels[:150], pixels[-90:] = noise(1100, 150), noise(1100, 90)
+    data = encode(pixels, quality=90, subsampling=0, **options)
+    steps = [T.RandomResizedCrop(64, scale=(0.001, 1))]
+    loader = stoker.Loader(
+        Records([data + bytes(i) for i in range(3)] * 2), transform=steps, seed=0, num_workers=0
+    )
+    check_epoch(loader, steps)
+    stats = loader.stats()
+    assert (stats.index_misses, stats.index_hits, stats.pillow_reasons) == (3, 3, {})
+
+
 @pytest.mark.parametrize("size", [(20000, 3), (5, 9000)])
 @pytest.mark.parametrize("progressive", [False, True])
 def test_strips(size, progressive, simd):
