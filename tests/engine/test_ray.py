@@ -19,6 +19,7 @@ import pytest
 import support
 import torch
 import writers
+from annotated_data import write_masks
 from coco_data import SQUARE, TO_FLOATS, wrapped, write_coco
 from local_ray import add_node, local_cluster
 from PIL import Image, ImageOps
@@ -173,6 +174,11 @@ def kinds(photos, folder):
             lambda: stoker.open(write_coco(folder)),
             {"transform": boxes, "sample_hook": MatchAnchors()},
         ),
+        "instance masks": (
+            lambda: stoker.open(write_coco(folder), masks=True),
+            {"transform": boxes},
+        ),
+        "semantic masks": (lambda: stoker.open(write_masks(folder / "masks")), {"transform": boxes}),
         "wrapped COCO": (lambda: wrapped(write_coco(folder), v2.Compose(boxes)), {}),
         "mix": (lambda: photos, {"transform": FLOATS, "mix": mix, "dtype": torch.bfloat16}),
         "device": (lambda: photos, {"transform": FLOATS, "mix": mix, "device": "cpu"}),

@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from stoker._base.errors import add_note
-from stoker._base.fields import Fields, fields_in
+from stoker._base.fields import Fields, Images, Kind, fields_in, map_fields, possible_fields_in
 from stoker._base.names import step_name
 
 # These change only the target, so they can run between native ops.
@@ -24,9 +24,11 @@ TARGET_ONLY = tuple(
     )
     if hasattr(v2, name)
 )
+# These take one image. A loss needs a second image on the same scale, so it gets them too.
+V1_CONVERSIONS = (v1.ToTensor, v1.PILToTensor, v1.ConvertImageDtype, v1.Normalize)
 # These take only the image, and leave every pixel in its place.
 _IN_PLACE = (
-    *(v1.ToTensor, v1.PILToTensor, v1.ToPILImage, v1.ConvertImageDtype, v1.Normalize),
+    *(*V1_CONVERSIONS, v1.ToPILImage),
     *(v1.ColorJitter, v1.Grayscale, v1.RandomGrayscale, v1.GaussianBlur, v1.RandomErasing),
     *(v1.RandomInvert, v1.RandomPosterize, v1.RandomSolarize, v1.RandomAdjustSharpness),
     *(v1.RandomAutocontrast, v1.RandomEqualize, torch.nn.Identity),
@@ -68,6 +70,8 @@ class PairedStep:
 
     def __call__(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
         image, target = pair
+        if type(self._step) in V1_CONVERSIONS:
+            return _all_converted(self._step, image, target)
         if not self._takes_both:
             self.check(fields_in(target))
             return self._call(image), target
@@ -124,6 +128,23 @@ def parts_of(transform: Any) -> Iterator[Any]:
             yield from parts_of(step.transforms)
         else:
             yield step
+
+
+def _all_converted(step: Any, image: Any, target: Any) -> tuple[Any, Any]:
+    """Applies a conversion of v1 to each image. Several become `tv_tensors`, for later steps."""
+    if not any(issubclass(own.kind, Images) for own in possible_fields_in(target).members):
+        return step(image), target
+
+    def convert(kind: type[Kind], value: Any) -> Any:
+        is_pil = isinstance(value, Image.Image)
+        if not issubclass(kind, Images) or (is_pil and len(value.getbands()) == 1):
+            return value  # Such a PIL image may be a mask.
+        if is_pil or type(step) not in (v1.ToTensor, v1.PILToTensor):
+            return step(value).as_subclass(tv_tensors.Image)
+        is_scaled = type(step) is v1.ToTensor and value.dtype is torch.uint8
+        return (value / 255).as_subclass(tv_tensors.Image) if is_scaled else value
+
+    return step(image).as_subclass(tv_tensors.Image), map_fields(target, convert)
 
 
 def _in_sequence(transform: Any) -> Iterator[Any]:

@@ -48,6 +48,7 @@ from stoker._transforms.buckets import conditions_natively
 from stoker._transforms.fields import FieldPlan, fixed_size, plan_with_fields
 from stoker._transforms.matching import MatchAnchors
 from stoker._transforms.ops import Views
+from stoker._transforms.pil_targets import PilTargets
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.mixing import MixPlan
 from stoker._transforms.plan.plan import ImageType, TransformPlan
@@ -89,7 +90,7 @@ def plan_epoch(
     data = unwrap_dataset(dataset, Views, later)
     _check_options_fit(dataset, data, options)
     source_set, order, buckets = data.source_set, sampler.order(), sampler.options.buckets
-    fields = data.fields(is_sent=options.workers.ray is not None)
+    fields = _pil_targets(data, options).settled(data.fields(options.workers.ray is not None))
     output, plans = _output_and_plans(data, fields, options)
     # A dataset that makes its own samples applies its own transforms.
     own_target_transforms = [leaf.target_transforms for leaf in data.leaves] if source_set else [()]
@@ -145,6 +146,13 @@ def plan_epoch(
     return plan
 
 
+def _pil_targets(data: Unwrapped, options: LoaderOptions) -> PilTargets:
+    if options.target_transform is not None or any(x.target_transforms for x in data.leaves):
+        return PilTargets(())
+    own = {} if data.why_not else {id(step): step for x in data.leaves for step in x.transforms}
+    return PilTargets(tuple(flatten([*own.values(), options.transform])))
+
+
 def _output_and_plans(
     data: Unwrapped, fields: Fields, options: LoaderOptions
 ) -> tuple[OutputOptions, tuple[TransformPlan, ...]]:
@@ -163,6 +171,7 @@ def _output_and_plans(
         if data.why_not:
             tensors = bool(data.leaves) and all(map(_is_tensor_dataset, data.leaves))
             plan = python_plan(list(flatten(options.transform)), may_get_pil=not tensors)
+            plan = replace(plan, find_fields=_pil_targets(data, options))
             plans = (with_distinct_names(plan, flatten(options.target_transform)),)
         elif plans is None:
             plans = _plan_each(data.leaves, fields, options, can_stack=False)

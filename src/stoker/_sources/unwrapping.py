@@ -45,7 +45,7 @@ import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 
 from stoker._base.errors import sample_error, transient_error
-from stoker._base.fields import Boxes, Fields, fields_in
+from stoker._base.fields import Boxes, Fields, possible_fields_in
 from stoker._base.seeding import seeded
 from stoker._sources import library_datasets, torchvision_masks, wrapped_coco
 from stoker._sources.arrays import Arrays, NamedArrays, targets_at
@@ -85,11 +85,11 @@ class Leaf:
     target_transforms: tuple[Any, ...]
 
     def fields(self, is_sent: bool) -> Fields:
-        """Returns the fields that the format declares, or else those of the first target."""
+        """Returns the fields that the format declares, or else the first target's possible ones."""
         if isinstance(self.source, Stored):
             return self.source.fields or Fields()
         if isinstance(self.source, Arrays) and len(self.source):
-            return fields_in(targets_at(self.source, np.zeros(1, np.int64)))
+            return possible_fields_in(targets_at(self.source, np.zeros(1, np.int64)))
         if isinstance(self.source, SerialSource):
             if self.source not in _known_fields:
                 source = SerialSource(copy_of(self.source.inner)) if is_sent else self.source
@@ -251,7 +251,7 @@ def _fields_of_first_record(source: Source) -> Fields:
         for pause in (*_RETRY_SECONDS, None):
             try:
                 with seeded(0):
-                    return fields_in(source.record(index).target)
+                    return possible_fields_in(source.record(index).target)
             except Exception as error:
                 if not transient_error(error):
                     break

@@ -31,7 +31,7 @@ from stoker._base.fields import (
 from stoker._base.fields.kinds import WARPS
 from stoker._base.fields.pixels import MovedPixels
 from stoker._base.names import step_name
-from stoker._base.paired import TARGET_ONLY, PairedStep, needs_target, parts_of, takes_target
+from stoker._base.paired import TARGET_ONLY, V1_CONVERSIONS, PairedStep, needs_target, parts_of, takes_target
 from stoker._base.stopwatch import timed
 from stoker._transforms.albumentations.step import AlbumentationsStep
 from stoker._transforms.native import Op, Size, View, ops
@@ -136,6 +136,12 @@ def plan_with_fields(
         return FieldPlan(**vars(plan), native_steps=_native_steps_of(plan))
     input_spec = replace(input_spec, has_boxes=any(own.kind is Boxes for own in fields))
     chain, native, reason = _native_part(steps, input_spec, fields)
+    if len(native) < len(steps) and any(issubclass(own.kind, Images) for own in fields):
+        # Python steps would not know the plain tensor that v1 makes for a second image.
+        before = list(takewhile(lambda step: type(step) not in V1_CONVERSIONS, steps))
+        if len(before) < len(native):
+            chain, native, _ = _native_part(before, input_spec, fields)
+            reason = "beside a second image, it is native only if all later steps are"
     rest = tuple(map(_paired, steps[len(native) :]))
     for step in rest:
         step.check(fields)
@@ -215,7 +221,7 @@ def apply_python_steps(plan: TransformPlan, image: Any, target: Any) -> tuple[An
     """Applies the steps that follow the native part. They get the target too if it has fields."""
     if isinstance(plan, FieldPlan) and plan.rest_is_paired:
         image, target = applied(plan.rest, (image, target))
-    elif plan.rest and fields_in(target):
+    elif plan.rest and plan.find_fields(target):
         done = len(plan.native_steps) if isinstance(plan, FieldPlan) else 0
         image, target = applied(map(_paired, plan.steps[done:]), (image, target))
     else:
@@ -307,7 +313,7 @@ def _why_not_followed(fields: Fields, before: NativeRun, steps: list[_NativeStep
             return refusal
         if issubclass(kind, Images):
             try:
-                check_is_image(before)
+                check_is_image(before, steps[-1].step)
                 second_image_run(form, [own.step for own in steps if own.traits])
             except NotNative as reason:
                 return str(reason)
@@ -328,18 +334,19 @@ def _native_steps_of(plan: TransformPlan) -> tuple[_NativeStep, ...]:
 
 
 def _native_step(step: Transform, own_ops: Sequence[Op], ops_before: int) -> _NativeStep:
-    is_v2 = isinstance(step, v2.Transform)
+    changes_all = isinstance(step, v2.Transform) or type(step) in V1_CONVERSIONS
     if is_value_step(step):
         by_type = isinstance(step, v2.ToDtype) and isinstance(step.dtype, dict)
         on_target = TargetStep(step) if by_type or isinstance(step, v2.ToPureTensor) else None
-        return _NativeStep(step, StepTraits(Motion.NONE, is_v2=is_v2), on_target=on_target)
+        traits = StepTraits(Motion.NONE, changes_all_images=changes_all)
+        return _NativeStep(step, traits, on_target=on_target)
     op, parts = own_ops[ops_before], list(parts_of(step))
     traits = StepTraits(
         _motion(op),
         op.repeats_border,
         fills=tuple(fills for part in parts if (fills := _fills(part))),
         mask_filters=frozenset(_mask_filter(p) for p in parts if hasattr(p, "interpolation")),
-        is_v2=is_v2,
+        changes_all_images=changes_all,
     )
     return _NativeStep(step, traits, ops_before)
 
@@ -378,9 +385,13 @@ def _is_in_place(step: Transform) -> bool:
 
 def known_motion(step: Transform) -> Motion | None:
     """Returns how a step moves pixels, or None if it has no native op to tell that from."""
+    return None if (op := known_op(step)) is None else _motion(op)
+
+
+def known_op(step: Transform) -> Op | None:
+    """Returns the op that a step is for a PIL image, or else for a tensor."""
     pil = InputSpec.pil_image()
-    op = _op_for(step, pil) or _op_for(step, NativeRun(pil).with_step(v1.ToTensor()).spec)
-    return None if op is None else _motion(op)
+    return _op_for(step, pil) or _op_for(step, NativeRun(pil).with_step(v1.ToTensor()).spec)
 
 
 def _op_for(step: Transform, input_spec: InputSpec) -> Op | None:

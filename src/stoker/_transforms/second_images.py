@@ -7,6 +7,7 @@ from typing import Any
 
 from torchvision.transforms import InterpolationMode, v2
 
+from stoker._base.paired import V1_CONVERSIONS
 from stoker._transforms.plan.input_spec import InputSpec
 from stoker._transforms.plan.native_run import NativeRun
 from stoker._transforms.plan.plan import ImageType, NotNative, Transform
@@ -39,8 +40,11 @@ def second_image_run(form: str, steps: Iterable[Transform]) -> NativeRun:
     channels, is_tensor = _FORMS[form]
     run = NativeRun(replace(InputSpec.pil_image(channels), has_boxes=True, knows_bucket=True))
     for step in (v2.ToImage(), *steps) if is_tensor else steps:
-        check_is_image(run)
-        has_palette = form == "P" and run.spec.table.image_type is ImageType.PIL
+        check_is_image(run, step)
+        is_pil = run.spec.table.image_type is ImageType.PIL
+        if is_pil and run.spec.table.channels == 1 and type(step) in V1_CONVERSIONS:
+            raise NotNative("it passes a grey PIL image in the target by, since that may be a mask")
+        has_palette = form == "P" and is_pil
         try:
             run = run.with_step(_for_indices(step) if has_palette else step)
         except NotNative as reason:
@@ -58,7 +62,7 @@ def _for_indices(step: Transform) -> Any:
     return step
 
 
-def check_is_image(run: NativeRun) -> None:
+def check_is_image(run: NativeRun, step: Transform) -> None:
     """Raises NotNative for a plain tensor, since v2 transforms only one of a sample's at most."""
-    if run.spec.table.image_type is ImageType.TENSOR:
+    if run.spec.table.image_type is ImageType.TENSOR and isinstance(step, v2.Transform):
         raise NotNative("beside a second image, v2 passes plain tensors by; use ToImage()")

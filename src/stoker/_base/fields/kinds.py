@@ -44,7 +44,7 @@ class StepTraits:
     repeats_border: bool = False  # It pads with the image's own pixels, not with a constant.
     fills: tuple[Mapping[Any, Any], ...] = ()  # by type of field, or under "others", as in v2
     mask_filters: frozenset[str] = frozenset()  # "nearest" or "nearest-exact"
-    is_v2: bool = False  # v2's transforms change every image in a sample, and others only one.
+    changes_all_images: bool = False  # v2's transforms do, and so does any conversion.
 
     def fill(self, of: type) -> float | None:
         """Returns the number that pads a field of this type, or None if there is no one number."""

@@ -35,6 +35,9 @@ class Masks(Kind):
     @classmethod
     def moved(cls, value: Any, moves: Sequence[Move]) -> Any:
         """Moves the masks that the core cannot, such as those of float64 or on a device."""
+        if not (value.dtype.is_floating_point or value.dtype is torch.bool):
+            for move in moves:
+                _check_fill(move.step.fill(type(value)) or 0, value.dtype)
         return super().moved(value, [move._replace(point_origin=move.origin) for move in moves])
 
     @classmethod
@@ -54,6 +57,15 @@ class Masks(Kind):
         return like(value, turned.contiguous().view(data.dtype), size)
 
 
+def _check_fill(fill: float, dtype: torch.dtype) -> None:
+    """v2 would raise in a pad, and wrap the number around in a warp."""
+    if not torch.iinfo(dtype).min <= fill <= torch.iinfo(dtype).max:
+        raise ValueError(
+            f"its mask is {dtype}, which cannot hold the fill of {fill}; convert it with "
+            "v2.ToDtype({tv_tensors.Mask: torch.int64, 'others': None}), or choose another fill"
+        )
+
+
 class Images(Kind):
     """Second images, which get the first one's draws for every step, as in v2."""
 
@@ -70,7 +82,7 @@ class Images(Kind):
     def cannot_follow(cls, step: StepTraits) -> str:
         if step.motion is Motion.OTHER:
             return f"{cls.noun} in the target cannot follow the way it moves pixels"
-        if not (step.is_v2 or step.motion):
+        if not (step.changes_all_images or step.motion):
             return "it changes only the first image; v2's transforms change both"
         return ""
 
@@ -80,7 +92,7 @@ class Images(Kind):
 
 
 class PilImages(Images):
-    """On its own, a PIL image may as well be a mask that a `target_transform` is waiting for."""
+    """Whether a PIL image on its own is a field depends on the steps, and `PilTargets` decides."""
 
     types: ClassVar[tuple[type, ...]] = (Image.Image,)
     counts_alone = False

@@ -39,6 +39,11 @@ class Fields:
         return iter(sorted(self.members, key=lambda own: (own.name, own.kind.noun, own.form)))
 
     @property
+    def are_certain(self) -> bool:
+        """Whether they move with the image whatever the transform is."""
+        return any(field.kind.counts_alone for field in self.members)
+
+    @property
     def are_stacked(self) -> bool:
         """Whether a batch has one tensor for each of them, unless a `collate_fn` is given."""
         return all(field.kind.is_stacked for field in self.members)
@@ -57,9 +62,15 @@ def fields_in(target: Any) -> Fields:
     """Returns the fields of a target, which may be nested in dicts, lists and tuples."""
     if type(target) in _OPAQUE:
         return _NO_FIELDS
+    found = possible_fields_in(target)
+    return found if found.are_certain else _NO_FIELDS
+
+
+def possible_fields_in(target: Any) -> Fields:
+    """Also returns those of the kinds that do not count alone, such as a PIL image."""
     found: set[Field] = set()
     _collect("target", target, found)
-    return Fields(frozenset(found)) if any(f.kind.counts_alone for f in found) else _NO_FIELDS
+    return Fields(frozenset(found)) if found else _NO_FIELDS
 
 
 def map_fields(target: Any, change: Callable[[type[Kind], Any], Any]) -> Any:

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
+from stoker._base.fields import Fields, fields_in
 from stoker._base.names import step_name
 from stoker._base.stopwatch import timed
 from stoker._transforms.native import NativeGraph, Size, View
@@ -75,6 +76,7 @@ class TransformPlan:
     rest: tuple[Transform, ...]  # applied to that image, after the steps of each view
     joins_views: bool  # The batch has them one after another in one tensor, as timm's splits.
     placements: tuple[Placement, ...]
+    find_fields: Callable[[Any], Fields] = fields_in  # in a target that the plan was not made for
 
     @property
     def has_python_steps(self) -> bool:
