@@ -178,7 +178,10 @@ def kinds(photos, folder):
             lambda: stoker.open(write_coco(folder), masks=True),
             {"transform": boxes},
         ),
-        "semantic masks": (lambda: stoker.open(write_masks(folder / "masks")), {"transform": boxes}),
+        "semantic masks": (
+            lambda: stoker.open(write_masks(folder / "masks")),
+            {"transform": boxes},
+        ),
         "wrapped COCO": (lambda: wrapped(write_coco(folder), v2.Compose(boxes)), {}),
         "mix": (lambda: photos, {"transform": FLOATS, "mix": mix, "dtype": torch.bfloat16}),
         "device": (lambda: photos, {"transform": FLOATS, "mix": mix, "device": "cpu"}),

@@ -82,6 +82,8 @@ def samples_of(loader):
 def by_v2(step, draws, sample):
     """Runs v2's own transform, with the random parameters taken from a trace."""
     name = type(step).__name__
+    if name == "Compose":
+        return in_turn(step.transforms, draws, sample)
     if not name.startswith(("Random", "Scale")):
         return step(*sample)
     drawn_by, drawn = draws.pop(0)
@@ -89,7 +91,11 @@ def by_v2(step, draws, sample):
     if name == "RandomChoice":
         return by_v2(step.transforms[drawn["index"]], draws, sample)
     if name == "RandomApply":
-        return by_v2(step.transforms[0], draws, sample) if drawn["applied"] else sample
+        return in_turn(step.transforms, draws, sample) if drawn["applied"] else sample
+    if name == "RandomOrder":
+        return in_turn([step.transforms[index] for index in drawn["order"]], draws, sample)
+    if not drawn:  # RandomIoUCrop has left the image as it is.
+        return sample
     if "Flip" in name:
         return type(step)(p=int(drawn["applied"]))(*sample)
     fixed = pickle.loads(pickle.dumps(step))
@@ -103,6 +109,12 @@ def by_v2(step, draws, sample):
         step.make_params(inputs) | drawn if name == "RandomCrop" else drawn
     )
     return fixed(*sample)
+
+
+def in_turn(steps, draws, sample):
+    for step in steps:
+        sample = by_v2(step, draws, sample)
+    return sample
 
 
 def attributes(target):

@@ -1,5 +1,6 @@
 """Masks and second images go through the core, and come out as torchvision's v2 makes them."""
 
+import functools
 import itertools
 import math
 import random
@@ -23,6 +24,7 @@ from torchvision.tv_tensors import KeyPoints, Mask
 
 import stoker
 from stoker._base.fields import Fields, fields_in
+from stoker._base.paired import parts_of
 from stoker._codecs.masks import LabelTable, decode_mask
 from stoker._sources.field_files import ImageFile, MaskFile
 from stoker._sources.shapes import Shapes
@@ -179,20 +181,35 @@ def by_torchvision(source, loader, steps, step):
     return samples
 
 
-def are_equal(ours, theirs):
+@functools.cache
+def torch_warps_as_stoker():
+    """On other CPUs torch fuses other multiplications, and rounds a rare coordinate otherwise."""
+    grid, matrix = torch.linspace(-9, 9, 3000).view(1, -1, 3), torch.linspace(0.1, 1, 6).view(3, 2)
+    x, y, z = (grid[0, :, axis, None] * matrix[axis] for axis in range(3))
+    is_unfused = torch.equal(grid.bmm(matrix[None])[0], x + y + z)
+    return is_unfused and torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def share_to_match(steps):
+    warps = (v2.RandomRotation, v2.RandomAffine, v2.RandomPerspective)
+    has_warp = any(isinstance(part, warps) for part in parts_of(steps))
+    return 0.99 if has_warp and not torch_warps_as_stoker() else 1
+
+
+def are_equal(ours, theirs, share=1):
     """A batch has tensors in the place of PIL images."""
     theirs = F.pil_to_tensor(theirs) if isinstance(theirs, Image.Image) else theirs
-    forms = [(type(own), own.dtype, vars(own)) for own in (ours, theirs)]
-    return forms[0] == forms[1] and torch.equal(ours, theirs)
+    forms = [(type(own), own.dtype, own.shape, vars(own)) for own in (ours, theirs)]
+    return forms[0] == forms[1] and (ours == theirs).sum() >= int(share * ours.numel())
 
 
 def assert_fields_equal_v2(source, steps):
     loader = loader_of(source, steps, len(source), collate_fn=stoker.detection.Collate())
     assert ": Python" not in loader.explain()
-    wanted = by_torchvision(source, loader, steps, 0)
+    wanted, share = by_torchvision(source, loader, steps, 0), share_to_match(steps)
     for (image, target), (their_image, theirs) in zip(samples_of(loader), wanted, strict=True):
         assert torch.equal(image, F.to_image(their_image))
-        assert [name for name in theirs if not are_equal(target[name], theirs[name])] == []
+        assert [name for name in theirs if not are_equal(target[name], theirs[name], share)] == []
 
 
 OPS = {
@@ -258,6 +275,13 @@ CHAINS = {
 @pytest.mark.parametrize("name", CHAINS)
 def test_fields_follow_chains_of_ops(every_kind, name, simd):
     assert_fields_equal_v2(every_kind, CHAINS[name])
+
+
+@pytest.mark.parametrize("step", [v2.Pad(2, {Mask: -1}), v2.RandomRotation(9, fill={Mask: 256})])
+def test_a_fill_that_a_mask_cannot_hold_is_named(semantic, step):
+    for source in (semantic, Noise(lambda _, size: mask(size))):
+        with pytest.raises(stoker.DataError, match=r"uint8, which cannot hold the fill.*ToDtype"):
+            list(loader_of(source, step, 1))
 
 
 def test_small_objects_follow_a_warp_to_a_wide_result(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 from support import MEAN, STD
-from test_fields import Noise, as_dataset, loader_of, mask
+from test_fields import Noise, as_dataset, loader_of, mask, samples_of
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
@@ -46,7 +46,7 @@ def in_python(image, target):
     [
         MOVES,
         [v2.RandomResizedCrop(20), v2.ColorJitter(0.5), *TO_FLOATS],
-        [v2.Resize((20, 20)), v2.ElasticTransform()],
+        [v2.Resize((20, 20)), v2.ElasticTransform(sigma=1.0)],
         [*MOVES, *OF_V1],
     ],
 )
@@ -108,9 +108,9 @@ def test_the_conversions_of_v1_apply_to_a_second_image(steps, make):
     source = copies(lambda pixels: [make(pixels), mask(pixels.shape[:2])])
     if make is F.to_image and isinstance(steps[-1], v1.CenterCrop):
         steps = steps[:-1]  # A tensor sends the conversions to Python, where v1 moves no field.
-    for images, targets in loader_of(source, steps):
-        assert images.dtype is torch.float32
-        assert torch.equal(images, torch.stack([second for second, _ in targets]))
+    for image, (second, _) in samples_of(loader_of(source, steps)):
+        assert image.dtype is torch.float32
+        assert torch.equal(image, second)
 
 
 def test_pairs_of_files_stay_native_under_v1(tmp_path):

@@ -31,7 +31,14 @@ from stoker._base.fields import (
 from stoker._base.fields.kinds import WARPS
 from stoker._base.fields.pixels import MovedPixels
 from stoker._base.names import step_name
-from stoker._base.paired import TARGET_ONLY, V1_CONVERSIONS, PairedStep, needs_target, parts_of, takes_target
+from stoker._base.paired import (
+    TARGET_ONLY,
+    V1_CONVERSIONS,
+    PairedStep,
+    needs_target,
+    parts_of,
+    takes_target,
+)
 from stoker._base.stopwatch import timed
 from stoker._transforms.albumentations.step import AlbumentationsStep
 from stoker._transforms.native import Op, Size, View, ops

@@ -41,7 +41,15 @@ sample, the field and the step. Give the first record that field too, if need be
 from stoker._base.fields.coordinates import Boxes, KeyPoints
 from stoker._base.fields.kinds import Kind, Motion, Move, StepTraits, like
 from stoker._base.fields.pixels import Images, Masks, Moved, PilImages
-from stoker._base.fields.targets import Field, Fields, fields_in, first_of, map_fields, on_canvas, possible_fields_in
+from stoker._base.fields.targets import (
+    Field,
+    Fields,
+    fields_in,
+    first_of,
+    map_fields,
+    on_canvas,
+    possible_fields_in,
+)
 
 __all__ = [
     "Boxes",
