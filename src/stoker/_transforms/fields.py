@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils._pytree import tree_flatten, tree_unflatten
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -24,12 +23,10 @@ from stoker._base.fields import (
     Moved,
     StepTraits,
     fields_in,
-    first_of,
     like,
     map_fields,
 )
 from stoker._base.fields.kinds import WARPS
-from stoker._base.fields.pixels import MovedPixels
 from stoker._base.names import step_name
 from stoker._base.paired import (
     TARGET_ONLY,
@@ -56,7 +53,7 @@ from stoker._transforms.plan.settings import is_plain
 from stoker._transforms.plan.steps import is_fork, is_value_step, to_op
 from stoker._transforms.plan.translate import make_plan
 from stoker._transforms.second_images import check_is_image, second_image_run
-from stoker._transforms.target_steps import TargetStep
+from stoker._transforms.target_steps import TargetStep, leaves_of
 
 # Without an image, v2 would take the target's first plain tensor for one.
 _DUMMY_IMAGE = Image.new("L", (1, 1))
@@ -263,9 +260,7 @@ def _is_mask(item: Any) -> bool:
 
 def _sanitized(step: PairedStep, target: Any) -> Any:
     """v2 would copy every instance mask. So it gets their numbers, and only the gaps are closed."""
-    if first_of(MovedPixels, target) is None:
-        return step((_DUMMY_IMAGE, target))[1]
-    items, structure = tree_flatten(target)
+    items, rebuilt = leaves_of(target)
     masks = {
         place: item.value
         for place, item in enumerate(items)
@@ -275,14 +270,14 @@ def _sanitized(step: PairedStep, target: Any) -> Any:
         return step((_DUMMY_IMAGE, target))[1]
     for place, own in masks.items():
         items[place] = torch.arange(len(own), device="cpu").as_subclass(tv_tensors.Mask)
-    items, structure = tree_flatten(step((_DUMMY_IMAGE, tree_unflatten(items, structure)))[1])
+    items, rebuilt = leaves_of(step((_DUMMY_IMAGE, rebuilt(items)))[1])
     for place, own in masks.items():
         kept, rows = items[place].tolist(), own.as_subclass(torch.Tensor).view(torch.uint8).numpy()
         for row, source in enumerate(kept):
             if row != source:
                 rows[row] = rows[source]
         items[place] = Moved(own if len(kept) == len(rows) else like(own, own[: len(kept)], (0, 0)))
-    return tree_unflatten(items, structure)
+    return rebuilt(items)
 
 
 def _native_part(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_flatten
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -27,10 +28,21 @@ class TargetStep(PairedStep):
     def __call__(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
         image, target = pair
         shortcut = _SHORTCUTS.get(type(self._step))
-        is_flat = type(target) is dict and _LEAVES.issuperset(map(type, target.values()))
-        if shortcut and is_flat and (result := shortcut(self._step, target)) is not None:
+        if shortcut and _is_flat(target) and (result := shortcut(self._step, target)) is not None:
             return image, result
         return super().__call__(pair)
+
+
+def leaves_of(target: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    """Returns the values that v2 sees in a target, and a function that makes a target of such."""
+    if _is_flat(target):
+        return list(target.values()), lambda values: dict(zip(target, values, strict=True))
+    values, structure = tree_flatten(target)
+    return values, structure.unflatten
+
+
+def _is_flat(target: Any) -> bool:
+    return type(target) is dict and _LEAVES.issuperset(map(type, target.values()))
 
 
 def _boxes_in(target: Target) -> list[Any]:
