@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cmath>
+
 #include "bindings/arrays.h"
 #include "bindings/released_gil.h"
 #include "engine/worker.h"
@@ -68,7 +70,15 @@ void add_runs(ShapePacker& packer, nb::handle runs, HeightWidth size) {
   if (nb::isinstance<nb::str>(counts)) return packer.add_runs(nb::cast<std::string>(counts));
   if (nb::isinstance<nb::bytes>(counts))
     return packer.add_runs(nb::borrow<nb::bytes>(counts).c_str());
-  packer.add_runs(list_of<int64_t>(counts, "its run lengths do not fill the image"));
+  // Some tools write whole numbers as floats.
+  constexpr const char* kNotWhole = "its run lengths are no list of whole numbers";
+  std::vector<int64_t> lengths;
+  for (const double length : list_of<double>(counts, kNotWhole)) {
+    if (!(std::abs(length) < 0x1p53) || length != std::trunc(length))
+      throw std::invalid_argument(kNotWhole);
+    lengths.push_back(int64_t(length));
+  }
+  packer.add_runs(lengths);
 }
 
 nb::bytes pack_shape(nb::handle segmentation, HeightWidth size) {

@@ -200,7 +200,8 @@ def test_padding_is_matched_to_no_box(coco):
 @pytest.mark.parametrize(
     ("image", "shape", "message"),
     [
-        ({"height": None}, [], "image 49: 'height' is None"),
+        ({"height": None}, [[1, 1, 9, 1, 9, 9]], "image 49: 'height' is None"),
+        ({}, [], "has only boxes; drop masks=True"),
         ({}, {"size": [71, 85], "counts": [71 * 85]}, r"annotation 0: .* \[71, 85\]"),
         ({}, [1, 1, 9, 1, 9, 9], "annotation 0: .* polygon is no list"),
     ],

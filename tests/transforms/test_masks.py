@@ -344,6 +344,12 @@ def test_polygons_may_be_flat_short_or_far_outside():
                 assert np.array_equal(painted[0], by_pycocotools(shape, size))
 
 
+def test_run_lengths_may_be_written_as_floats():
+    shape = {"size": [2, 3], "counts": [1.0, 3.0, 2.0]}
+    painted = Shapes.of([{"segmentation": shape}]).painted((2, 3))
+    assert np.array_equal(painted[0], by_pycocotools(shape, (2, 3)))
+
+
 def test_any_segmentation_is_painted_or_refused():
     rng, outcomes = random.Random(0), set()
     numbers = [0, 1, 2, 5, 6, -1, 2.5, 65000, 2**31, 2**70, 1e300, math.nan, None, "1", []]

@@ -30,7 +30,7 @@ def collate(
 
     PIL images become tensors first.
     """
-    if not (detection or _has_pil_images(samples[0]) or _have_other_keys(samples)):
+    if not (detection or has_pil_images(samples[0]) or _have_other_keys(samples)):
         # Most batches need none of the checks below, which then only explain a failure.
         with contextlib.suppress(RuntimeError, TypeError, AttributeError):
             return default(samples)
@@ -90,9 +90,9 @@ def with_tensors(value: Any) -> Any:
     return _pil_to_tensor(value) if isinstance(value, Image.Image) else value
 
 
-def _has_pil_images(value: Any) -> bool:
+def has_pil_images(value: Any) -> bool:
     if type(value) in (tuple, list, dict):
-        return any(map(_has_pil_images, value.values() if type(value) is dict else value))
+        return any(map(has_pil_images, value.values() if type(value) is dict else value))
     return isinstance(value, Image.Image)
 
 

@@ -30,7 +30,7 @@ class Shapes:
         packed, size = [], _UNKNOWN
         for note in annotations:
             try:
-                shape = note["segmentation"]
+                shape = note.get("segmentation")
                 runs = shape[0] if isinstance(shape, list) and shape else shape
                 if isinstance(runs, dict) and size == _UNKNOWN:
                     height, width = map(int, runs["size"])

@@ -118,7 +118,7 @@ class NativeFetcher:
             return policy.result(None)
         each = [found.get(slot, samples.targets[slot]) for slot in kept]
         has_images = any(issubclass(own.kind, Images) for own in spec.fields.members)
-        if has_images or any(spec.target_transforms):
+        if has_images or any(spec.target_transforms) or collating.has_pil_images(each[0]):
             each = collating.with_tensors(each)
         if spec.output.is_blended and not collate:
             check_forms(each, policy.label)
@@ -253,7 +253,8 @@ def _plain_targets(batch: NativeBatch) -> Any:
     targets = batch.all_targets()
     if set(map(type, targets)) == {int}:  # This gives the same tensor in a fifth of the time.
         return torch.from_numpy(np.array(targets, np.int64))
-    return default_collate(targets)
+    has_pil = collating.has_pil_images(targets[0])
+    return default_collate(collating.with_tensors(targets) if has_pil else targets)
 
 
 def _compacted(images: torch.Tensor, kept: list[int]) -> torch.Tensor:
