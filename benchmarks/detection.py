@@ -1,9 +1,9 @@
 """Detection on COCO, beside DataLoader with torchvision v2, albumentations and DALI on the CPU.
 
-The jobs are torchvision's SSD recipe, and 800 x 800 with a flip and RetinaNet's matches. DALI does
-the first, and is left out if it is not installed.
+The job "ssd" is torchvision's SSD recipe, and "matches" is 800 x 800 with a flip and RetinaNet's
+matches. DALI does the first, and is left out if it is not installed.
 
-Usage: python benchmarks/detection.py ANNOTATIONS IMAGES [--workers N] [--rounds N]
+Usage: python benchmarks/detection.py ANNOTATIONS IMAGES [--job NAME] [--workers N] [--rounds N]
 """
 
 import argparse
@@ -114,7 +114,8 @@ def ssd_by_dali(annotations: str, images: str, workers: int) -> Iterable[Any]:
 
     def epoch() -> Iterator[Any]:
         for _ in range(EPOCH // BATCH_SIZE):
-            yield pipeline.run()
+            pixels, *targets = pipeline.run()
+            yield pixels, targets
 
     return Epochs(epoch)
 
@@ -172,8 +173,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("annotations")
     parser.add_argument("images")
+    parser.add_argument("--job", choices=["ssd", "matches"], default="ssd")
     parser.add_argument("--workers", type=int, default=default_workers())
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     cv2.setNumThreads(0)
     options = {"batch_size": BATCH_SIZE, "shuffle": True, "num_workers": arguments.workers}
@@ -185,7 +187,7 @@ def main() -> None:
     usable = [row for row, image_id in enumerate(coco.ids) if coco.coco.imgToAnns[image_id]]
     rows = [usable[i % len(usable)] for i in range(EPOCH)]
     print(HEADER)
-    for title, steps in SSD.items():
+    for title, steps in SSD.items() if arguments.job == "ssd" else ():
         wrapped = for_v2(coco, steps, rows)
         loaders = {
             "DataLoader": theirs(wrapped, collate_fn=zipped),
@@ -203,7 +205,7 @@ def main() -> None:
         own = rates.pop("ours")
         for peer, rate in rates.items():
             report(title, peer, rate, own)
-    for title, steps in WORK.items():
+    for title, steps in WORK.items() if arguments.job == "matches" else ():
         wrapped = for_v2(coco, steps, rows)
         same = [A.Resize(SIDE, SIDE), A.HorizontalFlip(), *[A.ToFloat()] * (title == "float32")]
         loaders = {

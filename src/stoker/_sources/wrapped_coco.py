@@ -101,7 +101,7 @@ class WrappedCoco(FileSource):
             labels = np.array([each["category_id"] for each in annotations])
         except (KeyError, ValueError):
             return None
-        if (corners.dtype, corners.shape[1:], labels.dtype) != (np.float64, (4,), np.int64):
+        if corners.dtype != np.float64 or corners.shape[1:] != (4,) or labels.dtype != np.int64:
             return None
         # torch gives Python's floats its default dtype, and keeps that of NumPy's.
         is_from_json = all(type(x) in (int, float) for own in annotations for x in own["bbox"])
