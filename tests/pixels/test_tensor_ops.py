@@ -57,10 +57,19 @@ def test_pillows_blur(radius):
 
 @pytest.mark.parametrize("filter", [NEAREST, BILINEAR, BICUBIC])
 def test_the_perspective_of_a_pil_image(filter, simd):
-    for distortion in (0, 0.5, 1):
+    for distortion in (0.001, 0.5, 1):  # The first moves no corner of these images.
         check_native(
             varied_images(14), [v2.RandomPerspective(distortion, 0.9, filter, (9, 8, 250))]
         )
+
+
+def test_a_perspective_without_distortion_is_left_to_torchvision():
+    """Its coefficients are then nothing but the solver's rounding errors, which change levels."""
+    source, step = varied_images(3), v2.RandomPerspective(0, p=1)
+    loader = stoker.Loader(source, transform=[step, v2.PILToTensor()], num_workers=0)
+    for index, (images, _) in enumerate(loader):
+        expected = step(F1.to_pil_image(source.record(index).image))
+        assert torch.equal(images[0], F1.pil_to_tensor(expected))
 
 
 def test_a_perspective_has_the_coefficients_that_torchvision_solves_for():
