@@ -189,6 +189,40 @@ def test_padded_masks_have_the_size_of_the_padded_images(coco):
     assert targets["masks"].shape == (4, 3, *images.shape[2:])
 
 
+@pytest.fixture
+def with_masks(tmp_path):
+    for folder, mode in (("images", "RGB"), ("masks", "L")):
+        (tmp_path / folder).mkdir()
+        for label, size in enumerate([(9, 4), (3, 6)], 1):
+            Image.new(mode, size, label).save(tmp_path / folder / f"{label}.png")
+    return tmp_path
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 0}, {"cache": "transformed"}], ids=str)
+def test_semantic_masks_are_padded_with_the_label_to_ignore(with_masks, options):
+    collate = Collate(images="padded", size_divisible=4, ignore_index=255)
+    loader = stoker.Loader(with_masks, 2, transform=v2.ToImage(), collate_fn=collate, **options)
+    expected = torch.full((2, 8, 12), 255, dtype=torch.uint8)
+    expected[0, :4, :9], expected[1, :6, :3] = 1, 2
+    for images, masks in [*loader, *loader]:
+        assert torch.equal(masks, expected)
+        assert torch.equal(images[:, 0], expected.where(expected != 255, 0))
+
+
+@pytest.mark.parametrize(
+    ("label", "options", "message"),
+    [
+        (None, {}, "pass ignore_index="),
+        (-100, {}, "uint8 cannot hold ignore_index=-100"),
+        (255, {"cache": "transformed", "batch_hook": list}, "cache level 'decoded'"),
+    ],
+)
+def test_masks_are_never_padded_with_another_label(with_masks, label, options, message):
+    collate = Collate(images="padded", ignore_index=label)
+    with pytest.raises((TypeError, ValueError), match=message):
+        list(stoker.Loader(with_masks, 2, collate_fn=collate, **options))
+
+
 def test_padding_is_matched_to_no_box(coco):
     options = {"collate_fn": Collate("padded", "list"), "sample_hook": MatchAnchors()}
     images, targets = boxes_loader(coco, None, 9, **options).batch_at(0, 0)

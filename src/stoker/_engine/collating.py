@@ -120,7 +120,8 @@ def _check_sizes(samples: list[Any], label: Labeller) -> None:
             raise DataError(
                 f"images of different sizes cannot share a batch: {label(0)} is "
                 f"{tuple(images[0].shape)} and {label(slot)} is {tuple(image.shape)}; "
-                "resize or crop them to one size, or pass a collate_fn"
+                "resize or crop them to one size, or pass a collate_fn such as "
+                "stoker.detection.Collate(images='padded')"
             )
 
 

@@ -31,12 +31,15 @@ class Collate:
             `MatchAnchors` to the padded size. By default, images are stacked if the loader can
             tell that its transform gives them all one size.
         size_divisible: Rounds the sides of padded images and masks up to a multiple of this.
+        ignore_index: The label that pads semantic masks, such as 255. It is for samples of (image,
+            mask) with `images="padded"`, whose masks then become one tensor too.
     """
 
     targets: Literal["list", "dict", "padded"] = "list"
     images: Literal["stacked", "list", "padded"] | None = None
     _: KW_ONLY
     size_divisible: int = 1
+    ignore_index: int | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("targets", _TARGETS), ("images", _IMAGES)):
@@ -44,6 +47,8 @@ class Collate:
                 raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
         if self.size_divisible < 1 or (self.size_divisible > 1 and self.images != "padded"):
             raise ValueError("size_divisible must be at least 1, and needs images='padded'")
+        if self.ignore_index is not None and self.images != "padded":
+            raise ValueError("ignore_index needs images='padded'")
 
     def __call__(self, samples: Sequence[Any]) -> list[Any]:
         if not all(isinstance(sample, tuple | list) and len(sample) == 2 for sample in samples):
@@ -55,6 +60,8 @@ class Collate:
             joined = torch.stack([*map(_as_tensor, images)]) if is_stacked else images
             return [joined, collated_targets(self, targets)]
         batch = padded(images, self.size_divisible)
+        if self.ignore_index is not None:
+            return [batch, _padded_masks(targets, self.size_divisible, self.ignore_index)]
         size = batch.shape[-2], batch.shape[-1]
         targets = [
             rematched(target, size) | {"image_size": torch.tensor(image.shape[-2:], device="cpu")}
@@ -101,6 +108,17 @@ def _as_tensor(image: Any) -> Any:
     return torch.from_numpy(image) if isinstance(image, np.ndarray) else image
 
 
+def _padded_masks(masks: list[Any], multiple: int, label: int) -> torch.Tensor:
+    masks = [pil_to_tensor(m) if isinstance(m, Image.Image) else _as_tensor(m) for m in masks]
+    if not all(isinstance(mask, torch.Tensor) and mask.ndim >= 2 for mask in masks):
+        raise TypeError("a Collate with ignore_index needs samples of (image, mask)")
+    if torch.tensor(label, device="cpu").to(masks[0].dtype).item() != label:
+        raise ValueError(
+            f"masks of {masks[0].dtype} cannot hold ignore_index={label}; convert them to int64"
+        )
+    return padded(masks, multiple, label)
+
+
 def _padded_field(values: list[Any], fill: int, mask_multiple: int) -> Any:
     if all(isinstance(value, int | float) for value in values):
         return torch.tensor(values, device="cpu")
@@ -115,7 +133,8 @@ def _padded_field(values: list[Any], fill: int, mask_multiple: int) -> Any:
 def _dicts(targets: list[Any]) -> list[dict[str, Any]]:
     for target in targets:
         if not isinstance(target, dict):
+            hint = "; to pad masks, pass ignore_index=" * isinstance(target, torch.Tensor)
             raise TypeError(
-                f"this Collate needs targets that are dicts, not {type(target).__name__}"
+                f"this Collate needs targets that are dicts, not {type(target).__name__}{hint}"
             )
     return targets

@@ -403,6 +403,11 @@ def _check_plan(plan: ExecutionPlan) -> None:
             "erasing with splits depends on the place in the batch, so its results cannot be "
             "kept; use the cache level 'decoded'"
         )
+    if plan.batch_hook and collate and collate.ignore_index is not None:
+        raise ValueError(
+            "the padding of a mask depends on the other masks in its batch, so it cannot be kept "
+            "after batch_hook; use the cache level 'decoded'"
+        )
     pads_images = collate is not None and collate.images == "padded"
     if plan.batch_hook and pads_images and isinstance(spec.sample_hook, MatchAnchors):
         raise ValueError(
