@@ -32,6 +32,7 @@ _SHARDING = " The stream has to shard itself by get_worker_info(), or each worke
 # The user's code has to have cost this much, and this share of the loop, before a warning is given.
 _SECONDS_BEFORE_ADVICE, _SHARE_BEFORE_ADVICE = 1.0, 0.25
 _HANDLING = "the handling of batches"
+_UNDER_WAY = "after an epoch's first batch"
 
 
 class Setting(NamedTuple):
@@ -124,13 +125,15 @@ def diagnose(times: Times, setting: Setting) -> Diagnosis:
         elif workers is not None and workers < setting.cores:
             advice = f"Raise num_workers to {setting.cores}, since cores are idle."
             advice += _SHARDING * setting.is_stream
-        return Diagnosis(bottleneck, f"the model waits {share:.0%} of the time, for {what}", advice)
+        finding = f"{_UNDER_WAY}, the model waits {share:.0%} of the time, for {what}"
+        return Diagnosis(bottleneck, finding, advice)
     if setting.restarts_processes and times.starts >= _NOTICEABLE * times.loop:
         finding = (
             f"the model waits {times.starts / times.loop:.0%} of the time, for workers to start"
         )
         return Diagnosis("start", finding, "Pass persistent_workers=True.")
-    return Diagnosis("model", "the model sets the pace", "A faster loader would not help.")
+    finding = f"{_UNDER_WAY}, the model sets the pace"
+    return Diagnosis("model", finding, "A faster loader would not help.")
 
 
 def advice_on_workers(times: Times, setting: Setting) -> str | None:
@@ -253,7 +256,9 @@ def _for_lazy_images(name: str, counts: LazyCounts | None, setting: Setting) -> 
         return (
             "Pillow decodes most of its files; a path or a stoker.Source can use cache='decoded'."
         )
-    return _for_forced(counts)
+    if (forced := _for_forced(counts)) or not counts.opened or name != IN_THE_DATASET:
+        return forced
+    return "Its images stay lazy; only a path or a stoker.Source, which needs no Python, is faster."
 
 
 def _for_forced(counts: LazyCounts | None) -> str:

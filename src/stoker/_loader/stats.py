@@ -157,9 +157,8 @@ class Stats:
             f"{self.samples_per_second:,.0f} a second, with {self.workers} worker(s)"
         )
         ready = f"; {self.queue_depth:.1f} of {self.queue_capacity} batches were ready"
-        yield f"the consumer waited {self.wait_share:.0%} of the time" + ready * bool(
-            self.queue_capacity
-        )
+        waited = f"the loop waited {self.wait_share:.0%} of the time, counting each epoch's start"
+        yield waited + ready * bool(self.queue_capacity)
         if len(set(self.batch_sizes)) > 1:
             runs = ((size, len([*run])) for size, run in groupby(self.batch_sizes))
             shown = (f"{size} ({count} times)" if count > 1 else str(size) for size, count in runs)

@@ -85,7 +85,6 @@ _Colour = tuple[int, int, int]
 _Point = tuple[float, float]
 
 _MASK_OPACITY = 110
-_UNMARKED = (0, 255)  # in a map of classes: the background, and what is to be ignored
 
 
 class _Box(NamedTuple):
@@ -174,9 +173,8 @@ def _is_map(target: Any) -> bool:
 
 
 def _marked(classes: torch.Tensor) -> list[int]:
-    """Returns the labels to draw. In a black and white mask, 255 is the object."""
-    present = list(map(int, classes.unique().tolist()))
-    return [label for label in present if label not in _UNMARKED] or list(filter(None, present))
+    """Returns the labels to draw: all but the background, so that ignored pixels show too."""
+    return [int(label) for label in classes.unique().tolist() if label]
 
 
 def _colour(label: Any) -> _Colour:
