@@ -14,8 +14,8 @@ peeks gets new batches. If you go on with such an iterator, the loader is then i
 
 A state taken at an epoch's last batch continues with the next epoch. If you call `set_epoch` with
 the finished epoch, that loop is empty, so that nothing comes twice. The end of a stream, or of a
-sampler with no length, is not known in advance. There `loader.epoch` names the finished epoch, and
-once you have read it, the next loop is that epoch's empty rest.
+sampler with no length, is not known in advance. There `loader.epoch` is still the finished epoch,
+so a loop over `range(loader.epoch, epochs)` begins with one epoch that has no batches.
 """
 
 import enum
