@@ -169,6 +169,107 @@ def test_a_new_selection_of_the_same_rows_has_its_own_classes(frame, photos):
     assert stoker.open(frame[frame["label"] != "a"], root=photos).classes == whole.classes[1:]
 
 
+def test_unrelated_tables_may_number_a_class_differently(frame, photos, tmp_path):
+    def opened(paths, labels, root=tmp_path):
+        return stoker.open(pd.DataFrame({"path": paths, "label": labels}), root=root)
+
+    for name in ("one", "two"):
+        shutil.copytree(photos, tmp_path / name)
+    paths = frame["path"]
+    in_use = [opened("one/" + paths[:3], ["a", "b", "other"])]
+    in_use += [
+        opened("two/" + paths[:2], ["b", "other"]),
+        opened("one/" + paths[3:5], ["other", "z"]),
+    ]
+    assert [own.classes.index("other") for own in in_use] == [2, 1, 0]
+
+
+def test_a_part_of_one_class_folder_is_noticed_while_the_other_is_in_use(frame, photos):
+    frame = frame.assign(path=f"{photos}/" + frame["path"])
+    train = stoker.open(frame[:-2])
+    with pytest.raises(ValueError, match="'c' would get the label 0 here, and has 2"):
+        stoker.open(frame[-2:])
+    train.itself = train
+    del train
+    assert stoker.open(frame[-2:]).classes == ["c"]
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.from_pandas])
+def test_blanks_and_split_words_count_as_in_a_text_file(make, frame, photos, tmp_path):
+    frame["set"] = ["train"] * 19 + ["train "] + ["test"] * 3
+    frame.loc[1::2, "label"] = " " + frame["label"]
+    frame.loc[5, "path"] += " "
+    frame.to_csv(file := tmp_path / "list.csv", index=False)
+    for split in ("train", "test"):
+        ours, theirs = (stoker.open(own, root=photos, split=split) for own in (make(frame), file))
+        assert (rows_of(ours), ours.classes) == (rows_of(theirs), theirs.classes)
+    with pytest.raises(ValueError, match="split='train', or drop the column 'set'"):
+        stoker.open(make(frame), root=photos)
+
+
+@pytest.mark.parametrize(
+    ("cells", "multi_label"),
+    [
+        (["0 4", "2", "3", "1 2", "0"], True),
+        (["sea lion|dog", "dog", "dog", "sea lion", "dog"], True),
+        (["0 1", "2", "2", "0 1", "0 1"], True),
+        (["a", "b", "c", "7", "7"], None),
+        (["the big red old ship"] * 4 + ["one small blue new van"], None),
+        (["0.5", "1", "1", "2", "1"], None),
+    ],
+)
+def test_a_split_is_read_in_the_light_of_all_rows(cells, multi_label, frame, photos, tmp_path):
+    frame = frame[["path"]][:5].assign(kind=cells, split=["train"] * 3 + ["val"] * 2)
+    frame.to_csv(file := tmp_path / "list.csv", index=False)
+    options = {"root": photos, "split": "val", "multi_label": multi_label}
+    ours, theirs = stoker.open(frame, **options), stoker.open(file, **options)
+    assert (plain(rows_of(ours)), ours.classes) == (plain(rows_of(theirs)), theirs.classes)
+
+
+def test_all_rows_decide_which_column_has_the_labels(frame, photos):
+    frame = frame[:4].assign(label=list("abcb"), class_id=[2, 0, 1, 0], split=list("xxxy"))
+    source = stoker.open(frame, root=photos, split="y")
+    assert (source[0][1], source.classes) == (0, ["b", "c", "a"])
+    frame = frame.drop(columns="label").assign(site=[1, 1, 1, 2], split=list("xxyy"))
+    with pytest.raises(ValueError, match="not clear which column"):
+        stoker.open(frame.rename(columns={"class_id": "grade"}), root=photos, split="x")
+
+
+def test_blanks_that_are_meant_stay(photos, tmp_path):
+    for name in ("1.jpg", " 1.jpg", "é.jpg", "猫.jpg"):
+        shutil.copy(photos / "a/000.jpg", tmp_path / name)
+    paths = [" 1.jpg", "./1.jpg", "e\u0301.jpg\t", "猫.jpg"]
+    frame = pd.DataFrame({"path": paths, "label": [" a", "a", "a ", "a"]})
+    source = stoker.open(frame, root=tmp_path, classes=["a", " a"])
+    names = [(label, os.path.basename(path)) for label, path in rows_of(source)]
+    assert names == [(1, " 1.jpg"), (0, "1.jpg"), (0, "é.jpg"), (0, "猫.jpg")]
+
+
+def test_parquet_files_of_paths_open_as_their_rows_do(frame, photos, tmp_path):
+    shutil.copytree(photos, tmp_path / "images")
+    val = frame[-3:]
+    frame[:-3].assign(hash=b"x").to_parquet(tmp_path / "train.parquet")
+    val.to_parquet(tmp_path / "val-0.parquet")
+    val.to_parquet(tmp_path / "val-1.parquet")
+    source = stoker.open(tmp_path / "val-*.parquet")
+    assert (rows_of(source), source.classes) == (expected(val, tmp_path / "images") * 2, [*"abc"])
+    source = stoker.open(tmp_path / "train.parquet", image="path", root=photos)
+    assert rows_of(source) == expected(frame[:-3], photos)
+    frame.assign(split=["train"] * 20 + ["val"] * 3).to_parquet(file := tmp_path / "all.parquet")
+    assert rows_of(stoker.open(file, root=photos, split="val")) == expected(val, photos)
+    frame.assign(label=frame["label"].where(frame.index != 4)).to_parquet(file)
+    with pytest.raises(ValueError, match=r"all\.parquet, row 4, column 'label': the cell is null"):
+        stoker.open(file)
+    pd.DataFrame({"image": [b"x"]}).to_parquet(file)
+    with pytest.raises(TypeError, match="are for Parquet files that list paths"):
+        stoker.open(file, masks="image")
+
+
+def test_numbers_beyond_int64_keep_their_values(frame, photos):
+    frame = frame[:1].assign(label=np.array([2**63 + 1], np.uint64))
+    assert stoker.open(frame, root=photos)[0][1] == 2**63 + 1
+
+
 def test_categories_keep_their_order(frame, photos):
     frame["label"] = pd.Categorical(frame["label"], list("cxab"))
     for data in (frame, pa.table(frame)):
@@ -218,7 +319,7 @@ def test_bad_options_are_named(options, message, frame, photos):
 
 def test_text_that_cannot_be_class_names_is_refused(frame, photos):
     with pytest.raises(ValueError, match="row 1, column 'label': the cell is empty"):
-        stoker.open(frame[:2].assign(label=["a", ""]), root=photos)
+        stoker.open(frame[:2].assign(label=["a", " "]), root=photos)
     with pytest.raises(ValueError, match="pass masks='mask'"):
         stoker.open(frame.assign(mask=frame["path"]), root=photos, target="mask")
 
@@ -261,8 +362,12 @@ def test_a_column_of_masks(frame, photos, tmp_path):
 def test_a_column_of_urls(frame, photos, site):
     folder, url, _ = site
     shutil.copytree(photos, folder, dirs_exist_ok=True)
+    frame.assign(path=url + frame["path"]).to_parquet(folder / "urls.parquet")
+    frame.to_parquet(folder / "paths.parquet")
     for source in (
         stoker.open(frame.assign(path=url + frame["path"])),
+        stoker.open(folder / "urls.parquet"),
+        stoker.open(url + "paths.parquet"),
         stoker.open(frame, root=url),
     ):
         assert frozen(photo_loader(source)) == frozen(photo_loader(photos))

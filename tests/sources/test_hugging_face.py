@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import datasets
@@ -256,6 +257,22 @@ def test_a_part_applies_its_transform_to_the_image_in_rgb():
     assert in_order(stoker.Loader(part)) == in_order(DataLoader(part))
 
 
+def test_a_function_of_whole_rows_is_told_where_to_go(forms):
+    with pytest.raises(TypeError) as caught:
+        list(stoker.Loader(forms["memory"], transform=lambda row: row["image"], num_workers=0))
+    assert "with_transform" in caught.value.__notes__[0]
+
+
+def test_images_in_an_archive_are_left_to_datasets(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("0.jpg", encode(noise(8, 8)))
+    dataset = dataset_of([f"zip://0.jpg::{tmp_path}/all.zip"])
+    with pytest.raises(stoker.DataError, match="only `datasets` can open zip://0"):
+        stoker.open(dataset)
+    theirs = DataLoader(dataset.with_transform(with_small_images))
+    assert in_order(stoker.Loader(dataset, transform=SMALL, num_workers=0)) == in_order(theirs)
+
+
 def test_a_later_format_takes_effect(forms):
     dataset = forms["memory"].select(range(2))
     loader = stoker.Loader(dataset, 2, transform=SMALL)
@@ -297,6 +314,8 @@ def test_the_trainer_gets_native_batches(forms, tmp_path):
     loader = Transforming(Model(1, 1), arguments).get_test_dataloader(dataset)
     assert "written in place" in loader.explain()
     assert plain(list(loader)) == plain(theirs)
+    loader = Transforming(Model(1, 1), arguments).get_test_dataloader(dataset.to_pandas())
+    assert plain(list(loader)) == plain([{k: b[k] for k in b if k != "box"} for b in theirs])
     source = stoker.open(dataset)
     source.transform = SMALL
     loader = Plain(Model(1, 1), arguments, DefaultDataCollator()).get_test_dataloader(source)

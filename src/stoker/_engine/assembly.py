@@ -7,6 +7,7 @@ from typing import Any
 
 from torch.utils.data import default_collate, default_convert
 
+from stoker._base.errors import add_note
 from stoker._base.fields import fields_in
 from stoker._base.seeding import (
     HeldGenerators,
@@ -79,7 +80,12 @@ class Assembler:
         keys = self.spec.output.row_keys
         sample = keys.split(sample) if keys and isinstance(sample, dict) else sample
         if self._has_steps:
-            sample = self._after_steps(sample, part)
+            try:
+                sample = self._after_steps(sample, part)
+            except (TypeError, AttributeError) as error:
+                if keys:
+                    add_note(error, keys.advice)
+                raise
         sample = sample_with_conditioning(sample)
         sample = keys.joined(*sample) if keys else sample
         return self._stacker.place(sample) if self._stacker else sample

@@ -10,6 +10,7 @@ from torch.utils.data import IterableDataset, default_collate
 from stoker._base.names import step_name
 from stoker._extras.accelerate import PreparedLoader, gather_for_metrics
 from stoker._loader.loader import Loader
+from stoker._sources.frames import is_frame
 from stoker._sources.hugging_face import RowKeys, is_dataset
 
 if TYPE_CHECKING:
@@ -88,7 +89,8 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             # Without a collate_fn, the core writes the images straight into the batch.
             is_native = is_default and dataset.format["type"] is None
             return self._remove_unused_columns(dataset), None if is_native else self.data_collator
-        if hasattr(dataset, "__getitem__") and len(dataset) and isinstance(dataset[0], Mapping):
+        has_samples = hasattr(dataset, "__getitem__") and not is_frame(dataset)
+        if has_samples and len(dataset) and isinstance(dataset[0], Mapping):
             return dataset, self._get_collator_with_removed_columns(self.data_collator)
         return dataset, None if is_default else self.data_collator  # It takes only mappings.
 

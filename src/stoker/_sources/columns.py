@@ -78,6 +78,17 @@ class Table:
             return list(map(cache(str), cells))
         return cells if kinds == {str} else list(map(as_text, cells))
 
+    def some_texts(self, column: int) -> list[str]:
+        """Returns those of up to 1,000 rows, which are spread evenly."""
+        return self.texts(column)[:: self.count // 1000 + 1]
+
+    def are_captions(self, column: int, texts: list[str]) -> bool:
+        return holds_captions(self.names[column], texts)
+
+    def holds_splits(self, column: int) -> bool:
+        """Whether each cell is a word such as `train`. In a typed file only the name counts."""
+        return bool(self.separator) and all(map(splits.kind_of, self.cells(column)))
+
     def named(self, names: Iterable[str]) -> list[int]:
         """Returns the columns that have any of these names, in the order of the names."""
         own = list(map(normalised, self.names))
@@ -167,7 +178,8 @@ def rows_of_split(table: Table, target: Target, split: str | None) -> NDArray[np
     cells = table.texts(columns[0]) if columns else []
     names = sorted(set(cells))
     if split is None and len(names) > 1:
-        raise splits.needed(table.place, names)
+        otherwise = f", or drop the column {table.shown(columns[:1])} to read all rows"
+        raise splits.needed(table.place, names, otherwise)
     if split is None:
         return None
     name = splits.pick(table.place, split, names)
@@ -231,25 +243,27 @@ def _recurring_ids(table: Table) -> list[int]:
 
 
 def _split_columns(table: Table) -> list[int]:
-    if (named := table.named(_SPLIT_COLUMNS)) or not table.separator:
+    if named := table.named(_SPLIT_COLUMNS):
         return named
     others = [at for at in range(len(table.names)) if at not in table.named(LABEL_COLUMNS)]
-    found = [at for at in others if all(map(splits.kind_of, table.cells(at)))]
+    found = [at for at in others if table.holds_splits(at)]
     # "train" as the only value of the only other column is a vehicle.
     return [at for at in found if len(table.names) > 2 or len(set(table.cells(at))) > 1]
 
 
 def _may_hold_ids(table: Table, column: int) -> bool:
     """Whether a column is named like ids, names other files, or has no value twice."""
-    name, texts = normalised(table.names[column]), table.texts(column)
-    first = next(filter(None, texts), "")
+    name, some = normalised(table.names[column]), table.some_texts(column)
+    first = next(filter(None, some), "") or next(filter(None, table.texts(column)), "")
     is_named = column in _id_columns(table) or _ROW_ID.fullmatch(name.rpartition("_")[2])
     if is_named or is_image(first) or "://" in first:
         return True
-    if not 1 < len(set(texts)) == table.count or holds_captions(name, texts):
+    if not 1 < len(set(some)) == len(some) or holds_captions(name, some):
         return False
-    are_whole = all(map(is_whole, texts))
-    if not are_whole and all(is_number(text.replace(",", ".")) for text in texts if text):
+    are_whole = all(map(is_whole, some))
+    if not are_whole and all(is_number(text.replace(",", ".")) for text in some if text):
+        return False
+    if len(set(texts := table.texts(column))) < table.count:
         return False
     if table.count > _FEW_ROWS or re.fullmatch(r"[-\da-fA-F]{16,}", first):
         return True

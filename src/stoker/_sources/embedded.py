@@ -273,11 +273,6 @@ class EmbeddedImages(StatesSizes, StoredDataset):
         names = map(_name, own.tolist(), self._originals(own))
         return list(map(os.fsencode, names)), taken(self._targets, rows)
 
-    @property
-    def folder(self) -> str:
-        """The folder of the table's files. It is empty if the table is only in memory."""
-        return next((os.path.dirname(file.blob.path) for file in self._images.files), "")
-
     def origins(self, rows: Sequence[int]) -> list[bytes]:
         """Returns each row's file and its offset there, which are the same in any selection."""
         paths = [os.fsencode(file.blob.path) for file in self._images.files]

@@ -7,10 +7,12 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
-from stoker._base.errors import ChoiceNeeded, NoImagesError, some_of, unreadable
+from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, some_of, unreadable
 from stoker._base.strings import Strings
+from stoker._base.urls import redacted
 from stoker._sources import columns
 from stoker._sources.cells import as_path
 from stoker._sources.container import Column
@@ -91,6 +93,7 @@ class ImageColumn:
             frame.check_filled(self.column, is_null, _REMEDY)
         if paths is not None and frame.of_rows(is_loose & ~is_null).any():
             names = paths.paths()
+            self._check_can_reach(names, is_loose)
             if frame.of_rows(is_loose & ~is_null).all():
                 has_urls = b"://" in names.data
                 source = self._listed(
@@ -103,6 +106,19 @@ class ImageColumn:
         originals = None if paths is None else paths.compact()
         images = EncodedCells(data)
         return EmbeddedImages(frame.place, images, originals, frame.rows, targets, classes)
+
+    def _check_can_reach(self, paths: Strings, is_loose: NDArray[np.bool_]) -> None:
+        """`datasets` has paths of its own for files in archives and on the Hub."""
+        if b"://" not in paths.data:
+            return
+        rows = np.flatnonzero(self.frame.of_rows(is_loose & ~are_urls(paths)))
+        own = Picked(paths, self.frame.rows).take(rows)
+        if found := next((path for path in own if b"://" in path), None):
+            raise unreadable(
+                self.frame.place,
+                f"only `datasets` can open {printable(redacted(os.fsdecode(found)))}; pass the "
+                "dataset to stoker.Loader as it is, or open a copy from save_to_disk",
+            )
 
     def _listed(
         self,

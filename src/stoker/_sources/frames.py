@@ -8,7 +8,7 @@ import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,11 @@ from stoker._sources.columns import Table, Target
 from stoker._sources.container import Column
 from stoker._sources.features import class_names, features_in
 from stoker._sources.layout import is_image
-from stoker._sources.splits import Splits, kind_in
+from stoker._sources.splits import Splits, kind_in, kind_of
 from stoker._sources.table_targets import Targets, read_targets
 from stoker._sources.targets import Dicts, NoLabels, Selected, Vectors, Whole, as_list
+
+OtherSplits = Splits[Callable[[], "Frame"]]
 
 _PROBES = 8
 _REMEDY = "fill or drop such rows, or pass target=[] for no labels"
@@ -73,6 +75,16 @@ class Frame:
         rows = {*range(min(_PROBES, len(self))), *range(0, len(self), len(self) // _PROBES + 1)}
         return [cell for cell in self.take(cells, sorted(rows)) if cell is not None]
 
+    def some(self, column: int) -> list[Any]:
+        """Returns the values of up to 1,000 rows, which are spread evenly."""
+        return self.take(self.column(column), range(0, len(self), len(self) // 1000 + 1))
+
+    def holds_captions(self, column: int) -> bool:
+        """The whole column decides, so that all selections agree."""
+        some = replace(self, rows=None).some(column)
+        texts = [cell for cell in some if isinstance(cell, str)]
+        return bool(texts) and columns.holds_captions(self.names[column], texts)
+
     def values(self, column: int) -> list[Any]:
         if column not in self._lists:
             values = self.column(column).values()
@@ -103,7 +115,7 @@ class Frame:
             "masks, target= the columns that hold the labels, or target=[] for none"
         )
 
-    def table(self, image: int = -1) -> Table:
+    def table(self, image: int = -1) -> "FrameTable":
         def cells(column: int) -> list[Any]:
             own = self.column(column)
             if not holds_encoded(probes := self.probes(own)):
@@ -117,7 +129,7 @@ class Frame:
             self.probes(self.column(image))
         )
         fields = (self.place, self.names, len(self), cells, image, range(len(self) * has_paths))
-        return _FrameTable(*fields, class_names=self.class_names, name_of_row=self.row_name)
+        return FrameTable(*fields, class_names=self.class_names, frame=self)
 
     def sizes(self) -> NDArray[np.int32] | None:
         """Returns the height and the width of each image, if columns state them."""
@@ -128,12 +140,37 @@ class Frame:
         return np.stack([np.nan_to_num(self.of_rows(own)).astype(np.int32) for own in both], 1)
 
 
-@dataclass(frozen=True)
-class _FrameTable(Table):
-    name_of_row: Callable[[int], str] = str
+@dataclass(frozen=True, kw_only=True)
+class FrameTable(Table):
+    """A frame as the rules of a file list see it."""
+
+    frame: Frame
+    exact: frozenset[str] = frozenset()  # class names that are meant as they are spelt
 
     def row_name(self, row: int) -> str:
-        return self.name_of_row(row)
+        return self.frame.row_name(row)
+
+    def texts(self, column: int) -> list[str]:
+        """Blanks around a cell do not count, as in a text file. `read_csv` leaves them in."""
+        texts = super().texts(column)
+        distinct = () if column == self.image else set(texts) - self.exact
+        bare = {text: text.strip() for text in distinct if text != text.strip()}
+        return list(map(bare.get, texts, texts)) if bare else texts
+
+    def some_texts(self, column: int) -> list[str]:
+        some = self.frame.some(column)
+        if all(isinstance(cell, str | int | float | None) for cell in some):
+            return [columns.as_text(cell).strip() for cell in some]
+        return super().some_texts(column)
+
+    def are_captions(self, column: int, texts: list[str]) -> bool:
+        """The column that target="folder" makes is not one of the frame's."""
+        return self.names == self.frame.names and self.frame.holds_captions(column)
+
+    def holds_splits(self, column: int) -> bool:
+        probes = self.frame.probes(self.frame.column(column))
+        may_hold = probes and all(isinstance(c, str) and kind_of(c.strip()) for c in probes)
+        return bool(may_hold) and all(map(kind_of, set(self.texts(column))))
 
     def column(self, asked: object) -> int:
         """pandas names its columns by numbers if a file has no header."""
@@ -212,17 +249,19 @@ def target_columns(table: Table, target: Target) -> tuple[list[int], Classes | N
 
 def frame_targets(
     frame: Frame,
-    table: Table,
+    table: FrameTable,
     target: Target,
     multi_label: bool | str | None,
     classes: Classes | None,
-    splits: Splits[Frame],
+    splits: OtherSplits,
 ) -> Targets:
     """Returns the target of each row, and the class names, which all splits share.
 
-    Rows that a selection leaves out count as another split, so that all selections agree.
+    So that all selections agree, the whole table decides which column has the labels, and stands
+    for their training split.
     """
-    chosen, numbering = target_columns(table, target)
+    whole = frame if frame.rows is None else replace(frame, rows=None)
+    chosen, numbering = target_columns(whole.table(table.image), target)
     if target == []:
         return NoLabels(), names_in(classes)
     for column in chosen:
@@ -240,8 +279,12 @@ def frame_targets(
     if chosen and is_single and not multi_label:
         _check_class_names(frame, chosen[0], may_be_files=classes is not None)
     if frame.rows is not None and not splits.others:
-        splits = Splits(others={"the other rows": replace(frame, rows=None)})
-    tables = splits.deferred(partial(Frame.table, image=table.image))
+        splits = Splits(others={"train": lambda: whole})
+    tables: Splits[Callable[[], Table]] = splits.deferred(lambda read: read().table(table.image))
+    if chosen and target is None:
+        target, classes = chosen[0], numbering if classes is None else classes
+    if classes is not None:
+        table = replace(table, exact=frozenset(map(str, classes)))
     return read_targets(table, target, multi_label, classes, lambda: tables)
 
 
@@ -252,18 +295,18 @@ def _check_class_names(frame: Frame, column: int, may_be_files: bool) -> None:
         return
     if not may_be_files and all(is_image(os.fsdecode(cell)) for cell in probes):
         raise frame.holds_files(column)
-    if "" in frame.values(column):
-        are_empty = [cell == "" for cell in frame.column(column).values()]
+    if blanks := {cell for cell in set(frame.values(column)) if not str(cell).strip()}:
+        are_empty = [cell in blanks for cell in frame.column(column).values()]
         frame.check_filled(column, np.array(are_empty), _REMEDY, "empty")
 
 
 def _as_stored(
-    frame: Frame, column: int, multi_label: bool | str | None, splits: Splits[Frame]
+    frame: Frame, column: int, multi_label: bool | str | None, splits: OtherSplits
 ) -> Targets | None:
     """Returns numbers, captions and nested values as they are, and None for class names."""
     cells = frame.column(column)
     if (numbers := cells.numbers()) is not None:
-        if numbers.dtype.kind not in "iu":
+        if numbers.dtype.kind not in "iu" or int(numbers.max()) > np.iinfo(np.int64).max:
             return frame.of_rows(numbers), []
         if "train" in map(kind_in, splits.others):  # Its labels decide how many classes there are.
             return None
@@ -272,15 +315,11 @@ def _as_stored(
             frame.place, numbers.astype(np.int64, copy=False), declared, None
         )
         return frame.of_rows(labels), names
-    some = frame.take(cells, range(0, len(frame), len(frame) // 1000 + 1))
-    are_captions = (
-        multi_label is None
-        and isinstance(some[0], str)
-        and columns.holds_captions(frame.names[column], list(map(str, some)))
-    )
-    if is_tensor(some[0]):
+    (first,) = frame.take(cells, [0])
+    are_captions = multi_label is None and isinstance(first, str) and frame.holds_captions(column)
+    if is_tensor(first):
         return frame.selected(cells.compact()), []
-    if are_captions or isinstance(as_list(some[0]), list | dict):
+    if are_captions or isinstance(as_list(first), list | dict):
         return Whole(frame.selected(cells.compact())), []
     return None
 

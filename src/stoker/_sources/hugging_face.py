@@ -68,6 +68,13 @@ class RowKeys:
         has_mode = feature.mode not in (None, "RGB")
         return cls(images[0], tuple(names), has_mode) if feature.decode else None
 
+    @property
+    def advice(self) -> str:
+        return (
+            f"The loader's transform gets only the image in the column {self.image!r}. Give a "
+            "function of whole rows to the dataset's with_transform, which passes them in batches."
+        )
+
     def split(self, row: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         image = row[self.image]
         if isinstance(image, Image.Image) and image.mode != "RGB" and not self.has_mode:

@@ -7,7 +7,7 @@ import string
 import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,11 @@ from stoker._sources.spans import Contents, LooseFiles
 from stoker._sources.stored import FilePath, FileSource, StoredDataset
 from stoker._sources.targets import Selected
 from stoker._storage.location import Location
+from stoker._storage.patterns import PathLike
 
 _CHUNK = 4096
 _PROBES = 16
+_FORMS: tuple[Literal["NFC"], Literal["NFD"]] = ("NFC", "NFD")
 _URL = r"(https?|s3|gs)://\S+"
 is_url = re.compile(_URL, re.IGNORECASE).fullmatch
 _is_encoded_url = re.compile(_URL.encode(), re.IGNORECASE).fullmatch
@@ -147,10 +149,21 @@ def _with_new_origins(urls: Strings) -> Iterator[str]:
         yield from map(os.fsdecode, _each(Picked(urls, np.flatnonzero(~urls.start_with(origin)))))
 
 
+def _has_padding(paths: Strings) -> bool:
+    """Whether any path starts or ends with white space."""
+    spaces = [space for space in string.whitespace.encode() if space in paths.data]
+    data = np.frombuffer(paths.data, np.uint8)
+    edges = (data.take(paths.starts - back, mode="clip") for back in (0, 1))
+    return bool(spaces) and any(np.isin(edge, spaces).any() for edge in edges)
+
+
+def _chunks(paths: Paths) -> Iterator[list[bytes]]:
+    for start in range(0, len(paths), _CHUNK):
+        yield paths.take(np.arange(start, min(start + _CHUNK, len(paths))))
+
+
 def _each(paths: Paths) -> Iterator[bytes]:
-    starts = range(0, len(paths), _CHUNK)
-    chunks = (np.arange(start, min(start + _CHUNK, len(paths))) for start in starts)
-    return chain.from_iterable(map(paths.take, chunks))
+    return chain.from_iterable(_chunks(paths))
 
 
 @dataclasses.dataclass
@@ -168,10 +181,21 @@ class Root:
         found = [cls(folder, suffix, leading) for leading in ("", "/") for folder in folders]
         return [*found, cls(None, suffix)]
 
+    @classmethod
+    def near(cls, file: Location, root: PathLike | None, suffix: str) -> list["Root"]:
+        """Returns the places in which to look for the images that a file lists."""
+        beside = file.parent
+        folders = [beside, beside / os.path.splitext(file.name)[0], beside / "images"]
+        if root is not None:
+            folders = [file.elsewhere(os.fsdecode(root))]
+        elif not file.is_remote:
+            folders += [Location.of(""), beside.parent, beside.parent / "images"]
+        return cls.all_of(folders, suffix)
+
     def __call__(self, cell: str) -> bool:
         """Whether the cell names a file here."""
         if not self.location or protocol_of(cell):
-            return not self.location and bool(is_url(cell))
+            return not self.location and bool(is_url(cell.strip()))
         if not self.location.is_remote:
             return os.path.isfile(os.path.join(self.location.path, self._path(cell)))
         # A cell with a separator in it is most likely a whole row, and is not worth a request.
@@ -196,12 +220,21 @@ class Root:
 
     def respelt(self, cells: Strings) -> Strings:
         """Returns the paths that cells stand for, without the suffix."""
-        if not self._needs_respelling(cells.data):
+        if not (self._needs_respelling(cells.data) or _has_padding(cells)):
             return cells
-        if cells.data.isascii() and b"\\" not in cells.data and not self.leading:
-            return Strings.of(cell.removeprefix(b"./") for cell in _each(cells))
-        paths = map(self._path, map(os.fsdecode, _each(cells)))
-        return Strings.of(path[: len(path) - len(self.suffix)] for path in paths)
+        return Strings.of(chain.from_iterable(map(self._respelt, _chunks(cells))))
+
+    def _respelt(self, cells: list[bytes]) -> list[bytes]:
+        """Only the few cells that need it take the slow way."""
+        text = os.fsdecode(b"/".join(cells))
+        has_one_form = all(unicodedata.is_normalized(form, text) for form in _FORMS)
+        are_plain = not self.leading and "\\" not in text
+        return [
+            cell.removeprefix(b"./")
+            if are_plain and (has_one_form or cell.isascii()) and cell == cell.strip()
+            else os.fsencode(self._path(os.fsdecode(cell)).removesuffix(self.suffix))
+            for cell in cells
+        ]
 
     def _needs_respelling(self, text: bytes) -> bool:
         return bool(self.leading) or not text.isascii() or b"\\" in text or b"./" in text
@@ -214,9 +247,13 @@ class Root:
 
     def _path(self, cell: str) -> str:
         path = cell.replace("\\", "/").removeprefix("./").lstrip(self.leading) + self.suffix
-        if path.isascii() or not (folder := self.location) or folder.is_remote:
+        folder = self.location if self.location and not self.location.is_remote else None
+        is_padded = (bare := cell.strip(string.whitespace)) != cell
+        if is_padded and not (folder and os.path.isfile(os.path.join(folder.path, path))):
+            return self._path(bare)
+        if path.isascii() or not folder:
             return path
         # macOS stores an accent apart from its letter, and the files or the list may be from there.
-        forms = dict.fromkeys([path, *(unicodedata.normalize(f, path) for f in ("NFC", "NFD"))])
+        forms = dict.fromkeys([path, *(unicodedata.normalize(f, path) for f in _FORMS)])
         found = (form for form in forms if os.path.isfile(os.path.join(folder.path, form)))
         return next(found, path) if len(forms) > 1 else path

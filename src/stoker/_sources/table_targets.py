@@ -84,7 +84,7 @@ def _of_one_column(
         empty = np.nan if isinstance(first, bool) else type(first)()
         return _as_json(table, (empty if c is None else c for c in table.cells(column)), classes)
     texts = table.texts(column)
-    if multi_label is None and classes is None and columns.holds_captions(name, texts):
+    if multi_label is None and classes is None and table.are_captions(column, texts):
         return _as_json(table, texts, classes)
 
     @cache
@@ -173,11 +173,12 @@ def _numbers(table: Table, column: int, texts: list[str], are_required: bool) ->
 def _multi_hot(labels: LabelColumn) -> Targets:
     """Makes a row of zeros and ones from each cell, such as `a|b`, `[0, 2]` or `1,0,1`."""
     cells = dict.fromkeys(labels.texts)
-    split = partial(_split, separator=_separator(labels, [*cells, *labels.training_texts()]))
-    parts = {cell: split(cell) for cell in cells}
+    known = dict.fromkeys([*cells, *labels.training_texts()])
+    split = partial(_split, separator=_separator(labels, list(known)))
+    parts = {cell: split(cell) for cell in known}
     counts = Counter(part for cell in labels.texts for part in parts[cell])
     sizes = set(map(len, parts.values()))
-    if counts.keys() <= {"0", "1"} and len(sizes) == 1 and (size := max(sizes)) > 1:
+    if set().union(*parts.values()) <= {"0", "1"} and len(sizes) == 1 and (size := max(sizes)) > 1:
         _, names = with_classes(labels.table.place, np.array([size - 1]), [], labels.classes)
         return Vectors(np.array([parts[cell] for cell in labels.texts], np.float32)), names
     if labels.column not in labels.table.class_names:

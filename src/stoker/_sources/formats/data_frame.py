@@ -1,7 +1,8 @@
 """A table in memory: a DataFrame of pandas or Polars, an Arrow table, or a Hugging Face dataset."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError
@@ -10,7 +11,7 @@ from stoker._sources.classes import Classes
 from stoker._sources.features import image_mode
 from stoker._sources.files import Masked
 from stoker._sources.frame_images import ImageColumn
-from stoker._sources.frames import Frame, frame_of, frame_targets, is_frame
+from stoker._sources.frames import Frame, OtherSplits, frame_of, frame_targets, is_frame
 from stoker._sources.listed import Root
 from stoker._sources.splits import Splits
 from stoker._sources.stored import StoredDataset
@@ -59,7 +60,8 @@ def open(
     Class names are numbered in sorted order, so a table that lacks a class would give the others
     new labels. The parts of one table therefore need `classes=train.classes`, a categorical
     column, a split column, or to be opened as `{"train": ..., "val": ...}` with `split=`. It is an
-    error if an open source has other files of the same folder and columns under other labels.
+    error if a source that is still in use has other files of the same folder, the same columns and
+    mostly the same classes, under other labels.
 
     Args:
         data: A table, or a dict of them by split, such as a `DatasetDict`.
@@ -69,23 +71,53 @@ def open(
             a part of it if `target` is given, as in `stoker.sources.Files`.
         root: The folder or the URL that the paths start from. By default stoker tries the working
             directory, and `images/` in it.
-        split: A key of the dict, or a value in a column named `split`, `subset` or `partition`.
+        split: A key of the dict, or a value in a split column, as in a file list.
         classes: The class names in the order of their labels, or the label of each name.
         multi_label: True or a separator for multi-hot rows, or False if every cell is one value.
         suffix: Added to each name, for columns of bare ids.
         storage_options: For URLs, as for any other format.
     """
     frame, others = _split_of(data, split)
+    start = Location.of(os.fsdecode(root or ""), storage_options)
+    return open_frame(
+        frame if others.own else rows_of_split(frame, target, split),
+        others,
+        start,
+        partial(Root.all_of, [start] if root else [start, start / "images"]),
+        image=image,
+        target=target,
+        masks=masks,
+        classes=classes,
+        multi_label=multi_label,
+        suffix=suffix,
+    )
+
+
+def rows_of_split(frame: Frame, target: columns.Target, split: str | None) -> Frame:
+    rows = columns.rows_of_split(frame.table(), target, split)
+    return frame if rows is None else frame.select(rows)
+
+
+def open_frame(
+    frame: Frame,
+    others: OtherSplits,
+    start: Location,
+    roots_for: Callable[[str], list[Root]],
+    *,
+    image: str | int | None,
+    target: columns.Target,
+    masks: str | int | None,
+    classes: Classes | None,
+    multi_label: bool | str | None,
+    suffix: str,
+) -> StoredDataset:
+    """`start` has the storage options. `roots_for` gives the places to search, for a suffix."""
     # It may be a slice of `frame.columns`.
     target = target if isinstance(target, str | int | None) else list(target)
-    start = Location.of(os.fsdecode(root or ""), storage_options)
-    folders = [start] if root else [start, start / "images"]
     mask_column = None if masks is None else frame.table().column(masks)
     if not len(frame):
         raise NoImagesError(f"{frame.place} has no rows")
-    rows = None if others.own else columns.rows_of_split(frame.table(), target, split)
-    frame = frame if rows is None else frame.select(rows)
-    images = ImageColumn.find(frame, image, Root.all_of(folders, suffix), without=mask_column)
+    images = ImageColumn.find(frame, image, roots_for(suffix), without=mask_column)
     if mode := image_mode(frame.features.get(name := frame.names[images.column])):
         raise ChoiceNeeded(
             f"{frame.place} converts its column {name!r} to the mode {mode!r}, and stoker.open "
@@ -98,7 +130,7 @@ def open(
     listed.sizes = frame.sizes()
     source: StoredDataset = listed
     if mask_column is not None:
-        roots = Root.all_of(folders, "") + Root.all_of(folders, suffix) * bool(suffix)
+        roots = roots_for("") + roots_for(suffix) * bool(suffix)
         files = ImageColumn.find(frame, frame.names[mask_column], roots)
         source = Masked(source, files.source(start, NoLabels(), []), has_targets)
     if has_targets:
@@ -106,7 +138,7 @@ def open(
     return source
 
 
-def _split_of(data: Any, split: str | None) -> tuple[Frame, Splits[Frame]]:
+def _split_of(data: Any, split: str | None) -> tuple[Frame, OtherSplits]:
     if not isinstance(data, Mapping):
         return _frame_of(data), Splits()
     frames = {str(name): _frame_of(own) for name, own in data.items()}
@@ -114,7 +146,7 @@ def _split_of(data: Any, split: str | None) -> tuple[Frame, Splits[Frame]]:
     if split is None and len(frames) > 1:
         raise splits.needed(place, list(frames))
     name = next(iter(frames)) if split is None else splits.pick(place, split, list(frames))
-    return frames.pop(name), Splits(name, frames)
+    return frames.pop(name), Splits(name, frames).deferred(_frame_of)
 
 
 def _frame_of(data: Any) -> Frame:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -77,14 +76,14 @@ def open(
         suffix: Added to each name, for lists of bare ids.
         encoding: A code page, such as "cp1252" or "gbk". By default UTF-8, UTF-16 or UTF-32.
     """
-    folders = _folders(location, root, suffix)
+    folders = Root.near(location, root, suffix)
     table, folder = _read(location, encoding, folders, image)
     paths = Strings.of(chain.from_iterable(folder.paths(table)))
     rows = columns.rows_of_split(table, target, split)
 
     def read_other_split(file: Location) -> Table:
         with contextlib.suppress(NoImagesError):
-            return _read(file, encoding, _folders(file, root, suffix), image)[0]
+            return _read(file, encoding, Root.near(file, root, suffix), image)[0]
         return _read_without_images(file, encoding, image, like=table)
 
     def find_splits() -> splits.Splits[Callable[[], Table]]:
@@ -135,14 +134,3 @@ def _lines(file: Location, encoding: str | None) -> list[str]:
         raise unreadable(file, why) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
     return text.strip("\ufeff\x1a").split("\n")
-
-
-def _folders(location: Location, root: PathLike | None, suffix: str) -> list[Root]:
-    """Returns the places in which to look for the images, the likeliest first."""
-    beside = location.parent
-    folders = [beside, beside / os.path.splitext(location.name)[0], beside / "images"]
-    if root is not None:
-        folders = [location.elsewhere(os.fsdecode(root))]
-    elif not location.is_remote:
-        folders += [Location.of(""), beside.parent, beside.parent / "images"]
-    return Root.all_of(folders, suffix)

@@ -1,4 +1,4 @@
-"""Parquet files with a column of images, as Hugging Face's `datasets` writes them."""
+"""Parquet files with a column of images, as Hugging Face's `datasets` writes them, or of paths."""
 
 import dataclasses
 import json
@@ -22,10 +22,14 @@ from stoker._base.errors import (
 )
 from stoker._base.strings import Strings
 from stoker._base.urls import protocol_of, unsigned
-from stoker._sources import columns, shards
+from stoker._sources import columns, shards, splits
+from stoker._sources.cells import Cells, arrow_cells
 from stoker._sources.classes import Classes
 from stoker._sources.container import Container
 from stoker._sources.features import class_names, features_in
+from stoker._sources.formats import data_frame
+from stoker._sources.frames import Frame
+from stoker._sources.listed import Root
 from stoker._sources.spans import (
     WHOLE_FILE,
     Contents,
@@ -37,9 +41,11 @@ from stoker._sources.spans import (
     make_spans,
 )
 from stoker._sources.splits import Splits
+from stoker._sources.stored import StoredDataset
 from stoker._sources.table_targets import read_targets
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
+from stoker._storage.patterns import PathLike
 from stoker._storage.storage import Blob, Stream
 
 _ENDINGS = (".parquet", ".parq", ".pq")
@@ -69,7 +75,10 @@ def open(
     target: columns.Target = None,
     multi_label: bool | str | None = None,
     allow_missing: bool = False,
-) -> Parquet:
+    root: PathLike | None = None,
+    suffix: str = "",
+    masks: str | None = None,
+) -> StoredDataset:
     """Opens a Parquet file, a pattern or a folder of them, such as a Hugging Face repository.
 
     It needs the `parquet` extra. The image column is the one that holds bytes, and rows that hold
@@ -80,8 +89,35 @@ def open(
     A column that Hugging Face's metadata declares as a `ClassLabel` is the label column, and gives
     the class names. Otherwise the rules and the options of a file list apply. A target cannot be
     binary. `allow_missing=True` reads a series that lacks files.
+
+    Files whose image column is text list paths or URLs, and open as a DataFrame of their rows
+    would. The paths are looked for as those of a file list are. Only such files take `root`,
+    `suffix` and `masks`, and may have a split column.
     """
+    row_split = None if split is None or shards.are_split(location, _ENDINGS, split) else split
+    split = None if row_split else split
     files = shards.find_shards(location, _ENDINGS, split, allow_missing)
+    if _lists_files(files[0], image, suffix):
+        others = shards.other_splits(location, _ENDINGS, split)
+        return data_frame.open_frame(
+            data_frame.rows_of_split(_frame(location, files), target, row_split),
+            others.deferred(lambda theirs: _frame(theirs[0], theirs)),
+            files[0].parent,
+            partial(Root.near, files[0], root),
+            image=image,
+            target=target,
+            masks=masks,
+            classes=classes,
+            multi_label=multi_label,
+            suffix=suffix,
+        )
+    if row_split:
+        splits.pick(location, row_split, [])  # It raises.
+    if root is not None or suffix or masks is not None:
+        raise TypeError(
+            f"{printable(location)}: root=, suffix= and masks= are for Parquet files that list "
+            "paths. Load these with `datasets`, and open the result"
+        )
 
     def find_splits() -> Splits[Callable[[], columns.Table]]:
         others = shards.other_splits(location, _ENDINGS, split)
@@ -103,6 +139,41 @@ def open(
     source = Parquet(location, contents, targets, names, remark=remark)
     source.read_table = partial(_table, location, files, image)
     return source
+
+
+def _lists_files(file: Location, image: str | None, suffix: str) -> bool:
+    """Whether its images are named by text or by ids, and not held as bytes."""
+    schema = _stored_schema(file)
+    if schema["binary"] and (image not in schema["names"] or image in schema["binary"]):
+        return False
+    with reading(file):
+        kinds = {own.name: str(own.type) for own in _parquet_file(Stream(file.blob)).schema_arrow}
+    may_be_images = [kinds[image]] if image in kinds else kinds.values()
+    return bool(suffix) or any("string" in kind for kind in may_be_images)
+
+
+def _frame(place: Location, files: list[Location]) -> Frame:
+    """Returns the rows of all the files. A column is read when it is first needed."""
+    with reading(files[0]):
+        schema = _parquet_file(Stream(files[0].blob)).schema_arrow
+    count = sum(own["rows"] for own in shards.scan_all(files, _stored_schema))
+
+    def read(name: str, file: Location) -> Any:
+        with reading(file):
+            parquet = _parquet_file(Stream(file.blob))
+            _check_has_column(file, parquet.schema_arrow, name)
+            return parquet.read([name], use_threads=False)
+
+    @cache
+    def column(at: int) -> Cells:
+        parts = [read(schema.names[at], file) for file in files]
+        with reading(place):
+            joined = import_extra("pyarrow", "parquet").concat_tables(
+                parts, promote_options="permissive"
+            )
+        return arrow_cells(joined.column(0), is_from_pandas=b"pandas" in (schema.metadata or {}))
+
+    return Frame(printable(place), schema.names, count, column, features_in(schema))
 
 
 def _images_table(file: Location, column: str) -> Table:
@@ -173,7 +244,7 @@ def _names(cells: list[dict[str, Any]], spans: Spans, first: int, paths: list[st
 
 def _table(place: Location, files: list[Location], image: str | None) -> columns.Table:
     """Joins the columns of all files into one table, and chooses its image column."""
-    schemas = shards.scan_all(files, lambda f: f.table("parquet schema", partial(_schema, f)))
+    schemas = shards.scan_all(files, _stored_schema)
     names, classes = schemas[0]["names"], schemas[0]["classes"]
     for file, schema in zip(files, schemas, strict=True):
         if schema["classes"] != classes:
@@ -193,13 +264,19 @@ def _table(place: Location, files: list[Location], image: str | None) -> columns
     binary: dict[int, list[str]] = {names.index(name): [] for name in schemas[0]["binary"]}
     if not binary:
         found = some_of(names)
-        raise NoImagesError(
-            f"{printable(place)}: expected a column of images; found {found}. If one of them "
-            "has paths or URLs, read the file as a DataFrame and open that"
-        )
+        raise NoImagesError(f"{printable(place)}: expected a column of images; found {found}")
     if (column := columns.image_column(table, image, binary)) not in binary:
         raise ChoiceNeeded(f"{printable(place)}: pass image= one of {table.shown(binary)}")
     return dataclasses.replace(table, image=column)
+
+
+def _stored_schema(file: Location) -> Table:
+    return file.table("parquet schema", partial(_schema, file))
+
+
+def _check_has_column(file: Location, schema: Any, name: str) -> None:
+    if name not in schema.names:
+        raise ChoiceNeeded(f"{printable(file)} has no column {name!r}, as the other files do")
 
 
 def _schema(file: Location, _: Unpacked) -> Table:
@@ -233,8 +310,7 @@ def _column(file: Location, name: str, _: Unpacked) -> Table:
             f"for no labels. The columns are {some_of(schema.names)}"
         )
 
-    if name not in schema.names:
-        raise ChoiceNeeded(f"{printable(file)} has no column {name!r}, as the other files do")
+    _check_has_column(file, schema, name)
     if _holds_bytes(schema.field(name).type):
         refuse(b"")
     cells = parquet.read([name], use_threads=False)[name].to_pylist()
