@@ -11,6 +11,7 @@ import torch
 
 # Below this, malloc recycles memory well enough by itself.
 _POOLED_BYTES = 1 << 19
+_HUGE_PAGE = 1 << 21
 
 
 class Memory(Protocol):
@@ -51,6 +52,9 @@ def _give_back(spares: "weakref.ref[deque[mmap.mmap]]", block: mmap.mmap) -> Non
 
 
 def _map(size: int) -> mmap.mmap:
+    # Linux aligns a mapping of whole huge pages, which saves hundreds of faults at its two ends.
+    if size > 2 * _HUGE_PAGE:
+        size += -size % _HUGE_PAGE
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
         block.madvise(mmap.MADV_HUGEPAGE)
