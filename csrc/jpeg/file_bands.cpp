@@ -92,7 +92,7 @@ void SequentialBands::fill(Range rows) {
 // Returns the room that their bytes need. Each segment takes a share of the bytes that are left, so
 // the first are long, and the last are short enough for all streams to end together.
 size_t SequentialBands::cut_into_segments(Range rows) {
-  constexpr int kShares = Streams::kMost * 5 / 4;
+  constexpr int kShares = Streams::kMost + 2;
   const int spacing = index_.spacing();
   const Range stretches{columns_.begin / spacing, divide_up(columns_.end, spacing)};
   size_t bits_left = 0, room = 0;

@@ -97,7 +97,7 @@ class HuffmanTables {
   // codes has only the keys that start with kLongOnes ones, as nearly all such codes do.
   enum Part { kStart, kBody, kEnd, kLong, kParts };
   static constexpr int kKeyBits[kParts] = {9, 10, 9, 17};
-  static constexpr int kLongOnes = 6;
+  static constexpr int kLongOnes = 5;
   static constexpr int kFirstEndPlace = kBlockSize - 4;
 
   static constexpr std::array<int, kParts> kFirstKeys = {

@@ -4,6 +4,10 @@
 // each other, so they take their steps together, and a step has no branch that depends on the
 // picture: the place reached selects the next table, and the end of a block is arithmetic.
 
+// Leaving the vector loop costs as much as many rounds of one stream, so streams that have stopped
+// wait for others until they have missed this many rounds in all.
+constexpr int kIdleRounds = 6;
+
 // With no more streams than this, it is quicker to decode one after the other.
 constexpr int kFewStreams = 2;
 
@@ -148,6 +152,7 @@ class Lockstep {
     const std::span<State> states(states_, groups_);
     for (int g = 0; g < groups_; ++g) take_up(states[g], g * kGroupSize);
     uint32_t stopped;
+    int idle = 0;
     do {
       STOKER_KEEP_LOOP
       for (State& state : states) {
@@ -165,7 +170,7 @@ class Lockstep {
         const SignedGroup has_stopped = (state.fields == Entry::kMissing) | ~is_running(state);
         stopped |= sign_bits(has_stopped) << std::exchange(first, first + kGroupSize);
       }
-    } while ((stopped &= active) == 0);
+    } while ((idle += std::popcount(stopped &= active)) < kIdleRounds);
     for (int g = 0; g < groups_; ++g) {
       scatter(states[g], memory);
       std::memcpy(streams_.bit + g * kGroupSize, &states[g].bit, sizeof(Group));

@@ -201,7 +201,7 @@ void Walk::take(Speculation::Record record, Position& at) {
     const int count = std::min(end_mcu, at.checkpoint_mcu) - at.mcu;
     uint32_t bit = at.bit;
     for_each_block(header_, count, [&](int component) {
-      bit += static_cast<uint16_t>(note->bit - bit);
+      if (component == 0) bit += static_cast<uint16_t>(note->bit - bit);
       dc[component] += note->dc;
       // A note that is missing is out of range too.
       farthest = std::max<uint32_t>(farthest, dc[component] + Checkpoint::kMaxDc);

@@ -41,7 +41,7 @@ class Speculation {
   const BlockMemory& memory() const { return memory_; }
 
   // The most blocks in a record.
-  static constexpr int kRunBlocks = 192;
+  static constexpr int kRunBlocks = 120;
   // The DC difference in a note that has not been written, since the block before was too long.
   static constexpr int16_t kNoNote = INT16_MIN;
 
