@@ -25,24 +25,21 @@ constexpr WordWeights kOddWeights[4][2] = {{{11363, 9633}, {6437, 2260}},
                                            {{6437, -11362}, {2261, 9633}},
                                            {{2260, -6436}, {9633, -11363}}};
 
-template <int kShift>
-STOKER_INLINE void transform_line(Vec (&v)[kBlockSide], int offset) {
-  const Sums start = splat_sums((2 * offset + 1) << (kShift - 1));
+// Calls `take(i, a, b)` with the sums of outputs i and i + 4, for each i under 4.
+template <class Take>
+STOKER_INLINE void transform_line(const Vec (&v)[kBlockSide], int start, Take take) {
   const WordPairs v04 = pair_words(v[0], v[4]), v26 = pair_words(v[2], v[6]);
   const WordPairs v13 = pair_words(v[1], v[3]), v57 = pair_words(v[5], v[7]);
   STOKER_UNROLL
   for (int i = 0; i < 2; ++i) {
-    const Sums flat =
-        add_dot(start, v04, i == 0 ? WordWeights{8192, 8192} : WordWeights{8192, -8192});
+    const Sums flat = add_dot(splat_sums(start), v04,
+                              i == 0 ? WordWeights{8192, 8192} : WordWeights{8192, -8192});
     const Sums curved = dot(v26, i == 0 ? WordWeights{10703, 4433} : WordWeights{4433, -10704});
-    STOKER_UNROLL
-    for (int side = 0; side < 2; ++side) {
-      const int out = side == 0 ? i : 3 - i;
-      const Sums even = side == 0 ? add_sums(flat, curved) : subtract_sums(flat, curved);
-      const Sums odd = add_dot(dot(v13, kOddWeights[out][0]), v57, kOddWeights[out][1]);
-      v[out] = narrow<kShift>(add_sums(even, odd));
-      v[7 - out] = narrow<kShift>(subtract_sums(even, odd));
-    }
+    const Sums outer_even = add_sums(flat, curved), inner_even = subtract_sums(flat, curved);
+    const Sums outer_odd = add_dot(dot(v13, kOddWeights[i][0]), v57, kOddWeights[i][1]);
+    const Sums inner_odd = add_dot(dot(v13, kOddWeights[3 - i][0]), v57, kOddWeights[3 - i][1]);
+    take(i, add_sums(outer_even, outer_odd), subtract_sums(inner_even, inner_odd));
+    take(3 - i, add_sums(inner_even, inner_odd), subtract_sums(outer_even, outer_odd));
   }
 }
 
@@ -69,12 +66,11 @@ STOKER_INLINE Vec transform_columns(const Vec* zigzag, Vec* rows) {
     Vec v[kBlockSide];
     STOKER_UNROLL
     for (int y = 0; y < kBlockSide; ++y) v[y] = zigzag[kZigzag[y * kBlockSide + x]];
-    transform_line<11>(v, 0);
-    STOKER_UNROLL
-    for (int y = 0; y < kBlockSide; ++y) {
-      rows[y * kBlockSide + x] = v[y];
-      spread = bit_or(spread, add16(v[y], splat16(8192)));
-    }
+    transform_line(v, 1 << 10, [&](int y, Sums top, Sums bottom) __attribute__((always_inline)) {
+      const Vec a = rows[y * kBlockSide + x] = narrow<11>(top);
+      const Vec b = rows[(y + 4) * kBlockSide + x] = narrow<11>(bottom);
+      spread = bit_or(spread, bit_or(add16(a, splat16(8192)), add16(b, splat16(8192))));
+    });
   }
   return spread;
 }
@@ -84,14 +80,15 @@ STOKER_INLINE void transform_rows(const Vec* rows, uint8_t* const* pixels, ptrdi
     Vec v[kBlockSide];
     STOKER_UNROLL
     for (int x = 0; x < kBlockSide; ++x) v[x] = rows[y * kBlockSide + x];
-    transform_line<18>(v, 128);
-    // From a vector for each x to a lane of 16 pixels for each pair.
+    // This adds 128 to each result, and a half for rounding. Results have 18 fractional bits.
+    v[0] = add16(v[0], splat16(257 << 4));
     Vec bytes[4];
-    STOKER_UNROLL
-    for (int x = 0; x < 4; ++x) bytes[x] = pack_bytes(v[x], v[x + 4]);
+    transform_line(v, 0, [&](int x, Sums left, Sums right) __attribute__((always_inline)) {
+      bytes[x] = pack_bytes(zip_narrowed<18, 0>(left, right), zip_narrowed<18, 1>(left, right));
+    });
+    // From a vector for each x and x + 4 to a lane of 16 pixels for each pair.
     zip_halves<1>(bytes);
     zip_halves<1>(bytes);
-    zip_halves<4>(bytes);
     STOKER_UNROLL
     for (int i = 0; i < 4; ++i) store_lanes(pixels + i * kLanes, y * stride, bytes[i]);
   }

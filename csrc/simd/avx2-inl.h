@@ -69,6 +69,10 @@ STOKER_INLINE Vec shift_right32(Vec v) {
   return _mm256_srai_epi32(v, kBits);
 }
 
+STOKER_INLINE Vec high_words(Vec a, Vec b) {
+  return _mm256_blend_epi16(_mm256_srli_epi32(a, 16), b, 0xAA);
+}
+
 template <int kSize, int kHalf>
 STOKER_INLINE Vec zip(Vec a, Vec b) {
   if (kSize == 1) return kHalf ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);

@@ -73,6 +73,10 @@ STOKER_INLINE Vec shift_right32(Vec v) {
   return _mm512_srai_epi32(v, kBits);
 }
 
+STOKER_INLINE Vec high_words(Vec a, Vec b) {
+  return _mm512_mask_blend_epi16(0xAAAAAAAA, _mm512_srli_epi32(a, 16), b);
+}
+
 template <int kSize, int kHalf>
 STOKER_INLINE Vec zip(Vec a, Vec b) {
   if (kSize == 1) return kHalf ? _mm512_unpackhi_epi8(a, b) : _mm512_unpacklo_epi8(a, b);

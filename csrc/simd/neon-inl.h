@@ -139,6 +139,11 @@ STOKER_INLINE Vec narrow(Sums sums) {
   }
 }
 
+template <int kBits, int kHalf>
+STOKER_INLINE Vec zip_narrowed(Sums a, Sums b) {
+  return zip<2, kHalf>(narrow<kBits>(a), narrow<kBits>(b));
+}
+
 class ByteTable {
  public:
   STOKER_INLINE explicit ByteTable(const uint8_t* bytes) {

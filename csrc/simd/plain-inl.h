@@ -179,6 +179,12 @@ STOKER_INLINE Vec narrow(Sums sums) {
   return low_halves(Vec(front), Vec(back), std::make_integer_sequence<int, 4>());
 }
 
+// This is for 18 bits or more.
+template <int kBits, int kHalf>
+STOKER_INLINE Vec zip_narrowed(Sums a, Sums b) {
+  return zip<2, kHalf>(narrow<kBits>(a), narrow<kBits>(b));
+}
+
 // As WordPairs, for the unsigned bytes in one half of each lane.
 struct BytePairs {
   Vec first, second;

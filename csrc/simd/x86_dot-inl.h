@@ -60,3 +60,10 @@ template <int kBits>
 STOKER_INLINE Vec narrow(Sums sums) {
   return pack_words(shift_right32<kBits>(sums.front), shift_right32<kBits>(sums.back));
 }
+
+// Shifts and shuffles share their execution ports, which a blend and a product leave free.
+template <int kBits, int kHalf>
+STOKER_INLINE Vec zip_narrowed(Sums a, Sums b) {
+  const Vec words = kHalf ? high_words(a.back, b.back) : high_words(a.front, b.front);
+  return scale_down16(words, 1 << (32 - kBits));
+}
