@@ -24,12 +24,15 @@ constexpr int kMostBlocks = 3 * kStretchBlocks + 4 * Speculation::kRunBlocks;
 // A stream is to get this far past its goal, in bits, before it looks for the next one's records.
 constexpr uint32_t kOverlap = 700;
 
+// A stretch is mostly blank if its blocks have fewer bits than this.
+constexpr uint64_t kBlankBlockBits = 12;
+
 // Notes have 16 bits of a position, so they are ambiguous in a record of more bits than this.
 constexpr uint32_t kNoteRange = 1 << 16;
 
 }  // namespace
 
-bool Speculation::decode(uint32_t begin, uint32_t end, int mcu) {
+bool Speculation::decode(uint32_t begin, uint32_t end, int mcu, bool guesses) {
   tasks_.clear();
   records_.clear();
   next_records_.clear();
@@ -37,7 +40,8 @@ bool Speculation::decode(uint32_t begin, uint32_t end, int mcu) {
   blocks_used_ = 0;
   is_full_ = false;
 
-  const uint32_t share = std::max(divide_up<uint32_t>(end - begin, Streams::kMost), kShortestTask);
+  const uint32_t streams = guesses ? Streams::kMost : 1;
+  const uint32_t share = std::max(divide_up(end - begin, streams), kShortestTask);
   int mcus =
       std::min(header_.mcus_before_restart(mcu), header_.mcus.width * header_.mcus.height - mcu);
   auto restart = std::ranges::upper_bound(scan_.restarts, begin / 8);
@@ -144,12 +148,31 @@ Speculation::Record Speculation::find_in(const Task& task, uint32_t bit) const {
 void Walk::start() {
   check_end_of_image(scan_.read(kernels_, header_.scan, Speculation::kRunBlocks + 1));
   at_ = {};
-  shortening_ = 0;
+  stretch_bits_ = uint64_t{8} * scan_.size * kStretchBlocks / (all_mcus() * header_.mcu_blocks);
   advance();
 }
 
 void Walk::finish() {
   while (at_.mcu < all_mcus()) advance();
+}
+
+// Where the picture is plain, the same bits hold many more blocks, so each stretch takes its length
+// from the one before.
+void Walk::decode_stretch() {
+  const uint64_t bits_left = 8 * scan_.size - at_.bit;
+  const bool is_last = (all_mcus() - at_.mcu) * header_.mcu_blocks < kStretchBlocks * 3 / 2;
+  uint64_t bits = is_last ? bits_left : std::clamp<uint64_t>(stretch_bits_, 1, bits_left);
+  // Only a difference between the codes brings a stream to the right block of an MCU. Blank blocks
+  // are all alike, so among them it may stay out of step for good.
+  const auto& components = header_.components;
+  const bool guesses = stretch_bits_ > kBlankBlockBits * kStretchBlocks &&
+                       (header_.component_count == 1 ||
+                        !std::ranges::equal(components[0].ac.symbols, components[1].ac.symbols));
+  while (!speculation_.decode(at_.bit, static_cast<uint32_t>(at_.bit + bits), at_.mcu, guesses)) {
+    require_valid(bits > 1);
+    bits = divide_up<uint64_t>(bits, 8);
+  }
+  stretch_bits_ = std::min(4 * bits, bits * kStretchBlocks / speculation_.blocks_used());
 }
 
 // Decodes and checks the next stretch. Unless it is sound, the position stays where it was.
@@ -158,17 +181,7 @@ void Walk::advance() {
   pieces_.clear();
   const auto all_bits = static_cast<uint32_t>(8 * scan_.size);
   require_valid(at_.bit < all_bits);
-  const int64_t blocks_left = int64_t{all_mcus() - at_.mcu} * header_.mcu_blocks;
-  const int64_t stretches =
-      std::max<int64_t>(1, (blocks_left + kStretchBlocks / 2) / kStretchBlocks);
-  // Where the picture is plainer than on average, the same bits hold more blocks.
-  for (;; ++shortening_) {
-    const auto bits = static_cast<uint32_t>((all_bits - at_.bit) / stretches >> shortening_);
-    if (speculation_.decode(at_.bit, at_.bit + std::max(bits, 1u), at_.mcu)) break;
-    require_valid(bits > 1);
-  }
-  shortening_ -= shortening_ > 0;
-
+  decode_stretch();
   Position at = at_;
   while (at.mcu < all_mcus()) {
     const Speculation::Record record = speculation_.find(at.bit);

@@ -31,14 +31,16 @@ class Speculation {
       : header_(header), tables_(tables), kernels_(kernels), scan_(scan) {}
 
   // Decodes from `begin`, where MCU number `mcu` starts, to `end` or a little further. Returns
-  // false if that needed too much memory, in which case it has left gaps.
-  bool decode(uint32_t begin, uint32_t end, int mcu);
+  // false if that needed too much memory, in which case it has left gaps. Unless it `guesses`,
+  // streams start only at `begin` and at restarts.
+  bool decode(uint32_t begin, uint32_t end, int mcu, bool guesses);
 
   // Returns the rest of a record from the MCU that starts at `bit`. It has no MCUs if there is
   // none.
   Record find(uint32_t bit) const;
 
   const BlockMemory& memory() const { return memory_; }
+  int blocks_used() const { return blocks_used_; }
 
   // The most blocks in a record.
   static constexpr int kRunBlocks = 120;
@@ -124,6 +126,7 @@ class Walk {
   };
 
   int all_mcus() const { return header_.mcus.width * header_.mcus.height; }
+  void decode_stretch();
   void advance();
   void take(Speculation::Record record, Position& at);
   void write_checkpoint(Position& at);
@@ -134,7 +137,7 @@ class Walk {
   ScanData scan_;
   Speculation speculation_;
   Position at_;
-  int shortening_ = 0;  // how often the next stretch is to be halved
+  uint64_t stretch_bits_ = 0;  // of the next one
   int first_held_ = INT32_MAX;
   std::vector<Piece> pieces_;
 };
