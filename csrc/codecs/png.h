@@ -78,6 +78,7 @@ class PngDecoder final : public Decoder, private RowReader {
     const Size size = window.size();
     const int depth = chunks_.depth, count = chunks_.samples();
     if (depth == 8) {
+      unpacked_.reserve(0);  // This frees it if an earlier file has made it large.
       const uint8_t* const first = rows.data(window.y.begin) + window.x.begin * count;
       return {first, size, count, rows.stride(), count, 1};
     }

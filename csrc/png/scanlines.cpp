@@ -40,6 +40,7 @@ void Scanlines::open(const Encoded& encoded, const Chunks& chunks) {
   chunks_ = &chunks;
   is_checked_ = false;
   rows_ = {nullptr, ptrdiff_t(chunks.row_bytes(chunks.size.width)), 0};
+  if (!chunks.interlaced) deinterlaced_.reserve(0);  // This frees it if it is large.
   size_t stored = 0;
   for (const Bytes part : chunks.data) stored += part.size();
   if (inflated_bytes() > stored * Inflater::kBestRatio)
@@ -79,8 +80,7 @@ void Scanlines::read_all(bool makes_index) {
   context_.clock.enter(kInflate);
   const size_t bytes = inflated_bytes();
   rows_ = {inflated_.reserve(bytes), rows_.bytes, 0};
-  if (inflater_.inflate(Inflater::kZlib, compressed(), {rows_.start, bytes}) != bytes)
-    throw Declined{kDamagedImage};
+  if (inflate(bytes) != bytes) throw Declined{kDamagedImage};
   for (int part = 0; makes_index && part < kParts; ++part) index_[part] = checksum_of(part);
   if (chunks_->interlaced) {
     deinterlace();
@@ -102,7 +102,7 @@ bool Scanlines::read_start(int count) {
   if (room >= inflated_bytes()) return false;
   context_.clock.enter(kInflate);
   rows_.start = inflated_.reserve(inflated_bytes());
-  inflater_.inflate(Inflater::kZlib, compressed(), {rows_.start, room});
+  inflate(room);
   for (int part = 0; part < parts; ++part) {
     if (checksum_of(part) != index_[part]) return false;
   }
@@ -129,12 +129,17 @@ void Scanlines::deinterlace() {
   }
 }
 
-// Returns the zlib stream in one piece.
-Bytes Scanlines::compressed() {
-  if (chunks_->data.size() == 1) return chunks_->data[0];
-  uint8_t* end = joined_.reserve(encoded_.file.size());
-  for (const Bytes part : chunks_->data) end = std::ranges::copy(part, end).out;
-  return {joined_.data(), end};
+// Inflates the image into at most `room` bytes of the rows. libdeflate needs it in one piece.
+std::optional<size_t> Scanlines::inflate(size_t room) {
+  Bytes stream = chunks_->data[0];
+  if (chunks_->data.size() > 1) {
+    uint8_t* end = joined_.reserve(encoded_.file.size());
+    for (const Bytes part : chunks_->data) end = std::ranges::copy(part, end).out;
+    stream = {joined_.data(), end};
+  }
+  const auto written = inflater_.inflate(Inflater::kZlib, stream, {rows_.start, room});
+  joined_.reserve(0);  // This frees it if it is large, before the output takes its memory.
+  return written;
 }
 
 size_t Scanlines::inflated_bytes() const {

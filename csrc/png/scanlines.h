@@ -32,7 +32,7 @@ class Scanlines {
   void read_all(bool makes_index);
   bool read_start(int count);
   void deinterlace();
-  Bytes compressed();
+  std::optional<size_t> inflate(size_t room);
   size_t inflated_bytes() const;
   int first_row_of(int part) const { return int64_t{chunks_->size.height} * part / kParts; }
   uint32_t checksum_of(int part) const;
