@@ -7,7 +7,7 @@ import pickle
 import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from inspect import isfunction, signature
+from inspect import getfullargspec, isfunction, signature
 
 import field_recipes
 import mask_recipes
@@ -23,7 +23,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.functional import to_tensor
 
 from stoker._codecs import pillow
-from stoker._transforms.lazy import LazyImages, deferred, transforms
+from stoker._transforms.lazy import LazyImages, deferred, hooks, transforms
 from stoker._transforms.lazy import image as lazy_image
 from stoker._transforms.lazy import pillow as recorded
 from stoker._transforms.render import RenderContext
@@ -241,11 +241,68 @@ def test_code_that_makes_no_image_gets_no_hooks_on_methods(lazy):
 
 def test_hooked_functions_can_be_pickled_and_inspected(lazy):
     functions = [ImageOps.invert, Image.Image.convert, to_tensor, v2.functional.resize_mask]
-    stored, signatures = pickle.dumps(functions), list(map(signature, functions))
+
+    def facts():
+        return pickle.dumps(functions), [(signature(f), getfullargspec(f)) for f in functions]
+
+    before = facts()
     with lazy:
         photo()
-        assert pickle.dumps(functions) == stored
-        assert list(map(signature, functions)) == signatures
+        assert facts() == before
+
+
+def test_calls_with_options_are_recorded(lazy, renders):
+    def work():
+        mask = torch.from_numpy(noise(120, 90)[..., 0].copy())
+        image = ImageOps.equalize(ImageOps.autocontrast(photo(), preserve_tone=False))
+        return (
+            v2.functional.resize_mask(mask, [40], max_size=45),
+            v2.functional.to_dtype_image(v2.functional.pil_to_tensor(image), scale=True),
+        )
+
+    with lazy:
+        results = work()
+    assert all(map(torch.equal, results, work()))
+    assert renders == [("pixels", 1), ("file", 2), ("pixels", 0)]
+
+
+def test_a_wrapper_that_a_program_adds_later_runs_once(lazy, monkeypatch):
+    crop, expected = Image.Image.crop, np.array(photo().crop((1, 1, 5, 5)))
+    with lazy:
+        photo()
+        monkeypatch.setattr(Image.Image, "crop", lambda self, box: crop(self, [n + 1 for n in box]))
+        assert np.array_equal(photo().crop((0, 0, 4, 4)), expected)
+    assert not lazy.turned_off
+
+
+def interrupt_once(monkeypatch, owner, name):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(owner, name, interrupt)
+
+
+def test_kept_images_survive_an_interrupt_while_they_get_their_pixels(lazy, monkeypatch):
+    interrupt_once(monkeypatch, lazy_image, "make_pixels")
+    with pytest.raises(KeyboardInterrupt), lazy:
+        kept = [photo().resize((8, 8)) for _ in range(2)]
+    assert kept[0] == photo().resize((8, 8))
+    with lazy:
+        pass
+    assert not hasattr(Image.Image, "__getattr__")
+    assert kept[1] == kept[0]
+
+
+def test_an_interrupt_while_the_hooks_go_in_is_made_good(lazy, monkeypatch):
+    with lazy:
+        photo()
+    interrupt_once(monkeypatch, hooks.CodeHook, "install")
+    with pytest.raises(KeyboardInterrupt), lazy:
+        pass
+    with lazy:
+        assert is_lazy(photo().resize((8, 8)))
+    assert not hasattr(Image.Image, "__getattr__")
 
 
 def test_a_function_that_was_imported_by_name_is_recorded(lazy):
@@ -261,6 +318,29 @@ def test_transforms_can_be_scripted_while_the_hooks_are_in(lazy):
     with lazy:
         tensor = v1.ToTensor()(photo())
         assert torch.equal(torch.jit.script(NORMALIZE)(tensor), NORMALIZE(tensor))
+
+
+@pytest.mark.slow
+def test_transforms_can_be_compiled_with_the_hooks_in_and_out(lazy):
+    def floats(pixels):
+        return v2.functional.normalize(v2.functional.to_dtype(pixels, scale=True), [0.5], [0.2])
+
+    pixels = v1.PILToTensor()(photo())
+    compiled = torch.compile(floats, backend="eager", fullgraph=True)
+    expected = compiled(pixels)
+    with lazy:
+        photo()
+        assert torch.equal(compiled(pixels), expected)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*is deprecated")
+def test_a_trace_and_vmap_see_every_call(lazy):
+    images = torch.rand(2, 3, 8, 8)
+    with lazy:
+        NORMALIZE(to_tensor(photo()))
+        traced = torch.jit.trace(NORMALIZE, images[0], check_trace=False)
+        assert torch.equal(traced(images[1]), NORMALIZE(images[1]))
+        assert torch.equal(torch.vmap(NORMALIZE)(images), NORMALIZE(images))
 
 
 def test_what_a_program_overrides_or_hooks_is_still_called(lazy):
@@ -413,6 +493,15 @@ def test_a_stored_png_file_becomes_the_image_that_pillow_would_give(upright, laz
     assert lazy.take_counts().declined == ["1-bit PNG", "16-bit PNG"]
 
 
+def test_a_large_png_file_is_left_to_pillow(lazy, monkeypatch):
+    monkeypatch.setattr(lazy_image, "_MAX_PNG_PIXELS", 120 * 90 - 1)
+    file = png("RGB")
+    with lazy:
+        assert not is_lazy(Image.open(io.BytesIO(file)).crop((0, 0, 9, 9)))
+        assert not is_lazy(lazy.image(file, pillow.DecodeOptions()))
+    assert lazy.take_counts().declined == ["very large image"]
+
+
 def test_a_new_palette_counts_before_and_after_loading(lazy):
     def work(mode, loads):
         image = Image.open(io.BytesIO(files[mode]))
@@ -470,6 +559,21 @@ def test_a_transform_of_the_users_is_given_real_tensors(lazy):
         compose(photo(), mask)
     compose(photo(), mask)
     assert all(map(np.array_equal, *seen))
+
+
+def test_a_method_that_a_program_has_set_is_given_real_tensors(lazy):
+    resize, devices = v2.Resize(20), []
+    resize.check_inputs = lambda inputs: devices.append(inputs[0].device.type)
+    with lazy:
+        v2.Compose([v2.ToImage(), resize])(photo())
+    assert devices == ["cpu"]
+
+
+def test_a_mask_that_becomes_an_image_gets_a_channel(lazy):
+    compose = v2.Compose([v2.Resize((20, 30)), v2.ToPureTensor(), v2.ToImage()])
+    with lazy:
+        photo()
+        assert compose(tv_tensors.Mask(noise(120, 90)[..., 0].copy())).shape == (1, 20, 30)
 
 
 def test_a_crop_of_a_mask_is_still_a_view_of_it(lazy):

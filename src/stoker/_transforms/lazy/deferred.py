@@ -376,7 +376,7 @@ def _transform(own: Any, recording: Any, name: str, value: Any, drawn: Any) -> A
                 return _placeholder(_of_image(value, _TO_TENSOR[name]))
             return _placeholder(_as_class(source, tv_tensors.Image))
         elif name == "v2.ToPureTensor":
-            if source is not None:
+            if source is not None and source.ndim == 3:  # Only a Mask may have two dimensions.
                 return _placeholder(_as_class(source, torch.Tensor))
         elif type(value) in _CLASSES:
             result = type(own).transform(recording, value, drawn)
@@ -449,23 +449,27 @@ def _run_recorded(transforms: list[Any], *inputs: Any) -> Any:
 # Single calls, whose results are made at once
 
 
-def resize_mask(mask: Any, *arguments: Any, **named: Any) -> torch.Tensor | None:
+def resize_mask(original: Any, mask: Any, *arguments: Any) -> torch.Tensor | None:
     """Stands in for v2's function of this name. torch's nearest filter is slow for one channel."""
     try:
         _require(type(mask) is torch.Tensor and _is_usual())
         source = _of_tensor(mask.as_subclass(tv_tensors.Mask), takes_labels=True)
-        result = _resize(source, *arguments, **named)
+        names = original.__code__.co_varnames[1:]  # Releases differ in their order.
+        result = _resize(source, **dict(zip(names, arguments, strict=False)))
     except _LEFT_TO_TORCHVISION:
         return None
     return _made(_as_class(result, torch.Tensor))
 
 
-def cast(original: Any, image: Any, dtype: Any = torch.float, **named: Any) -> torch.Tensor | None:
+def cast(
+    original: Any, image: Any, dtype: Any = torch.float, scale: Any = None
+) -> torch.Tensor | None:
     """Stands in for a function that makes floats of bytes, for which torch takes two passes."""
     try:
         _require(type(image) is torch.Tensor and image.numel() >= _LEAST_CAST)
         _require(dtype in tensors.FLOATS and _is_usual())
-        result = _cast(_of_tensor(image), original, dtype, **named)
+        settings = {} if scale is None else {"scale": scale}
+        result = _cast(_of_tensor(image), original, dtype, **settings)
     except _NotRecorded:
         return None
     return _made(result)

@@ -7,12 +7,15 @@ each one calls the original, except that it can still make the pixels of a lazy 
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial, update_wrapper
-from types import FunctionType
+from inspect import Parameter, Signature, signature
+from types import CodeType, FunctionType
 from typing import Any
 
+import torch
 from PIL import Image, ImageEnhance, ImageFile, ImageOps, JpegImagePlugin
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
 
 from stoker._transforms.lazy import (
     albumentations,
@@ -24,7 +27,7 @@ from stoker._transforms.lazy import (
     torchvision,
     transforms,
 )
-from stoker._transforms.lazy.state import WorkerState, thread
+from stoker._transforms.lazy.state import thread
 
 _ABSENT: Any = object()
 Function = Callable[..., Any]
@@ -55,9 +58,36 @@ class Hook:
             self._set(self.name, self._original)
 
 
-def _pass_on(*arguments: Any, **named: Any) -> Any:
-    function: Any = "the replacement"  # `CodeHook` puts a function in place of this constant.
-    return function(*arguments, **named)
+_targets: list[Function] = []
+
+
+def _code_that_calls(target: Function, function: Any) -> CodeType:
+    """Returns code for `function` that passes on its arguments, by position where it can.
+
+    `torch.compile` remembers a function's parameters, and refuses a function among its constants.
+    So the code has the same parameters, and finds its target through this module.
+    """
+    bare = [Parameter(each.name, each.kind) for each in signature(function).parameters.values()]
+    passed = (f"{each}={each}" if each.kind is each.KEYWORD_ONLY else str(each) for each in bare)
+    call = f"sys.modules[{__name__!r}]._targets[{len(_targets)}]({', '.join(passed)})"
+    _targets.append(target)
+    own, made = function.__code__, dict[str, FunctionType]()
+    exec(f"def hook{Signature(bare)}: import sys; return {call}", made)
+    return made["hook"].__code__.replace(
+        co_name=own.co_name, co_filename=own.co_filename, co_firstlineno=own.co_firstlineno
+    )
+
+
+def _is_compiled() -> bool:
+    """Returns whether the caller runs under `torch.compile`, which cannot follow a replacement."""
+    return torch.compiler.is_dynamo_compiling() or get_eval_frame_callback() is not None
+
+
+def _never_compiled(function: Function) -> Function:
+    def call(*arguments: Any) -> Any:
+        return (torch.compiler.disable(function) if _is_compiled() else function)(*arguments)
+
+    return call
 
 
 class CodeHook:
@@ -67,16 +97,29 @@ class CodeHook:
     reaches every reference to it, such as one from `from module import function`.
     """
 
-    def __init__(self, function: Any, make_replacement: Callable[[Function], Function]) -> None:
-        self._function, self._code = function, function.__code__
+    def __init__(
+        self, values: Mapping[str, Any], name: str, make_replacement: Callable[[Function], Function]
+    ) -> None:
+        function = self._function = values[name]
+        self._code = function.__code__
         original = FunctionType(self._code, function.__globals__, argdefs=function.__defaults__)
         original.__kwdefaults__ = function.__kwdefaults__
         del update_wrapper(original, function).__wrapped__
-        replacement, template = make_replacement(original), _pass_on.__code__
-        constants = (
-            replacement if each == "the replacement" else each for each in template.co_consts
-        )
-        self._new_code = template.replace(co_consts=tuple(constants), co_name=self._code.co_name)
+        replacement = make_replacement(original)
+        optional = function.__defaults__ or ()
+        defaults = (_ABSENT,) * (self._code.co_argcount - len(optional)) + optional
+
+        def target(*arguments: Any, **named: Any) -> Any:
+            # If the program has wrapped the function, a replay would run its wrapper again.
+            if _is_compiled() or values.get(name) is not function:
+                return original(*arguments, **named)
+            # A replacement need not know the last options, unless they are used.
+            if (count := len(arguments)) == len(defaults):
+                while count and arguments[count - 1] is defaults[count - 1]:
+                    count -= 1
+            return replacement(*arguments[:count], **named)
+
+        self._new_code = _code_that_calls(target, function)
         # With these, `inspect` and `torch.jit.script` see the original.
         self._attributes = {"__wrapped__": original, "__prepare_scriptable__": lambda: original}
 
@@ -122,7 +165,7 @@ def _named_as(replacement: Function, original: Function) -> Function:
 
 def _library_function(owner: Any, name: Any) -> Function | None:
     """Returns what is there, unless it is missing or the program has replaced it with its own."""
-    function: Function | None = (owner if isinstance(owner, dict) else vars(owner)).get(name)
+    function: Function | None = vars(owner).get(name)
     module = getattr(function, "__globals__", {}).get("__name__", "")
     return function if module.startswith(("PIL.", "torchvision.", "albumentations.")) else None
 
@@ -134,7 +177,7 @@ def _replacing(owner: Any, name: Any, make_replacement: Callable[[Function], Fun
     if function.__closure__ or vars(function).get("__wrapped__"):
         yield Hook(owner, name, _named_as(make_replacement(function), function))
     else:
-        yield CodeHook(function, make_replacement)
+        yield CodeHook(vars(owner), name, make_replacement)
 
 
 def _recording(owner: Any, name: Any, record: Function, *, takes_original: bool = False) -> Hooks:
@@ -163,14 +206,13 @@ def _first_hooks() -> Hooks:
 
 
 def _pillow_hooks() -> Hooks:
-    yield Hook(Image.Image, "__getattr__", image.missing_attribute)
+    yield Hook(Image.Image, "__getattr__", _never_compiled(image.missing_attribute))
     yield from _recording(Image.Image, "load", image.load)
     yield from _recording(ImageFile.ImageFile, "load", image.load_file)
     yield from _recording(Image.Image, "getexif", image.getexif)
     as_array = vars(Image.Image)["__array_interface__"].fget
-    yield Hook(
-        Image.Image, "__array_interface__", property(_or_original(image.array_interface, as_array))
-    )
+    as_array = _or_original(_never_compiled(image.array_interface), as_array)
+    yield Hook(Image.Image, "__array_interface__", property(as_array))
     for name in ("copy", "convert", "crop", "resize", "transpose", "transform", "point"):
         yield from _recording(Image.Image, name, getattr(pillow, name))
     yield from _recording(Image.Image, "filter", pillow.gaussian_filter)
@@ -230,7 +272,7 @@ def _v2_hooks() -> Hooks:
     yield from _recording(functional._misc, "_gaussian_blur_image_pil", blur)
     yield from _recording(functional, "normalize_image", tensors.normalize, takes_original=True)
     yield from _recording(functional, "to_dtype_image", deferred.cast, takes_original=True)
-    yield from _recording(functional, "resize_mask", deferred.resize_mask)
+    yield from _recording(functional, "resize_mask", deferred.resize_mask, takes_original=True)
     yield from _replacing(v2.Compose, "forward", _compose)
     yield from _replacing(v2.RandomApply, "forward", _random_apply)
     for cls in (v2.Transform, v2._transform._RandomApplyTransform):
@@ -263,11 +305,11 @@ _GROUPS: list[tuple[str, bool, Group]] = [
 
 
 class _Installed:
-    """The hooks that are in place, and the number of blocks that need them."""
+    """The hooks that are in place, and the blocks that need them."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._users = 0
+        self._users: set[object] = set()
         self._made: dict[Group, list[Hook | CodeHook]] = {}
         self._in_place: set[Group] = set()
         os.register_at_fork(after_in_child=self._after_fork)
@@ -276,14 +318,15 @@ class _Installed:
         # Other threads' blocks never end in the child. Their hooks stay, for their images' sake.
         self._lock = threading.RLock()
 
-    def acquire(self, lazy: WorkerState) -> None:
+    def acquire(self, user: object, uses_images: bool) -> None:
+        """Puts hooks in until `user` is released. Either call may be repeated."""
         with self._lock:
-            self._users += 1
-            self._install(lazy.uses_images)
+            self._users.add(user)
+            self._install(uses_images)
 
-    def release(self) -> None:
+    def release(self, user: object) -> None:
         with self._lock:
-            self._users -= 1
+            self._users.discard(user)
             while self._in_place and not self._users:
                 for hook in self._made[self._in_place.pop()]:
                     hook.remove()
@@ -304,9 +347,9 @@ class _Installed:
                 if not _is_imported(module):
                     continue
                 self._made[group] = _make(group)
-            self._in_place.add(group)
             for hook in self._made[group]:
                 hook.install()
+            self._in_place.add(group)  # After an interrupt or a fork, the next call does the rest.
 
 
 def _is_imported(name: str) -> bool:

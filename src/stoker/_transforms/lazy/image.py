@@ -33,6 +33,7 @@ from stoker._transforms.render import RenderedView
 ATTRIBUTES = {"_im", "_mode", "_size", "palette", "info", "_readonly", "_exif"}
 ALL_MODES = {*recipe.CHANNELS, "RGBA", "LA", "I;16"}  # Those that a lazy image can have.
 _PNG_INTERLACING = 28  # The byte of the file that says whether it is interlaced.
+_MAX_PNG_PIXELS = 1 << 24
 _MAX_TRACKED = 1 << 17
 _MAX_BYTES_TAKEN = 1 << 27
 
@@ -117,6 +118,11 @@ def fits(width: int, height: int) -> bool:
     return 0 < width < 1 << 16 and 0 < height < 1 << 16 and width * height <= 1 << 28
 
 
+def is_large_png(format: str | None, size: tuple[int, int]) -> bool:
+    """The core inflates a whole file at once, and Pillow a little at a time into its image."""
+    return format == "PNG" and size[0] * size[1] > _MAX_PNG_PIXELS
+
+
 def open_jpeg(fp: IO[bytes], filename: str | bytes | None = None) -> JpegImageFile | None:
     """Opens a JPEG file as Pillow's plugin does, but leaves its headers for Pillow to read later.
 
@@ -180,6 +186,8 @@ def load_lazily(image: Image.Image, lazy: WorkerState, file: File | None = None)
         return False
     load = _LOADERS.get(type(image))
     if load is None or fields.get("decoderconfig") or lazy.left_to_pillow() is image:
+        return False
+    if is_large_png(image.format, image.size):
         return False
     if load is _load_png:
         pass_on_text_limit()
@@ -397,12 +405,12 @@ def make_pixels(image: Image.Image) -> None:
 
 def settle_older(lazy: WorkerState) -> None:
     """Turns the images that were made before the previous call into ordinary ones."""
-    older, lazy.older_images, lazy.images = lazy.older_images, lazy.images, []
     lazy.bytes_taken = 0
-    for reference in older:
+    for reference in lazy.older_images:
         if (image := reference()) is not None:
             make_pixels(image)
             _read_header(image)
+    lazy.older_images, lazy.images = lazy.images, []
 
 
 def note_taken(lazy: WorkerState, size: int) -> None:

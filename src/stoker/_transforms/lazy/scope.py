@@ -65,7 +65,8 @@ order for each kernel size, and leaves `gaussian_blur` to torch where it is not 
 
 - Lazy images need Pillow 12 or later. With an older release they are off.
 - The core decodes JPEG and PNG files. For other formats, and for PNG of mode `1` or with 16-bit
-  colour, the gain is only in the transforms.
+  colour, the gain is only in the transforms. The same goes for a PNG of over 4096 x 4096 pixels,
+  which Pillow decodes in much less memory.
 - Pillow reads a JPEG file's EXIF data only if your code asks for it or for `info`. Its warnings
   about malformed tags appear only then, unless you have turned warnings into errors.
 - While a batch is being made, `pickle` refuses a reference to `cv2.imread` or `cv2.imdecode` that
@@ -134,25 +135,23 @@ class LazyImages(WorkerState):
         self._owns_process = owns_process
         self._depth = 0
         self._outer: tuple[WorkerState | None, WorkerState | None] = (None, None)
-        self._holds_hooks = False
+        self._user = object()  # It stands for this worker in `hooks`, and keeps nothing alive.
 
     def __enter__(self) -> "LazyImages":
-        self._depth += 1
-        if self._depth > 1:
+        if self._depth:
+            self._depth += 1
             return self
         self._outer = thread.lazy, thread.renders_for
         if self.turned_off:
             thread.lazy = None
-            return self
-        hooks.acquire(self)
-        if self._holds_hooks:
-            hooks.release()
-        self._holds_hooks = True
-        self.warnings_raise = any(
-            action == "error" and issubclass(UserWarning, category)
-            for action, _, category, _, _ in warnings.filters
-        )
-        thread.lazy = thread.renders_for = self
+        else:
+            hooks.acquire(self._user, self.uses_images)
+            self.warnings_raise = any(
+                action == "error" and issubclass(UserWarning, category)
+                for action, _, category, _, _ in warnings.filters
+            )
+            thread.lazy = thread.renders_for = self
+        self._depth = 1
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -164,14 +163,13 @@ class LazyImages(WorkerState):
             image.settle_older(self)
             if not self._owns_process:
                 image.settle_older(self)
+                # If Ctrl-C comes first, the hooks stay for the images that have no pixels yet.
+                hooks.release(self._user)
         finally:
             thread.lazy, outer_renderer = self._outer
             if outer_renderer is not None or not self._owns_process:
                 thread.renders_for = outer_renderer
             self._outer = (None, None)
-            if self._holds_hooks and not self._owns_process:
-                self._holds_hooks = False
-                hooks.release()
 
     def image(
         self,
@@ -211,7 +209,7 @@ class LazyImages(WorkerState):
             return self.context.declined
         if decoding.exif_orientation and file.opened.orientation == 0:
             return "unusual EXIF or XMP data"
-        if not image.fits(*file.size):
+        if not image.fits(*file.size) or image.is_large_png(file.opened.format, file.size):
             return "very large image"
         opened: Image.Image
         if file.opened.format == "JPEG":

@@ -17,7 +17,7 @@ from stoker._transforms.lazy import recipe
 from stoker._transforms.lazy.image import node_of
 from stoker._transforms.lazy.recipe import CHANNELS, Node
 from stoker._transforms.lazy.state import Unrecorded, thread
-from stoker._transforms.lazy.torchvision import OVERRIDES, library_class
+from stoker._transforms.lazy.torchvision import OVERRIDES, are_torch_calls_watched, library_class
 from stoker._transforms.native import Normalising, Table, View
 
 Steps = Sequence[Callable[[Any], Any]]
@@ -169,8 +169,7 @@ def is_same(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 def to_tensor(original: Callable[[Any], torch.Tensor], pic: Any) -> torch.Tensor | None:
     """Stands in for `to_tensor` or `pil_to_tensor`."""
-    is_usual = not torch._C._is_torch_function_mode_enabled()
-    node = node_of(pic, or_snapshot=True, modes=CHANNELS) if is_usual else None
+    node = None if are_torch_calls_watched() else node_of(pic, or_snapshot=True, modes=CHANNELS)
     return None if node is None else _convert(node, (original,), original)
 
 
@@ -195,6 +194,8 @@ def normalize(
     if image.dtype is not torch.float32 or not image.is_cpu or image.requires_grad:
         return None
     if image.layout is not torch.strided or image.is_neg() or not image.numel():
+        return None
+    if are_torch_calls_watched():
         return None
     means, stds = per_channel(mean), per_channel(std)
     channels, height, width = image.shape

@@ -24,11 +24,12 @@ from stoker._transforms.native import ops, params
 # The methods through which a program can change what a transform of torchvision does.
 _BEHAVIOUR = (
     *("__call__", "__getattribute__", "forward", "get_params", "make_params", "transform"),
-    *("check_inputs", "_call_kernel", "_needs_transform_list", "_generate_value"),
+    *("check_inputs", "_call_kernel", "_needs_transform_list", "_generate_value", "_call_impl"),
 )
 # What a program can put on a single transform to the same effect.
 OVERRIDES = (
     *("forward", "get_params", "make_params", "transform", "_call_kernel", "_compiled_call_impl"),
+    *("check_inputs", "_needs_transform_list", "_call_impl"),
 )
 # The functions that a shortcut leaves out, and the modules in which a program can replace them.
 _FUNCTIONS = (
@@ -58,9 +59,19 @@ def library_class(cls: Any) -> str:
     return ""
 
 
+def are_torch_calls_watched() -> bool:
+    """Returns whether a mode, a trace or `vmap` has to see each call. None sees the core's work."""
+    return (
+        torch._C._is_torch_function_mode_enabled()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
 def is_torch_as_usual() -> bool:
     """Returns whether the program has left alone what torch does for every call."""
-    if torch.get_default_dtype() is not torch.float32 or torch._C._is_torch_function_mode_enabled():
+    if torch.get_default_dtype() is not torch.float32 or are_torch_calls_watched():
         return False
     return not (torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
 
