@@ -302,7 +302,7 @@ def test_it_can_be_blended_and_put_in_aspect_buckets(case):
 def test_it_can_be_packed(case, tmp_path):
     source = case.open()
     if not case.has_labels:
-        with pytest.raises(stoker.DataError, match="a packed target is a number"):
+        with pytest.raises(stoker.DataError, match="a pack cannot hold the"):
             stoker.pack(source, tmp_path / "pack")
         return
     pack = stoker.pack(source, tmp_path / "pack")

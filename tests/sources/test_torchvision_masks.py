@@ -249,6 +249,6 @@ def test_a_mask_of_another_size_names_both_files(root, make):
     ],
 )
 def test_packing_masks_or_boxes_is_refused_with_the_remedy(root, make):
-    with pytest.raises(TypeError, match=r"cannot hold .*(masks|boxes).* zip or tar"):
+    with pytest.raises(stoker.DataError, match=r"cannot hold .*(masks|boxes).* zip or tar"):
         stoker.pack(make(root), root / "out/packed")
     assert not (root / "out").exists()

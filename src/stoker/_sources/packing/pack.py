@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from stoker._base.errors import printable
+from stoker._base.errors import DataError, printable
 from stoker._base.progress import progress
 from stoker._base.urls import redacted
 from stoker._sources.arrays import Arrays, pixels_of
@@ -89,7 +89,7 @@ def _check_has_no_fields(data: Unwrapped) -> None:
     nouns = {field.kind.noun for field in data.fields(is_sent=False)}
     nouns |= {"masks" for leaf in data.leaves if isinstance(leaf.source, SegmentationFiles)}
     if nouns:
-        raise TypeError(
+        raise DataError(
             f"a pack cannot hold the {' and '.join(sorted(nouns))} in this dataset's targets, only "
             "numbers and text. To have one file, put the dataset's folder in a zip or tar file "
             "without compression, which stoker.open reads in place"
