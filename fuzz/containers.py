@@ -21,7 +21,7 @@ from fuzz.jpeg import photo, saved
 from fuzz.mutations import mutated
 from fuzz.values import changed
 from stoker._base.errors import transient_error
-from stoker._sources import unpickling
+from stoker._sources.containers import unpickling
 from stoker._storage.cache.folder import cache_folder
 
 MAX_BYTES = 1 << 16

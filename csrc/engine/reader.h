@@ -10,7 +10,7 @@
 
 namespace stoker {
 
-// The place of an image in a container. _sources/spans.py has the same fields.
+// The place of an image in a container. _sources/containers/spans.py has the same fields.
 struct Span {
   enum Framing : int64_t {
     kBare,                 // The image comes first. Anything after it is its seek index.

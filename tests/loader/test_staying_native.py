@@ -10,7 +10,7 @@ from torchvision.datasets import ImageFolder
 
 import stoker
 from stoker._base import host
-from stoker._sources import library_datasets
+from stoker._sources.libraries import classification
 
 STEPS = [*CROP_AND_FLIP, T.ToTensor()]
 calls = []
@@ -52,7 +52,7 @@ def test_a_subclass_that_does_runs_as_it_is(photos, name, member):
 def test_a_state_from_when_the_subclass_ran_in_python_still_loads(photos, monkeypatch):
     dataset = Subset(Folder(photos), range(8))
     with monkeypatch.context() as patch:
-        patch.setattr(library_datasets, "as_source", lambda dataset: "it is a subclass")
+        patch.setattr(classification, "as_source", lambda dataset: "it is a subclass")
         old = photo_loader(dataset, num_workers=0)
         batches = iter(old)
         next(batches)

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
 import stoker
-from stoker._sources import archives
+from stoker._sources.containers import archives
 
 JPEG, OTHER = make_jpeg(16, 16), make_jpeg(16, 16, seed=1)
 

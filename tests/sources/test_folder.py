@@ -15,7 +15,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import stoker
-from stoker._sources import listing
+from stoker._sources.folders import listing
 
 JPEG = make_jpeg(16, 16)
 

@@ -12,7 +12,7 @@ from support import finish, frozen, make_jpeg, noise, photo_loader, records, sta
 from torch.utils.data import Dataset
 
 import stoker
-from stoker._sources import lmdb_pages
+from stoker._sources.containers import lmdb_pages
 from stoker._storage.local import LocalStorage
 from stoker._storage.location import Location
 

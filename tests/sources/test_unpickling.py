@@ -11,7 +11,7 @@ import writers as w
 from support import make_jpeg, plain
 
 import stoker
-from stoker._sources import unpickling
+from stoker._sources.containers import unpickling
 
 VALUES = {
     "containers": [{1, 2}, frozenset("a"), b"", b"\xff", bytearray(b"x"), None, (1.5, "é")],

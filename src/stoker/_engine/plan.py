@@ -20,8 +20,8 @@ from stoker._engine.executors.ray.settings import RayExecutor
 from stoker._sampling.adaptive import BatchSizeController
 from stoker._sampling.order import BatchIndices, FixedSeeds, Order
 from stoker._sampling.streams import StreamOrder
-from stoker._sources.hugging_face import RowKeys
 from stoker._sources.source_set import SourceSet
+from stoker._sources.tables.hugging_face import RowKeys
 from stoker._sources.unwrapping import Unwrapped
 from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.buckets import conditions_natively, in_bucket

@@ -10,8 +10,8 @@ from torch.utils.data import IterableDataset, default_collate
 from stoker._base.names import step_name
 from stoker._extras.accelerate import PreparedLoader, gather_for_metrics
 from stoker._loader.loader import Loader
-from stoker._sources.frames import is_frame
-from stoker._sources.hugging_face import RowKeys, is_dataset
+from stoker._sources.tables.frames import is_frame
+from stoker._sources.tables.hugging_face import RowKeys, is_dataset
 
 if TYPE_CHECKING:
     _Trainer = Any

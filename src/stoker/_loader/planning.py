@@ -37,11 +37,11 @@ from stoker._sources.arrays import Arrays, pixels_of
 from stoker._sources.blending import Blend
 from stoker._sources.field_files import ImageFiles
 from stoker._sources.index_map import Cycled
+from stoker._sources.libraries.segmentation import LaterSteps
 from stoker._sources.source import Source
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import has_own
-from stoker._sources.torchvision_masks import LaterSteps
 from stoker._sources.unwrapping import Leaf, Unwrapped, unwrap_dataset
 from stoker._storage.cache.folder import IndexLocation
 from stoker._transforms.buckets import conditions_natively

@@ -14,11 +14,11 @@ from stoker._base.errors import printable
 from stoker._base.seeding import seeded
 from stoker._base.shares import Shares, apportioned
 from stoker._sources import opening
-from stoker._sources.features import class_names
-from stoker._sources.frames import is_frame
-from stoker._sources.hugging_face import RowKeys, is_dataset
 from stoker._sources.source import is_source, own_transform, with_own_transforms
 from stoker._sources.subsets import Derived, Repeated
+from stoker._sources.tables.features import class_names
+from stoker._sources.tables.frames import is_frame
+from stoker._sources.tables.hugging_face import RowKeys, is_dataset
 from stoker._sources.unwrapping import unwrap_dataset
 
 

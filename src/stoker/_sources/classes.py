@@ -36,7 +36,7 @@ from stoker._base.errors import (
     some_of,
     transient_error,
 )
-from stoker._sources.container import Container
+from stoker._sources.containers.container import Container
 from stoker._sources.splits import Splits, T, kind_in
 
 # Names in the order of their labels, or a dict from names to labels.

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 
 from stoker._base.errors import ChoiceNeeded, printable, sample_error
 from stoker._base.imports import is_tensor
-from stoker._sources.cells import Cells, cells_of
 from stoker._sources.classes import Classes
-from stoker._sources.container import Column
-from stoker._sources.frames import Frame, frame_targets, names_in
-from stoker._sources.listed import are_urls, folder_of, listed_source
+from stoker._sources.containers.container import Column
 from stoker._sources.source import Record
 from stoker._sources.splits import Splits
 from stoker._sources.stored import FileSource, RecordBatch, StoredDataset
-from stoker._sources.table_targets import Targets
+from stoker._sources.tables.cells import Cells, cells_of
+from stoker._sources.tables.frames import Frame, frame_targets, names_in
+from stoker._sources.tables.listed import are_urls, folder_of, listed_source
+from stoker._sources.tables.targets import Targets
 from stoker._sources.targets import NoLabels, Vectors, Whole
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from stoker._base.errors import ChoiceNeeded, NoImagesError, cause_of, printable, reading
 from stoker._base.urls import unsigned
 from stoker._codecs.wide import checked_value_range
-from stoker._sources.container import reopenable
+from stoker._sources.containers.container import reopenable
+from stoker._sources.folders.layout import EXPECTED, is_image
 from stoker._sources.formats import (
     annotated_trees,
     cifar,
@@ -30,9 +31,8 @@ from stoker._sources.formats import (
     yolo,
     zip,
 )
-from stoker._sources.frames import is_frame, of_paths
-from stoker._sources.layout import EXPECTED, is_image
 from stoker._sources.source import Source, is_source, makes_own_samples
+from stoker._sources.tables.frames import is_frame, of_paths
 from stoker._storage.location import Location
 from stoker._storage.missing import nothing_at
 from stoker._storage.patterns import PathLike, is_glob, locations

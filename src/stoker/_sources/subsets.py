@@ -10,8 +10,7 @@ import torch
 from torch.utils.data import Dataset, Subset, random_split
 
 from stoker._codecs import pillow
-from stoker._sources.hugging_face import RowKeys
-from stoker._sources.library_datasets import is_wrapped
+from stoker._sources.libraries.classification import is_wrapped
 from stoker._sources.opening import opened_if_path
 from stoker._sources.source import (
     Record,
@@ -21,6 +20,7 @@ from stoker._sources.source import (
     serial,
     with_own_transforms,
 )
+from stoker._sources.tables.hugging_face import RowKeys
 
 
 class Derived(Dataset[Any]):

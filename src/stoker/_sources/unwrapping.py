@@ -47,12 +47,13 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDatas
 from stoker._base.errors import sample_error, transient_error
 from stoker._base.fields import Boxes, Fields, possible_fields_in
 from stoker._base.seeding import seeded
-from stoker._sources import library_datasets, torchvision_masks, wrapped_coco
 from stoker._sources.arrays import Arrays, NamedArrays, targets_at
 from stoker._sources.formats.synthetic import Synthetic, fixed_form
-from stoker._sources.hugging_face import RowKeys, is_dataset, source_of_rows
 from stoker._sources.index_map import Cycled, IndexMap, Joined, Selected, Whole
-from stoker._sources.library_datasets import is_wrapped, loads_as, why_patched
+from stoker._sources.libraries import classification, segmentation
+from stoker._sources.libraries.classification import is_wrapped, loads_as, why_patched
+from stoker._sources.libraries.detection import is_wrapped_coco
+from stoker._sources.libraries.segmentation import LaterSteps
 from stoker._sources.source import (
     SerialSource,
     Source,
@@ -64,8 +65,7 @@ from stoker._sources.source import (
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import Stored
 from stoker._sources.subsets import Part, Repeated
-from stoker._sources.torchvision_masks import LaterSteps
-from stoker._sources.wrapped_coco import is_wrapped_coco
+from stoker._sources.tables.hugging_face import RowKeys, is_dataset, source_of_rows
 
 _CONTAINERS = (list, tuple, range, np.ndarray, torch.Tensor)
 _NOT_COPIED = (type, FunctionType, ModuleType, np.ndarray, torch.Tensor)
@@ -185,7 +185,7 @@ def _map_indices(dataset: Any, leaves: list[Leaf], make_views: Any) -> IndexMap:
         inner = _map_indices(dataset.dataset, leaves, make_views)
         leaves[first:] = [leaf.then(dataset) for leaf in leaves[first:]]
         return Selected(inner, dataset.indices) if kind is Part else Cycled(inner, len(dataset))
-    is_aug_mix = library_datasets.is_aug_mix_dataset(dataset)
+    is_aug_mix = classification.is_aug_mix_dataset(dataset)
     leaves.append(_aug_mix_leaf(dataset, make_views) if is_aug_mix else _leaf(dataset))
     try:
         return Whole(first, len(dataset))
@@ -195,10 +195,10 @@ def _map_indices(dataset: Any, leaves: list[Leaf], make_views: Any) -> IndexMap:
 
 def _leaf(dataset: Any) -> Leaf:
     if is_wrapped(dataset):
-        reader: Any = wrapped_coco if is_wrapped_coco(dataset) else torchvision_masks
+        reader: Any = detection if is_wrapped_coco(dataset) else segmentation
         own = () if dataset.transforms is None else (dataset.transforms,)
         return Leaf(dataset, reader.view_of(dataset), own, ())
-    if torchvision_masks.is_unwrapped(dataset):
+    if segmentation.is_unwrapped(dataset):
         return Leaf(dataset, "", (), ())  # `_for_later_steps` fills it in.
     is_synthetic = type(dataset) is Synthetic and not why_patched(dataset, "stoker")
     if is_synthetic and (fixed := fixed_form(dataset)) is not None:
@@ -208,13 +208,13 @@ def _leaf(dataset: Any) -> Leaf:
 
 def _for_later_steps(leaf: Leaf, later: LaterSteps) -> Leaf:
     """Gives a source to a dataset whose masks take a form that depends on all the steps."""
-    if not torchvision_masks.is_unwrapped(leaf.dataset):
+    if not segmentation.is_unwrapped(leaf.dataset):
         return leaf
     on_image, on_target = leaf.transforms, leaf.target_transforms  # They are those of its holders.
     later = later._replace(
         on_image=on_image + later.on_image, on_target=on_target + later.on_target
     )
-    if isinstance(view := torchvision_masks.unwrapped_view(leaf.dataset, later), str):
+    if isinstance(view := segmentation.unwrapped_view(leaf.dataset, later), str):
         own = Leaf(leaf.dataset, view, (), ()).then(leaf.dataset)
     else:
         own = Leaf(leaf.dataset, *view)
@@ -236,7 +236,7 @@ def _source(dataset: Any) -> Source | str:
             "and the transform is given to the loader"
         )
     if not is_source(dataset):
-        return library_datasets.as_source(dataset)
+        return classification.as_source(dataset)
     if makes_own_samples(dataset):
         return (
             f"{type(dataset).__name__} has a __getitem__, which may do more than its record "

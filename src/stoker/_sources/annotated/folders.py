@@ -13,9 +13,10 @@ from posixpath import join
 from typing import NamedTuple
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, some_of
-from stoker._sources import layout, splits
-from stoker._sources.file_tree import FileTree
-from stoker._sources.layout import Directory
+from stoker._sources import splits
+from stoker._sources.folders import layout
+from stoker._sources.folders.file_tree import FileTree
+from stoker._sources.folders.layout import Directory
 
 _ANNOTATION_WORDS = {
     *("mask", "masks", "label", "labels", "annotation", "annotations", "annot", "anno", "ann"),

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from stoker._base.errors import reading
 from stoker._base.progress import progress
-from stoker._sources.file_tree import FileTree, RemoteTree
+from stoker._sources.folders.file_tree import FileTree, RemoteTree
 from stoker._storage.cache import tables
 from stoker._storage.cache.tables import Table
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import cached_property
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable
-from stoker._sources import layout
 from stoker._sources.annotated.folders import Annotations
 from stoker._sources.annotated.samples import Images, stem_of
-from stoker._sources.file_tree import FileTree
+from stoker._sources.folders import layout
+from stoker._sources.folders.file_tree import FileTree
 
 _MASK_WORDS = "masks?|m|l|labels?|gt|seg|segmentation|anno|annotation|target|clean|sharp|hr"
 _IMAGE_WORDS = "images?|img|im|sat|rgb|input|noisy|blur|lr|leftImg8bit"

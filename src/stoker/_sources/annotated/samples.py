@@ -8,10 +8,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, reading, unreadable
-from stoker._sources import layout, splits
+from stoker._sources import splits
 from stoker._sources.annotated.folders import FolderPair, folders_below
-from stoker._sources.file_tree import FileTree
-from stoker._sources.layout import Extensions, TreeOptions
+from stoker._sources.folders import layout
+from stoker._sources.folders.file_tree import FileTree
+from stoker._sources.folders.layout import Extensions, TreeOptions
 
 _LIST_FOLDERS = ("splits", "split", "lists", "list", "imagesets", "annotations")
 _LIST_NAME = re.compile(r"\D+(20\d\d)?\.txt", re.IGNORECASE)  # `train_7.txt` is for an image.

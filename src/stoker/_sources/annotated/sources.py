@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 from stoker._base.errors import sample_error
 from stoker._base.strings import Rows, Strings
 from stoker._codecs import pillow
-from stoker._sources.container import Column, Container
-from stoker._sources.file_tree import ArchiveTree, FileTree, ListedTree, LocalTree
-from stoker._sources.listed import FileList
+from stoker._sources.containers.container import Column, Container
+from stoker._sources.folders.file_tree import ArchiveTree, FileTree, ListedTree, LocalTree
 from stoker._sources.source import Record
 from stoker._sources.stored import RecordBatch, Stored
+from stoker._sources.tables.listed import FileList
 
 if TYPE_CHECKING:
     from stoker._base.fields import Fields

@@ -7,9 +7,9 @@ from typing import Any
 
 from stoker._base.errors import ChoiceNeeded, printable
 from stoker._sources.annotated.folders import MASKS, TEXT_FILES, XML_FILES, Search
-from stoker._sources.file_tree import FileTree
+from stoker._sources.folders.file_tree import FileTree
+from stoker._sources.folders.layout import TreeOptions
 from stoker._sources.formats import masks, voc, yolo
-from stoker._sources.layout import TreeOptions
 
 OPENERS: dict[str, Callable[..., Any]] = {
     "masks": masks.open,

@@ -35,9 +35,10 @@ from stoker._base.errors import (
     some_of,
     unreadable,
 )
-from stoker._sources import archives, splits, unpickling
+from stoker._sources import splits
 from stoker._sources.arrays import NamedArrays, as_bytes
 from stoker._sources.classes import Classes, Labels, numbers_of_all, with_classes
+from stoker._sources.containers import archives, unpickling
 from stoker._sources.download import download as fetch
 from stoker._sources.source import Record, Source, with_own_transforms
 from stoker._sources.splits import Splits

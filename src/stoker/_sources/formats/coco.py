@@ -13,12 +13,12 @@ from stoker._base.errors import ChoiceNeeded, NoImagesError, printable
 from stoker._base.strings import Strings
 from stoker._sources import splits
 from stoker._sources.classes import MAX_LABEL, Classes, in_order, labels_for, read_others
-from stoker._sources.columns import StatesSizes
-from stoker._sources.container import Container
+from stoker._sources.containers.container import Container
+from stoker._sources.containers.spans import Contents, LooseFiles
 from stoker._sources.formats import coco_annotations
 from stoker._sources.formats.coco_annotations import Annotations, Category, Id
-from stoker._sources.listed import FileList
-from stoker._sources.spans import Contents, LooseFiles
+from stoker._sources.tables.columns import StatesSizes
+from stoker._sources.tables.listed import FileList
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike

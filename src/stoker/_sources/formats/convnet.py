@@ -21,13 +21,13 @@ from stoker._base.errors import (
     unreadable,
 )
 from stoker._base.strings import Rows, Strings
-from stoker._sources import shards, unpickling
 from stoker._sources.arrays import NamedArrays
 from stoker._sources.classes import Classes, Labels, with_classes
-from stoker._sources.container import Container
+from stoker._sources.containers import shards, unpickling
+from stoker._sources.containers.container import Container
+from stoker._sources.containers.spans import Contents, contents_of, find_or_unpack, how_read
 from stoker._sources.formats import cifar
 from stoker._sources.formats.cifar import Batch
-from stoker._sources.spans import Contents, contents_of, find_or_unpack, how_read
 from stoker._sources.targets import Items
 from stoker._storage.cache import tables
 from stoker._storage.cache.tables import Table, Unpacked

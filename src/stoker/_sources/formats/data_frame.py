@@ -6,16 +6,17 @@ from functools import partial
 from typing import Any
 
 from stoker._base.errors import ChoiceNeeded, NoImagesError
-from stoker._sources import columns, hugging_face, splits
+from stoker._sources import splits
 from stoker._sources.classes import Classes
-from stoker._sources.features import image_mode
 from stoker._sources.files import Masked
-from stoker._sources.frame_images import ImageColumn
-from stoker._sources.frames import Frame, OtherSplits, frame_of, frame_targets, is_frame
-from stoker._sources.listed import Root
 from stoker._sources.splits import Splits
 from stoker._sources.stored import StoredDataset
-from stoker._sources.table_parts import note_part
+from stoker._sources.tables import columns, hugging_face
+from stoker._sources.tables.features import image_mode
+from stoker._sources.tables.frame_images import ImageColumn
+from stoker._sources.tables.frames import Frame, OtherSplits, frame_of, frame_targets, is_frame
+from stoker._sources.tables.listed import Root
+from stoker._sources.tables.parts import note_part
 from stoker._sources.targets import NoLabels
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike

@@ -8,13 +8,14 @@ from itertools import chain
 
 from stoker._base.errors import NoImagesError, reading, unreadable
 from stoker._base.strings import Strings
-from stoker._sources import columns, splits
+from stoker._sources import splits
 from stoker._sources.classes import Classes
-from stoker._sources.columns import Table
+from stoker._sources.folders.layout import IMAGE_ENDINGS, is_image
 from stoker._sources.formats import json_lines, text_table
-from stoker._sources.layout import IMAGE_ENDINGS, is_image
-from stoker._sources.listed import FileList, RemoteList, Root, listed_source
-from stoker._sources.table_targets import read_targets
+from stoker._sources.tables import columns
+from stoker._sources.tables.columns import Table
+from stoker._sources.tables.listed import FileList, RemoteList, Root, listed_source
+from stoker._sources.tables.targets import read_targets
 from stoker._sources.targets import Selected
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike

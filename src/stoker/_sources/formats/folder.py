@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from stoker._base.errors import ChoiceNeeded, DataError, NoImagesError, SeveralSplits, printable
-from stoker._sources import label_files, layout, splits, trees
-from stoker._sources.archive_storage import ArchiveStorage
+from stoker._sources import splits
 from stoker._sources.classes import Classes, shared
-from stoker._sources.container import Container
-from stoker._sources.file_tree import (
+from stoker._sources.containers.archive_storage import ArchiveStorage
+from stoker._sources.containers.container import Container
+from stoker._sources.folders import label_files, layout, trees
+from stoker._sources.folders.file_tree import (
     ArchiveTree,
     FileTree,
     Folders,
@@ -23,9 +24,8 @@ from stoker._sources.file_tree import (
     RemoteTree,
     tree_at,
 )
-from stoker._sources.formats import annotated_trees, coco, file_list
-from stoker._sources.label_files import LabelFile
-from stoker._sources.layout import (
+from stoker._sources.folders.label_files import LabelFile
+from stoker._sources.folders.layout import (
     Descent,
     Extensions,
     LabelSource,
@@ -33,7 +33,8 @@ from stoker._sources.layout import (
     Numbered,
     TreeOptions,
 )
-from stoker._sources.listing import Names
+from stoker._sources.folders.listing import Names
+from stoker._sources.formats import annotated_trees, coco, file_list
 from stoker._sources.splits import Splits
 from stoker._sources.stored import FilePath, FileSource, StoredDataset
 from stoker._storage.location import Location

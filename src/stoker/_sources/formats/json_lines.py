@@ -8,8 +8,8 @@ from itertools import chain
 from typing import Any
 
 from stoker._base.errors import unreadable
-from stoker._sources.columns import Table, image_column
 from stoker._sources.formats.text_table import COMMENTS, Folder, search, some_lines
+from stoker._sources.tables.columns import Table, image_column
 
 _PROBES, _CHUNK = 8, 500
 

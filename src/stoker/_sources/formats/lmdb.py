@@ -11,7 +11,7 @@ import numpy as np
 
 from stoker._base import limits
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, some_of, transient_error
-from stoker._sources import lmdb_pages, shards, splits, trees
+from stoker._sources import splits
 from stoker._sources.classes import (
     Classes,
     Labels,
@@ -20,13 +20,15 @@ from stoker._sources.classes import (
     shared,
     with_classes,
 )
-from stoker._sources.container import Container, Unwrap
+from stoker._sources.containers import lmdb_pages, shards
+from stoker._sources.containers.container import Container, Unwrap
+from stoker._sources.containers.lmdb_pages import Value
+from stoker._sources.containers.spans import Contents
+from stoker._sources.folders import trees
+from stoker._sources.folders.layout import LabelSource, Numbered, TreeOptions
 from stoker._sources.formats import lmdb_layouts, packed
 from stoker._sources.formats.lmdb_layouts import ReadPart
-from stoker._sources.layout import LabelSource, Numbered, TreeOptions
-from stoker._sources.lmdb_pages import Value
 from stoker._sources.source import Source
-from stoker._sources.spans import Contents
 from stoker._sources.splits import Splits
 from stoker._sources.targets import JsonColumn
 from stoker._storage.cache.tables import Table, Unpacked

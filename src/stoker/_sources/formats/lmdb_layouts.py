@@ -10,12 +10,13 @@ from stoker._base import limits
 from stoker._base.errors import import_extra, reading
 from stoker._base.strings import Strings
 from stoker._codecs import pillow
-from stoker._sources import archives, lmdb_pages, trees, unpickling
 from stoker._sources.arrays import as_bytes, as_rgb
+from stoker._sources.containers import archives, lmdb_pages, unpickling
+from stoker._sources.containers.lmdb_pages import Value
+from stoker._sources.containers.spans import make_spans
+from stoker._sources.folders import trees
+from stoker._sources.folders.layout import is_image
 from stoker._sources.formats import packed
-from stoker._sources.layout import is_image
-from stoker._sources.lmdb_pages import Value
-from stoker._sources.spans import make_spans
 from stoker._sources.targets import JsonColumn
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location

@@ -18,8 +18,8 @@ from stoker._sources.annotated.pairing import Pairing
 from stoker._sources.annotated.samples import images_of, lines_of
 from stoker._sources.annotated.sources import AnnotatedSource, Description, FieldFiles, source_of
 from stoker._sources.classes import Classes, as_list
-from stoker._sources.file_tree import FileTree
-from stoker._sources.layout import Extensions
+from stoker._sources.folders.file_tree import FileTree
+from stoker._sources.folders.layout import Extensions
 
 MaskLabels = Mapping[int, int] | Mapping[Colour, int] | Sequence[Colour]
 

@@ -27,9 +27,9 @@ from stoker._base.strings import Strings
 from stoker._codecs.wide import checked_value_range
 from stoker._sources.arrays import Arrays, NamedArrays
 from stoker._sources.classes import Classes, as_map, names_of, with_classes
-from stoker._sources.container import Column, Container
-from stoker._sources.lmdb_pages import Value
-from stoker._sources.spans import Contents, make_spans, unframed
+from stoker._sources.containers.container import Column, Container
+from stoker._sources.containers.lmdb_pages import Value
+from stoker._sources.containers.spans import Contents, make_spans, unframed
 from stoker._sources.targets import JsonColumn, Vectors
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location

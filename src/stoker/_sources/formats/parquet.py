@@ -22,15 +22,11 @@ from stoker._base.errors import (
 )
 from stoker._base.strings import Strings
 from stoker._base.urls import protocol_of, unsigned
-from stoker._sources import columns, shards, splits
-from stoker._sources.cells import Cells, arrow_cells
+from stoker._sources import splits
 from stoker._sources.classes import Classes
-from stoker._sources.container import Container
-from stoker._sources.features import class_names, features_in
-from stoker._sources.formats import data_frame
-from stoker._sources.frames import Frame
-from stoker._sources.listed import Root
-from stoker._sources.spans import (
+from stoker._sources.containers import shards
+from stoker._sources.containers.container import Container
+from stoker._sources.containers.spans import (
     WHOLE_FILE,
     Contents,
     LooseFiles,
@@ -40,9 +36,15 @@ from stoker._sources.spans import (
     how_read,
     make_spans,
 )
+from stoker._sources.formats import data_frame
 from stoker._sources.splits import Splits
 from stoker._sources.stored import StoredDataset
-from stoker._sources.table_targets import read_targets
+from stoker._sources.tables import columns
+from stoker._sources.tables.cells import Cells, arrow_cells
+from stoker._sources.tables.features import class_names, features_in
+from stoker._sources.tables.frames import Frame
+from stoker._sources.tables.listed import Root
+from stoker._sources.tables.targets import read_targets
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from stoker._base.errors import NoImagesError, import_extra, printable, reading, unreadable
-from stoker._sources import columns, splits
+from stoker._sources import splits
 from stoker._sources.classes import Classes
 from stoker._sources.formats import data_frame
-from stoker._sources.frames import Frame, of_arrow
 from stoker._sources.stored import StoredDataset
+from stoker._sources.tables import columns
+from stoker._sources.tables.frames import Frame, of_arrow
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike
 

@@ -12,13 +12,15 @@ import numpy as np
 
 from stoker._base.errors import ChoiceNeeded, printable, some_of
 from stoker._base.strings import Strings
-from stoker._sources import archives, label_files, layout, shards, splits, trees
-from stoker._sources.archive_storage import ArchiveStorage
+from stoker._sources import splits
 from stoker._sources.classes import Classes
-from stoker._sources.container import Container
+from stoker._sources.containers import archives, shards
+from stoker._sources.containers.archive_storage import ArchiveStorage
+from stoker._sources.containers.container import Container
+from stoker._sources.containers.spans import Contents, how_read, make_spans
+from stoker._sources.folders import label_files, layout, trees
+from stoker._sources.folders.layout import Extensions, LabelSource, Numbered, TreeOptions
 from stoker._sources.formats import folder, webdataset, webdataset_keys
-from stoker._sources.layout import Extensions, LabelSource, Numbered, TreeOptions
-from stoker._sources.spans import Contents, how_read, make_spans
 from stoker._sources.splits import Splits
 from stoker._storage.cache.tables import Table, Unpacked, unpacked_blob
 from stoker._storage.location import Location

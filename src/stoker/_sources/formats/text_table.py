@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from stoker._base.errors import NoImagesError, printable, some_of, unreadable
 from stoker._sources import splits
-from stoker._sources.columns import IMAGE_COLUMNS, Table, image_column, is_number, normalised
-from stoker._sources.layout import IMAGE_ENDINGS, is_image
+from stoker._sources.folders.layout import IMAGE_ENDINGS, is_image
+from stoker._sources.tables.columns import IMAGE_COLUMNS, Table, image_column, is_number, normalised
 
 NamesFile = Callable[[str], bool]  # Tells whether a cell names a file in one folder.
 Folder = TypeVar("Folder", bound=NamesFile)

@@ -23,9 +23,9 @@ from stoker._sources.annotated.pairing import Pairing
 from stoker._sources.annotated.samples import Images, images_of, lines_of, stem_of
 from stoker._sources.annotated.sources import AnnotatedSource, Description, source_of
 from stoker._sources.classes import Classes, labels_for, shared
-from stoker._sources.file_tree import FileTree, tree_at
+from stoker._sources.folders.file_tree import FileTree, tree_at
+from stoker._sources.folders.layout import Extensions
 from stoker._sources.formats.masks import MaskLabels, first_in_colour, with_masks
-from stoker._sources.layout import Extensions
 from stoker._sources.splits import Splits
 from stoker._storage.cache.tables import Table
 

@@ -14,9 +14,12 @@ from numpy.lib import format as npy
 
 from stoker._base import limits
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, some_of, unreadable
-from stoker._sources import archives, label_files, unpickling
 from stoker._sources.classes import Classes, LazyClassesContainer, numbers_of_all, with_classes
-from stoker._sources.container import Container
+from stoker._sources.containers import archives, unpickling
+from stoker._sources.containers.container import Container
+from stoker._sources.containers.spans import Contents, make_spans
+from stoker._sources.folders import label_files
+from stoker._sources.folders.layout import is_image, unread_labels
 from stoker._sources.formats.webdataset_keys import (
     NO_NUMBER,
     NUMBERS,
@@ -28,8 +31,6 @@ from stoker._sources.formats.webdataset_keys import (
     is_picture,
     members_with,
 )
-from stoker._sources.layout import is_image, unread_labels
-from stoker._sources.spans import Contents, make_spans
 from stoker._sources.splits import Splits
 from stoker._sources.targets import Fields, whole
 from stoker._storage.cache.tables import Table, Unpacked, unpacked_blob

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker._sources.archives import TarMember
-from stoker._sources.layout import is_image
+from stoker._sources.containers.archives import TarMember
+from stoker._sources.folders.layout import is_image
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import is_hidden
 

@@ -17,10 +17,10 @@ from stoker._sources.annotated.pairing import Pairing
 from stoker._sources.annotated.samples import Images, images_of, lines_of, text_of
 from stoker._sources.annotated.sources import AnnotatedSource, Description, source_of
 from stoker._sources.classes import MAX_LABEL, Classes, with_classes
-from stoker._sources.file_tree import FileTree, LocalTree
+from stoker._sources.folders.file_tree import FileTree, LocalTree
+from stoker._sources.folders.layout import Extensions, TreeOptions
 from stoker._sources.formats import yolo_rows
 from stoker._sources.formats.yolo_rows import KeyPointShape
-from stoker._sources.layout import Extensions, TreeOptions
 from stoker._storage.location import Location
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")

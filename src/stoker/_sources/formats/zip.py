@@ -9,13 +9,15 @@ import numpy as np
 
 from stoker._base.errors import unreadable
 from stoker._base.strings import Strings
-from stoker._sources import archives, splits, trees
-from stoker._sources.archive_storage import ArchiveStorage
+from stoker._sources import splits
 from stoker._sources.classes import Classes
-from stoker._sources.container import Container
+from stoker._sources.containers import archives
+from stoker._sources.containers.archive_storage import ArchiveStorage
+from stoker._sources.containers.container import Container
+from stoker._sources.containers.spans import COMPRESSED_ZIP_MEMBER, ZIP_MEMBER, Contents, make_spans
+from stoker._sources.folders import trees
+from stoker._sources.folders.layout import Extensions, LabelSource, Numbered, TreeOptions
 from stoker._sources.formats import folder
-from stoker._sources.layout import Extensions, LabelSource, Numbered, TreeOptions
-from stoker._sources.spans import COMPRESSED_ZIP_MEMBER, ZIP_MEMBER, Contents, make_spans
 from stoker._storage.cache.tables import Table, Unpacked
 from stoker._storage.location import Location
 

@@ -13,7 +13,7 @@ from stoker._base.errors import sample_error, sample_label
 from stoker._base.indices import Indices
 from stoker._codecs import pillow
 from stoker._sources.arrays import as_rgb
-from stoker._sources.container import Container, taken
+from stoker._sources.containers.container import Container, taken
 from stoker._sources.formats import packed
 from stoker._sources.packing.samples import plain_target
 from stoker._sources.source import Record, Source

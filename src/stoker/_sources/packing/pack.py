@@ -16,11 +16,12 @@ from stoker._base.errors import DataError, printable
 from stoker._base.progress import progress
 from stoker._base.urls import redacted
 from stoker._sources.arrays import Arrays, pixels_of
-from stoker._sources.container import Container, reopenable
+from stoker._sources.containers.container import Container, reopenable
 from stoker._sources.fingerprint import Fingerprint, take_fingerprint
 from stoker._sources.formats import lmdb, packed
 from stoker._sources.formats.folder import Folder
 from stoker._sources.formats.synthetic import Synthetic
+from stoker._sources.libraries.segmentation import SegmentationFiles
 from stoker._sources.opening import opened_if_path
 from stoker._sources.packing import comparing
 from stoker._sources.packing.database import Database
@@ -29,7 +30,6 @@ from stoker._sources.source import Source, is_source, serial
 from stoker._sources.source_set import SourceSet
 from stoker._sources.stored import SampleList, Stored
 from stoker._sources.targets import stays_whole
-from stoker._sources.torchvision_masks import SegmentationFiles
 from stoker._sources.unwrapping import Unwrapped, unwrap_dataset
 from stoker._storage.cache.locks import exclusive
 from stoker._storage.cache.tables import Table

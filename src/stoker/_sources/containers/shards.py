@@ -35,7 +35,7 @@ from stoker._base.errors import (
 )
 from stoker._base.progress import progress
 from stoker._sources import splits
-from stoker._sources.layout import is_image
+from stoker._sources.folders.layout import is_image
 from stoker._sources.splits import Splits
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location

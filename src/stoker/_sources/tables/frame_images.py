@@ -13,14 +13,14 @@ from PIL import Image
 from stoker._base.errors import ChoiceNeeded, NoImagesError, printable, some_of, unreadable
 from stoker._base.strings import Strings
 from stoker._base.urls import redacted
-from stoker._sources import columns
-from stoker._sources.cells import as_path
-from stoker._sources.container import Column
-from stoker._sources.embedded import EmbeddedImages, EncodedCells
+from stoker._sources.containers.container import Column
+from stoker._sources.folders.layout import is_image
 from stoker._sources.formats.text_table import search
-from stoker._sources.frames import Frame, holds_encoded
-from stoker._sources.layout import is_image
-from stoker._sources.listed import (
+from stoker._sources.tables import columns
+from stoker._sources.tables.cells import as_path
+from stoker._sources.tables.embedded import EmbeddedImages, EncodedCells
+from stoker._sources.tables.frames import Frame, holds_encoded
+from stoker._sources.tables.listed import (
     FileList,
     Picked,
     RemoteList,

@@ -22,7 +22,7 @@ from stoker._base.errors import import_extra
 from stoker._base.imports import is_tensor
 from stoker._base.names import package_of
 from stoker._base.strings import Rows, Strings
-from stoker._sources.container import Column
+from stoker._sources.containers.container import Column
 from stoker._sources.targets import Objects, Texts
 
 _CHUNK = 1 << 14

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from stoker._base import limits
 from stoker._base.errors import printable, unreadable
-from stoker._sources import label_files, layout, splits
+from stoker._sources import splits
 from stoker._sources.classes import Labels, shared
-from stoker._sources.layout import Directory, Layout, Scan, TreeOptions, sort_out
+from stoker._sources.folders import label_files, layout
+from stoker._sources.folders.layout import Directory, Layout, Scan, TreeOptions, sort_out
 from stoker._sources.splits import Splits
 from stoker._storage.cache.tables import Table
 

@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stoker._base.errors import ChoiceNeeded, printable
-from stoker._sources.embedded import EmbeddedImages
-from stoker._sources.frame_images import TableSource
 from stoker._sources.splits import kind_of
+from stoker._sources.tables.embedded import EmbeddedImages
+from stoker._sources.tables.frame_images import TableSource
 
 _COMPARED_ROWS, _CHUNK = 16, 1 << 16
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stoker._base.strings import Strings
 from stoker._base.urls import redacted
-from stoker._sources import archives
+from stoker._sources.containers import archives
 from stoker._storage.cache.tables import Table, Unpacked, unpacked_blob
 from stoker._storage.location import Location
 from stoker._storage.storage import Blob, Storage

@@ -12,7 +12,7 @@ from torchvision.datasets.vision import StandardTransform
 from torchvision.tv_tensors._dataset_wrapper import WRAPPER_FACTORIES, VisionDatasetTVTensorWrapper
 
 from stoker._base.fields import Boxes, Fields, like
-from stoker._sources.library_datasets import overridden, why_patched, why_pillow_is_patched
+from stoker._sources.libraries.classification import overridden, why_patched, why_pillow_is_patched
 from stoker._sources.shapes import InstanceShapes, Shapes
 from stoker._sources.stored import FilePath, FileSource
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from stoker._base.errors import ChoiceNeeded, DataError, printable, warn_of
 from stoker._sources.classes import Classes, as_map, labels_for, shared, with_classes
-from stoker._sources.columns import Table, is_number, is_whole, normalised
-from stoker._sources.container import Column
+from stoker._sources.containers.container import Column
 from stoker._sources.splits import Splits, kind_in
+from stoker._sources.tables.columns import Table, is_number, is_whole, normalised
 
 _is_grouped = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}").fullmatch
 _is_not_finite = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE).fullmatch

@@ -15,8 +15,9 @@ from typing import IO
 
 from stoker._base import limits
 from stoker._base.errors import NoImagesError, printable, unreadable
-from stoker._sources import archives, trees
-from stoker._sources.spans import BARE, Contents, LooseFiles, unframed
+from stoker._sources.containers import archives
+from stoker._sources.containers.spans import BARE, Contents, LooseFiles, unframed
+from stoker._sources.folders import trees
 from stoker._storage.cache.tables import Table
 from stoker._storage.location import Location
 from stoker._storage.storage import Blob, Entry

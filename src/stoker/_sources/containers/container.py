@@ -20,11 +20,11 @@ from stoker._base.errors import (
 )
 from stoker._base.strings import Rows
 from stoker._base.urls import shown, url_identity
-from stoker._sources.archives import zip_member
-from stoker._sources.fetching import Fetch, Fetcher
-from stoker._sources.reopening import Reopener
+from stoker._sources.containers.archives import zip_member
+from stoker._sources.containers.fetching import Fetch, Fetcher
+from stoker._sources.containers.reopening import Reopener
+from stoker._sources.containers.spans import BARE, Contents, Spans, unframed
 from stoker._sources.source import Record
-from stoker._sources.spans import BARE, Contents, Spans, unframed
 from stoker._sources.stored import FilePath, RecordBatch, StoredDataset
 from stoker._storage import local
 from stoker._storage.cache import checksummed, tables

@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from stoker._base.errors import unreadable
 from stoker._base.strings import Rows, Strings
 from stoker._base.urls import protocol_of, unsigned
-from stoker._sources import columns, splits
-from stoker._sources.columns import StatesSizes, Table
-from stoker._sources.container import Column, Container, taken
-from stoker._sources.layout import is_image
-from stoker._sources.spans import Contents, LooseFiles
+from stoker._sources import splits
+from stoker._sources.containers.container import Column, Container, taken
+from stoker._sources.containers.spans import Contents, LooseFiles
+from stoker._sources.folders.layout import is_image
 from stoker._sources.stored import FilePath, FileSource, StoredDataset
+from stoker._sources.tables import columns
+from stoker._sources.tables.columns import StatesSizes, Table
 from stoker._sources.targets import Selected
 from stoker._storage.location import Location
 from stoker._storage.patterns import PathLike

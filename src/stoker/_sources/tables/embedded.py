@@ -21,12 +21,12 @@ from stoker._base import limits
 from stoker._base.errors import import_extra, sample_error
 from stoker._base.strings import Rows
 from stoker._base.urls import redacted
-from stoker._sources.cells import ArrowCells, Cells
-from stoker._sources.columns import StatesSizes
-from stoker._sources.container import Column, taken
+from stoker._sources.containers.container import Column, taken
+from stoker._sources.containers.spans import BARE, WHOLE_FILE
 from stoker._sources.source import Record
-from stoker._sources.spans import BARE, WHOLE_FILE
 from stoker._sources.stored import RecordBatch, StoredDataset
+from stoker._sources.tables.cells import ArrowCells, Cells
+from stoker._sources.tables.columns import StatesSizes
 from stoker._storage import local
 from stoker._storage.storage import Blob, changed
 

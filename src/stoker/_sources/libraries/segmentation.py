@@ -35,7 +35,7 @@ from stoker._sources.field_files import (
     UnconvertedFile,
     UnconvertedFiles,
 )
-from stoker._sources.library_datasets import (
+from stoker._sources.libraries.classification import (
     is_wrapped,
     overridden,
     why_patched,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stoker._base import limits
 from stoker._base.errors import DataError, printable, unreadable
 from stoker._base.strings import Strings
-from stoker._sources.layout import Directory, sort_out
+from stoker._sources.folders.layout import Directory, sort_out
 from stoker._storage.cache import tables
 from stoker._storage.local import is_folder, seconds_to_settle, version_of
 

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from stoker._base.errors import ChoiceNeeded, printable, reading, some_of
 from stoker._base.strings import Strings
-from stoker._sources import layout, splits
-from stoker._sources.layout import TABLE_ENDINGS, Descent, Layout, Scan, TreeOptions
+from stoker._sources import splits
+from stoker._sources.folders import layout
+from stoker._sources.folders.layout import TABLE_ENDINGS, Descent, Layout, Scan, TreeOptions
 from stoker._storage.location import Location
 
 ImageNames = Callable[[str], list[str]]  # from a folder's path to the names of its images

@@ -10,10 +10,10 @@ from PIL import Image
 
 from stoker._base.errors import DataError
 from stoker._base.names import full_name
-from stoker._sources.features import is_image_feature, is_plain
-from stoker._sources.frame_images import ImageColumn, TableSource
-from stoker._sources.frames import Frame, of_arrow
 from stoker._sources.source import replaced_method
+from stoker._sources.tables.features import is_image_feature, is_plain
+from stoker._sources.tables.frame_images import ImageColumn, TableSource
+from stoker._sources.tables.frames import Frame, of_arrow
 from stoker._sources.targets import Dicts
 from stoker._storage.location import Location
 

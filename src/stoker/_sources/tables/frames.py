@@ -1,6 +1,6 @@
 """A table that a program holds in memory, and the targets that its columns give.
 
-The rules are those of a file list, in `columns` and `table_targets`. Those look at each cell as
+The rules are those of a file list, in `columns` and `targets`. Those look at each cell as
 text, so a column whose type already settles its targets is taken here as it is.
 """
 
@@ -18,15 +18,15 @@ from stoker._base.errors import ChoiceNeeded, printable
 from stoker._base.imports import is_tensor
 from stoker._base.names import package_of
 from stoker._base.strings import Rows
-from stoker._sources import columns
-from stoker._sources.cells import Cells, arrow_cells, cells_of
 from stoker._sources.classes import Classes, with_classes
-from stoker._sources.columns import Table, Target
-from stoker._sources.container import Column
-from stoker._sources.features import class_names, features_in
-from stoker._sources.layout import is_image
+from stoker._sources.containers.container import Column
+from stoker._sources.folders.layout import is_image
 from stoker._sources.splits import Splits, kind_in, kind_of
-from stoker._sources.table_targets import Targets, read_targets
+from stoker._sources.tables import columns
+from stoker._sources.tables.cells import Cells, arrow_cells, cells_of
+from stoker._sources.tables.columns import Table, Target
+from stoker._sources.tables.features import class_names, features_in
+from stoker._sources.tables.targets import Targets, read_targets
 from stoker._sources.targets import Dicts, NoLabels, Selected, Vectors, Whole, as_list
 
 OtherSplits = Splits[Callable[[], "Frame"]]

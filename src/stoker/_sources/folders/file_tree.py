@@ -12,11 +12,12 @@ import numpy as np
 
 from stoker._base.errors import reading
 from stoker._base.strings import Strings
-from stoker._sources import splits, trees
-from stoker._sources.archive_storage import ArchiveStorage
-from stoker._sources.layout import Directory, sort_out
-from stoker._sources.listing import Lister
-from stoker._sources.spans import Contents, LooseFiles
+from stoker._sources import splits
+from stoker._sources.containers.archive_storage import ArchiveStorage
+from stoker._sources.containers.spans import Contents, LooseFiles
+from stoker._sources.folders import trees
+from stoker._sources.folders.layout import Directory, sort_out
+from stoker._sources.folders.listing import Lister
 from stoker._storage.local import read_file, seconds_to_settle, version_of
 from stoker._storage.location import Location, is_hidden
 from stoker._storage.remote import RemoteStorage

@@ -35,12 +35,12 @@ import numpy as np
 
 from stoker._base.errors import ChoiceNeeded, printable, some_of
 from stoker._base.strings import Strings
-from stoker._sources import columns
 from stoker._sources.classes import Classes, labels_for, shared, with_classes
-from stoker._sources.columns import Table, Target
-from stoker._sources.container import Column
-from stoker._sources.labels import LabelColumn
+from stoker._sources.containers.container import Column
 from stoker._sources.splits import Splits
+from stoker._sources.tables import columns
+from stoker._sources.tables.columns import Table, Target
+from stoker._sources.tables.labels import LabelColumn
 from stoker._sources.targets import JsonColumn, MultiHot, Vectors
 
 Targets = tuple[Column, list[str]]  # the target of each row, and the class names

@@ -32,7 +32,7 @@ from numpy.typing import NDArray
 
 from stoker._base.errors import ChoiceNeeded, printable, some_of
 from stoker._sources import splits
-from stoker._sources.layout import is_image
+from stoker._sources.folders.layout import is_image
 
 Target = str | int | Sequence[str | int] | None
 

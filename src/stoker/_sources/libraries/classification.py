@@ -1,4 +1,4 @@
-"""Reads the datasets of torchvision and timm as sources, provided that their code is unchanged.
+"""The classification datasets of torchvision and timm, read as sources.
 
 timm's classes are recognised by name, so timm is never imported.
 """

@@ -12,7 +12,7 @@ from typing import Any
 
 from stoker._base.errors import printable
 from stoker._base.urls import url_identity
-from stoker._sources.spans import Contents
+from stoker._sources.containers.spans import Contents
 from stoker._storage.cache.copies import Copies
 from stoker._storage.location import Location
 from stoker._storage.remote import RemoteStorage

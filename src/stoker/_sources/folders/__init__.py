@@ -1,0 +1,1 @@
+"""Trees of folders, whether local, remote or in an archive: their listings, classes and labels."""
