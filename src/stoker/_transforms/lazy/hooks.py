@@ -69,10 +69,10 @@ def _code_that_calls(target: Function, function: Any) -> CodeType:
     """
     bare = [Parameter(each.name, each.kind) for each in signature(function).parameters.values()]
     passed = (f"{each}={each}" if each.kind is each.KEYWORD_ONLY else str(each) for each in bare)
-    call = f"sys.modules[{__name__!r}]._targets[{len(_targets)}]({', '.join(passed)})"
+    call = f"{__name__}._targets[{len(_targets)}]({', '.join(passed)})"
     _targets.append(target)
     own, made = function.__code__, dict[str, FunctionType]()
-    exec(f"def hook{Signature(bare)}: import sys; return {call}", made)
+    exec(f"def hook{Signature(bare)}: import stoker; return {call}", made)
     return made["hook"].__code__.replace(
         co_name=own.co_name, co_filename=own.co_filename, co_firstlineno=own.co_firstlineno
     )
