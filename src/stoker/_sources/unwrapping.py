@@ -50,9 +50,8 @@ from stoker._base.seeding import seeded
 from stoker._sources.arrays import Arrays, NamedArrays, targets_at
 from stoker._sources.formats.synthetic import Synthetic, fixed_form
 from stoker._sources.index_map import Cycled, IndexMap, Joined, Selected, Whole
-from stoker._sources.libraries import classification, segmentation
+from stoker._sources.libraries import classification, detection, segmentation
 from stoker._sources.libraries.classification import is_wrapped, loads_as, why_patched
-from stoker._sources.libraries.detection import is_wrapped_coco
 from stoker._sources.libraries.segmentation import LaterSteps
 from stoker._sources.source import (
     SerialSource,
@@ -95,7 +94,7 @@ class Leaf:
                 source = SerialSource(copy_of(self.source.inner)) if is_sent else self.source
                 _known_fields[self.source] = _fields_of_first_record(source)
             return _known_fields[self.source]
-        return Fields.of(boxes=Boxes) if is_wrapped_coco(self.dataset) else Fields()
+        return Fields.of(boxes=Boxes) if detection.is_wrapped_coco(self.dataset) else Fields()
 
     @property
     def is_plain(self) -> bool:
@@ -195,7 +194,7 @@ def _map_indices(dataset: Any, leaves: list[Leaf], make_views: Any) -> IndexMap:
 
 def _leaf(dataset: Any) -> Leaf:
     if is_wrapped(dataset):
-        reader: Any = detection if is_wrapped_coco(dataset) else segmentation
+        reader: Any = detection if detection.is_wrapped_coco(dataset) else segmentation
         own = () if dataset.transforms is None else (dataset.transforms,)
         return Leaf(dataset, reader.view_of(dataset), own, ())
     if segmentation.is_unwrapped(dataset):
