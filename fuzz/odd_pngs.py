@@ -1,4 +1,4 @@
-"""Writes PNG files that Pillow cannot: of any depth, interlaced, and with any filters and chunks."""
+"""Writes PNG files that Pillow cannot: of any depth, interlaced, with any filters and chunks."""
 
 import struct
 import zlib

@@ -85,11 +85,12 @@ def check(data):
     except Declined:
         with contextlib.suppress(Declined):
             render(data, _FIRST_PIXEL, simd, upright, store)
-            raise AssertionError("the image is declined, but not a window")
+            raise AssertionError("the image is declined, but not a window") from None
         return "declined" if values is None else "equal values"
     decoding = pillow.DecodeOptions(exif_orientation=upright)
     image = pillow.decode_rgb(data, decoding)
-    assert np.array_equal(whole, expected := np.asarray(image)), "the image is not Pillow's"
+    expected = np.asarray(image)
+    assert np.array_equal(whole, expected), "the image is not Pillow's"
     assert pillow.header_info(io.BytesIO(data), decoding) == image.info, "`info` is not Pillow's"
 
     height, width, _ = expected.shape
