@@ -103,8 +103,8 @@ bool Speculation::go_on(Stream& stream, uint32_t bit, int places_left) {
     // The MCUs before the one that has failed may be the last of the picture, or before a restart.
     record.mcus -= divide_up(places_left, header_.mcu_blocks * kBlockSize);
     const BlockNote next = *memory_.note(run.first_block + record.mcus * header_.mcu_blocks);
-    record.end_bit -= static_cast<uint16_t>(bit - next.bit);
     record.ends_soundly = next.dc != kNoNote;
+    if (record.ends_soundly) record.end_bit -= static_cast<uint16_t>(bit - next.bit);
     ++bit;
   }
   Task& task = tasks_[stream.task];
