@@ -83,26 +83,34 @@ uint64_t sum_grey(const Image image) {
 }
 
 // Pillow's arithmetic is the one that recipes use, so it is written out in vectors.
-class PillowSaturation {
+class PillowEnhancement {
  public:
-  explicit PillowSaturation(double factor) : factor_(static_cast<float>(factor) / 65536) {}
+  explicit PillowEnhancement(double factor) : factor_(static_cast<float>(factor) / 65536) {}
 
-  STOKER_INLINE Rgb operator()(Rgb rgb) const {
-    const U16s first = pillow_grey<0>(rgb), second = pillow_grey<1>(rgb);
-    return {to_bytes(enhanced<0>(rgb.red, first), enhanced<1>(rgb.red, second)),
-            to_bytes(enhanced<0>(rgb.green, first), enhanced<1>(rgb.green, second)),
-            to_bytes(enhanced<0>(rgb.blue, first), enhanced<1>(rgb.blue, second))};
+  // The bases are those of the first and the second half of each lane.
+  STOKER_INLINE U8s operator()(U8s levels, U16s first, U16s second) const {
+    return to_bytes(enhanced<0>(levels, first), enhanced<1>(levels, second));
   }
 
  private:
   template <int kHalf>
-  STOKER_INLINE U16s enhanced(U8s levels, U16s grey) const {
-    const U16s difference = to_words<kHalf>(levels) - grey;
-    return to_words(to_floats<0>(grey) + factor_ * to_shifted_floats<0>(difference),
-                    to_floats<1>(grey) + factor_ * to_shifted_floats<1>(difference));
+  STOKER_INLINE U16s enhanced(U8s levels, U16s base) const {
+    const U16s difference = to_words<kHalf>(levels) - base;
+    return to_words(to_floats<0>(base) + factor_ * to_shifted_floats<0>(difference),
+                    to_floats<1>(base) + factor_ * to_shifted_floats<1>(difference));
   }
 
   float factor_;
+};
+
+struct PillowSaturation {
+  STOKER_INLINE Rgb operator()(Rgb rgb) const {
+    const U16s first = pillow_grey<0>(rgb), second = pillow_grey<1>(rgb);
+    return {enhance(rgb.red, first, second), enhance(rgb.green, first, second),
+            enhance(rgb.blue, first, second)};
+  }
+
+  PillowEnhancement enhance;
 };
 
 struct PillowGrey {
@@ -127,28 +135,33 @@ template <Arithmetic kArithmetic>
 void saturate_with(double factor, const Image image) {
   if constexpr (kArithmetic == Arithmetic::kPillow)
     return factor == 0 ? change_pixels(PillowGrey(), image)
-                       : change_pixels(PillowSaturation(factor), image);
+                       : change_pixels(PillowSaturation{PillowEnhancement(factor)}, image);
   for (int y = 0; y < image.size.height; ++y) {
     saturate_line(Enhancement<kArithmetic>(factor), image.line(y, 0), image.line(y, 1),
                   image.line(y, 2), image.size.width);
   }
 }
 
-// 3 x 3 ones with a five in the centre, over 13. It fills `to` from 1 to count - 2.
-STOKER_INLINE void smooth_line(const uint8_t* line, ptrdiff_t stride, int count,
-                               uint8_t* __restrict to) {
-  const uint8_t *above = line - stride, *below = line + stride;
-  // Whole vectors, to spare the compiler's loop its slow tail.
-  for (int x = 1; x < 1 + round_up(count - 2, kVectorBytes); ++x) {
-    const uint16_t sum = above[x - 1] + above[x] + above[x + 1] + line[x - 1] + 5 * line[x] +
-                         line[x + 1] + below[x - 1] + below[x] + below[x + 1] + 6;
-    to[x] = static_cast<uint8_t>(sum / 13);
-  }
+template <int kHalf>
+STOKER_INLINE U16s sum_of_two(const uint8_t* a, const uint8_t* b) {
+  return U16s(dot(pair_bytes<kHalf>(load(a), load(b)), ByteWeights(1, 1)));
 }
 
+// 3 x 3 ones with a five in the centre, over 13 and rounded.
+template <int kHalf>
+STOKER_INLINE U16s smoothed(const uint8_t* centre, ptrdiff_t stride) {
+  constexpr auto sum = sum_of_two<kHalf>;
+  const uint8_t *above = centre - stride, *below = centre + stride;
+  const U16s total = sum(above - 1, below - 1) + sum(above, below) + sum(above + 1, below + 1) +
+                     sum(centre - 1, centre + 1) + to_words<kHalf>(U8s(load(centre))) * 5 + 6;
+  return U16s(scale_down16(Vec(total), divide_up(65536, 13)));
+}
+
+// The pixels at the edge are their own smooth values.
 template <Arithmetic kArithmetic>
-void sharpen_with(Image from, double factor, Image to) {
+void sharpen_with(const Image from, double factor, const Image to) {
   const Enhancement<kArithmetic> enhance(factor);
+  const PillowEnhancement enhance_vector(factor);
   const auto [width, height] = from.size;
   for (int y = 0; y < height; ++y) {
     for (int c = 0; c < from.channels; ++c) {
@@ -157,10 +170,17 @@ void sharpen_with(Image from, double factor, Image to) {
       if (y == 0 || y == height - 1) {
         std::memcpy(result, line, width);
       } else {
-        smooth_line(line, from.row_stride, width, result);
+        for (int x = 0; x < width; x += kVectorBytes) {
+          const U16s first = smoothed<0>(line + x, from.row_stride);
+          const U16s second = smoothed<1>(line + x, from.row_stride);
+          store(result + x, Vec(kArithmetic == Arithmetic::kPillow
+                                    ? enhance_vector(U8s(load(line + x)), first, second)
+                                    : to_bytes(first, second)));
+        }
         result[0] = line[0];
         result[width - 1] = line[width - 1];
       }
+      if (kArithmetic == Arithmetic::kPillow) continue;
       for (int x = 0; x < width; ++x) result[x] = enhance.sharpened(line[x], result[x]);
     }
   }

@@ -47,9 +47,7 @@ STOKER_INLINE Range inner_columns(const PaddedCrop& crop) {
 // Crops one vector's width of some rows. `from` is where it would start in the picture, if it has a
 // part.
 STOKER_INLINE void crop_column(const Image from, Range inner, Colour fill, const Image to) {
-  U8s place;
-  for (int i = 0; i < kVectorBytes; ++i) place[i] = static_cast<uint8_t>(i);
-  const auto inside = U8s(place - uint8_t(inner.begin)) < uint8_t(inner.size());
+  const auto inside = U8s(byte_places() - uint8_t(inner.begin)) < uint8_t(inner.size());
   for (int c = 0; c < to.channels; ++c) {
     const U8s outside = U8s{} + fill[c];
     for (int y = 0; y < to.size.height; ++y)

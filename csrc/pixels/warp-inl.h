@@ -1,6 +1,6 @@
-// Pillow's bilinear and bicubic affine transform, and its perspective. The samples that
-// warp_estimate-inl.h leaves in doubt are worked out in doubles, as Pillow does. The input must
-// have a margin that repeats its edges, and be under 2 GiB.
+// Pillow's bilinear and bicubic affine transform: where its samples fall, and the case that keeps
+// rows. The samples that warp_estimate-inl.h leaves in doubt are worked out in doubles, as Pillow
+// does.
 
 constexpr int kWarpPiece = 256;
 
@@ -32,6 +32,18 @@ class Ray {
     }
     while (run.size() > 0 && sides(input, run.begin)) ++run.begin;
     while (run.size() > 0 && sides(input, run.end - 1)) --run.end;
+    return run;
+  }
+
+  // The same, starting from the run of the row before, which is usually close.
+  STOKER_INLINE Range inside(Size input, int width, Range before) const {
+    const int middle = before.begin + before.size() / 2;
+    if (before.size() == 0 || sides(input, middle)) return inside(input, width);
+    Range run = before;
+    while (sides(input, run.begin)) ++run.begin;
+    while (run.begin > 0 && !sides(input, run.begin - 1)) --run.begin;
+    while (sides(input, run.end - 1)) --run.end;
+    while (run.end < width && !sides(input, run.end)) ++run.end;
     return run;
   }
 
@@ -113,21 +125,6 @@ STOKER_INLINE void sample_row(const uint8_t* from, const Samples& samples, int c
   for (int i = 0; i < count; ++i) to[i] = int(between<kTaps>(quads[i], samples.across[i]));
 }
 
-// Works on a row of taps at a time, since short loops keep more pixels in flight than one long one.
-template <int kTaps>
-STOKER_INLINE void sample_square(const uint8_t* from, ptrdiff_t stride, const Samples& samples,
-                                 int count, int32_t* __restrict to) {
-  alignas(kMaxVector) uint32_t quads[kWarpPiece];
-  alignas(kMaxVector) double rows[kTaps][kWarpPiece];
-  for (int row = 0; row < kTaps; ++row) {
-    gather_quads(from + row * stride, samples.offsets, count, quads);
-    for (int i = 0; i < count; ++i) rows[row][i] = between<kTaps>(quads[i], samples.across[i]);
-  }
-  for (int i = 0; i < count; ++i)
-    to[i] = int(between<kTaps>(rows[0][i], rows[1][i], rows[kTaps - 2][i], rows[kTaps - 1][i],
-                               samples.down[i]));
-}
-
 // With round fractions, many samples are whole numbers. Beyond this share of doubts, it is faster
 // to work out all of them in doubles.
 constexpr int kSamplesPerDoubt = 8;
@@ -137,203 +134,87 @@ STOKER_INLINE double exact_in_row(const uint8_t* taps, double fraction) {
   return between<kTaps, int>(taps[0], taps[1], taps[2], taps[3], fraction);
 }
 
+// Works out the samples of one vector that are in doubt, and returns how many there were.
 template <int kTaps>
-int exact_in_square(const uint8_t* taps, ptrdiff_t stride, double across, double down) {
-  double rows[kTaps];
-  for (int y = 0; y < kTaps; ++y) rows[y] = exact_in_row<kTaps>(taps + y * stride, across);
-  return int(between<kTaps>(rows[0], rows[1], rows[kTaps - 2], rows[kTaps - 1], down));
+int settle_shifted(const uint8_t* taps, const Ray& ray, Range run, U8s doubts, uint8_t* to) {
+  int count = 0;
+  for (int i = 0; i < run.size(); ++i) {
+    if (!doubts[i]) continue;
+    const double place = ray.u(run.begin + i) - 0.5;
+    to[i] = clip_to_level(int(exact_in_row<kTaps>(taps + i, place - std::floor(place))));
+    ++count;
+  }
+  return count;
 }
 
-// Samples one channel of a row that is only shifted, as in a shear or a translation. Returns false
-// if it has given up.
+// Samples a row that is only shifted, as in a shear or a translation. `from` is placed at the first
+// tap of a sample in column zero. Returns false if it has given up.
 template <int kTaps>
-STOKER_INLINE bool shift_line(const uint8_t* line, const Ray& ray, Range run, uint8_t* to) {
+STOKER_INLINE bool shift_row(const Image from, const Ray& ray, Range run, const Image row) {
   const double start = ray.u(run.begin) - 0.5, fraction = start - std::floor(start);
   // Rounding must not move any later sample to other taps.
   if (!ray.keeps_scale() || fraction < 1e-4 || fraction > 1 - 1e-4) return false;
-  const auto weights = tap_weights<kTaps>(Floats{} + static_cast<float>(fraction));
-  const uint8_t* taps = line + static_cast<int>(std::floor(start));
-  int doubts_left = run.size() / kSamplesPerDoubt + 1;
-  for (int x = run.begin; x < run.end; x += kVectorBytes, taps += kVectorBytes) {
-    U8s levels;
-    const U8s doubts = estimate_shifted<kTaps>(taps, weights, levels);
-    store_first(to + x, Vec(levels), run.end - x);
-    if (__builtin_expect(!share_bits(Vec(doubts), Vec(doubts)), true)) continue;
-    for (int i = 0; i < std::min(kVectorBytes, run.end - x); ++i) {
-      if (!doubts[i]) continue;
-      if (--doubts_left < 0) return false;
-      const double place = ray.u(x + i) - 0.5;
-      to[x + i] = clip_to_level(int(exact_in_row<kTaps>(taps + i, place - std::floor(place))));
+  const ShiftEstimate<kTaps> estimate(fraction);
+  int doubts_left = run.size() * from.channels / kSamplesPerDoubt + 1;
+  for (int c = 0; c < from.channels; ++c) {
+    const uint8_t* taps = from.line(0, c) + static_cast<int>(std::floor(start));
+    uint8_t* const to = row.line(0, c);
+    for (int x = run.begin; x < run.end; x += kVectorBytes, taps += kVectorBytes) {
+      U8s levels;
+      U8s doubts = estimate(taps, levels);
+      // What lies beyond the run is kept, without a branch on where it ends.
+      const U8s in_run = U8s(byte_places() < uint8_t(std::min(run.end - x, kVectorBytes)));
+      store(to + x, Vec((levels & in_run) | (U8s(load(to + x)) & ~in_run)));
+      if (__builtin_expect(!share_bits(Vec(doubts), Vec(in_run)), true)) continue;
+      doubts &= estimate.differences(taps);
+      if (!share_bits(Vec(doubts), Vec(in_run))) continue;
+      const Range part{x, std::min(x + kVectorBytes, run.end)};
+      if ((doubts_left -= settle_shifted<kTaps>(taps, ray, part, doubts, to + x)) < 0) return false;
     }
   }
   return true;
 }
 
-// The levels of a piece in each channel, before they are clipped.
-struct PieceLevels {
-  alignas(kMaxVector) int32_t of[kRgb][kWarpPiece];
+template <int kTaps>
+struct RowSampler {
+  void operator()(const Ray& ray, Range run, const Image row) const {
+    constexpr int kBefore = kTaps / 2 - 1;
+    const int y = static_cast<int>(std::floor(ray.v(run.begin) - 0.5));
+    if (shift_row<kTaps>(from.window(Box::at(-kBefore, y, from.size)), ray, run, row)) return;
+    Samples samples;
+    ray.locate<true>(run, static_cast<double>(from.row_stride), samples);
+    alignas(kMaxVector) int32_t levels[kWarpPiece];
+    for (int c = 0; c < from.channels; ++c) {
+      sample_row<kTaps>(from.line(0, c) - kBefore, samples, round_up(run.size(), kVectorBytes),
+                        levels);
+      store_levels(levels, run.size(), row.line(0, c) + run.begin);
+    }
+  }
+
+  Image from;
 };
 
-// For each vector of samples and each channel, the rows of taps.
-template <int kTaps>
-using PieceTaps = U32s[kWarpPiece / kVectorFloats][kRgb][kTaps];
-
-template <int kTaps>
-STOKER_INLINE void gather_squares(const Image from, const int32_t* offsets, int count,
-                                  PieceTaps<kTaps>& to) {
-  for (int c = 0; c < from.channels; ++c) {
-    const uint8_t* lines[kTaps];
-    for (int y = 0; y < kTaps; ++y) lines[y] = from.line(y, c);
-    for (int x = 0; x < count; x += kVectorFloats) {
-      auto* const quads = reinterpret_cast<uint8_t*>(to[x / kVectorFloats][c]);
-      STOKER_UNROLL
-      for (int i = 0; i < kVectorFloats; ++i) {
-        const ptrdiff_t offset = offsets[x + i];
-        STOKER_UNROLL
-        for (int y = 0; y < kTaps; ++y)
-          std::memcpy(quads + y * kVectorBytes + 4 * i, lines[y] + offset, 4);
-      }
-    }
-  }
-}
-
-// `from` is placed at the first tap of a sample at offset zero. Returns false if it has given up.
-template <int kTaps>
-STOKER_INLINE bool estimate_squares(const Image from, const Samples& samples, int count,
-                                    PieceLevels& __restrict to) {
-  alignas(kMaxVector) float across[kWarpPiece], down[kWarpPiece];
-  for (int i = 0; i < round_up(count, kVectorBytes); ++i) {
-    across[i] = static_cast<float>(samples.across[i]);
-    down[i] = static_cast<float>(samples.down[i]);
-  }
-  PieceTaps<kTaps> taps;
-  gather_squares<kTaps>(from, samples.offsets, count, taps);
-  int doubts_left = count * from.channels / kSamplesPerDoubt + 1;
-  for (int x = 0; x < count; x += kVectorFloats) {
-    const SquareEstimate<kTaps> estimate(load_floats(across + x), load_floats(down + x));
-    for (int c = 0; c < from.channels; ++c) {
-      I32s levels;
-      const I32s doubts = estimate(taps[x / kVectorFloats][c], levels);
-      store(to.of[c] + x, Vec(levels));
-      if (__builtin_expect(!share_bits(Vec(doubts), Vec(doubts)), true)) continue;
-      for (int i = x; i < x + kVectorFloats; ++i) {
-        if (!doubts[i - x]) continue;
-        if (--doubts_left < 0) return false;
-        to.of[c][i] = exact_in_square<kTaps>(from.line(0, c) + samples.offsets[i], from.row_stride,
-                                             samples.across[i], samples.down[i]);
-      }
-    }
-  }
-  return true;
-}
-
-template <int kTaps>
-void sample_squares(Image from, const Samples& samples, int count, PieceLevels& to) {
-  constexpr int kBefore = kTaps / 2 - 1;
-  from.data = from.line(-kBefore, 0) - kBefore;
-  if (estimate_squares<kTaps>(from, samples, count, to)) return;
-  for (int c = 0; c < from.channels; ++c) {
-    sample_square<kTaps>(from.line(0, c), from.row_stride, samples, round_up(count, kVectorBytes),
-                         to.of[c]);
-  }
-}
-
-template <int kTaps>
-void warp_piece(Image from, const Ray& ray, Range run, Image row) {
-  Samples samples;
-  ray.locate<false>(run, static_cast<double>(from.row_stride), samples);
-  PieceLevels levels;
-  sample_squares<kTaps>(from, samples, round_up(run.size(), kVectorFloats), levels);
-  for (int c = 0; c < from.channels; ++c)
-    store_levels(levels.of[c], run.size(), row.line(0, c) + run.begin);
-}
-
-// The same for a warp that keeps rows.
-template <int kTaps>
-void warp_piece_of_row(Image from, const Ray& ray, Range run, Image row) {
-  constexpr int kBefore = kTaps / 2 - 1;
-  const int y = static_cast<int>(std::floor(ray.v(run.begin) - 0.5));
-  int c = 0;
-  while (c < from.channels &&
-         shift_line<kTaps>(from.line(y, c) - kBefore, ray, run, row.line(0, c)))
-    ++c;
-  if (c == from.channels) return;
-  Samples samples;
-  ray.locate<true>(run, static_cast<double>(from.row_stride), samples);
-  alignas(kMaxVector) int32_t levels[kWarpPiece];
-  for (; c < from.channels; ++c) {
-    sample_row<kTaps>(from.line(0, c) - kBefore, samples, round_up(run.size(), kVectorBytes),
-                      levels);
-    store_levels(levels, run.size(), row.line(0, c) + run.begin);
-  }
-}
-
-// Locates a whole piece of row `y` under a perspective. Outputs that fall outside the input are
-// marked, and given the first pixel. One tap means the nearest pixel.
-template <int kTaps>
-STOKER_INLINE void locate_in_perspective(Image from, const Warp& warp, int first, int y, int count,
-                                         Samples& __restrict to, int32_t* __restrict is_inside) {
-  constexpr double kHalf = kTaps == 1 ? 0 : 0.5;
-  constexpr double kAnywhere = 1 / std::numbers::pi;  // A round number would cause doubts.
-  const Ray ray(warp.matrix, y);
-  const double tilt = warp.tilt->x, row_tilt = warp.tilt->y * (y + 0.5);
-  const double width = from.size.width, height = from.size.height, stride = from.row_stride;
-  for (int i = 0; i < count; ++i) {
-    const double divisor = tilt * (first + i + 0.5) + row_tilt + 1;
-    const double u = ray.u(first + i) / divisor, v = ray.v(first + i) / divisor;
-    const bool inside = (u >= 0) & (u < width) & (v >= 0) & (v < height);
-    const double across = inside ? u - kHalf : kAnywhere, down = inside ? v - kHalf : kAnywhere;
-    const double column = std::floor(across), row = std::floor(down);
-    to.across[i] = across - column;
-    to.down[i] = down - row;
-    to.offsets[i] = static_cast<int32_t>(row * stride + column);
-    is_inside[i] = inside;
-  }
-}
-
-template <int kTaps>
-void warp_in_perspective(Image from, const Warp& warp, Image to) {
+// Fills each row, and has `sample(ray, run, row)` write the pieces that fall inside the input.
+template <class Sampler>
+STOKER_INLINE void warp_affine(const Sampler sample, Size input, const Warp& warp, const Image to) {
   const Colour fill = warp.fill.value_or(Colour{});
-  Samples samples;
-  PieceLevels piece;
-  alignas(kMaxVector) int32_t is_inside[kWarpPiece];
-  for (int y = 0; y < to.size.height; ++y) {
-    for (int x = 0; x < to.size.width; x += kWarpPiece) {
-      const int used = std::min(kWarpPiece, to.size.width - x);
-      const int count = round_up(used, kVectorBytes);
-      locate_in_perspective<kTaps>(from, warp, x, y, count, samples, is_inside);
-      if constexpr (kTaps > 1) sample_squares<kTaps>(from, samples, count, piece);
-      for (int c = 0; c < from.channels; ++c) {
-        int32_t* const levels = piece.of[c];
-        for (int i = 0; kTaps == 1 && i < count; ++i)
-          levels[i] = from.line(0, c)[samples.offsets[i]];
-        const int32_t outside = fill[c];
-        for (int i = 0; i < count; ++i) levels[i] = is_inside[i] ? levels[i] : outside;
-        store_levels(levels, used, to.line(y, c) + x);
-      }
-    }
-  }
-}
-
-// The lines of `to` must be padded to whole vectors.
-void warp_smoothly(const Image from, const Warp& warp, const Image to) {
-  if (warp.tilt) {
-    if (warp.filter == Filter::kNearest) return warp_in_perspective<1>(from, warp, to);
-    if (warp.filter == Filter::kBilinear) return warp_in_perspective<2>(from, warp, to);
-    return warp_in_perspective<4>(from, warp, to);
-  }
-  const auto piece = warp.filter == Filter::kBilinear
-                         ? (warp.keeps_rows() ? warp_piece_of_row<2> : warp_piece<2>)
-                         : (warp.keeps_rows() ? warp_piece_of_row<4> : warp_piece<4>);
-  const Colour fill = warp.fill.value_or(Colour{});
+  Range inside{};
   for (int y = 0; y < to.size.height; ++y) {
     const Ray ray(warp.matrix, y);
-    const Range inside = ray.inside(from.size, to.size.width);
-    for (int c = 0; c < from.channels; ++c) {
-      for (int x = 0; x < to.size.width; x += kVectorBytes)
-        store(to.line(y, c) + x, Vec(U8s{} + fill[c]));
+    inside = ray.inside(input, to.size.width, inside);
+    for (int c = 0; c < to.channels; ++c) {
+      const Vec levels = Vec(U8s{} + fill[c]);
+      for (int x = 0; x < to.size.width; x += kVectorBytes) store(to.line(y, c) + x, levels);
     }
     for (int x = inside.begin; x < inside.end; x += kWarpPiece)
-      piece(from, ray, {x, std::min(x + kWarpPiece, inside.end)}, to.rows(y, 1));
+      sample(ray, {x, std::min(x + kWarpPiece, inside.end)}, to.rows(y, 1));
   }
+}
+
+// This is for a warp that keeps rows. `from` must have a margin that repeats its edges, and be
+// under 2 GiB. The lines of `to` must be padded to whole vectors.
+void warp_rows(const Image from, const Warp& warp, const Image to) {
+  if (warp.filter == Filter::kBilinear)
+    return warp_affine(RowSampler<2>{from}, from.size, warp, to);
+  warp_affine(RowSampler<4>{from}, from.size, warp, to);
 }

@@ -57,20 +57,27 @@ void turn_nearest(Image from, const Warp& warp, Image to) {
   step_nearest<kCount>(from, centred, fill, to);
 }
 
+// The kernels' offsets have 32 bits.
+void check_bytes(int64_t bytes) {
+  if (bytes > std::numeric_limits<int32_t>::max())
+    throw std::invalid_argument("the image is too large to rotate, shear or shift");
+}
+
 }  // namespace
 
 void Warper::run(const Kernels& kernels, Image from, const Warp& warp, Image to) {
   kernels_ = &kernels;
   if (warp.arithmetic != Arithmetic::kPillow)
     return kernels_->warp_as_tensor(with_margin(from, Padding::kConstant), warp, to);
-  if (warp.tilt) return kernels_->warp_smoothly(with_margin(from, Padding::kEdge), warp, to);
+  if (warp.tilt) return run_packed(from, warp, to);
   if (warp.filter == Filter::kNearest) {
     const bool only_scales = warp.matrix[1] == 0 && warp.matrix[3] == 0;
     if (only_scales) return scale_nearest(from, warp, to);
     return (from.channels == 1 ? turn_nearest<1> : turn_nearest<kRgb>)(from, warp, to);
   }
-  if (!warp.keeps_rows() && warp.transposed().keeps_rows()) return run_transposed(from, warp, to);
-  kernels_->warp_smoothly(with_margin(from, Padding::kEdge), warp, to);
+  if (warp.keeps_rows()) return kernels_->warp_rows(with_margin(from, Padding::kEdge), warp, to);
+  if (warp.transposed().keeps_rows()) return run_transposed(from, warp, to);
+  run_packed(from, warp, to);
 }
 
 void Warper::scale_nearest(Image from, const Warp& warp, const Image to) {
@@ -97,15 +104,20 @@ void Warper::run_transposed(Image from, const Warp& warp, Image to) {
   kernels_->transpose_image(from, turned);
   const Image input = with_margin(turned, Padding::kEdge);
   const Image output = allocate_image(transposed_, to.size.transposed(), to.channels);
-  kernels_->warp_smoothly(input, warp.transposed(), output);
+  kernels_->warp_rows(input, warp.transposed(), output);
   kernels_->transpose_image(output, to);
+}
+
+void Warper::run_packed(Image from, const Warp& warp, Image to) {
+  const int64_t width = from.size.width + 2 * kWarpMargin;
+  check_bytes(width * (from.size.height + 2 * kWarpMargin) * from.channels);
+  kernels_->warp_squares(from, warp, packed_, to);
 }
 
 Image Warper::with_margin(Image image, Padding mode) {
   const auto crop = PaddedCrop::around(image.size, kWarpMargin, kWarpMargin, {mode});
   const Image padded = allocate_image(padded_, crop.box.size(), image.channels);
-  if (padded.row_stride * padded.size.height > std::numeric_limits<int32_t>::max())
-    throw std::invalid_argument("the image is too large to rotate, shear or shift");
+  check_bytes(padded.row_stride * padded.size.height);
   kernels_->crop_padded(image, crop, padded);
   return padded.window(Box::whole(image.size).shifted(kWarpMargin, kWarpMargin));
 }

@@ -17,11 +17,13 @@ class Warper {
  private:
   void scale_nearest(Image from, const Warp& warp, Image to);
   void run_transposed(Image from, const Warp& warp, Image to);
+  void run_packed(Image from, const Warp& warp, Image to);
   Image with_margin(Image image, Padding mode);
 
   const Kernels* kernels_ = nullptr;
   Buffer<uint8_t> padded_;
   Buffer<uint8_t> transposed_;
+  Buffer<uint32_t> packed_;
   std::vector<int> columns_;
 };
 

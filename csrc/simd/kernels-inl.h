@@ -22,6 +22,7 @@ using namespace jpeg;
 #include "pixels/blur-inl.h"
 #include "pixels/warp_estimate-inl.h"
 #include "pixels/warp-inl.h"
+#include "pixels/warp_squares-inl.h"
 #include "pixels/grid_sample-inl.h"
 #include "pixels/output-inl.h"
 #include "pixels/noise-inl.h"
@@ -57,7 +58,8 @@ extern const Kernels kKernels{
     .turn_hue = turn_hue,
     .box_blur = box_blur,
     .convolve = convolve,
-    .warp_smoothly = warp_smoothly,
+    .warp_rows = warp_rows,
+    .warp_squares = warp_squares,
     .warp_as_tensor = warp_as_tensor,
     .write_output = write_output,
     .normalize_floats = normalize_floats,

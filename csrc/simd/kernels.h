@@ -73,7 +73,8 @@ struct Kernels {
   void (*box_blur)(BoxFilter, Image, BlurScratch&);
   void (*convolve)(Image from, const Convolution&, BlurScratch&, Image to);
 
-  void (*warp_smoothly)(Image from, const Warp&, Image to);
+  void (*warp_rows)(Image from, const Warp&, Image to);
+  void (*warp_squares)(Image from, const Warp&, Buffer<uint32_t>& scratch, Image to);
   void (*warp_as_tensor)(Image from, const Warp&, Image to);
 
   void (*write_output)(FinishedImage from, const OutputFormat&, void* to);

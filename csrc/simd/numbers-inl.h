@@ -23,6 +23,16 @@ STOKER_INLINE Floats load_as_floats(const uint8_t* from) {
   return __builtin_convertvector(I32s(shuffle(load_each_lane(from), load(&kPlaces))), Floats);
 }
 
+// 0, 1, 2 and so on.
+STOKER_INLINE U8s byte_places() {
+  static constexpr auto kPlaces = [] {
+    std::array<uint8_t, kVectorBytes> places;
+    for (int i = 0; i < kVectorBytes; ++i) places[i] = i;
+    return places;
+  }();
+  return U8s(load(&kPlaces));
+}
+
 template <class T>
 STOKER_INLINE T larger(T a, T b) {
   return a > b ? a : b;

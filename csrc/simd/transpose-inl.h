@@ -12,7 +12,7 @@ STOKER_INLINE void zip_halves(Vec (&v)[kCount]) {
   for (int i = 0; i < kCount; ++i) v[i] = zipped[i];
 }
 
-// Transposes the square that each lane of the vectors makes: 8 x 8 words or 16 x 16 bytes.
+// Transposes the square that each lane of the vectors makes: 16 x 16 bytes, or fewer and larger.
 template <int kCount>
 STOKER_INLINE void transpose(Vec (&v)[kCount]) {
   STOKER_UNROLL

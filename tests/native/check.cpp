@@ -14,6 +14,7 @@
 #include "jpeg/file_bands.h"
 #include "jpeg/window_reader.h"
 #include "ops/table.h"
+#include "png/unfilter.h"
 
 namespace {
 
@@ -106,6 +107,25 @@ Plan lazy_plan() {
            {{box, make_op(ops::PointTable{table})}, normalised<Formula::kFloat32>(false, true)}}};
 }
 
+// A policy picks its effects by chance, so each kind of warp also has a view of its own.
+Plan warping_plan() {
+  Plan plan{{crop({70, 35}, {Filter::kBilinear})}, {}};
+  for (const bool tensor : {false, true}) {
+    const Reference reference{tensor ? Library::kV2 : Library::kTimm, tensor, false};
+    for (const Filter filter : {Filter::kNearest, Filter::kBilinear, Filter::kBicubic}) {
+      if (tensor && filter == Filter::kBicubic) continue;
+      const ops::WarpStyle style{filter, Colour{1, 2, 3}, reference};
+      plan.views.push_back({{make_op(ops::RandomPerspective{1, 0.5, style})}, as_bytes()});
+      for (ops::Augmentation warp : all_effects(reference)) {
+        if (warp.effect != Effect::kRotate && warp.effect != Effect::kShearX) continue;
+        warp.filters = {filter};
+        plan.views.push_back({{make_op(ops::RandAugment{"", {warp}, {}, 1})}, as_bytes()});
+      }
+    }
+  }
+  return plan;
+}
+
 std::vector<Plan> make_plans() {
   const Op mirror = make_op(ops::Flip{true, 0.5}), upside_down = make_op(ops::Flip{false, 0.5});
   const Filters linear{Filter::kBilinear}, cubic{Filter::kBicubic};
@@ -120,7 +140,7 @@ std::vector<Plan> make_plans() {
       {{as_torch, shrink}, normalised<Formula::kFloat32>(true, false)},
       {{shorter, make_op(ops::CenterCrop{{140, 100}, {}})}, as_bytes(true)},
   };
-  std::vector<Plan> plans{augmenting_plan(), lazy_plan()};
+  std::vector<Plan> plans{augmenting_plan(), lazy_plan(), warping_plan()};
   for (const View& view : views) plans.push_back({{}, {view}});
   return plans;
 }
@@ -175,6 +195,22 @@ uint64_t render(const Kernels& kernels, Bytes file, uint64_t position) {
   return result;
 }
 
+// Takes any bytes for a PNG file's filtered rows, since this program has no library to inflate one.
+uint64_t unfiltered(const Kernels& kernels, Bytes file, Random random) {
+  uint64_t result = 0;
+  for (int pixel_bytes = 1; pixel_bytes <= 4; ++pixel_bytes) {
+    Buffer<uint8_t> buffer;
+    const ptrdiff_t bytes = pixel_bytes * (1 + random.below(70));
+    const int count = 1 + random.below(40);
+    const std::span<uint8_t> data(buffer.reserve((bytes + 1) * count), (bytes + 1) * count);
+    for (size_t i = 0; i < data.size(); ++i)
+      data[i] = i % (bytes + 1) ? file[i % file.size()] : random.below(5);
+    png::unfilter(kernels, {data.data(), bytes, count}, pixel_bytes);
+    result = extend_key(result, kernels.digest(data).low);
+  }
+  return result;
+}
+
 // The store never hands out a wrong index, but memory safety must not rest on a hash.
 template <class Bands>
 void decode_with_wrong_index(const Kernels& kernels, const jpeg::Header& header, Random random) {
@@ -207,7 +243,9 @@ int main(int count, char** arguments) {
     const std::vector<uint8_t> file(std::istreambuf_iterator<char>(stream), {});
     std::printf("%016llx ", static_cast<unsigned long long>(kernels.digest(file).low));
     try {
-      std::printf("%016llx\n", static_cast<unsigned long long>(render(kernels, file, i)));
+      const uint64_t made =
+          extend_key(render(kernels, file, i), unfiltered(kernels, file, Random(i)));
+      std::printf("%016llx\n", static_cast<unsigned long long>(made));
       const jpeg::Header header = jpeg::parse_header(file);
       header.is_progressive()
           ? decode_with_wrong_index<jpeg::ProgressiveBands>(kernels, header, Random(i))
