@@ -21,6 +21,7 @@ sys.path.append(str(Path(__file__).parents[2]))
 
 import stoker
 from fuzz.mutations import mutated
+from stoker._base.strings import Strings
 from stoker._storage.cache import tables
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -175,6 +176,15 @@ def test_a_damaged_size_in_a_table_claims_no_memory(cache, place):
     tracemalloc.stop()
     assert peak < 1 << 20
     assert table is None
+
+
+def test_a_table_whose_directory_has_lost_a_members_size_is_refused():
+    """Zero is the right checksum of no bytes."""
+    tables.save("x", {"names": Strings.of("abc")})
+    data = bytearray((file := Path(tables._path("x"))).read_bytes())
+    struct.pack_into("<3L", data, data.rindex(b"PK\1\2") + 16, 0, 0, 0)
+    file.write_bytes(data)
+    assert tables.load("x") is None
 
 
 def test_a_refused_state_leaves_an_adaptive_size_alone():

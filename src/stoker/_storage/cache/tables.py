@@ -221,6 +221,9 @@ def _read(path: str) -> Table | None:
             arrays = {name: _array(archive, name + ".npy") for name in table.pop("arrays")}
             for name in table.pop("strings"):
                 table[name] = Strings(archive.read(name), arrays.pop(name + ".starts"))
+                # A member whose size and checksum are both zeroed passes as an empty one.
+                if len(table[name].data) < table[name].starts[-1]:
+                    return None
     except Exception:
         return None
     with contextlib.suppress(OSError):
