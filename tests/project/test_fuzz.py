@@ -98,7 +98,7 @@ def coco_with(folder, shape, side=8):
         ([], 0),
     ],
 )
-def test_a_bad_segmentation_never_reaches_pycocotools(tmp_path, shape, side):
+def test_a_bad_segmentation_is_never_painted(tmp_path, shape, side):
     with pytest.raises(stoker.DataError, match=r"x\.json: annotation 5: bad 'segmentation'"):
         stoker.open(coco_with(tmp_path, shape, side), masks=True)
 

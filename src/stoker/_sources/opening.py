@@ -163,8 +163,11 @@ def _are_image_files(paths: object) -> bool:
 def _open_built_in(format: str | None, location: Location, /, **options: Any) -> Any:
     download = bool(options.get("download"))
     format = format or _detected(location, download)
+    detect = _BUILT_IN[format].detect
     # A web server may have nothing to say about a folder, and yet serve the files in it.
-    if not (download or format == "synthetic" or location.is_remote or location.entry):
+    needs_no_path = download or format == "synthetic" or location.is_remote
+    # An LMDB database may also lie beside the path of the tree that it has replaced.
+    if not (needs_no_path or location.entry or (detect and detect(location))):
         remedy = ". download=True fetches it" * (format in _DOWNLOADS)
         raise nothing_at(location.path, f"expected data in the format {format!r}{remedy}")
     _check_options(location, format, _BUILT_IN[format], options)

@@ -61,11 +61,11 @@ def scan(location: Location, _: Unpacked, *, masks: bool, keypoints: bool) -> Ta
         "categories": categories,
     }
     if masks:
-        if notes and all(note.get("segmentation") in ([], [[]]) for note in notes):
-            raise ValueError("every 'segmentation' is empty, so it has only boxes; drop masks=True")
         sizes = [[_field("image", image, side, _whole) for side in sides] for image in images]
         shapes = (_shape(note, sizes[row]) for note, row in zip(notes, owners, strict=True))
         table["shapes"] = Strings.of(shapes)
+        if notes and all(note.get("segmentation") in ([], [[]]) for note in notes):
+            raise ValueError("every 'segmentation' is empty, so it has only boxes; drop masks=True")
     if keypoints:
         table["keypoints"] = _key_points(notes)
     return table
