@@ -1,5 +1,6 @@
 """What this process may use of its machine."""
 
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -69,7 +70,12 @@ def _number(variable: str) -> int:
 
 def usable_cores(system: Path = Path("/")) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([cores or 1, *(math.ceil(quota) for quota in _cgroup_quotas(system))])
+    return min([cores or 1, *_cores_by_quota(system)])
+
+
+@functools.cache  # Each epoch asks, and reading the files takes as long as loading an image.
+def _cores_by_quota(system: Path) -> tuple[int, ...]:
+    return tuple(math.ceil(quota) for quota in _cgroup_quotas(system))
 
 
 def free_memory(system: Path = Path("/")) -> int:

@@ -118,6 +118,8 @@ def needs_target(step: Any) -> bool:
     """Returns whether the step is of no use without a target."""
     if isinstance(step, v2.Transform):
         return isinstance(step, TARGET_ONLY)
+    if type(step).__module__ == v1.Compose.__module__:  # Each epoch asks, and signatures are slow.
+        return False
     return _accepts(step, 2) and not _accepts(step, 1)
 
 
