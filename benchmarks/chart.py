@@ -49,12 +49,13 @@ def bar_chart(title: str, groups: dict[str, list[Bar]], form: str = "{:,.0f}") -
 def gains_chart(readme: str) -> str:
     """Draws each table row that ends in a ratio, under the heading in its first cell."""
     groups: dict[str, list[Bar]] = {}
-    for kind, job, ratio in re.findall(r"^\|(.*?)\| (.*) \| ([\d.]+)x \|$", readme, re.MULTILINE):
+    text = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", readme)  # Links become their words.
+    for kind, job, ratio in re.findall(r"^\|(.*?)\| (.*) \| ([\d.]+)x \|$", text, re.MULTILINE):
         if kind.strip():  # An empty cell continues the group above.
             bars = groups[kind.strip()] = []
-        bars.append(Bar(re.sub(r"\[(.*?)\]\(.*?\)", r"\1", job), float(ratio), highlighted=True))
+        bars.append(Bar(job, float(ratio), highlighted=True))
     groups["Before the change"] = [Bar("DataLoader", 1)]
-    return bar_chart("Images a second on two cores, relative to DataLoader", groups, "{:g}x")
+    return bar_chart("Images a second on two cores, relative to DataLoader", groups, "{:.1f}x")
 
 
 def _bar(bar: Bar, baseline: int, length: float, form: str) -> str:
