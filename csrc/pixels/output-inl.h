@@ -119,6 +119,15 @@ void write_planes(const Converter& convert, const FinishedImage from, int channe
   constexpr int kMostLevels = 4 * kPiecePixels;
   alignas(kMaxVector) uint8_t piece[kMostLevels + kMaxVector];  // A load may read past the last.
   const auto [width, height] = from.pixels.size;
+  if (!from.is_mirrored) {  // Going by pieces would cost a tiny image a fifth of its time.
+    for (int c = 0; c < channels; ++c) {
+      for (int y = 0; y < height; ++y, to += width) {
+        fetch_ahead(to, width * sizeof *to);
+        convert.line(from.pixels.line(y, c), c, width, to);
+      }
+    }
+    return;
+  }
   for (int c = 0; c < channels; ++c) {
     for (int y = 0; y < height; ++y) {
       for (int x = 0; x < width; x += kMostLevels) {

@@ -31,6 +31,8 @@ Image Canvas::pixels() {
 }
 
 FinishedImage Canvas::finished() {
+  constexpr int kShortLine = 64;  // Such lines are quicker to mirror in a pass of their own.
+  if (current_.size.width <= kShortLine) return {pixels(), false};
   apply_pending_map();
   return {current_, has_pending_mirror_};
 }
